@@ -1,0 +1,4 @@
+kerf_library(base SOURCES base/*.cpp LINK Threads::Threads ${CMAKE_DL_LIBS})
+kerf_library(ggml SOURCES *.cpp scalar/*.cpp cpu/*.cpp LINK kerf_base)
+# Loops over whole rows of weights decide the loading time, and GCC vectorizes them only at -O3.
+target_compile_options(kerf_ggml PRIVATE $<$<CONFIG:Release>:-O3>)

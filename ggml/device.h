@@ -1,0 +1,40 @@
+// Descriptions of what can run a graph. Kernels are chosen from a description, never from the hardware itself.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace kerf {
+
+struct Device {
+    enum Kind : uint8_t {
+        scalar,  // the CPU with plain f32 kernels: the reference for the others
+        cpu,
+        cuda,
+    };
+    Kind kind = cpu;
+    int index = 0;
+    std::string model;  // "NVIDIA GeForce RTX 3090"
+    uint64_t free_bytes = 0, total_bytes = 0;
+    std::string unusable;  // why this build cannot use it, and the remedy; empty if it can
+
+    int threads = 1;              // of the host: for computing on the CPU, and for loading
+    std::string instruction_set;  // cpu: which kernels run, one of cpu::instruction_sets()
+
+    int architecture = 0;  // cuda: 86 for sm_86
+    int multiprocessors = 0;
+    int shared_memory = 0;  // the most that one block may have
+    bool dependent_launch = false;
+
+    std::string name() const { return kind == cuda ? "cuda:" + std::to_string(index) : "cpu"; }
+};
+
+// `threads` = 0 takes every core that the process may use.
+Device cpu_device(int threads = 0);
+Device scalar_device(int threads = 0);
+
+// Every NVIDIA card, usable or not. KERF_CUDA_LIKE=sm_86 describes each as a card of that architecture.
+std::vector<Device> cuda_devices();
+
+}  // namespace kerf

@@ -1,0 +1,215 @@
+// A computation over shapes alone: a list of coarse ops in execution order. Model code builds it through ops.h.
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "ggml/gating.h"
+#include "ggml/weight.h"
+
+namespace kerf {
+
+// A value is an f32 matrix, dense and row-major, written by one op. It has a row for each token of the step, or for
+// each token whose logits are wanted. Expert and token ids travel as f32 too, which holds them exactly.
+using ValueId = int;
+constexpr ValueId kNoValue = -1;
+
+enum class Rows : uint8_t { tokens, outputs };
+
+struct Value {
+    Rows rows = Rows::tokens;
+    int width = 0;
+    bool external = false;  // the host writes or reads it, so it is never fused away and its memory is never shared
+};
+
+// What an op remembers of a sequence from step to step. A run that starts at position 0 begins with nothing (zeros).
+using StateId = int;
+
+struct State {
+    enum Kind : uint8_t { keys_values, recurrent };
+    Kind kind = recurrent;
+    int kv_heads = 0, head_dim = 0;
+    int window = 0;      // keys_values: 0 keeps every token, in pages; otherwise each slot keeps a ring of recent ones
+    int64_t floats = 0;  // recurrent: per slot
+};
+
+// x / sqrt(mean(x^2) + eps) * gain, over each run of gain->size columns: the whole row, or one head.
+struct Norm {
+    ConstantPtr gain;
+    float eps = 0;
+    explicit operator bool() const { return gain != nullptr; }
+};
+
+struct Projection {
+    WeightPtr weight;
+    ConstantPtr bias;  // may be null
+};
+
+// With n = frequencies->size, turns elements (i, i + n) of each head, i < n, by position * frequencies[i], and
+// multiplies them by `magnitude`.
+struct Rotary {
+    ConstantPtr frequencies;
+    float magnitude = 1;
+    explicit operator bool() const { return frequencies != nullptr; }
+};
+
+// Per channel: silu(sum over j of taps[channel, j] * x[t - (length - 1) + j]). The state is the last length - 1 inputs.
+struct Convolution {
+    ConstantPtr taps;  // [channels, length]
+    int length = 0;
+    StateId state = -1;
+    explicit operator bool() const { return taps != nullptr; }
+};
+
+// down(gating(gate(x), up(x)))
+struct Mlp {
+    Projection gate, up, down;
+};
+
+struct AttentionShape {
+    int heads = 0, kv_heads = 0, head_dim = 0;  // query head h reads KV head h / (heads / kv_heads)
+    float scale = 1;
+    int window = 0;     // if set, token i sees the tokens j with 0 <= i - j < window
+    ConstantPtr sinks;  // [heads] or null: an unscaled logit that joins the softmax and has no value
+};
+
+struct DeltaShape {
+    int key_heads = 0, value_heads = 0, key_dim = 0, value_dim = 0;
+    bool tiled = false;  // value head j reads key head j % key_heads, not j / (value_heads / key_heads)
+    ConstantPtr decay;   // [value_heads], negative: the state shrinks by exp(decay * softplus(a + time_bias))
+    ConstantPtr time_bias;
+
+    int key_head(int value_head) const {
+        return tiled ? value_head % key_heads : value_head / (value_heads / key_heads);
+    }
+};
+
+// Fields marked "fused" are set by the fusion pass alone. The scalar kernels run graphs that have none.
+namespace op {
+
+struct Embed {
+    WeightPtr table;
+    ValueId out;
+};
+
+struct RmsNorm {
+    ValueId x;
+    Norm norm;
+    ValueId out;
+};
+
+// For each part: out = conv(W x' + bias), where x' = input_gating(input_gate, norm(x)).
+struct Linear {
+    static constexpr int kMaxParts = 4;
+    struct Part {
+        Projection projection;
+        ValueId out;
+        Convolution conv;  // fused
+    };
+    ValueId x;
+    std::vector<Part> parts;        // fused: more than one
+    Norm norm;                      // fused
+    ValueId input_gate = kNoValue;  // fused: as wide as x
+    Gating input_gating;
+    std::optional<Gating> pair;   // fused: two parts, gate and value, with one result: in parts[0].out
+    ValueId residual = kNoValue;  // fused: added to the result of the only part
+};
+
+struct Rope {
+    ValueId x;
+    int head_dim;
+    Rotary rotary;
+    ValueId out;
+};
+
+// Appends k and v to the cache, then attends causally over it.
+struct Attention {
+    ValueId q, k, v;
+    AttentionShape shape;
+    StateId state;
+    ValueId out;
+    Norm q_norm, k_norm;  // fused: per head
+    Rotary rotary;        // fused: after the norms
+};
+
+struct CausalConv {
+    ValueId x;
+    Convolution conv;
+    ValueId out;
+};
+
+// qkv holds all query heads, all key heads, then all value heads; b and a have a column per value head. With q and k
+// divided by sqrt(their sum of squares + 1e-6), and q by sqrt(key_dim) too, each value head's state S [key, value]
+// does:
+//   S *= exp(decay * softplus(a + time_bias));  S += k (sigmoid(b) * (v - S^T k))^T;  out = S^T q
+struct GatedDelta {
+    ValueId qkv, b, a;
+    DeltaShape shape;
+    StateId state;
+    ValueId out;
+};
+
+// The `count` largest logits, largest first and ties to the lower id. Their weights are a softmax over the chosen ones
+// if `renormalize`, else over all.
+struct Route {
+    ValueId logits;
+    int count;
+    bool renormalize;
+    ValueId ids, weights;
+};
+
+// The sum over a token's slots of weights[slot] * experts[ids[slot]](x), plus sigmoid(shared_gate) * shared(x).
+// Routed experts have one shape, but each matrix may have its own type and order.
+struct Experts {
+    ValueId x, ids, weights;
+    std::vector<Mlp> experts;
+    Gating gating;
+    std::optional<Mlp> shared;
+    ValueId shared_gate;  // one column; kNoValue without a shared expert
+    ValueId out;
+    Norm norm;                    // fused: of x
+    ValueId residual = kNoValue;  // fused
+};
+
+struct Add {
+    ValueId a, b, out;
+};
+
+struct Gate {
+    ValueId gate, x;
+    Gating gating;
+    ValueId out;
+};
+
+// Keeps the rows whose logits are wanted.
+struct SelectOutputs {
+    ValueId x, out;
+};
+
+// Draws a token (see step.h) from the last output of each run that has one, into that row of `out`.
+struct Sample {
+    ValueId logits, out;
+};
+
+}  // namespace op
+
+using Op = std::variant<op::Embed, op::RmsNorm, op::Linear, op::Rope, op::Attention, op::CausalConv, op::GatedDelta,
+                        op::Route, op::Experts, op::Add, op::Gate, op::SelectOutputs, op::Sample>;
+
+std::vector<ValueId> inputs_of(const Op& op);
+std::vector<ValueId> outputs_of(const Op& op);
+std::vector<WeightPtr> weights_of(const Op& op);
+std::vector<ConstantPtr> constants_of(const Op& op);
+
+struct Graph {
+    std::vector<Value> values;
+    std::vector<State> states;
+    std::vector<Op> ops;
+
+    // Each once, in order of first use: a tied embedding is stored once.
+    std::vector<WeightPtr> weights() const;
+    std::vector<ConstantPtr> constants() const;
+};
+
+}  // namespace kerf

@@ -1,0 +1,40 @@
+// What model code calls. Each function checks its shapes and records one op; graph.h gives the formulas.
+#pragma once
+
+#include "ggml/graph.h"
+
+namespace kerf {
+
+// A value of a graph that is being built: [tokens, width], with heads side by side in a row.
+struct Tensor {
+    Graph* graph = nullptr;
+    ValueId id = kNoValue;
+
+    int width() const { return graph->values[id].width; }
+};
+
+struct Routing {
+    Tensor ids, weights;  // [tokens, chosen]
+};
+
+// A value that the host writes before a step, and one that it reads afterwards.
+Tensor input(Graph& graph, int width);
+Tensor output(Tensor x);
+
+Tensor embed(Graph& graph, const WeightPtr& table);
+Tensor rms_norm(Tensor x, const Norm& norm);
+Tensor linear(Tensor x, const Projection& projection);
+Tensor rope(Tensor x, int head_dim, const Rotary& rotary);
+Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionShape& shape);
+Tensor causal_conv(Tensor x, const ConstantPtr& taps);
+Tensor gated_delta(Tensor qkv, Tensor b, Tensor a, const DeltaShape& shape);
+Routing route(Tensor logits, int count, bool renormalize);
+Tensor experts(Tensor x, const Routing& routing, std::vector<Mlp> routed, Gating gating);
+Tensor experts(Tensor x, const Routing& routing, std::vector<Mlp> routed, Gating gating, Mlp shared,
+               Tensor shared_gate);
+Tensor operator+(Tensor a, Tensor b);
+Tensor gated(Gating gating, Tensor gate, Tensor x);
+Tensor select_outputs(Tensor x);
+Tensor sample(Tensor logits);
+
+}  // namespace kerf

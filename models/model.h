@@ -1,0 +1,43 @@
+// A checkpoint understood as an architecture: its sizes, its weights, and how to build its graph.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ggml/ops.h"
+#include "quant/checkpoint.h"
+#include "quant/quantize.h"
+
+namespace kerf {
+
+// Where a GPT-OSS checkpoint with one module per expert has its gate rows (--expert-rows): in `gate_proj`, or on the
+// even rows of `gate_proj` stacked on `up_proj`. Producers write both under the same names.
+enum class ExpertRows : uint8_t { detect, separate, interleaved };
+
+struct ModelOptions {
+    Quantize quantize = Quantize::none;
+    ExpertRows expert_rows = ExpertRows::detect;
+};
+
+struct ModelInfo {
+    std::string architecture;  // as transformers names it: "qwen3_5_moe"
+    int vocabulary = 0;        // columns of the logits
+    int max_context = 0;
+    bool has_experts = false;
+    std::vector<std::string> notes;  // for the plan: the checkpoint's, and the model's own
+};
+
+class Model {
+public:
+    // Reads the config and the headers. A tensor that is missing, mis-shaped or unexplained is an error that names it.
+    static std::unique_ptr<Model> describe(Checkpoint& checkpoint, const ModelOptions& options);
+    virtual ~Model() = default;
+
+    virtual const ModelInfo& info() const = 0;
+
+    // Records the forward pass, from the step's tokens to the logits [outputs, vocabulary].
+    virtual Tensor build(Graph& graph) const = 0;
+};
+
+}  // namespace kerf

@@ -1,0 +1,1 @@
+kerf_library(json SOURCES json.cpp LINK kerf_base)

@@ -1,0 +1,26 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# Tests spend their time in the library, so their own code is compiled for a quick build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O0")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+kerf_library(test_support SOURCES support/*.cpp LINK kerf_base GTest::gtest GTest::gtest_main)
+add_custom_target(tests)
+
+# kerf_test(NAME SOURCES globs... LINK libraries...) makes the program NAME_test, which runs in the repository's root.
+function(kerf_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS ${ARG_SOURCES})
+  add_executable(${name}_test ${sources})
+  target_link_libraries(${name}_test PRIVATE ${ARG_LINK} kerf_test_support)
+  gtest_discover_tests(${name}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST
+                       DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+  add_dependencies(tests ${name}_test)
+endfunction()
+
+foreach(part ggml quant models runtime/text runtime/jinja runtime/hub runtime cli)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
