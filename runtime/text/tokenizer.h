@@ -1,0 +1,72 @@
+// Text to token ids and back: byte-level BPE, with the same ids as Hugging Face's `tokenizers`.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kerf {
+
+class Json;
+struct TokenizerSpec;
+
+// A token that is cut out of the text by its spelling before anything else is done.
+struct AddedToken {
+    int id = 0;
+    std::string spelling;
+    bool special = false;  // it marks structure, such as the end of a turn
+
+    bool normalized = false;   // it is looked for in the normalized text, not in the original
+    bool single_word = false;  // it does not match next to a word character
+    bool lstrip = false;       // it swallows the white space before it
+    bool rstrip = false;       // and after it
+};
+
+// Immutable, so any number of threads may use one. Copies share their tables.
+class Tokenizer {
+public:
+    static constexpr int kMaxTokens = 1 << 22;
+    static constexpr size_t kMaxTextBytes = size_t{1} << 30;
+
+    struct Piece {
+        std::string text;
+        bool literal = false;  // written by a user: special tokens are not looked for in it
+    };
+
+    // Both refuse by name what they cannot reproduce exactly (Status::unsupported).
+    static Tokenizer from_file(const std::filesystem::path& tokenizer_json);
+    static Tokenizer from_gguf(const Json& metadata);  // a flat object with the "tokenizer.ggml.*" keys
+
+    // Adds nothing, and recognises added tokens. Text that is not UTF-8 is Status::invalid_argument.
+    std::vector<int> encode(std::string_view text) const;
+
+    // Encodes the concatenation, except that no special token may match any byte of a literal piece.
+    std::vector<int> encode(std::span<const Piece> pieces) const;
+
+    // What a token stands for, which need not be whole characters. Empty for an id that has no token, such as the
+    // padding at the end of a model's vocabulary.
+    std::string_view bytes(int id) const;
+
+    // The token whose bytes are exactly `spelling`. An added token wins over an ordinary one.
+    std::optional<int> find(std::string_view spelling) const;
+
+    int size() const;  // the highest id, plus one
+    bool is_special(int id) const;
+    std::span<const AddedToken> added_tokens() const;  // by rising id
+
+    // The ids that go before a prompt that no chat template has rendered: the BOS token, for models that have one.
+    std::span<const int> prefix() const;
+
+private:
+    struct Parts;
+    explicit Tokenizer(TokenizerSpec spec);
+
+    std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace kerf
