@@ -43,7 +43,7 @@ function(kerf_library name)
   target_link_libraries(kerf_${name} PUBLIC ${ARG_LINK})
 endfunction()
 
-foreach(part ggml quant models runtime/text runtime/jinja runtime/hub runtime cli)
+foreach(part ggml quant models runtime/text runtime/jinja runtime/hub runtime/chat runtime cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

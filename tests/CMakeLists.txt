@@ -19,7 +19,7 @@ function(kerf_test name)
   add_dependencies(tests ${name}_test)
 endfunction()
 
-foreach(part ggml quant models runtime/text runtime/jinja runtime/hub runtime cli)
+foreach(part ggml quant models runtime/text runtime/jinja runtime/hub runtime/chat runtime cli)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

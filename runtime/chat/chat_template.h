@@ -1,0 +1,50 @@
+// A checkpoint's own chat template: turns a conversation into the prompt that the model was trained on.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "quant/json.h"
+#include "runtime/chat/chat_request.h"
+#include "runtime/chat/reply_parser.h"
+
+namespace kerf {
+
+class Tokenizer;
+
+// Immutable: cheap to copy, and safe to use from several threads.
+class ChatTemplate {
+public:
+    // `name` stands for the template in errors. `special_tokens` is null or an object such as {"bos_token": "<s>"}.
+    // `tool_source`, unless empty, is the template for requests with tools.
+    // Throws Status::bad_file or Status::unsupported, with the line, if a template does not parse.
+    ChatTemplate(const std::string& source, const std::string& name, Json special_tokens = {},
+                 const std::string& tool_source = {});
+
+    // From chat_template.jinja, tokenizer_config.json or chat_template.json. Nothing if the folder has no template.
+    static std::optional<ChatTemplate> from_folder(const std::filesystem::path& folder);
+    static std::optional<ChatTemplate> from_gguf(const Json& metadata);
+
+    // The prompt as text, for display. Throws Status::invalid_argument if the template refuses the conversation.
+    std::string render(const ChatRequest& request) const;
+
+    // The prompt's tokens, with the BOS token only if the template writes it. The spelling of a special token anywhere
+    // in the request stays text, so it cannot open or close a turn.
+    std::vector<int> encode(const ChatRequest& request, const Tokenizer& tokenizer) const;
+
+    ReplyFormat reply_format() const;
+
+    // A parser for the reply to this request.
+    std::unique_ptr<ReplyParser> reply_parser(const ChatRequest& request) const;
+
+private:
+    struct Variant;
+    const Variant& variant_for(const ChatRequest& request) const;
+
+    std::shared_ptr<const Variant> default_, tool_use_;
+};
+
+}  // namespace kerf
