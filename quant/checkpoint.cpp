@@ -1,0 +1,19 @@
+#include "quant/checkpoint.h"
+
+#include "quant/containers.h"
+#include "quant/model_files.h"
+
+namespace kerf {
+
+std::unique_ptr<Checkpoint> Checkpoint::open(const std::filesystem::path& path) {
+    std::error_code ignored;
+    if (std::filesystem::is_directory(path, ignored)) return open_safetensors_folder(path);
+    if (!std::filesystem::exists(std::filesystem::symlink_status(path, ignored)))
+        throw Error(Status::not_found, "{} does not exist; name a model's folder or a .gguf file", path.string());
+    // Links are not resolved: in a Hugging Face cache they lead out of the model's folder.
+    if (path.extension() == ".json" || path.extension() == ".safetensors")
+        return open_safetensors_folder(path.has_parent_path() ? path.parent_path() : ".");
+    throw Error(Status::unsupported, "{} is not a model; name a model's folder", path.string());
+}
+
+}  // namespace kerf

@@ -1,0 +1,32 @@
+// The two kinds of Checkpoint, and what they have in common.
+#pragma once
+
+#include "quant/checkpoint.h"
+#include "quant/floats.h"
+#include "quant/tensor.h"
+
+namespace kerf {
+
+class TableCheckpoint : public Checkpoint {
+public:
+    TableCheckpoint(std::filesystem::path path, Json config, TensorTable tensors)
+        : path_(std::move(path)), config_(std::move(config)), tensors_(std::move(tensors)) {}
+
+    const std::filesystem::path& path() const final { return path_; }
+    const Json& config() const final { return config_; }
+    bool has(const std::string& tensor) const final { return tensors_.has(tensor); }
+    TensorShape shape(const std::string& tensor) const final { return tensors_.at(tensor).shape; }
+    ConstantPtr floats(const std::string& tensor, const TensorShape& shape) final {
+        return float_constant(tensors_.take(tensor), shape);
+    }
+    std::vector<std::string> unused() const final { return tensors_.unused(); }
+
+protected:
+    std::filesystem::path path_;
+    Json config_;
+    TensorTable tensors_;
+};
+
+std::unique_ptr<Checkpoint> open_safetensors_folder(const std::filesystem::path& folder);
+
+}  // namespace kerf

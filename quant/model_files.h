@@ -1,0 +1,34 @@
+// Finding a model's files on disk, and saying what is the matter when they are not all there.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ggml/base/error.h"
+#include "ggml/base/os.h"
+#include "quant/json.h"
+
+namespace kerf {
+
+// The error for a file of `size` bytes whose header promises `needed`.
+Error truncated_file(std::string_view source, uint64_t size, uint64_t needed);
+
+// Whether `path` is a regular file, or a link to one.
+bool is_file(const std::filesystem::path& path);
+
+// Maps a file that a model needs. Refuses what often stands in its place: an unfinished download, a broken link, a
+// Git LFS pointer, a web page.
+std::shared_ptr<const MappedFile> open_model_file(const std::filesystem::path& path);
+
+// Likewise for a file that holds a JSON object.
+Json read_model_json(const std::filesystem::path& path);
+
+// The distinct files that a model.safetensors.index.json names, sorted. None of them leads outside its folder.
+std::vector<std::string> shards_of_index(const Json& index, std::string_view source);
+
+// The safetensors files that make up the model in `folder`.
+std::vector<std::string> find_shards(const std::filesystem::path& folder);
+
+}  // namespace kerf
