@@ -31,7 +31,7 @@ struct AddedToken {
 class Tokenizer {
 public:
     static constexpr int kMaxTokens = 1 << 22;
-    static constexpr size_t kMaxTextBytes = size_t{1} << 30;
+    static constexpr size_t kMaxTextBytes = size_t{64} << 20;
 
     struct Piece {
         std::string text;

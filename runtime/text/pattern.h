@@ -1,0 +1,30 @@
+// The regular expressions of tokenizer.json. They are written for Oniguruma, and run here on PCRE2.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+struct pcre2_real_code_8;
+
+namespace kerf {
+
+class Pattern {
+public:
+    // Syntax that the two engines read differently is translated, or else refused (Status::unsupported).
+    static Pattern regex(std::string_view expression);
+    static Pattern exactly(std::string_view string);
+
+    // Reports the matches in valid UTF-8 from left to right. Each search is limited to steps in proportion to the text.
+    void for_each_match(std::string_view subject, const std::function<void(size_t begin, size_t end)>& found) const;
+
+private:
+    Pattern(std::string_view source, std::string_view translation, unsigned options);
+
+    std::string source_;
+    std::shared_ptr<pcre2_real_code_8> code_;
+};
+
+}  // namespace kerf

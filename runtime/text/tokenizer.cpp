@@ -1,0 +1,159 @@
+#include "runtime/text/tokenizer.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ggml/base/error.h"
+#include "ggml/base/os.h"
+#include "quant/json.h"
+#include "runtime/text/byte_alphabet.h"
+#include "runtime/text/token_finder.h"
+#include "runtime/text/tokenizer_spec.h"
+#include "runtime/text/utf8.h"
+
+namespace kerf {
+namespace {
+
+// Finding added tokens costs up to this many steps for each byte of text.
+constexpr size_t kMaxAddedTokenBytes = 1024;
+constexpr uint64_t kMaxFileBytes = 512 << 20;
+
+std::vector<AddedToken> checked_and_sorted(std::vector<AddedToken> tokens) {
+    for (const AddedToken& token : tokens) {
+        if (token.spelling.empty() || find_invalid_utf8(token.spelling) != std::string_view::npos)
+            throw Error(Status::bad_file, "the added token {} is empty or not valid UTF-8", token.id);
+        if (token.spelling.size() > kMaxAddedTokenBytes)
+            throw Error(Status::unsupported, "the added token {} is longer than {} bytes", token.id,
+                        kMaxAddedTokenBytes);
+    }
+    std::sort(tokens.begin(), tokens.end(), [](const AddedToken& a, const AddedToken& b) { return a.id < b.id; });
+    return tokens;
+}
+
+// The tokens that are looked for after normalization, or those before it, spelled as they would appear there.
+TokenFinder finder_for(std::vector<AddedToken> tokens, const Normalizer& normalizer, bool normalized) {
+    std::erase_if(tokens, [&](const AddedToken& token) { return token.normalized != normalized; });
+    for (AddedToken& token : tokens) {
+        MarkedText spelling;
+        spelling.append(token.spelling, false);
+        if (normalized) token.spelling = normalizer(spelling.view()).text;
+    }
+    return TokenFinder(std::move(tokens));
+}
+
+}  // namespace
+
+int token_id(const Json& value, std::string_view what) {
+    const int64_t id = value.integer(what);
+    if (id < 0 || id >= Tokenizer::kMaxTokens)
+        throw Error(Status::bad_file, "{} is {}, but must be from 0 to {}", what, id, Tokenizer::kMaxTokens - 1);
+    return static_cast<int>(id);
+}
+
+struct Tokenizer::Parts {
+    explicit Parts(TokenizerSpec spec);
+
+    Bpe model;
+    Normalizer normalizer;
+    PreTokenizer pre_tokenizer;
+    std::vector<int> prefix;
+    std::vector<AddedToken> added_tokens;
+    TokenFinder before_normalizing, after_normalizing;
+    std::unordered_map<std::string_view, int> added_ids;
+    StringTable bytes;          // by id
+    std::vector<bool> special;  // by id
+};
+
+Tokenizer::Parts::Parts(TokenizerSpec spec)
+    : model(std::move(spec.model)),
+      normalizer(spec.normalizer),
+      pre_tokenizer(std::move(spec.pre_tokenizer)),
+      prefix(std::move(spec.prefix)),
+      added_tokens(checked_and_sorted(std::move(spec.added_tokens))),
+      before_normalizing(finder_for(added_tokens, normalizer, false)),
+      after_normalizing(finder_for(added_tokens, normalizer, true)) {
+    const Vocabulary& vocabulary = model.vocabulary();
+    const int size = std::max(vocabulary.size(), added_tokens.empty() ? 0 : added_tokens.back().id + 1);
+    special.resize(size);
+    auto added = added_tokens.begin();
+    for (int id = 0; id < size; ++id) {
+        if (added != added_tokens.end() && added->id == id) {
+            bytes.push_back(added->spelling);
+            special[id] = added->special;
+            added_ids.emplace(added->spelling, id);
+            ++added;
+        } else {
+            bytes.push_back(id < vocabulary.size() ? spelled_bytes(vocabulary.spelling(id)) : "");
+        }
+    }
+    if (added != added_tokens.end()) throw Error(Status::bad_file, "two added tokens have the id {}", added->id);
+    for (const int id : prefix)
+        if (id >= size) throw Error(Status::bad_file, "prompts begin with token {}, but there are only {}", id, size);
+}
+
+Tokenizer::Tokenizer(TokenizerSpec spec) : parts_(std::make_shared<const Parts>(std::move(spec))) {}
+
+Tokenizer Tokenizer::from_file(const std::filesystem::path& tokenizer_json) {
+    std::error_code unknown_size;
+    if (const uint64_t size = std::filesystem::file_size(tokenizer_json, unknown_size);
+        !unknown_size && size > kMaxFileBytes)
+        throw Error(Status::unsupported, "{} is {}, above the limit of {} for a tokenizer", tokenizer_json.string(),
+                    bytes_text(size), bytes_text(kMaxFileBytes));
+    std::string document = read_text_file(tokenizer_json);
+    try {
+        return Tokenizer(parse_tokenizer_json(std::move(document)));
+    } catch (const Error& error) {
+        throw Error(error.status(), "{}: {}", tokenizer_json.string(), error.what());
+    }
+}
+
+Tokenizer Tokenizer::from_gguf(const Json& metadata) {
+    try {
+        return Tokenizer(parse_gguf_tokenizer(metadata));
+    } catch (const Error& error) {
+        throw Error(error.status(), "the GGUF file's tokenizer: {}", error.what());
+    }
+}
+
+std::vector<int> Tokenizer::encode(std::string_view text) const {
+    const Piece whole{std::string(text)};
+    return encode(std::span(&whole, 1));
+}
+
+std::vector<int> Tokenizer::encode(std::span<const Piece> pieces) const {
+    MarkedText input;
+    for (const Piece& piece : pieces) {
+        if (input.text.size() + piece.text.size() > kMaxTextBytes)
+            throw Error(Status::invalid_argument, "the text is longer than {}; tokenize it in parts",
+                        bytes_text(kMaxTextBytes));
+        input.append(piece.text, piece.literal);
+    }
+    if (const size_t offset = find_invalid_utf8(input.text); offset != std::string_view::npos)
+        throw Error(Status::invalid_argument,
+                    "the text is not valid UTF-8 at byte offset {} (0x{:02X}); convert it first, as with iconv", offset,
+                    static_cast<uint8_t>(input.text[offset]));
+
+    std::vector<int> ids;
+    Bpe::Workspace workspace;
+    const PreTokenizer::Sink encode_word = [&](std::string_view word) { parts_->model.encode(word, workspace, ids); };
+    parts_->before_normalizing.split(input.view(), ids, [&](MarkedView original) {
+        const MarkedText normalized = parts_->normalizer(original);
+        parts_->after_normalizing.split(normalized.view(), ids,
+                                        [&](MarkedView plain) { parts_->pre_tokenizer(plain.text, encode_word); });
+    });
+    return ids;
+}
+
+std::string_view Tokenizer::bytes(int id) const { return id >= 0 && id < size() ? parts_->bytes[id] : ""; }
+
+std::optional<int> Tokenizer::find(std::string_view spelling) const {
+    const auto added = parts_->added_ids.find(spelling);
+    return added != parts_->added_ids.end() ? added->second : parts_->model.vocabulary().find(spell_bytes(spelling));
+}
+
+int Tokenizer::size() const { return parts_->bytes.size(); }
+bool Tokenizer::is_special(int id) const { return id >= 0 && id < size() && parts_->special[id]; }
+std::span<const AddedToken> Tokenizer::added_tokens() const { return parts_->added_tokens; }
+std::span<const int> Tokenizer::prefix() const { return parts_->prefix; }
+
+}  // namespace kerf

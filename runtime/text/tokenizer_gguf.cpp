@@ -1,0 +1,107 @@
+// A GGUF file stores tokens and merges, but only names the rest of its tokenizer, in `tokenizer.ggml.pre`.
+#include <algorithm>
+
+#include "ggml/base/error.h"
+#include "quant/json.h"
+#include "runtime/text/excerpt.h"
+#include "runtime/text/tokenizer_spec.h"
+
+namespace kerf {
+namespace {
+
+// What the tokenizer.json of the models behind a name says.
+struct Family {
+    std::vector<std::string> names;
+    std::string pattern;  // GPT-2's if empty
+    bool isolates_digits = false, nfc = false, ignore_merges = false, adds_bos = false;
+};
+
+std::vector<Family> families() {
+    const std::string contraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
+    const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
+    const std::string spaces = R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
+    const auto words = [&](const std::string& letters, const std::string& number) {
+        return text(R"({0}|{1}[{2}]+|{3}| ?[^\s{2}\p{{N}}]+[\r\n]*{4})", contraction, lead, letters, number, spaces);
+    };
+    const std::string cased_words =
+        text(R"({0}{1}*{2}+{3}?|{0}{1}+{2}*{3}?|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*{4})", lead,
+             R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])", contraction, spaces);
+    return {
+        {.names = {"qwen2", "deepseek-r1-qwen"}, .pattern = words(R"(\p{L})", R"(\p{N})"), .nfc = true},
+        {.names = {"qwen35"}, .pattern = words(R"(\p{L}\p{M})", R"(\p{N})"), .nfc = true},
+        {.names = {"llama-bpe", "llama3", "llama-v3"},
+         .pattern = words(R"(\p{L})", R"(\p{N}{1,3})"),
+         .ignore_merges = true,
+         .adds_bos = true},
+        {.names = {"gpt-4o", "llama4"}, .pattern = cased_words, .ignore_merges = true},
+        {.names = {"smollm", "starcoder", "refact"}, .isolates_digits = true},
+        {.names = {"gpt-2", "phi-2"}},
+    };
+}
+
+Family family_of(const Json& pre) {
+    if (pre.is_null())
+        throw Error(Status::unsupported,
+                    "tokenizer.ggml.pre is missing, so it is unknown how to split text; use a newer conversion");
+    const std::string& name = pre.string("tokenizer.ggml.pre");
+    std::vector<std::string> known;
+    for (const Family& family : families()) {
+        if (std::find(family.names.begin(), family.names.end(), name) != family.names.end()) return family;
+        known.push_back(family.names[0]);
+    }
+    throw Error(Status::unsupported, "the pre-tokenizer {} is not supported; kerf knows {}", excerpt(name),
+                join(known, ", "));
+}
+
+enum TokenType { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused };
+
+Vocabulary read_tokens(const Json& metadata, std::vector<AddedToken>& added_tokens) {
+    const Json::Array& tokens = metadata["tokenizer.ggml.tokens"].array("tokenizer.ggml.tokens");
+    const Json::Array& types = metadata["tokenizer.ggml.token_type"].array("tokenizer.ggml.token_type");
+    if (tokens.size() > Tokenizer::kMaxTokens)
+        throw Error(Status::unsupported, "there are more than {} tokens", Tokenizer::kMaxTokens);
+    if (types.size() != tokens.size())
+        throw Error(Status::bad_file, "there are {} tokens but {} token types", tokens.size(), types.size());
+
+    std::vector<std::string_view> spellings(tokens.size());
+    for (int id = 0; id < std::ssize(tokens); ++id) {
+        const std::string& spelling = tokens[id].string("a token");
+        const int64_t type = types[id].integer("a token type");
+        if (type < kNormal || type > kUnused)
+            throw Error(Status::unsupported, "token {} has type {}, which byte-level BPE does not use", id, type);
+        // Older converters call their padding user-defined.
+        if (type == kUnused || (type == kUserDefined && spelling == text("[PAD{}]", id))) continue;
+        spellings[id] = spelling;
+        if (type != kNormal) added_tokens.push_back({.id = id, .spelling = spelling, .special = type != kUserDefined});
+    }
+    return Vocabulary(spellings);
+}
+
+}  // namespace
+
+TokenizerSpec parse_gguf_tokenizer(const Json& metadata) {
+    const std::string& model = metadata["tokenizer.ggml.model"].string("tokenizer.ggml.model");
+    if (model != "gpt2")
+        throw Error(Status::unsupported, "the model {} is not supported; kerf reads byte-level BPE (gpt2)",
+                    excerpt(model));
+    const Family family = family_of(metadata["tokenizer.ggml.pre"]);
+
+    std::vector<MergeRule> rules;
+    for (const Json& line : metadata["tokenizer.ggml.merges"].array("tokenizer.ggml.merges"))
+        rules.push_back(MergeRule::parse(line.string("a merge")));
+    std::vector<AddedToken> added_tokens;
+    TokenizerSpec spec{Bpe(read_tokens(metadata, added_tokens), rules, {.ignore_merges = family.ignore_merges})};
+    spec.added_tokens = std::move(added_tokens);
+
+    if (family.nfc) spec.normalizer.add(Normalizer::Form::nfc);
+    if (family.isolates_digits) spec.pre_tokenizer.add_digits(/*individually=*/true);
+    if (!family.pattern.empty()) spec.pre_tokenizer.add_split(Pattern::regex(family.pattern));
+    spec.pre_tokenizer.add_byte_level(/*prefix_space=*/false, /*split=*/family.pattern.empty());
+
+    const Json& adds_bos = metadata["tokenizer.ggml.add_bos_token"];
+    if (adds_bos.is_null() ? family.adds_bos : adds_bos.boolean("tokenizer.ggml.add_bos_token"))
+        spec.prefix = {token_id(metadata["tokenizer.ggml.bos_token_id"], "tokenizer.ggml.bos_token_id")};
+    return spec;
+}
+
+}  // namespace kerf

@@ -1,0 +1,1 @@
+kerf_test(text SOURCES *.cpp LINK kerf_text)
