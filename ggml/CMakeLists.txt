@@ -1,4 +1,8 @@
 kerf_library(base SOURCES base/*.cpp LINK Threads::Threads ${CMAKE_DL_LIBS})
-kerf_library(ggml SOURCES *.cpp scalar/*.cpp cpu/*.cpp LINK kerf_base)
+kerf_library(ggml SOURCES *.cpp scalar/*.cpp LINK kerf_base)
 # Loops over whole rows of weights decide the loading time, and GCC vectorizes them only at -O3.
 target_compile_options(kerf_ggml PRIVATE $<$<CONFIG:Release>:-O3>)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cpu/CMakeLists.txt)
+  add_subdirectory(cpu)
+endif()

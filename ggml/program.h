@@ -66,6 +66,9 @@ protected:
     // The width of the logits that the graph samples from, or 0.
     int sampled_width() const;
 
+    // Asserts that the host may write or read this many floats of the value.
+    void check_transfer(ValueId value, size_t floats) const;
+
 private:
     Graph graph_;
     Device device_;

@@ -32,6 +32,14 @@ struct Sampling {
 // drawn. `sample` counts its own draws while the run's sampling penalizes.
 constexpr uint16_t kInPrompt = 0x8000;
 
+// Tokens whose logit / temperature lies further than this below the largest are never drawn: their odds are under
+// 1e-13.
+constexpr float kSampledRange = 30;
+
+KERF_HOST_DEVICE inline void count_draw(uint16_t& history) {
+    if ((history & ~kInPrompt) < kInPrompt - 1) ++history;
+}
+
 // What `sample` gives if a logit is NaN or infinite.
 constexpr int kNonFiniteLogits = -1;
 

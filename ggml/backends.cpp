@@ -1,0 +1,36 @@
+// The one place that knows every backend.
+#include "ggml/base/error.h"
+#include "ggml/base/os.h"
+#include "ggml/fusion.h"
+#include "ggml/program.h"
+#include "ggml/scalar/backend.h"
+
+namespace kerf {
+
+Device cpu_device(int threads) {
+    Device device = scalar_device(threads);
+    device.kind = Device::cpu;
+    device.instruction_set = "scalar";  // FALLBACK: cpu::instruction_sets().front()
+    return device;
+}
+
+Device scalar_device(int threads) {
+    Device device{Device::scalar};
+    device.model = cpu_name();
+    device.total_bytes = device.free_bytes = available_host_memory();
+    device.threads = threads > 0 ? threads : usable_cores();
+    return device;
+}
+
+std::vector<Device> cuda_devices() { return {}; }
+
+std::unique_ptr<Program> compile(const Graph& graph, const Device& device, const Capacity& capacity) {
+    if (device.kind == Device::scalar) return scalar::compile(graph, device, capacity);
+
+    if (device.kind == Device::cpu)
+        return scalar::compile(graph, device, capacity);  // FALLBACK: cpu::compile(fuse(graph), ...)
+
+    throw Error(Status::unsupported, "this build has no CUDA backend");
+}
+
+}  // namespace kerf

@@ -1,0 +1,108 @@
+#include "ggml/host_program.h"
+
+#include <algorithm>
+
+#include "ggml/base/error.h"
+#include "ggml/scalar/choice.h"
+
+namespace kerf {
+
+HostProgram::HostProgram(Graph source, Device device, const Capacity& capacity)
+    : Program(std::move(source), std::move(device), capacity),
+      values_(plan_memory(graph(), capacity)),
+      history_width_(sampled_width()) {
+    for (const ConstantPtr& constant : graph().constants())
+        constant_offsets_[constant] = constants_.add(constant->size * sizeof(float));
+    for (const State& state : graph().states)
+        state_offsets_.push_back(states_.add(state.floats * capacity.slots * sizeof(float)));
+    history_offset_ = states_.add(sizeof(uint16_t) * history_width_ * capacity.slots);
+}
+
+Footprint HostProgram::shared_footprint() const { return {constants_.size(), states_.size(), values_.size}; }
+
+void HostProgram::load_shared() {
+    pool_ = std::make_unique<ThreadPool>(device().threads);
+    value_memory_ = HostMemory(values_.size);
+    constant_memory_ = HostMemory(constants_.size());
+    state_memory_ = HostMemory(states_.size());
+    for (const auto& [constant, offset] : constant_offsets_) {
+        const std::vector<float> values = constant->read();
+        KERF_ASSERT(values.size() == static_cast<size_t>(constant->size));
+        std::copy(values.begin(), values.end(), reinterpret_cast<float*>(constant_memory_.data() + offset));
+    }
+}
+
+float* HostProgram::data(ValueId value) const {
+    return value == kNoValue ? nullptr : reinterpret_cast<float*>(value_memory_.data() + values_.offsets[value]);
+}
+
+const float* HostProgram::data(const ConstantPtr& constant) const {
+    return constant ? reinterpret_cast<float*>(constant_memory_.data() + constant_offsets_.at(constant)) : nullptr;
+}
+
+int HostProgram::rows(ValueId value, const Step& step) const {
+    return graph().values[value].rows == Rows::tokens ? static_cast<int>(step.tokens.size()) : step.outputs();
+}
+
+float* HostProgram::recurrent_state(StateId state, const Run& run) const {
+    const int64_t floats = graph().states[state].floats;
+    float* values = reinterpret_cast<float*>(state_memory_.data() + state_offsets_[state]) + run.slot * floats;
+    if (run.start == 0) std::fill_n(values, floats, 0.0F);
+    return values;
+}
+
+uint16_t* HostProgram::history(int slot) const {
+    return reinterpret_cast<uint16_t*>(state_memory_.data() + history_offset_) + int64_t{slot} * history_width_;
+}
+
+void HostProgram::write(ValueId value, std::span<const float> rows) {
+    check_transfer(value, rows.size());
+    std::copy(rows.begin(), rows.end(), data(value));
+}
+
+void HostProgram::read(ValueId value, std::span<float> rows) {
+    check_transfer(value, rows.size());
+    std::copy_n(data(value), rows.size(), rows.begin());
+}
+
+void HostProgram::write_history(int slot, std::span<const uint16_t> entries) {
+    KERF_ASSERT(slot >= 0 && slot < capacity().slots && entries.size() == static_cast<size_t>(history_width_));
+    std::copy(entries.begin(), entries.end(), history(slot));
+}
+
+void HostProgram::compute(const op::Add& op, const Step& step) const {
+    const float *a = data(op.a), *b = data(op.b);
+    float* out = data(op.out);
+    for (int64_t i = 0, count = int64_t{rows(op.out, step)} * width(op.out); i < count; ++i) out[i] = a[i] + b[i];
+}
+
+void HostProgram::compute(const op::Route& op, const Step& step) const {
+    const size_t experts = width(op.logits), count = op.count;
+    for (int row = 0; row < rows(op.logits, step); ++row)
+        scalar::route({data(op.logits) + row * experts, experts}, op.renormalize, {data(op.ids) + row * count, count},
+                      {data(op.weights) + row * count, count});
+}
+
+void HostProgram::compute(const op::SelectOutputs& op, const Step& step) const {
+    const int64_t row = width(op.x);
+    const float* end = data(op.x);
+    float* out = data(op.out);
+    for (const Run& run : step.runs) {
+        end += run.length * row;
+        out = std::copy(end - run.outputs * row, end, out);
+    }
+}
+
+void HostProgram::compute(const op::Sample& op, const Step& step) const {
+    const size_t vocabulary = width(op.logits);
+    int row = -1;
+    for (const Run& run : step.runs) {
+        if (run.outputs == 0) continue;
+        row += run.outputs;
+        data(op.out)[row] =
+            static_cast<float>(scalar::sample({data(op.logits) + row * vocabulary, vocabulary}, run.sampling,
+                                              run.start + run.length - 1, history(run.slot)));
+    }
+}
+
+}  // namespace kerf

@@ -1,0 +1,54 @@
+// What the backends that compute on the host share: the values' memory, the constants, and the ops too small to tune.
+#pragma once
+
+#include <unordered_map>
+
+#include "ggml/base/os.h"
+#include "ggml/base/thread_pool.h"
+#include "ggml/memory_plan.h"
+#include "ggml/program.h"
+
+namespace kerf {
+
+class HostProgram : public Program {
+public:
+    void write(ValueId value, std::span<const float> rows) final;
+    void read(ValueId value, std::span<float> rows) final;
+    void write_history(int slot, std::span<const uint16_t> history) final;
+
+    // For kernels, once loaded. The pointers are null for kNoValue and for a null constant.
+    float* data(ValueId value) const;
+    const float* data(const ConstantPtr& constant) const;
+    int width(ValueId value) const { return graph().values[value].width; }
+    int rows(ValueId value, const Step& step) const;
+    ThreadPool& pool() const { return *pool_; }
+
+    // The state of a convolution or delta rule for this run's slot, zeroed first if the run starts a sequence.
+    float* recurrent_state(StateId state, const Run& run) const;
+
+protected:
+    HostProgram(Graph graph, Device device, const Capacity& capacity);
+
+    // Covers the values, constants, recurrent states and histories. Weights and KV caches are the backend's.
+    Footprint shared_footprint() const;
+    void load_shared();
+
+    void compute(const op::Add& op, const Step& step) const;
+    void compute(const op::Route& op, const Step& step) const;
+    void compute(const op::SelectOutputs& op, const Step& step) const;
+    void compute(const op::Sample& op, const Step& step) const;
+
+private:
+    uint16_t* history(int slot) const;
+
+    MemoryPlan values_;
+    Layout constants_, states_;
+    std::unordered_map<ConstantPtr, uint64_t> constant_offsets_;
+    std::vector<uint64_t> state_offsets_;
+    uint64_t history_offset_ = 0;
+    int history_width_ = 0;
+    HostMemory value_memory_, constant_memory_, state_memory_;
+    std::unique_ptr<ThreadPool> pool_;
+};
+
+}  // namespace kerf

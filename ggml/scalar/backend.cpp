@@ -1,0 +1,217 @@
+#include "ggml/scalar/backend.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "ggml/host_program.h"
+#include "ggml/scalar/kernels.h"
+
+namespace kerf::scalar {
+namespace {
+
+// What WeightRows takes for the whole weight, and its order.
+uint64_t unpacked_bytes(const Weight& weight) {
+    WeightRows row;
+    row.reset(weight.type(), 1, weight.cols());
+    const uint64_t bytes = row.codes.size() + row.zeros.size() + row.sub_scales.size() + row.sub_minimums.size() +
+                           sizeof(float) * (row.scales.size() + row.minimums.size() + row.row_scales.size());
+    return bytes * weight.rows() + (weight.reordered() ? sizeof(int) * weight.cols() : 0);
+}
+
+class ScalarProgram final : public HostProgram {
+public:
+    ScalarProgram(Graph source, const Device& device, const Capacity& capacity)
+        : HostProgram(std::move(source), device, capacity) {
+        // Windowed layers keep every token too: a ring is an optimization, and this backend checks those.
+        for (const State& state : graph().states)
+            cache_offsets_.push_back(
+                caches_.add(sizeof(float) * capacity.pages * kPageTokens * state.kv_heads * 2 * state.head_dim));
+    }
+
+    Footprint footprint() const override {
+        Footprint footprint = shared_footprint();
+        for (const Placement& placement : placements()) footprint.weights += placement.bytes;
+        footprint.cache += caches_.size();
+        return footprint;
+    }
+
+    std::vector<Placement> placements() const override {
+        std::vector<Placement> all;
+        for (const WeightPtr& weight : graph().weights())
+            all.push_back({weight, weight->rows(), weight->cols(), unpacked_bytes(*weight), "scalar"});
+        return all;
+    }
+
+    void load(const LoadProgress& progress) override {
+        load_shared();
+        cache_memory_ = HostMemory(caches_.size());
+        const std::vector<Placement> all = placements();
+        uint64_t done = 0, total = 0;
+        for (const Placement& placement : all) {
+            matrices_[placement.weight];
+            total += placement.bytes;
+        }
+        std::mutex reporting;
+        pool().for_each(static_cast<int>(all.size()), [&](int index, int) {
+            const Weight& weight = *all[index].weight;
+            Matrix& matrix = matrices_.at(all[index].weight);
+            weight.read(0, weight.rows(), matrix.rows);
+            matrix.order = weight.order();
+            matrix.inputs = weight.inputs();
+            const std::lock_guard lock(reporting);
+            if (progress) progress(done += all[index].bytes, total);
+        });
+    }
+
+private:
+    using HostProgram::compute;
+
+    void execute(const Step& step) override {
+        for (const Op& op : graph().ops) std::visit([&](const auto& typed) { compute(typed, step); }, op);
+    }
+
+    float* row(ValueId value, int64_t index) const { return data(value) + index * width(value); }
+
+    // Calls visit(run, the row of its first token) for each run.
+    template <class Visit>
+    static void for_each_run(const Step& step, Visit visit) {
+        int first = 0;
+        for (const Run& run : step.runs) {
+            visit(run, first);
+            first += run.length;
+        }
+    }
+
+    void project(const Projection& projection, const float* x, int tokens, float* y) const {
+        linear(matrices_.at(projection.weight), data(projection.bias), x, tokens, y, pool());
+    }
+
+    void compute(const op::Embed& op, const Step& step) const {
+        for (int token = 0; token < rows(op.out, step); ++token)
+            matrices_.at(op.table).dequantize(step.tokens[token], row(op.out, token));
+    }
+
+    void compute(const op::RmsNorm& op, const Step& step) const {
+        const int size = op.norm.gain->size;
+        for (int64_t at = 0; at < int64_t{rows(op.x, step)} * width(op.x); at += size)
+            rms_norm(data(op.x) + at, data(op.norm.gain), size, op.norm.eps, data(op.out) + at);
+    }
+
+    void compute(const op::Linear& op, const Step& step) const {
+        project(op.parts[0].projection, data(op.x), rows(op.x, step), data(op.parts[0].out));
+    }
+
+    void compute(const op::Gate& op, const Step& step) const {
+        std::transform(data(op.gate), row(op.gate, rows(op.gate, step)), data(op.x), data(op.out), op.gating);
+    }
+
+    void compute(const op::Rope& op, const Step& step) const {
+        std::copy(data(op.x), row(op.x, rows(op.x, step)), data(op.out));
+        for_each_run(step, [&](const Run& run, int first) {
+            for (int i = 0; i < run.length; ++i)
+                for (int at = 0; at < width(op.x); at += op.head_dim)
+                    rope(row(op.out, first + i) + at, data(op.rotary.frequencies), op.rotary.frequencies->size,
+                         op.rotary.magnitude, run.start + i);
+        });
+    }
+
+    void compute(const op::Attention& op, const Step& step) const {
+        const AttentionShape& shape = op.shape;
+        const int dim = shape.head_dim;
+        auto* cache = reinterpret_cast<float*>(cache_memory_.data() + cache_offsets_[op.state]);
+        for_each_run(step, [&](const Run& run, int first) {
+            const auto entry = [&](int position, int kv_head) {  // the key, then the value
+                const int64_t token = int64_t{run.pages[position / kPageTokens]} * kPageTokens + position % kPageTokens;
+                return cache + (token * shape.kv_heads + kv_head) * 2 * dim;
+            };
+            for (int i = 0; i < run.length; ++i) {
+                for (int head = 0; head < shape.kv_heads; ++head) {
+                    std::copy_n(row(op.k, first + i) + head * dim, dim, entry(run.start + i, head));
+                    std::copy_n(row(op.v, first + i) + head * dim, dim, entry(run.start + i, head) + dim);
+                }
+            }
+            pool().for_each(run.length * shape.heads, [&](int index, int) {
+                const int i = index / shape.heads, head = index % shape.heads, last = run.start + i;
+                const int kv_head = head / (shape.heads / shape.kv_heads);
+                attend(
+                    row(op.q, first + i) + head * dim, [&](int position) { return entry(position, kv_head); },
+                    shape.window ? std::max(0, last + 1 - shape.window) : 0, last, shape,
+                    shape.sinks ? data(shape.sinks) + head : nullptr, row(op.out, first + i) + head * dim);
+            });
+        });
+    }
+
+    void compute(const op::CausalConv& op, const Step& step) const {
+        for_each_run(step, [&](const Run& run, int first) {
+            float* history = recurrent_state(op.conv.state, run);
+            for (int token = first; token < first + run.length; ++token)
+                convolve(row(op.x, token), data(op.conv.taps), width(op.x), op.conv.length, history,
+                         row(op.out, token));
+        });
+    }
+
+    void compute(const op::GatedDelta& op, const Step& step) const {
+        const DeltaShape& shape = op.shape;
+        const int keys = shape.key_heads * shape.key_dim;
+        for_each_run(step, [&](const Run& run, int first) {
+            float* states = recurrent_state(op.state, run);
+            pool().for_each(shape.value_heads, [&](int head, int) {
+                for (int token = first; token < first + run.length; ++token) {
+                    const float* q = row(op.qkv, token) + shape.key_head(head) * shape.key_dim;
+                    const float* v = row(op.qkv, token) + 2 * keys + head * shape.value_dim;
+                    const float time = softplus(row(op.a, token)[head] + data(shape.time_bias)[head]);
+                    delta_rule(q, q + keys, v, sigmoid(row(op.b, token)[head]), data(shape.decay)[head] * time, shape,
+                               states + int64_t{head} * shape.key_dim * shape.value_dim,
+                               row(op.out, token) + head * shape.value_dim);
+                }
+            });
+        });
+    }
+
+    struct Use {
+        int token;
+        float weight;
+    };
+
+    // Adds one expert's weighted results to the rows of the tokens that use it.
+    void apply(const op::Experts& op, const Mlp& expert, const std::vector<Use>& uses) const {
+        const int count = static_cast<int>(uses.size());
+        const size_t size = width(op.x), hidden = expert.gate.weight->rows();
+        std::vector<float> x(count * size), gate(count * hidden), up(count * hidden);
+        for (int i = 0; i < count; ++i) std::copy_n(row(op.x, uses[i].token), size, &x[i * size]);
+        project(expert.gate, x.data(), count, gate.data());
+        project(expert.up, x.data(), count, up.data());
+        std::transform(gate.begin(), gate.end(), up.begin(), up.begin(), op.gating);
+        project(expert.down, up.data(), count, x.data());
+        for (int i = 0; i < count; ++i)
+            for (size_t j = 0; j < size; ++j) row(op.out, uses[i].token)[j] += uses[i].weight * x[i * size + j];
+    }
+
+    void compute(const op::Experts& op, const Step& step) const {
+        const int tokens = rows(op.x, step);
+        std::vector<std::vector<Use>> routed(op.experts.size());
+        std::vector<Use> shared;
+        for (int token = 0; token < tokens; ++token) {
+            for (int slot = 0; slot < width(op.ids); ++slot)
+                routed.at(static_cast<size_t>(row(op.ids, token)[slot]))
+                    .push_back({token, row(op.weights, token)[slot]});
+            if (op.shared) shared.push_back({token, sigmoid(data(op.shared_gate)[token])});
+        }
+        std::fill(data(op.out), row(op.out, tokens), 0.0F);
+        for (size_t expert = 0; expert < routed.size(); ++expert) apply(op, op.experts[expert], routed[expert]);
+        if (op.shared) apply(op, *op.shared, shared);
+    }
+
+    std::unordered_map<WeightPtr, Matrix> matrices_;
+    Layout caches_;
+    std::vector<uint64_t> cache_offsets_;
+    HostMemory cache_memory_;
+};
+
+}  // namespace
+
+std::unique_ptr<Program> compile(Graph graph, const Device& device, const Capacity& capacity) {
+    return std::make_unique<ScalarProgram>(std::move(graph), device, capacity);
+}
+
+}  // namespace kerf::scalar

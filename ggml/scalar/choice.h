@@ -1,0 +1,16 @@
+// Choosing from one row of logits: experts, or the next token.
+#pragma once
+
+#include <span>
+
+#include "ggml/step.h"
+
+namespace kerf::scalar {
+
+// op::Route. A NaN logit counts as the largest, so that it reaches the result instead of hiding.
+void route(std::span<const float> logits, bool renormalize, std::span<float> ids, std::span<float> weights);
+
+// op::Sample, for the token at `position`. `history` has an entry per logit.
+int sample(std::span<const float> logits, const Sampling& sampling, int position, uint16_t* history);
+
+}  // namespace kerf::scalar

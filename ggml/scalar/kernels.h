@@ -1,0 +1,39 @@
+// The ops' formulas, written for reading. Each function handles one token unless it says otherwise.
+#pragma once
+
+#include <functional>
+
+#include "ggml/base/thread_pool.h"
+#include "ggml/graph.h"
+
+namespace kerf::scalar {
+
+struct Matrix {
+    WeightRows rows;
+    std::vector<int> order;
+    int inputs = 0;
+
+    // One row as `inputs` floats.
+    void dequantize(int row, float* out) const;
+};
+
+// y [tokens, rows] = x [tokens, inputs] W^T + bias
+void linear(const Matrix& w, const float* bias, const float* x, int tokens, float* y, ThreadPool& pool);
+
+void rms_norm(const float* x, const float* gain, int size, float eps, float* out);
+
+// In place, on one head.
+void rope(float* head, const float* frequencies, int pairs, float magnitude, int position);
+
+// One query head against positions [first, last]. `key(p)` is followed in memory by the value. `sink` may be null.
+void attend(const float* query, const std::function<const float*(int)>& key, int first, int last,
+            const AttentionShape& shape, const float* sink, float* out);
+
+// history: [length - 1, channels], oldest first
+void convolve(const float* x, const float* taps, int channels, int length, float* history, float* out);
+
+// One value head. state: [key_dim, value_dim]
+void delta_rule(const float* q, const float* k, const float* v, float beta, float log_decay, const DeltaShape& shape,
+                float* state, float* out);
+
+}  // namespace kerf::scalar

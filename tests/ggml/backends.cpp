@@ -1,0 +1,110 @@
+#include "tests/ggml/backends.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ggml/base/error.h"
+#include "ggml/base/numeric.h"
+#include "ggml/base/os.h"
+#if __has_include("ggml/cpu/backend.h")
+#include "ggml/cpu/backend.h"
+#else
+namespace kerf::cpu {
+inline std::vector<std::string> instruction_sets() { return {"portable"}; }
+}  // namespace kerf::cpu
+#endif
+
+namespace kerf::test {
+
+std::vector<std::string> backend_names(bool with_scalar) {
+    std::vector<std::string> names = cpu::instruction_sets();
+    if (with_scalar) names.insert(names.begin(), "scalar");
+    names.emplace_back("cuda");
+    return names;
+}
+
+void BackendTest::SetUp() {
+    if (GetParam() == "scalar") {
+        device_ = scalar_device();
+    } else if (GetParam() == "cuda") {
+        const std::vector<Device> cards = cuda_devices();
+        if (cards.empty()) GTEST_SKIP() << "no NVIDIA GPU";
+        if (!cards[0].unusable.empty()) GTEST_SKIP() << cards[0].unusable;
+        device_ = cards[0];
+    } else {
+        device_ = cpu_device();
+        device_.instruction_set = GetParam();
+    }
+}
+
+std::vector<double> row_errors(std::span<const float> got, std::span<const float> expected, int width) {
+    KERF_ASSERT(got.size() == expected.size() && !got.empty() && got.size() % width == 0);
+    std::vector<double> errors;
+    for (size_t row = 0; row < got.size(); row += width) {
+        double difference = 0, size = 0;
+        for (size_t i = row; i < row + width; ++i) {
+            difference += std::pow(double{got[i]} - expected[i], 2);
+            size += std::pow(double{expected[i]}, 2);
+        }
+        const double error = difference == 0 ? 0 : std::sqrt(difference / size);
+        errors.push_back(std::isnan(error) ? INFINITY : error);
+    }
+    return errors;
+}
+
+double worst_error(std::span<const float> got, std::span<const float> expected, int width) {
+    const std::vector<double> errors = row_errors(got, expected, width);
+    return *std::max_element(errors.begin(), errors.end());
+}
+
+Runner::Runner(const Graph& graph, const Device& device, Capacity capacity)
+    : pages_(capacity.slots), positions_(capacity.slots) {
+    capacity.pages = ceil_div(capacity.context, kPageTokens) * capacity.slots;
+    for (int page = capacity.pages - 1; page >= 0; --page) pages_[page % capacity.slots].push_back(page);
+    program_ = compile(graph, device, capacity);
+    program_->load({});
+}
+
+std::vector<float> Runner::step(const std::vector<Feed>& feeds, const Inputs& inputs, Tensor result,
+                                std::vector<int> tokens) {
+    Step step{{}, std::move(tokens)};
+    size_t count = 0;
+    for (const auto& [slot, length, outputs, sampling] : feeds) {
+        step.runs.push_back({slot, positions_[slot], length, outputs < 0 ? length : outputs, pages_[slot], sampling});
+        positions_[slot] += length;
+        count += length;
+    }
+    step.tokens.resize(count);
+    if (result.graph->values[result.id].rows == Rows::outputs) count = step.outputs();
+    std::vector<float> rows(count * result.width(), NAN);
+    program_->write(result.id, rows);
+    for (const auto& [value, data] : inputs) program_->write(value, data);
+    program_->run(step);
+    program_->read(result.id, rows);
+    return rows;
+}
+
+std::vector<float> run_sequence(const Device& device, Tensor result, const std::vector<int>& steps,
+                                const Runner::Inputs& inputs, const std::vector<int>& tokens, CacheType cache) {
+    const int longest = *std::max_element(steps.begin(), steps.end());
+    const int context = std::accumulate(steps.begin(), steps.end(), 0);
+    Runner runner(*output(result).graph, device,
+                  {.tokens = longest, .outputs = longest, .context = context, .cache = cache});
+    std::vector<float> all;
+    int start = 0;
+    for (const int length : steps) {
+        Runner::Inputs piece;
+        for (const auto& [value, data] : inputs) {
+            const size_t width = result.graph->values[value].width;
+            piece[value] = data.subspan(start * width, length * width);
+        }
+        std::vector<int> ids;
+        if (!tokens.empty()) ids.assign(tokens.begin() + start, tokens.begin() + start + length);
+        const std::vector<float> rows = runner.step({{0, length}}, piece, result, ids);
+        all.insert(all.end(), rows.begin(), rows.end());
+        start += length;
+    }
+    return all;
+}
+
+}  // namespace kerf::test

@@ -1,0 +1,252 @@
+// Linear layers, embeddings and experts, for every weight type and at awkward sizes.
+#include <algorithm>
+
+#include "ggml/base/numeric.h"
+#include "ggml/base/text.h"
+#include "tests/ggml/backends.h"
+#include "tests/ggml/random_weights.h"
+
+namespace kerf::test {
+
+KERF_INSTANTIATE_BACKENDS(EveryBackend, true);
+KERF_INSTANTIATE_BACKENDS(TunedBackend, false);
+
+namespace {
+
+// For one matrix product. The CPU rounds activations to 8 bits in blocks of 32 for most quantized types, which costs
+// 0.6% on normal data and 1% on gated data. CUDA rounds both operands to f16: 0.03% each, and more where an offset
+// nearly cancels a scaled code. The bounds leave a factor of about 2.5 for unlucky rows.
+double tolerance(const Device& device, const WeightType& type) {
+    if (device.kind == Device::cuda) return 2e-3;
+    return device.kind == Device::scalar || is_float(type.codes) || type.codes == Codes::e4m3 ? 1e-5 : 2.5e-2;
+}
+
+// A row of a few outputs can be near zero by chance, where its relative error says nothing. So errors are measured
+// against outputs of at least the size that these unit-gain weights give on average.
+double error_at_unit_gain(const std::vector<float>& got, const std::vector<float>& expected, size_t width) {
+    double worst = 0;
+    for (size_t row = 0; row < got.size(); row += width) {
+        double difference = 0, size = 0;
+        for (size_t i = row; i < row + width; ++i) {
+            difference += (got[i] - expected[i]) * (got[i] - expected[i]);
+            size += expected[i] * expected[i];
+        }
+        if (std::isnan(difference)) return INFINITY;
+        worst = std::max(worst, std::sqrt(difference / std::max({size, static_cast<double>(width), 8.0})));
+    }
+    return worst;
+}
+
+int fitting_width(const WeightType& type, int width) {
+    return type.scales == Scales::two_level ? round_up(width, kSuperGroup) : width;
+}
+
+// Codes are drawn first, so that each kind is met as often as the others however many scale types it has.
+WeightType random_type(Random& random) {
+    const auto codes = static_cast<Codes>(random.between(0, static_cast<int>(Codes::e4m3)));
+    const bool two_level = random.between(0, 3) == 0;
+    for (int tries = 0;; ++tries) {
+        const WeightType& type = all_weight_types()[random.bits() % all_weight_types().size()];
+        if (type.codes == codes && (!two_level || type.scales == Scales::two_level || tries > 2000)) return type;
+    }
+}
+
+Projection random_projection(Random& random, const WeightType& type, int rows, int inputs, bool reordered, bool bias) {
+    reordered = reordered || inputs != fitting_width(type, inputs);
+    return {reordered ? random.reordered_weight(type, rows, inputs) : random.weight(type, rows, inputs),
+            bias ? random.constant(rows, 0.5F) : nullptr};
+}
+
+int random_token_count(Random& random) {
+    const int kind = random.between(0, 19);
+    return kind < 5    ? 1
+           : kind < 12 ? random.between(2, 8)
+           : kind < 19 ? random.between(9, 70)
+                       : random.between(71, 300);
+}
+
+TEST_P(EveryBackend, LinearMatchesTheFormulaForEveryWeightType) {
+    Random random(1);
+    for (const WeightType& type : all_weight_types()) {
+        const int rows = 37, cols = fitting_width(type, 331);
+        const std::vector<int> steps = {1, 3, 11};
+        Graph graph;
+        const Tensor x = input(graph, cols);
+        const Projection projection = random.projection(type, rows, cols, true);
+        const std::vector<float> data = random.normals(15 * cols), w = dequantize(*projection.weight),
+                                 bias = projection.bias->read();
+        std::vector<float> expected;
+        for (int token = 0; token < 15; ++token) {
+            for (int row = 0; row < rows; ++row) {
+                double sum = bias[row];
+                for (int col = 0; col < cols; ++col) sum += double{w[row * cols + col]} * data[token * cols + col];
+                expected.push_back(static_cast<float>(sum));
+            }
+        }
+        const std::vector<float> got = run_sequence(device(), linear(x, projection), steps, {{x.id, data}});
+        EXPECT_LT(worst_error(got, expected, rows), tolerance(device(), type)) << type.name();
+    }
+}
+
+TEST_P(EveryBackend, EmbedGivesTheRowsOfEveryWeightType) {
+    Random random(2);
+    const std::vector<int> tokens = {0, 40, 17, 17, 8, 31, 32};
+    for (const WeightType& type : all_weight_types()) {
+        const int cols = fitting_width(type, 83);
+        const WeightPtr table =
+            random.between(0, 3) ? random.weight(type, 41, cols) : random.reordered_weight(type, 41, cols);
+        const std::vector<float> w = dequantize(*table);
+        std::vector<float> expected;
+        for (const int token : tokens) expected.insert(expected.end(), &w[token * cols], &w[token * cols] + cols);
+        Graph graph;
+        const std::vector<float> got = run_sequence(device(), embed(graph, table), {1, 6}, {}, tokens);
+        EXPECT_LT(worst_error(got, expected, cols), device().kind == Device::cuda ? 2e-3 : 1e-6) << type.name();
+    }
+}
+
+TEST_P(EveryBackend, LinearKeepsItsAccuracyForTinyAndHugeNumbers) {
+    Random random(3);
+    for (const WeightType& type : {WeightType{Codes::bf16}, WeightType{Codes::int4, Scales::f32, Offsets::none, 32}}) {
+        for (const float size : {1e-12F, 1e9F}) {  // both far outside the range of f16
+            WeightRows rows = random.rows(type, 48, 320);
+            for (float& scale : rows.scales) scale *= size;
+            Graph graph;
+            const Tensor x = input(graph, 320), y = linear(x, {weight_from_rows("w", rows)});
+            const std::vector<float> data = random.normals(302 * 320, size);
+            const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 21, 280}, {{x.id, data}}); };
+            EXPECT_LT(worst_error(run(device()), run(scalar_device()), 48), tolerance(device(), type))
+                << type.name() << " at " << size;
+        }
+    }
+}
+
+TEST_P(EveryBackend, ANanStaysInItsOwnTokenAndZerosStayZero) {
+    Random random(4);
+    for (const int tokens : {3, 20, 280}) {
+        Graph graph;
+        const Tensor x = input(graph, 100);
+        const Tensor y = linear(x, random.projection({Codes::int4, Scales::f16, Offsets::none, 32}, 20, 100));
+        std::vector<float> data(tokens * 100);
+        data[199] = NAN;
+        const std::vector<float> got = run_sequence(device(), y, {tokens}, {{x.id, data}});
+        for (int i = 0; i < tokens * 20; ++i)
+            ASSERT_TRUE(i / 20 == 1 ? std::isnan(got[i]) : got[i] == 0) << tokens << " tokens, at " << i;
+    }
+}
+
+// Each case first runs a full step of NaN, which poisons every buffer and all the padding in it.
+void expect_same_as_scalar(const Device& device, Tensor x, Tensor result, int tokens, Runner::Inputs inputs,
+                           const std::vector<float>& data, double limit) {
+    const Capacity capacity{.tokens = tokens, .outputs = tokens, .context = 2 * tokens};
+    Runner tuned(*output(result).graph, device, capacity), oracle(*result.graph, scalar_device(1), capacity);
+    const std::vector<float> poison(data.size(), NAN);
+    inputs[x.id] = poison;
+    tuned.step({{0, tokens}}, inputs, result);
+    inputs[x.id] = data;
+    EXPECT_LT(error_at_unit_gain(tuned.step({{0, tokens}}, inputs, result), oracle.step({{0, tokens}}, inputs, result),
+                                 result.width()),
+              limit);
+}
+
+TEST_P(TunedBackend, RandomLinearLayersMatchTheScalarKernel) {
+    for (int seed = 0; seed < 1500 && !HasFailure(); ++seed) {
+        Random random(seed);
+        const WeightType type = random_type(random);
+        const bool reordered = random.between(0, 5) == 0, large = random.between(0, 30) == 0;
+        const int tokens = random_token_count(random), rows = random.between(1, large ? 2500 : 150);
+        const int cols = fitting_width(type, random.between(1, large ? 1200 : 600));
+        SCOPED_TRACE(text("seed {}: {}, M {}, N {}, K {}", seed, type.name(), tokens, rows, cols));
+        Graph graph;
+        const Tensor x = input(graph, cols);
+        const Tensor y = linear(x, random_projection(random, type, rows, cols, reordered, random.between(0, 1)));
+        expect_same_as_scalar(device(), x, y, tokens, {}, random.normals(tokens * cols), tolerance(device(), type));
+    }
+}
+
+TEST_P(TunedBackend, RandomExpertLayersMatchTheScalarKernel) {
+    for (int seed = 0; seed < 600 && !HasFailure(); ++seed) {
+        Random random(seed);
+        const WeightType type = random_type(random);
+        const bool mixed = random.between(0, 4) == 0, reordered = random.between(0, 5) == 0,
+                   bias = random.between(0, 1);
+        const int tokens = random_token_count(random), count = random.between(1, 12),
+                  chosen = random.between(1, std::min(count, 10));
+        const int width = fitting_width(type, random.between(1, 200)),
+                  hidden = fitting_width(type, random.between(1, 150));
+        SCOPED_TRACE(text("seed {}: {}, M {}, {} of {} experts, {} x {}", seed, type.name(), tokens, chosen, count,
+                          width, hidden));
+        double limit = 0;
+        const auto matrix = [&](int rows, int inputs) {
+            const WeightType own = mixed ? random_type(random) : type;
+            limit = std::max(limit, 2 * tolerance(device(), own));  // three products, two of them multiplied together
+            return random_projection(random, own, rows, inputs, reordered, bias);
+        };
+        const auto mlp = [&](int size) { return Mlp{matrix(size, width), matrix(size, width), matrix(width, size)}; };
+        std::vector<Mlp> routed(count);
+        for (Mlp& expert : routed) expert = mlp(hidden);
+        const Gating gating = random.between(0, 2) ? Gating{Gating::silu} : Gating{Gating::clamped_silu, 1.5F};
+
+        Graph graph;
+        const Tensor x = input(graph, width), logits = input(graph, count), shared_gate = input(graph, 1);
+        const bool whole_block = random.between(0, 1);
+        const Tensor in = whole_block ? rms_norm(x, random.norm(width)) : x;
+        const Routing routing = route(logits, chosen, random.between(0, 1));
+        Tensor y = random.between(0, 1) ? experts(in, routing, routed, gating)
+                                        : experts(in, routing, routed, gating,
+                                                  mlp(fitting_width(type, random.between(1, 200))), shared_gate);
+        if (whole_block) y = x + y;
+        const std::vector<float> scores = random.normals(tokens * count), gates = random.normals(tokens);
+        expect_same_as_scalar(device(), x, y, tokens, {{logits.id, scores}, {shared_gate.id, gates}},
+                              random.normals(tokens * width), limit);
+    }
+}
+
+TEST_P(TunedBackend, FusedProloguesAndEpiloguesMatchTheSeparateOps) {
+    for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
+        Random random(seed);
+        const int head = random.between(0, 1) ? 1 << random.between(3, 8) : random.between(2, 50);
+        const int width = head * random.between(1, 4), hidden = random.between(8, 200),
+                  tokens = random_token_count(random);
+        SCOPED_TRACE(text("seed {}: M {}, width {} in heads of {}, hidden {}", seed, tokens, width, head, hidden));
+        double limit = 0;
+        const auto matrix = [&](int rows, int inputs) {
+            const WeightType type = random_type(random);
+            limit = std::max(limit, 2 * tolerance(device(), type));
+            return random_projection(random, type, rows, inputs, random.between(0, 7) == 0, random.between(0, 1));
+        };
+        Graph graph;
+        const Tensor x = input(graph, width), normed = rms_norm(x, random.norm(width));
+        Tensor inner;
+        if (seed % 2) {  // an MLP: a norm, a pair and a residual
+            const Tensor gate = linear(normed, matrix(hidden, width)), up = linear(normed, matrix(hidden, width));
+            inner = gated({Gating::silu}, gate, up);
+        } else {  // a delta-net block without its rule: joined parts, a convolution, a norm per head and an input gate
+            const Tensor mixed = causal_conv(linear(normed, matrix(width, width)), random.constant(4 * width, 0.5F));
+            const Tensor gate = linear(normed, matrix(width, width));
+            const Tensor values = mixed + linear(normed, matrix(width, width)) + x;
+            inner = gated({seed % 4 ? Gating::silu : Gating::sigmoid}, gate,
+                          seed % 3 ? rms_norm(values, random.norm(head)) : values);
+        }
+        const Tensor y = x + linear(inner, matrix(width, inner.width()));
+        const std::vector<float> data = random.normals((tokens + 3) * width);
+        const auto run = [&](const Device& on) { return run_sequence(on, y, {tokens, 1, 2}, {{x.id, data}}); };
+        EXPECT_LT(error_at_unit_gain(run(device()), run(scalar_device(1)), width), limit);
+    }
+}
+
+TEST_P(TunedBackend, WideLayersMatchTheScalarKernel) {
+    Random random(5);
+    const WeightType type{Codes::int4, Scales::f16, Offsets::none, 128};
+    for (const auto& [rows, cols] : {std::pair{70, 12288}, {40, 70000}, {80000, 72}, {2880, 2112}}) {
+        Graph graph;
+        const Tensor x = input(graph, cols),
+                     y = linear(rms_norm(x, random.norm(cols)), random.projection(type, rows, cols));
+        const std::vector<float> data = random.normals(23 * cols);
+        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 2, 8, 12}, {{x.id, data}}); };
+        EXPECT_LT(worst_error(run(device()), run(scalar_device()), rows), tolerance(device(), type))
+            << rows << " x " << cols;
+    }
+}
+
+}  // namespace
+}  // namespace kerf::test

@@ -1,0 +1,148 @@
+// Norms, gates, routing and sampling, against their formulas.
+#include <algorithm>
+#include <set>
+
+#include "tests/ggml/backends.h"
+#include "tests/ggml/random_weights.h"
+
+namespace kerf::test {
+namespace {
+
+TEST_P(EveryBackend, RmsNormMatchesTheFormulaAtRaggedWidths) {
+    Random random(1);
+    for (const auto& [size, heads] : {std::pair{1, 1}, {31, 1}, {32, 5}, {33, 3}, {4097, 1}}) {
+        const std::vector<float> data = random.normals(3 * size * heads), gain = random.normals(size);
+        std::vector<float> expected;
+        for (size_t at = 0; at < data.size(); at += size) {
+            double squares = 0;
+            for (int i = 0; i < size; ++i) squares += double{data[at + i]} * data[at + i];
+            for (int i = 0; i < size; ++i)
+                expected.push_back(static_cast<float>(data[at + i] / std::sqrt(squares / size + 0.01) * gain[i]));
+        }
+        Graph graph;
+        const Tensor x = input(graph, size * heads), y = rms_norm(x, {constant("gain", gain), 0.01F});
+        // The oracle sums in f64; only f32 rounding may separate the two.
+        EXPECT_LT(worst_error(run_sequence(device(), y, {3}, {{x.id, data}}), expected, x.width()), 1e-5) << size;
+    }
+}
+
+TEST_P(EveryBackend, GatesMatchTheirFormulas) {
+    const std::vector<float> gates = {-100, -9, -1, 0, 2, 9, 100}, values = {1, 9, -9, 3, -2, 0.5, 1};
+    for (const Gating gating : {Gating{Gating::sigmoid}, Gating{Gating::silu}, Gating{Gating::clamped_silu, 7}}) {
+        Graph graph;
+        const Tensor gate = input(graph, 7), x = input(graph, 7);
+        const std::vector<float> got =
+            run_sequence(device(), gated(gating, gate, x) + x, {1}, {{gate.id, gates}, {x.id, values}});
+        for (size_t i = 0; i < gates.size(); ++i) {
+            const double g = gates[i], v = values[i], capped = std::min(g, 7.0);
+            const double expected = gating.kind == Gating::sigmoid ? v / (1 + std::exp(-g))
+                                    : gating.kind == Gating::silu
+                                        ? v * g / (1 + std::exp(-g))
+                                        : (std::clamp(v, -7.0, 7.0) + 1) * capped / (1 + std::exp(-1.702 * capped));
+            EXPECT_NEAR(got[i], expected + v, 2e-5) << gating.kind << " at " << i;
+        }
+    }
+}
+
+TEST_P(EveryBackend, RouteTakesTheLargestAndBreaksTiesByIndex) {
+    std::vector<float> scores(300, -50);
+    scores[299] = std::log(4.0F), scores[7] = scores[130] = scores[131] = std::log(2.0F);
+    for (const bool renormalize : {false, true}) {
+        Graph graph;
+        const Tensor logits = input(graph, 300);
+        const Routing routing = route(logits, 3, renormalize);
+        EXPECT_EQ(run_sequence(device(), routing.ids, {1}, {{logits.id, scores}}), (std::vector<float>{299, 7, 130}));
+        const float total = renormalize ? 8 : 10;
+        const std::vector<float> expected = {4 / total, 2 / total, 2 / total};
+        EXPECT_LT(worst_error(run_sequence(device(), routing.weights, {1}, {{logits.id, scores}}), expected, 3), 1e-6);
+    }
+}
+
+class Sampler {
+public:
+    Sampler(const Device& device, int vocabulary)
+        : logits_(input(graph_, vocabulary)),
+          token_(output(sample(select_outputs(logits_)))),
+          runner_(graph_, device, {.context = 4096}) {}
+
+    int draw(const std::vector<float>& logits, const Sampling& sampling) {
+        return static_cast<int>(runner_.step({{0, 1, 1, sampling}}, {{logits_.id, logits}}, token_)[0]);
+    }
+    std::set<int> support(const std::vector<float>& logits, const Sampling& sampling) {
+        std::set<int> drawn;
+        for (int i = 0; i < 200; ++i) drawn.insert(draw(logits, sampling));
+        return drawn;
+    }
+    Program& program() { return runner_.program(); }
+
+private:
+    Graph graph_;
+    Tensor logits_, token_;
+    Runner runner_;
+};
+
+const std::vector<float> kLogits = {std::log(0.1F), std::log(0.4F), -60, std::log(0.2F), std::log(0.3F)};
+
+TEST_P(EveryBackend, SamplingFollowsTheDistribution) {
+    Sampler sampler(device(), 5);
+    std::vector<int> counts(5);
+    for (int i = 0; i < 4000; ++i) ++counts.at(sampler.draw(kLogits, {.temperature = 0.5F, .seed = 11}));
+    const std::vector<double> squared = {0.01, 0.16, 0, 0.04, 0.09};  // a temperature of a half squares the odds
+    for (size_t id = 0; id < 5; ++id) EXPECT_NEAR(counts[id] / 4000.0, squared[id] / 0.3, 0.032) << id;  // four sigma
+}
+
+TEST_P(EveryBackend, SamplingFiltersKeepWhatTheyShould) {
+    Sampler sampler(device(), 5);
+    EXPECT_EQ(sampler.support(kLogits, {}), (std::set{1}));
+    EXPECT_EQ(sampler.support(kLogits, {.temperature = 1}), (std::set{0, 1, 3, 4}));
+    EXPECT_EQ(sampler.support(kLogits, {.temperature = 1, .top_k = 2}), (std::set{1, 4}));
+    EXPECT_EQ(sampler.support(kLogits, {.temperature = 1, .top_k = 50}), (std::set{0, 1, 3, 4}));
+    EXPECT_EQ(sampler.support(kLogits, {.temperature = 1, .top_p = 0.75F}), (std::set{1, 3, 4}));
+    EXPECT_EQ(sampler.support(kLogits, {.temperature = 1, .top_p = 0}), (std::set{1}));
+    EXPECT_EQ(sampler.support(kLogits, {.temperature = 1, .top_k = 3, .top_p = 0.75F}), (std::set{1, 4}));
+    EXPECT_EQ(sampler.support(kLogits, {.temperature = 1, .min_p = 0.6F}), (std::set{1, 4}));
+    EXPECT_EQ(sampler.support(kLogits, {.temperature = 1, .vocabulary = 4}), (std::set{0, 1, 3}));
+    EXPECT_EQ(sampler.draw({1, 3, 3, 0, 3}, {}), 1);
+}
+
+TEST_P(EveryBackend, PenaltiesRememberThePromptAndTheDraws) {
+    Sampler sampler(device(), 4);
+    const auto four_draws = [&](const Sampling& sampling) {
+        sampler.program().write_history(0, std::vector<uint16_t>{kInPrompt, 0, 0, 0});
+        std::vector<int> drawn(4);
+        for (int& token : drawn) token = sampler.draw({4, 3, 2.5F, -1}, sampling);
+        return drawn;
+    };
+    EXPECT_EQ(four_draws({.presence_penalty = 2}), (std::vector{0, 1, 2, 0}));
+    EXPECT_EQ(four_draws({.frequency_penalty = 0.6F}), (std::vector{0, 0, 1, 0}));
+    EXPECT_EQ(four_draws({.repeat_penalty = 2}), (std::vector{1, 2, 0, 0}));
+}
+
+TEST_P(EveryBackend, NonFiniteLogitsAreReportedNotSampled) {
+    Sampler sampler(device(), 3000);
+    for (const float bad : {NAN, INFINITY, -INFINITY}) {
+        std::vector<float> logits(3000, 1);
+        logits[2500] = bad;
+        EXPECT_EQ(sampler.draw(logits, {}), kNonFiniteLogits);
+        EXPECT_EQ(sampler.draw(logits, {.temperature = 1, .top_k = 5}), kNonFiniteLogits);
+    }
+}
+
+TEST_P(TunedBackend, ASeedDrawsTheSameTokensAsOnTheScalarBackend) {
+    constexpr int kVocabulary = 248320;
+    Random random(2);
+    Sampler tuned(device(), kVocabulary), oracle(scalar_device(), kVocabulary);
+    for (int i = 0; i < 24; ++i) {
+        const std::vector<float> logits = random.normals(kVocabulary, 3);
+        const Sampling sampling{.temperature = i % 8 ? 0.8F : 0,
+                                .top_k = std::array{0, 20, 3000}[i % 3],
+                                .top_p = i % 2 ? 0.9F : 1,
+                                .min_p = i % 5 ? 0 : 0.05F,
+                                .vocabulary = 248077,
+                                .seed = random.bits()};
+        EXPECT_EQ(tuned.draw(logits, sampling), oracle.draw(logits, sampling)) << i;
+    }
+}
+
+}  // namespace
+}  // namespace kerf::test
