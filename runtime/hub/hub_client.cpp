@@ -1,0 +1,177 @@
+#include "runtime/hub/hub_client.h"
+
+#include <thread>
+
+#include "ggml/base/error.h"
+#include "quant/json.h"
+#include "runtime/hub/ascii.h"
+#include "runtime/text/excerpt.h"
+
+namespace kerf {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kMaxDocumentBytes = 32 << 20;
+constexpr int kMaxPages = 1000;
+constexpr uint64_t kLongestPauseSeconds = 60;
+
+Url endpoint_url(const std::string& endpoint) {
+    if (!endpoint.starts_with("http://") && !endpoint.starts_with("https://"))
+        throw Error(Status::invalid_argument, "HF_ENDPOINT is {}, but must start with https:// or http://",
+                    excerpt(endpoint));
+    return Url::parse(endpoint);
+}
+
+std::string escape_path(const std::string& path) {
+    std::string escaped;
+    for (const char c : path)
+        escaped += ascii::is_unreserved(c) || c == '/' ? std::string(1, c) : text("%{:02X}", static_cast<uint8_t>(c));
+    return escaped;
+}
+
+// From `Link: <URL>; rel="next"`. Empty on the last page.
+std::string next_page(const HttpResponse& response) {
+    const std::string links = response.header("link");
+    const size_t relation = links.find("rel=\"next\"");
+    const size_t open = links.rfind('<', relation), close = links.rfind('>', relation);
+    return relation != std::string::npos && open < close ? links.substr(open + 1, close - open - 1) : "";
+}
+
+// The hub says it as `RateLimit: "api";r=0;t=SECONDS`, and other servers as Retry-After.
+uint64_t requested_pause_seconds(const HttpResponse& response) {
+    if (const std::optional<uint64_t> seconds = ascii::leading_number(response.header("retry-after"))) return *seconds;
+    const std::string limit = response.header("ratelimit");
+    const size_t at = limit.find(";t=");
+    if (response.status != 429 || at == std::string::npos) return 0;
+    return ascii::leading_number(limit.substr(at + 3)).value_or(0);
+}
+
+RepositoryFile file_of(const Json& entry) {
+    RepositoryFile file{static_cast<uint64_t>(entry["size"].integer("a file's size in the hub's listing")),
+                        entry["oid"].string("a file's oid in the hub's listing")};
+    if (entry["lfs"].is_object()) file.lfs_sha256 = entry["lfs"]["oid"].string("a file's LFS oid in the hub's listing");
+    if (entry["xetHash"].is_string()) file.xet_hash = entry["xetHash"].string("xetHash");
+    return file;
+}
+
+}  // namespace
+
+HubClient::HubClient(const HubSettings& settings, std::string repository)
+    : settings_(settings),
+      repository_(std::move(repository)),
+      http_(endpoint_url(settings.endpoint), settings.token, settings.stall_limit) {}
+
+Revision HubClient::current_revision() {
+    const std::string api = text("{}/api/models/{}", settings_.endpoint, repository_);
+    const std::string source = text("the hub's description of {}", repository_);
+    std::string body;
+    get_document(Url::parse(api + "/revision/main"), body);
+    Revision revision{Json::parse(body, source)["sha"].string("the commit in " + source)};
+    if (!is_commit_id(revision.commit))
+        throw Error(Status::bad_file, "{} gives {} as its commit", source, excerpt(revision.commit));
+
+    Url page = Url::parse(text("{}/tree/{}?recursive=true", api, revision.commit));
+    for (int pages = 0; pages < kMaxPages; ++pages) {
+        const HttpResponse response = get_document(page, body);
+        const Json entries = Json::parse(body, source);
+        for (const Json& entry : entries.array(source)) {
+            if (entry["type"] != "file") continue;
+            const std::string& path = entry["path"].string("a file's path in the hub's listing");
+            const RepositoryFile file = file_of(entry);
+            if (file.lfs_sha256.starts_with('*')) report_gate();  // the hub hides digests from those without access
+            if (!file.is_well_formed())
+                throw Error(Status::bad_file, "{} has a malformed size or checksum for {}", source, excerpt(path));
+            revision.files[path] = file;
+        }
+        if (revision.files.size() > Revision::kMaxFiles) break;
+        const std::string next = next_page(response);
+        if (next.empty()) return revision;
+        page = Url::parse(next, &response.url);
+    }
+    throw Error(Status::unsupported, "{} has more than {} files or {} pages", source, Revision::kMaxFiles, kMaxPages);
+}
+
+HttpResponse HubClient::get_document(const Url& url, std::string& body) {
+    const std::string what = "the file list of " + repository_;
+    const auto receive = [&](std::string_view bytes) {
+        if (body.append(bytes).size() > kMaxDocumentBytes)
+            throw Error(Status::unsupported, "{} is larger than {}", what, bytes_text(kMaxDocumentBytes));
+    };
+    for (int failures = 1;; ++failures) {
+        body.clear();
+        HttpResponse response = http_.get({.url = url, .receive = receive});
+        if (response.has_success_status() && response.interruption.empty()) return response;
+        prepare_retry(response, failures, what, [] {});
+    }
+}
+
+void HubClient::read(const Revision& revision, const std::string& path, uint64_t offset,
+                     const std::function<void(std::string_view)>& receive, const std::function<void()>& tick) {
+    const uint64_t size = revision.files.at(path).size;
+    const std::string what = text("{} of {}", path, repository_);
+    // Every attempt starts at the hub, since the addresses that it redirects to expire.
+    const Url url =
+        Url::parse(text("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, revision.commit, escape_path(path)));
+    const auto take = [&](std::string_view bytes) {
+        if (bytes.size() > size - offset)
+            throw Error(Status::network, "the hub sent more than the {} bytes that it lists for {}", size, what);
+        receive(bytes);
+        offset += bytes.size();
+    };
+    for (int failures = 0; offset < size;) {
+        const uint64_t start = offset;
+        HttpResponse response = http_.get({.url = url, .first_byte = start, .receive = take, .tick = tick});
+        if (offset == size) return;
+        if (response.has_success_status() && response.interruption.empty()) response.interruption = "it ended early";
+        failures = offset > start ? 1 : failures + 1;
+        prepare_retry(response, failures, what, tick);
+    }
+}
+
+void HubClient::prepare_retry(const HttpResponse& response, int failures, const std::string& what,
+                              const std::function<void()>& tick) const {
+    const bool busy = response.status == 408 || response.status == 429 || response.status >= 500;
+    if (!busy && (response.status >= 400 || response.interruption.empty())) report_refusal(response, what);
+
+    const uint64_t requested = requested_pause_seconds(response);
+    if (response.status == 429 && (requested > kLongestPauseSeconds || failures >= settings_.attempts))
+        throw Error(Status::network, "cannot get {}: the hub is limiting requests (HTTP 429); try again {}{}", what,
+                    requested ? text("in {} seconds", requested) : "later",
+                    settings_.token.empty() ? ", or set HF_TOKEN for a higher limit" : "");
+    if (failures >= settings_.attempts)
+        throw Error(Status::network,
+                    "cannot get {} from {} in {} attempts: {}; check the connection and try again, which resumes", what,
+                    response.url.origin, failures, busy ? text("HTTP {}", response.status) : response.interruption);
+
+    const std::chrono::milliseconds pause =
+        std::max<std::chrono::milliseconds>(settings_.first_retry_delay * (1 << std::min(failures - 1, 6)),
+                                            std::chrono::seconds(std::min(requested, kLongestPauseSeconds)));
+    for (std::chrono::milliseconds left = pause; left > 0ms; left -= 100ms) {
+        tick();
+        std::this_thread::sleep_for(std::min(left, 100ms));
+    }
+}
+
+void HubClient::report_refusal(const HttpResponse& response, const std::string& what) const {
+    const std::string code = response.header("x-error-code"), message = response.header("x-error-message");
+    const std::string said = text("HTTP {}{}", response.status, message.empty() ? "" : ", " + excerpt(message));
+    if (code == "GatedRepo") report_gate();
+    // Without a valid token, the hub answers alike for a repository that is private and one that does not exist.
+    if (code == "RepoNotFound" || response.status == 401)
+        throw Error(Status::not_found, "{} is neither a local path nor a model on {} ({}); check the spelling, {}",
+                    repository_, settings_.endpoint, said,
+                    settings_.token.empty() ? "or set HF_TOKEN if it is private"
+                                            : "and that your token (HF_TOKEN) is valid and may read it");
+    throw Error(response.status == 404 ? Status::not_found : Status::network,
+                "{} will not give {} ({}); check the name, and that the model is open to you there",
+                response.url.origin, what, said);
+}
+
+void HubClient::report_gate() const {
+    throw Error(Status::not_found, "{0} is gated; ask for access at {1}/{0}, {2}", repository_, settings_.endpoint,
+                settings_.token.empty() ? "and set HF_TOKEN to a token of that account"
+                                        : "with the account that your token (HF_TOKEN) belongs to");
+}
+
+}  // namespace kerf

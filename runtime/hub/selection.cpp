@@ -1,0 +1,146 @@
+#include "runtime/hub/selection.h"
+
+#include "quant/model_files.h"
+#include "runtime/hub/ascii.h"
+#include "runtime/text/excerpt.h"
+
+namespace kerf {
+namespace {
+
+using Paths = std::vector<std::string>;
+
+constexpr const char* kSmallFiles[] = {
+    "config.json",          "generation_config.json",  "preprocessor_config.json", "quantization_config.json",
+    "quantize_config.json", "quant_config.json",       "hf_quant_config.json",     "chat_template.jinja",
+    "chat_template.json",   "special_tokens_map.json", "tokenizer_config.json",    "tokenizer.json"};
+constexpr const char* kSingleFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+constexpr const char* kDefaultQuant = "Q4_K_M";
+
+std::string listed(const Paths& paths) {
+    constexpr size_t kMostShown = 40;
+    Paths shown;
+    for (size_t i = 0; i < std::min(paths.size(), kMostShown); ++i) shown.push_back(excerpt(paths[i]));
+    return join(shown, ", ") + (paths.size() > kMostShown ? ", ..." : "");
+}
+
+// STEM.gguf, or STEM-00002-of-00005.gguf.
+struct GgufName {
+    std::string stem;
+    uint64_t part = 1, parts = 0;  // no parts unless split
+
+    explicit GgufName(const std::string& path) : stem(path.substr(0, path.rfind('.'))) {
+        constexpr size_t kSuffix = std::string_view("-00002-of-00005").size();
+        if (stem.size() < kSuffix) return;
+        const std::string suffix = stem.substr(stem.size() - kSuffix);
+        const uint64_t index = ascii::leading_number(suffix.substr(1)).value_or(0);
+        const uint64_t count = ascii::leading_number(suffix.substr(10)).value_or(0);
+        if (count == 0 || suffix != text("-{:05}-of-{:05}", index, count)) return;
+        stem.resize(stem.size() - kSuffix);
+        part = index;
+        parts = count;
+    }
+};
+
+// The first file of each model. Vision projectors, draft heads and importance matrices are GGUF files too.
+Paths gguf_models(const Revision& revision) {
+    Paths models;
+    for (const auto& [path, file] : revision.files) {
+        const std::string name = ascii::lower(path.substr(path.rfind('/') + 1));
+        const bool companion = name.find("mmproj") != std::string::npos || name.starts_with("mtp-") ||
+                               name.starts_with("imatrix") || name.ends_with(".imatrix.gguf");
+        if (path.ends_with(".gguf") && !companion && GgufName(path).part == 1) models.push_back(path);
+    }
+    return models;
+}
+
+// As a whole word, so that F16 does not pick BF16, nor Q2_K pick Q2_K_L.
+bool has_word(const std::string& path, const std::string& word) {
+    const std::string haystack = '/' + ascii::lower(path) + '/', needle = ascii::lower(word);
+    const auto is_one_of = [](char c, std::string_view set) { return set.find(c) != std::string_view::npos; };
+    for (size_t at = haystack.find(needle, 1); at != std::string::npos; at = haystack.find(needle, at + 1))
+        if (is_one_of(haystack[at - 1], "/-._") && is_one_of(haystack[at + needle.size()], "/-.")) return true;
+    return false;
+}
+
+std::string pick_gguf(const ModelName& name, const Paths& models) {
+    if (name.quant.empty() && models.size() == 1) return models[0];
+    const std::string quant = name.quant.empty() ? kDefaultQuant : name.quant;
+    if (std::find(models.begin(), models.end(), quant) != models.end()) return quant;
+
+    Paths matches, plain;  // UD-Q4_K_M is another recipe, which Q4_K_M means only if there is no plain one
+    for (const std::string& path : models) {
+        if (!has_word(path, quant)) continue;
+        matches.push_back(path);
+        if (!has_word(path, "UD-" + quant)) plain.push_back(path);
+    }
+    if (matches.size() == 1) return matches[0];
+    if (plain.size() == 1) return plain[0];
+    throw Error(matches.empty() ? Status::not_found : Status::invalid_argument,
+                "{0} has {1} for {2}; choose with {0}:QUANT, by a file's name or a part of it: {3}", name.repository,
+                matches.empty() ? "no GGUF file" : "several GGUF files", excerpt(quant),
+                listed(matches.empty() ? models : matches));
+}
+
+Selection select_gguf(const std::string& first) {
+    const GgufName name(first);
+    Selection selection{{first}, first};
+    for (uint64_t part = 2; part <= name.parts; ++part)
+        selection.paths.push_back(text("{}-{:05}-of-{:05}.gguf", name.stem, part, name.parts));
+    return selection;
+}
+
+// The same choice that find_shards() will make among the files once they are on disk.
+Paths safetensors_of(const Revision& revision, const std::function<std::filesystem::path(const std::string&)>& obtain) {
+    const bool single = revision.files.contains(kSingleFile);
+    if (revision.files.contains(kIndexFile)) {
+        Paths shards = shards_of_index(read_model_json(obtain(kIndexFile)), kIndexFile);
+        if (!single || std::binary_search(shards.begin(), shards.end(), kSingleFile)) return shards;
+    }
+    if (single) return {kSingleFile};
+    Paths found;
+    for (const auto& [path, file] : revision.files)
+        if (path.ends_with(".safetensors") && path.find('/') == std::string::npos) found.push_back(path);
+    const bool whole = found.size() == 1 && found[0].find("-of-") == std::string::npos &&
+                       !revision.files.contains("adapter_config.json");
+    return whole ? found : Paths{};
+}
+
+Error no_model(const ModelName& name, const Revision& revision) {
+    if (revision.files.contains("adapter_config.json"))
+        return {Status::unsupported, "{} is an adapter, not a whole model; use a release that is merged with its base",
+                name.repository};
+    return {Status::unsupported,
+            "{} has neither GGUF files nor a config.json with safetensors weights; use a release in one of these forms",
+            name.repository};
+}
+
+}  // namespace
+
+Selection select_files(const ModelName& name, const Revision& revision,
+                       const std::function<std::filesystem::path(const std::string& path)>& obtain) {
+    const Paths models = gguf_models(revision);
+    if (!name.quant.empty() && models.empty())
+        throw Error(Status::not_found,
+                    "{} has no GGUF files for {} to pick from; leave that out, or name a GGUF release", name.repository,
+                    excerpt(name.quant));
+    const bool wants_folder = name.quant.empty() && revision.files.contains("config.json");
+    const Paths weights = wants_folder ? safetensors_of(revision, obtain) : Paths{};
+    if (weights.empty() && models.empty()) throw no_model(name, revision);
+
+    Selection selection;
+    if (weights.empty()) {
+        selection = select_gguf(pick_gguf(name, models));
+    } else {
+        for (const char* path : kSmallFiles)
+            if (revision.files.contains(path)) selection.paths.emplace_back(path);
+        selection.paths.insert(selection.paths.end(), weights.begin(), weights.end());
+    }
+    for (const std::string& path : selection.paths)
+        if (!revision.files.contains(path))
+            throw Error(Status::not_found, "{} lacks {}, which is a part of its weights", name.repository,
+                        excerpt(path));
+    return selection;
+}
+
+}  // namespace kerf

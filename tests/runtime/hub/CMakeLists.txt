@@ -1,0 +1,1 @@
+kerf_test(hub SOURCES *.cpp LINK kerf_hub)
