@@ -13,7 +13,7 @@ std::unique_ptr<Checkpoint> Checkpoint::open(const std::filesystem::path& path) 
     // Links are not resolved: in a Hugging Face cache they lead out of the model's folder.
     if (path.extension() == ".json" || path.extension() == ".safetensors")
         return open_safetensors_folder(path.has_parent_path() ? path.parent_path() : ".");
-    throw Error(Status::unsupported, "{} is not a model; name a model's folder", path.string());
+    return open_gguf(path);
 }
 
 }  // namespace kerf

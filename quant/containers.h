@@ -28,5 +28,6 @@ protected:
 };
 
 std::unique_ptr<Checkpoint> open_safetensors_folder(const std::filesystem::path& folder);
+std::unique_ptr<Checkpoint> open_gguf(const std::filesystem::path& file);
 
 }  // namespace kerf

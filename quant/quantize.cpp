@@ -17,13 +17,6 @@ constexpr int kRowsAtOnce = 16;
 using Tile = float[kGroup][kLanes];
 using Lanes = float[kLanes];
 
-// NaN if there is one: as integers, NaNs lie above infinity.
-KERF_VECTORIZED float largest_magnitude(const float* values, int count) {
-    uint32_t largest = 0;
-    for (int i = 0; i < count; ++i) largest = std::max(largest, bits_of(values[i]) & 0x7fffffff);
-    return float_from_bits(largest);
-}
-
 // The nearest of -midpoint .. midpoint - 1. Adding 1.5 * 2^23 leaves no bits for a fraction.
 float nearest_level(float value, float midpoint) {
     value = value > -midpoint ? value : -midpoint;
@@ -112,7 +105,7 @@ void quantize_rows(const Weight& source, int first, WeightRows& out) {
     for (int row = 0; row < out.rows; ++row) {
         if (row % kRowsAtOnce == 0) source.read(first + row, std::min(kRowsAtOnce, out.rows - row), stored);
         stored.dequantize(row % kRowsAtOnce, values.data());
-        const float largest = largest_magnitude(values.data(), out.cols);
+        const float largest = largest_magnitude(values);
         if (!std::isfinite(largest))
             throw Error(Status::bad_file,
                         "cannot quantize {}: row {} holds a NaN or an infinity; the checkpoint is damaged",

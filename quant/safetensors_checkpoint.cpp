@@ -1,5 +1,6 @@
-// A folder of safetensors files as a Checkpoint.
+// A folder of safetensors files as a Checkpoint. The tensors that a module has decide whether it is quantized.
 #include "quant/containers.h"
+#include "quant/formats/format.h"
 #include "quant/model_files.h"
 #include "quant/safetensors.h"
 
@@ -8,32 +9,75 @@ namespace {
 
 class SafetensorsCheckpoint final : public TableCheckpoint {
 public:
-    using TableCheckpoint::TableCheckpoint;
+    SafetensorsCheckpoint(std::filesystem::path folder, Json config, TensorTable tensors)
+        : TableCheckpoint(std::move(folder), std::move(config), std::move(tensors)),
+          format_(find_format(quantization_config(config_, path_), tensors_)) {}
 
     Container container() const override { return Container::safetensors; }
-    bool has_matrix(const std::string& module) const override { return has(module + ".weight"); }
+    bool has_matrix(const std::string& module) const override { return has(module + ".weight") || is_packed(module); }
 
     WeightPtr matrix(const std::string& module, int rows, int inputs) override {
-        const StoredTensor& tensor = tensors_.take(module + ".weight");
-        tensor.expect_shape({rows, inputs});
-        return float_matrix(module, tensor, 0, rows, inputs, false);
+        if (format_) ignore_runtime_scales(module);
+        if (!is_packed(module) && holds_floats(tensors_.at(module + ".weight")))
+            return float_matrix({module, rows, inputs}, tensors_.take(module + ".weight"));
+        return format_of(module).matrix(tensors_, {module, rows, inputs});
     }
 
-    bool has_stack(const std::string& name) const override { return has(name); }
+    bool has_stack(const std::string& name) const override { return has(name) || has(name + "_blocks"); }
 
     std::vector<WeightPtr> stack(const std::string& name, int count, int rows, int inputs,
                                  bool floats_transposed) override {
+        const Module module{name, rows, inputs};
+        if (has(name + "_blocks")) return mxfp4_stack(tensors_, module, count);
         const StoredTensor& tensor = tensors_.take(name);
+        if (!holds_floats(tensor)) return format_of(name).stack(tensors_, module, count);
         tensor.expect_shape(floats_transposed ? TensorShape{count, inputs, rows} : TensorShape{count, rows, inputs});
-        std::vector<WeightPtr> experts;
-        experts.reserve(count);
-        for (int expert = 0; expert < count; ++expert)
-            experts.push_back(
-                float_matrix(text("{}.{}", name, expert), tensor, expert, rows, inputs, floats_transposed));
-        return experts;
+        return each_expert(count, [&](int expert) {
+            return float_matrix(module.expert(expert), tensor.slice(expert, count), floats_transposed);
+        });
     }
 
-    std::vector<std::string> notes() const override { return {}; }
+    std::vector<std::string> notes() const override {
+        std::vector<std::string> notes;
+        if (format_ && format_->rounds_activations())
+            notes.emplace_back(
+                "the checkpoint asks for quantized activations; its weights are used exactly, but "
+                "activations are not rounded as its producer does, so logits differ slightly");
+        if (has_cache_scales_) notes.emplace_back("the checkpoint's KV cache scales are not used");
+        return notes;
+    }
+
+private:
+    bool is_packed(const std::string& module) const {
+        return has(module + ".qweight") || has(module + ".weight_packed");
+    }
+
+    const Format& format_of(const std::string& module) const {
+        if (!format_)
+            throw Error(
+                Status::bad_file,
+                "{} is not stored as BF16, F16 or F32, but {} has no quantization_config that says how to read it",
+                module, (path_ / "config.json").string());
+        return *format_;
+    }
+
+    // Calibrated scales for activations and for the KV cache. The latter sit on k_proj and v_proj, or on their parent.
+    void ignore_runtime_scales(const std::string& module) {
+        for (const char* scale : {".input_scale", ".input_zero_point", ".input_global_scale", ".activation_scale",
+                                  ".output_scale", ".output_zero_point"})
+            tensors_.ignore(module + scale);
+        if (!module.ends_with(".k_proj") && !module.ends_with(".v_proj")) return;
+        for (const std::string& owner : {module, module.substr(0, module.rfind('.'))}) {
+            for (const char* scale :
+                 {".q_scale", ".k_scale", ".v_scale", ".kv_scale", ".q_zero_point", ".k_zero_point", ".v_zero_point"}) {
+                has_cache_scales_ |= has(owner + scale);
+                tensors_.ignore(owner + scale);
+            }
+        }
+    }
+
+    std::unique_ptr<const Format> format_;  // null if no module is quantized
+    bool has_cache_scales_ = false;
 };
 
 }  // namespace

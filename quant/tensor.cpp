@@ -27,7 +27,16 @@ std::span<const uint8_t> StoredTensor::bytes(uint64_t begin, uint64_t count) con
 }
 
 void StoredTensor::release(std::span<const uint8_t> part) const {
-    if (part.size() >= size_t{16} << 10) file->release(part);
+    if (part.size() >= size_t{32} << 10) file->release(part);  // less is not worth a system call
+}
+
+StoredTensor StoredTensor::slice(int index, int count) const {
+    if (count == 1) return *this;
+    if (shape.empty() || shape[0] != count)
+        throw Error(Status::bad_file, "tensor {} has shape {}, but the model has {} experts", name, shape_text(shape),
+                    count);
+    const uint64_t part = size / count;
+    return {{name, dtype, TensorShape(shape.begin() + 1, shape.end()), offset + index * part, part}, file};
 }
 
 void StoredTensor::expect_dtype(std::initializer_list<std::string_view> allowed) const {

@@ -39,8 +39,11 @@ struct StoredTensor : TensorInfo {
     std::span<const uint8_t> bytes(uint64_t begin, uint64_t count) const;
     std::span<const uint8_t> bytes() const { return bytes(0, size); }
 
-    // Says that `part` has been copied. Small parts are not worth the system call.
+    // Says that `part` has been copied.
     void release(std::span<const uint8_t> part) const;
+
+    // Part `index` of `count` along the first axis, which must have that length: one expert's share.
+    StoredTensor slice(int index, int count) const;
 
     // Each throws Status::bad_file, naming the tensor. Axes of length 1 are ignored in comparing shapes.
     void expect_dtype(std::initializer_list<std::string_view> allowed) const;
