@@ -1,0 +1,19 @@
+// The architectures, each read from the root of a checkpoint. model.cpp gives them their names.
+#pragma once
+
+#include "models/blocks/decoder.h"
+
+namespace kerf {
+
+Decoder read_llama(const Module& model);
+
+Decoder read_qwen2(const Module& model);
+Decoder read_qwen3(const Module& model);
+Decoder read_qwen3_moe(const Module& model);
+Decoder read_qwen3_next(const Module& model);
+Decoder read_qwen3_5(const Module& model);
+Decoder read_qwen3_5_moe(const Module& model);
+
+Decoder read_gpt_oss(const Module& model);
+
+}  // namespace kerf

@@ -1,0 +1,58 @@
+#include "models/blocks/attention.h"
+
+#include <cmath>
+
+#include "models/views.h"
+
+namespace kerf {
+
+Tensor Attention::operator()(Tensor x) const {  // x: [tokens, width]
+    Tensor q = linear(x, q_proj);               // [tokens, heads * head_dim]
+    Tensor k = linear(x, k_proj);               // [tokens, kv_heads * head_dim]
+    const Tensor v = linear(x, v_proj);
+    const Tensor gate = gate_proj ? linear(x, *gate_proj) : Tensor{};
+    q = rope(q_norm ? rms_norm(q, q_norm) : q, shape.head_dim, rotary);
+    k = rope(k_norm ? rms_norm(k, k_norm) : k, shape.head_dim, rotary);
+    const Tensor heads = attention(q, k, v, shape);
+    return linear(gate_proj ? gated({Gating::sigmoid}, gate, heads) : heads, o_proj);
+}
+
+Attention Attention::read(const Module& module, const Options& options) {
+    const Config& config = module.config();
+    const int width = config.width(), heads = config.heads(), head_dim = config.head_dim();
+    const int kv_heads = config.size("num_key_value_heads", kMaxHeads, heads);
+    config.require_multiple("num_attention_heads", heads, "num_key_value_heads", kv_heads);
+
+    Attention block{
+        .shape = {.heads = heads,
+                  .kv_heads = kv_heads,
+                  .head_dim = head_dim,
+                  .scale = 1 / std::sqrt(static_cast<float>(head_dim)),
+                  .window = options.window,
+                  .sinks = options.sinks ? module["sinks"].floats({heads}) : nullptr},
+        .o_proj = module["o_proj"].projection(width, heads * head_dim, options.output_bias),
+        .rotary = options.rotary,
+    };
+    const int q_rows = (options.gated ? 2 : 1) * heads * head_dim, kv_rows = kv_heads * head_dim;
+    if (module["qkv_proj"].exists()) {
+        const Projection fused = module["qkv_proj"].projection(q_rows + 2 * kv_rows, width, options.qkv_bias);
+        block.q_proj = select_part(fused, "q", {{0, q_rows}});
+        block.k_proj = select_part(fused, "k", {{q_rows, kv_rows}});
+        block.v_proj = select_part(fused, "v", {{q_rows + kv_rows, kv_rows}});
+    } else {
+        block.q_proj = module["q_proj"].projection(q_rows, width, options.qkv_bias);
+        block.k_proj = module["k_proj"].projection(kv_rows, width, options.qkv_bias);
+        block.v_proj = module["v_proj"].projection(kv_rows, width, options.qkv_bias);
+    }
+    if (options.gated) {
+        block.gate_proj = select_part(block.q_proj, "gate", rows_in_each(heads, 2 * head_dim, head_dim, head_dim));
+        block.q_proj = select_part(block.q_proj, "query", rows_in_each(heads, 2 * head_dim, 0, head_dim));
+    }
+    if (options.head_norm) {
+        block.q_norm = module["q_norm"].norm(head_dim, *options.head_norm);
+        block.k_norm = module["k_norm"].norm(head_dim, *options.head_norm);
+    }
+    return block;
+}
+
+}  // namespace kerf

@@ -1,0 +1,30 @@
+// Grouped-query causal attention.
+#pragma once
+
+#include "models/module.h"
+
+namespace kerf {
+
+struct Attention {
+    // What sets one architecture's attention apart from another's.
+    struct Options {
+        Rotary rotary;
+        Bias qkv_bias = Bias::no, output_bias = Bias::no;
+        std::optional<Gain> head_norm;  // of queries and keys
+        bool gated = false;             // q_proj gives each head a gate after its query
+        bool sinks = false;
+        int window = 0;
+    };
+
+    AttentionShape shape;
+    Projection q_proj, k_proj, v_proj, o_proj;
+    std::optional<Projection> gate_proj;
+    Norm q_norm, k_norm;  // may be empty
+    Rotary rotary;
+
+    static Attention read(const Module& module, const Options& options);
+
+    Tensor operator()(Tensor x) const;
+};
+
+}  // namespace kerf

@@ -1,0 +1,33 @@
+#include "models/blocks/feed_forward.h"
+
+namespace kerf {
+
+Tensor SwiGlu::operator()(Tensor x) const {
+    const Tensor gate = linear(x, mlp.gate);  // [tokens, hidden]
+    const Tensor up = linear(x, mlp.up);
+    return linear(gated({Gating::silu}, gate, up), mlp.down);
+}
+
+SwiGlu SwiGlu::read(const Module& module, int hidden, Bias bias) {
+    const int width = module.config().width();
+    return {{module["gate_proj"].projection(hidden, width, bias), module["up_proj"].projection(hidden, width, bias),
+             module["down_proj"].projection(width, hidden, bias)}};
+}
+
+Tensor Mixture::operator()(Tensor x) const {
+    const Tensor logits = linear(x, router);  // [tokens, experts]
+    if (!shared) return experts(x, route(logits, chosen, renormalize), routed, gating);
+    const Tensor shared_gate = linear(x, shared->gate);
+    return experts(x, route(logits, chosen, renormalize), routed, gating, shared->mlp, shared_gate);
+}
+
+Mixture Mixture::read(const Module& router, const Module& experts, int hidden, ExpertShape::Fusion fusion) {
+    const Config& config = router.config();
+    const ExpertShape shape{config.size("num_experts", kMaxExperts), config.width(), hidden, fusion};
+    // A router is tiny, and an error in it changes which experts run.
+    return {.router = router.as_stored().projection(shape.count, shape.width, Bias{fusion == ExpertShape::alternating}),
+            .routed = experts.experts(shape),
+            .chosen = config.size("num_experts_per_tok", shape.count)};
+}
+
+}  // namespace kerf

@@ -1,0 +1,39 @@
+// What follows the mixer in a layer: one gated MLP, or a mixture of them.
+#pragma once
+
+#include <variant>
+
+#include "models/module.h"
+
+namespace kerf {
+
+struct SwiGlu {
+    Mlp mlp;
+
+    static SwiGlu read(const Module& module, int hidden, Bias bias = Bias::no);
+
+    Tensor operator()(Tensor x) const;
+};
+
+struct Mixture {
+    // An expert that every token takes, weighted by a sigmoid of its own.
+    struct Shared {
+        Mlp mlp;
+        Projection gate;  // one row
+    };
+
+    Projection router;
+    std::vector<Mlp> routed;
+    int chosen = 0;
+    bool renormalize = true;
+    Gating gating;
+    std::optional<Shared> shared;
+
+    static Mixture read(const Module& router, const Module& experts, int hidden, ExpertShape::Fusion fusion);
+
+    Tensor operator()(Tensor x) const;
+};
+
+using FeedForward = std::variant<SwiGlu, Mixture>;
+
+}  // namespace kerf

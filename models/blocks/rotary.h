@@ -1,0 +1,19 @@
+// Rotary position embedding, and the ways in which it is stretched to longer contexts.
+#pragma once
+
+#include "models/module.h"
+
+namespace kerf {
+
+// What an architecture takes where its config is silent.
+struct RotaryDefaults {
+    double theta = 10000;
+    double fraction = 1;  // of each head that turns
+};
+
+Rotary read_rotary(const Module& model, const RotaryDefaults& defaults = {});
+
+// The longest sequence that the model is meant for.
+int context_limit(const Config& config);
+
+}  // namespace kerf

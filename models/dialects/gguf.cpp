@@ -1,0 +1,155 @@
+// Files as llama.cpp's converter writes them. It renames every tensor, and changes some.
+#include <charconv>
+
+#include "models/dialects/experts.h"
+#include "models/dialects/gguf_config.h"
+#include "models/views.h"
+
+namespace kerf {
+namespace {
+
+// Modules, and the tensors that are not a module's weight or bias. A layer's own name is left out.
+constexpr std::pair<std::string_view, std::string_view> kNames[] = {
+    {"embed_tokens", "token_embd"},
+    {"norm", "output_norm"},
+    {"lm_head", "output"},
+    {"input_layernorm", "attn_norm"},
+    {"post_attention_layernorm", "post_attention_norm"},
+    {"self_attn.q_proj", "attn_q"},
+    {"self_attn.k_proj", "attn_k"},
+    {"self_attn.v_proj", "attn_v"},
+    {"self_attn.qkv_proj", "attn_qkv"},
+    {"self_attn.o_proj", "attn_output"},
+    {"self_attn.q_norm", "attn_q_norm"},
+    {"self_attn.k_norm", "attn_k_norm"},
+    {"self_attn.sinks", "attn_sinks.weight"},
+    {"linear_attn.in_proj_qkv", "attn_qkv"},
+    {"linear_attn.in_proj_z", "attn_gate"},
+    {"linear_attn.in_proj_b", "ssm_beta"},
+    {"linear_attn.in_proj_a", "ssm_alpha"},
+    {"linear_attn.in_proj_qkvz", "ssm_in"},
+    {"linear_attn.in_proj_ba", "ssm_ba"},
+    {"linear_attn.conv1d.weight", "ssm_conv1d.weight"},
+    {"linear_attn.A_log", "ssm_a"},
+    {"linear_attn.dt_bias", "ssm_dt.bias"},
+    {"linear_attn.norm", "ssm_norm"},
+    {"linear_attn.out_proj", "ssm_out"},
+    {"mlp.gate_proj", "ffn_gate"},
+    {"mlp.up_proj", "ffn_up"},
+    {"mlp.down_proj", "ffn_down"},
+    {"mlp.gate", "ffn_gate_inp"},
+    {"mlp.router", "ffn_gate_inp"},
+    {"mlp.experts.gate_up_proj", "ffn_gate_up_exps"},
+    {"mlp.experts.gate_proj", "ffn_gate_exps"},
+    {"mlp.experts.up_proj", "ffn_up_exps"},
+    {"mlp.experts.down_proj", "ffn_down_exps"},
+    {"mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
+    {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
+    {"mlp.shared_expert.down_proj", "ffn_down_shexp"},
+    {"mlp.shared_expert_gate", "ffn_gate_inp_shexp"},
+};
+
+// The converter interleaves the halves of each of Llama's query and key heads, so that RoPE turns adjacent elements.
+// The last `value_rows` rows are values, which it leaves alone.
+Projection with_halves_restored(const Projection& projection, int head_dim, int value_rows) {
+    const int permuted_rows = projection.weight->rows() - value_rows;
+    std::vector<RowRange> ranges;
+    for (int head = 0; head < permuted_rows; head += head_dim) {
+        ranges.push_back({head, (head_dim + 1) / 2, 2});
+        ranges.push_back({head + 1, head_dim / 2, 2});
+    }
+    if (value_rows > 0) ranges.push_back({permuted_rows, value_rows});
+    return select_part(projection, "", ranges);
+}
+
+class GgufDialect : public Dialect {
+public:
+    explicit GgufDialect(Checkpoint& checkpoint)
+        : Dialect(gguf_config(checkpoint)),
+          checkpoint_(checkpoint),
+          type_(config()["model_type"].string("model_type")),
+          layers_(config().layers()),
+          draft_layers_(config().count("nextn_predict_layers", kMaxLayers, 0)) {}
+
+    bool has(const std::string& module) const override { return checkpoint_.has_matrix(stored(module)); }
+
+    Projection projection(const std::string& module, int rows, int inputs, Bias bias) override {
+        const std::string name = stored(module);
+        Projection result{checkpoint_.matrix(name, rows, inputs),
+                          bias == Bias::yes ? checkpoint_.floats(name + ".bias", {rows}) : nullptr};
+        const bool fused = name.ends_with(".attn_qkv");
+        if (type_ != "llama" || !(fused || name.ends_with(".attn_q") || name.ends_with(".attn_k"))) return result;
+        const int head_dim = config().head_dim();
+        return with_halves_restored(result, head_dim, fused ? (rows - config().heads() * head_dim) / 2 : 0);
+    }
+
+    ConstantPtr floats(const std::string& tensor, const std::vector<int64_t>& shape) override {
+        return checkpoint_.floats(stored(tensor), shape);
+    }
+
+    // The converter has already added the 1, and taken -exp.
+    ConstantPtr gain(const std::string& module, int size, Gain) override {
+        return checkpoint_.floats(stored(module) + ".weight", {size});
+    }
+    ConstantPtr decay(const std::string& module, int heads) override { return floats(module + ".A_log", {heads}); }
+
+    // The heads stay where the converter moved them: a block of a quantized output projection may span two.
+    bool tiles_value_heads() const override { return type_.starts_with("qwen3_5"); }
+
+    ConstantPtr frequency_divisors(int count) override {
+        const std::string name = "rope_freqs.weight";
+        return checkpoint_.has(name) ? checkpoint_.floats(name, {count}) : nullptr;
+    }
+
+    std::vector<Mlp> experts(const std::string& module, const ExpertShape& shape) override {
+        const auto stack = [&](const char* part, int rows, int inputs) {
+            const std::string name = stored(module + part);
+            const std::string bias = shape.fusion == ExpertShape::alternating ? name + ".bias" : "";
+            return stacked_projections(checkpoint_, name, bias, shape.count, rows, inputs, false);
+        };
+        std::vector<Mlp> experts(shape.count);
+        const std::vector<Projection> down = stack(".down_proj", shape.width, shape.hidden);
+        if (checkpoint_.has_stack(stored(module + ".gate_up_proj"))) {
+            const std::vector<Projection> gate_up = stack(".gate_up_proj", 2 * shape.hidden, shape.width);
+            for (int e = 0; e < shape.count; ++e) experts[e] = unfuse(gate_up[e], down[e], ExpertShape::halves);
+        } else {
+            const std::vector<Projection> gate = stack(".gate_proj", shape.hidden, shape.width);
+            const std::vector<Projection> up = stack(".up_proj", shape.hidden, shape.width);
+            for (int e = 0; e < shape.count; ++e) experts[e] = {gate[e], up[e], down[e]};
+        }
+        return experts;
+    }
+
+    std::string explain(const std::string& tensor) const override {
+        constexpr std::string_view kBlock = "blk.";
+        int block = -1;
+        if (tensor.starts_with(kBlock)) std::from_chars(&tensor[kBlock.size()], tensor.data() + tensor.size(), block);
+        return block >= layers_ && block < layers_ + draft_layers_ ? kDraftHead : "";
+    }
+
+private:
+    std::string stored(std::string_view name) const {
+        constexpr std::string_view kLayer = "layers.";
+        std::string block;
+        if (name.starts_with(kLayer)) {
+            const size_t end = name.find('.', kLayer.size()) + 1;
+            block = text("blk.{}", name.substr(kLayer.size(), end - kLayer.size()));
+            name.remove_prefix(end);
+        }
+        // The older architectures have another name for the same norm.
+        if (name == "post_attention_layernorm" && checkpoint_.has(block + "ffn_norm.weight")) return block + "ffn_norm";
+        for (const auto& [transformers, gguf] : kNames)
+            if (name == transformers) return block.append(gguf);
+        throw Error(Status::internal, "internal error: {} has no name in GGUF", name);
+    }
+
+    Checkpoint& checkpoint_;
+    std::string type_;
+    int layers_, draft_layers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Dialect> gguf_dialect(Checkpoint& checkpoint) { return std::make_unique<GgufDialect>(checkpoint); }
+
+}  // namespace kerf

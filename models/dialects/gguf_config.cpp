@@ -1,0 +1,153 @@
+#include "models/dialects/gguf_config.h"
+
+#include <algorithm>
+
+namespace kerf {
+namespace {
+
+struct Synonym {
+    const char *gguf, *transformers;
+};
+
+constexpr Synonym kArchitectures[] = {
+    {"llama", "llama"},          {"qwen2", "qwen2"},    {"qwen3", "qwen3"},           {"qwen3moe", "qwen3_moe"},
+    {"qwen3next", "qwen3_next"}, {"qwen35", "qwen3_5"}, {"qwen35moe", "qwen3_5_moe"}, {"gpt-oss", "gpt_oss"},
+};
+
+// In the file each follows the architecture's name. Those with no counterpart keep their own, for the code below.
+constexpr Synonym kKeys[] = {
+    {"block_count", "num_hidden_layers"},
+    {"nextn_predict_layers", "nextn_predict_layers"},
+    {"context_length", "max_position_embeddings"},
+    {"embedding_length", "hidden_size"},
+    {"feed_forward_length", "intermediate_size"},
+    {"attention.head_count", "num_attention_heads"},
+    {"attention.head_count_kv", "num_key_value_heads"},
+    {"attention.key_length", "head_dim"},
+    {"attention.value_length", "attention.value_length"},
+    {"attention.causal", "attention.causal"},
+    {"attention.rope_pattern", "attention.rope_pattern"},
+    {"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
+    {"attention.sliding_window", "sliding_window"},
+    {"attention.recurrent_layers", "layer_types"},
+    {"full_attention_interval", "full_attention_interval"},
+    {"expert_count", "num_experts"},
+    {"expert_used_count", "num_experts_per_tok"},
+    {"expert_weights_norm", "norm_topk_prob"},
+    {"expert_feed_forward_length", "moe_intermediate_size"},
+    {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"},
+    {"ssm.conv_kernel", "linear_conv_kernel_dim"},
+    {"ssm.state_size", "linear_key_head_dim"},
+    {"ssm.group_count", "linear_num_key_heads"},
+    {"ssm.time_step_rank", "linear_num_value_heads"},
+    {"ssm.inner_size", "ssm.inner_size"},
+    {"rope.freq_base", "rope.rope_theta"},
+    {"rope.dimension_count", "rope.dimension_count"},
+    {"rope.scale_linear", "rope.factor"},
+    {"rope.scaling.type", "rope.rope_type"},
+    {"rope.scaling.factor", "rope.factor"},
+    {"rope.scaling.original_context_length", "rope.original_max_position_embeddings"},
+    {"rope.scaling.yarn_beta_fast", "rope.beta_fast"},
+    {"rope.scaling.yarn_beta_slow", "rope.beta_slow"},
+    {"rope.scaling.yarn_truncate", "rope.truncate"},
+    {"rope.scaling.yarn_attn_factor", "rope.attention_factor"},
+    {"rope.scaling.yarn_log_multiplier", "rope.yarn_log_multiplier"},
+};
+
+// Gives a key a value that the file states in other terms. Messages go on naming the key that it has in the file.
+void derive(Config& config, const std::string& key, Json value, const std::string& from) {
+    config.set(key, std::move(value), config.spelling(from));
+}
+
+// Other models are published under these architectures' names too, with settings that must not be overlooked.
+void refuse_variants(const Config& config, const std::string& type) {
+    const auto refuse_if = [&](bool condition, const char* key, const char* what) {
+        if (condition)
+            throw Error(Status::unsupported, "{}: kerf does not run {} with {}", config.where(key), type, what);
+    };
+    refuse_if(type == "llama" && config.count("num_experts", kMaxExperts, 0) > 0, "num_experts", "experts");
+    refuse_if(type != "gpt_oss" && config.count("sliding_window", kMaxContext, 0) > 0, "sliding_window",
+              "a sliding window from GGUF");
+    refuse_if(!config.flag("attention.causal", true), "attention.causal", "bidirectional attention");
+    refuse_if(config.size("attention.value_length", kMaxHeadDim, config.head_dim()) != config.head_dim(),
+              "attention.value_length", "keys and values of different sizes");
+    refuse_if(config.has("rope.yarn_log_multiplier"), "rope.yarn_log_multiplier", "this form of YaRN");
+    refuse_if(config.has("attention.rope_pattern"), "attention.rope_pattern", "layers that have no RoPE");
+}
+
+void derive_layers(Config& config) {
+    // The draft head's layers are stored, and counted, after the model's own.
+    const int blocks = config.layers(), layers = blocks - config.count("nextn_predict_layers", blocks - 1, 0);
+    derive(config, "num_hidden_layers", layers, "num_hidden_layers");
+    if (!config.has("layer_types")) return;
+    const std::string where = config.where("layer_types");
+    Json::Array types;
+    for (const Json& recurrent : config["layer_types"].array(where))
+        types.emplace_back((recurrent.is_bool() ? recurrent.boolean(where) : recurrent.integer(where) != 0)
+                               ? "linear_attention"
+                               : "full_attention");
+    if (std::ssize(types) == blocks) types.resize(layers);
+    derive(config, "layer_types", std::move(types), "layer_types");
+}
+
+void derive_rope(Config& config, const std::string& type) {
+    const int head_dim = config.head_dim();
+    derive(config, "rope.partial_rotary_factor",
+           static_cast<double>(config.size("rope.dimension_count", head_dim, head_dim)) / head_dim,
+           "rope.dimension_count");
+    // A factor without a type is linear, and llama.cpp reads a factor of 0 as none.
+    const bool scaled = config.has("rope.factor") && config["rope.factor"] != Json(0.0);
+    const std::string scaling = config.choice("rope.rope_type", {"none", "linear", "yarn"}, scaled ? "linear" : "none");
+    derive(config, "rope.rope_type", scaling == "none" ? "default" : scaling, "rope.rope_type");
+    // Older files do not say that GPT-OSS leaves YaRN's range unrounded.
+    derive(config, "rope.truncate", config.flag("rope.truncate", type != "gpt_oss"), "rope.truncate");
+}
+
+void derive_from_tensors(Config& config, const Checkpoint& checkpoint) {
+    const std::string embedding = "token_embd.weight";
+    const std::vector<int64_t> shape = checkpoint.shape(embedding);
+    config.set("vocab_size", shape.empty() ? 0 : shape[0], "the rows of " + embedding);
+    config.set("tie_word_embeddings", !checkpoint.has_matrix("output"), "output.weight");
+    config.set("mlp_bias", checkpoint.has("blk.0.ffn_up.bias"), "blk.0.ffn_up.bias");
+    bool attention_bias = false;
+    for (int layer = 0; layer < config.layers(); ++layer)
+        for (const char* module : {"attn_q", "attn_qkv"})
+            attention_bias = attention_bias || checkpoint.has(text("blk.{}.{}.bias", layer, module));
+    config.set("attention_bias", attention_bias, "attn_q.bias");
+}
+
+}  // namespace
+
+Config gguf_config(const Checkpoint& checkpoint) {
+    const Json& metadata = checkpoint.config();
+    Config config(checkpoint.path().string());
+    config.set("model_type", metadata["general.architecture"], "general.architecture");
+    std::vector<std::string> names;
+    for (const Synonym& architecture : kArchitectures) names.emplace_back(architecture.gguf);
+    const std::string name = config.choice("model_type", names);
+    const std::string type = kArchitectures[std::find(names.begin(), names.end(), name) - names.begin()].transformers;
+    derive(config, "model_type", type, "model_type");
+
+    for (const Synonym& key : kKeys) {
+        const std::string spelling = text("{}.{}", name, key.gguf);
+        config.set(key.transformers, metadata[spelling], spelling);
+    }
+    refuse_variants(config, type);
+    derive_layers(config);
+    derive_rope(config, type);
+    derive_from_tensors(config, checkpoint);
+
+    // llama.cpp always renormalizes, so its converter does not record that.
+    derive(config, "norm_topk_prob", config.flag("norm_topk_prob", true), "norm_topk_prob");
+    if (type == "gpt_oss")
+        derive(config, "intermediate_size", config["moe_intermediate_size"], "moe_intermediate_size");
+    if (config.has("linear_num_value_heads")) {
+        const int heads = config.size("linear_num_value_heads", kMaxHeads);
+        const int values = config.size("ssm.inner_size", heads * kMaxHeadDim);
+        config.require_multiple("ssm.inner_size", values, "linear_num_value_heads", heads);
+        derive(config, "linear_value_head_dim", values / heads, "ssm.inner_size");
+    }
+    return config;
+}
+
+}  // namespace kerf

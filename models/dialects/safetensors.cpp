@@ -1,0 +1,154 @@
+// Checkpoints as transformers and the quantizers write them.
+#include <cmath>
+
+#include "models/dialects/experts.h"
+#include "models/views.h"
+
+namespace kerf {
+namespace {
+
+// Adds the members of an object. RoPE's settings, in either of their places, get the prefix "rope.".
+void add_level(Config& config, const Json& level, const std::string& path, const std::string& file) {
+    for (const auto& [key, value] : level.object(path.empty() ? file : text("{}: {}", file, path))) {
+        const std::string spelling = path.empty() ? key : text("{}.{}", path, key);
+        const bool of_rope = key == "rope_theta" || key == "partial_rotary_factor";
+        config.set(of_rope ? "rope." + key : key, value, spelling);
+    }
+    for (const char* group : {"rope_parameters", "rope_scaling"}) {
+        if (level[group].is_null()) continue;
+        const std::string prefix = path.empty() ? group : text("{}.{}", path, group);
+        for (const auto& [key, value] : level[group].object(text("{}: {}", file, prefix)))
+            config.set(key == "type" ? "rope.rope_type" : "rope." + key, value, text("{}.{}", prefix, key));
+    }
+}
+
+// A multimodal model nests its decoder in `text_config`, under the type that a text-only export has.
+Config read_config(const Checkpoint& checkpoint) {
+    const std::string file = (checkpoint.path() / "config.json").string();
+    const Json &top = checkpoint.config(), &nested = top["text_config"];
+    Config config(file);
+    add_level(config, top, "", file);
+    if (!nested.is_null()) add_level(config, nested, "text_config", file);
+
+    std::string type = top["model_type"].string(text("{}: model_type", file));
+    if (type == "qwen3_5_text" || type == "qwen3_5_moe_text") type.resize(type.rfind('_'));
+    config.set("model_type", type, "model_type");
+
+    const std::string tie = "tie_word_embeddings";
+    if (top[tie].is_bool() && top[tie] != config[tie]) config.set(tie, !checkpoint.has_matrix("lm_head"), tie);
+    if (config.has("num_local_experts")) config.set("num_experts", config["num_local_experts"], "num_local_experts");
+    return config;
+}
+
+class SafetensorsDialect : public Dialect {
+public:
+    SafetensorsDialect(Checkpoint& checkpoint, ExpertRows expert_rows)
+        : Dialect(read_config(checkpoint)),
+          checkpoint_(checkpoint),
+          prefix_(checkpoint.has_matrix("model.language_model.embed_tokens") ? "model.language_model." : "model."),
+          expert_rows_(expert_rows) {}
+
+    bool has(const std::string& module) const override { return checkpoint_.has_matrix(stored(module)); }
+
+    Projection projection(const std::string& module, int rows, int inputs, Bias bias) override {
+        const std::string name = stored(module);
+        WeightPtr weight = checkpoint_.matrix(name, rows, inputs);
+        // AutoGPTQ gave a bias to every layer that it packed, whatever the config says.
+        const bool biased =
+            bias == Bias::yes || (checkpoint_.has(name + ".qweight") && checkpoint_.has(name + ".bias"));
+        return {std::move(weight), biased ? checkpoint_.floats(name + ".bias", {rows}) : nullptr};
+    }
+
+    ConstantPtr floats(const std::string& tensor, const std::vector<int64_t>& shape) override {
+        const std::string name = stored(tensor);
+        ConstantPtr values = checkpoint_.floats(name, shape);
+        // The one sign of MLX's conversion, which also adds 1 to the norms and keeps every name.
+        if (name.ends_with(".conv1d.weight") && checkpoint_.shape(name) == std::vector<int64_t>{shape[0], shape[1], 1})
+            throw Error(Status::unsupported, "{}: {} is laid out for MLX; use the original checkpoint or a GGUF",
+                        checkpoint_.path().string(), name);
+        return values;
+    }
+
+    ConstantPtr gain(const std::string& module, int size, Gain gain) override {
+        const ConstantPtr weight = floats(module + ".weight", {size});
+        return gain == Gain::plain ? weight : transformed(weight, [](float value) { return 1 + value; });
+    }
+
+    ConstantPtr decay(const std::string& module, int heads) override {
+        return transformed(floats(module + ".A_log", {heads}), [](float value) { return -std::exp(value); });
+    }
+
+    std::vector<Mlp> experts(const std::string& module, const ExpertShape& shape) override {
+        if (checkpoint_.has_stack(stored(module) + ".gate_up_proj")) return fused_experts(stored(module), shape);
+        // llm-compressor before 0.12 put a list of its own inside the module, and did separate gate from up.
+        if (has(module + ".experts.0.gate_proj")) return listed_experts(module + ".experts", shape);
+        std::vector<Mlp> experts = listed_experts(module, shape);
+        if (shape.fusion == ExpertShape::alternating && expert_rows(experts) == ExpertRows::interleaved)
+            for (Mlp& expert : experts) expert = unfuse(concatenate(expert.gate, expert.up), expert.down, shape.fusion);
+        return experts;
+    }
+
+    std::string explain(const std::string& tensor) const override {
+        const auto is_under = [&](const std::string& module) {
+            return tensor.starts_with(module) || tensor.starts_with("model." + module) ||
+                   tensor.starts_with(prefix_ + module);
+        };
+        if (is_under("visual.")) return "the vision tower";
+        if (is_under("mtp.")) return kDraftHead;
+        return tensor.ends_with(".rotary_emb.inv_freq") ? "RoPE's tables, which the config determines" : "";
+    }
+
+private:
+    std::string stored(const std::string& name) const { return name == "lm_head" ? name : prefix_ + name; }
+
+    std::vector<Mlp> fused_experts(const std::string& module, const ExpertShape& shape) {
+        const bool alternating = shape.fusion == ExpertShape::alternating;
+        const auto stack = [&](const std::string& name, int rows, int inputs) {
+            return stacked_projections(checkpoint_, name, alternating ? name + "_bias" : "", shape.count, rows, inputs,
+                                       alternating);
+        };
+        const std::vector<Projection> gate_up = stack(module + ".gate_up_proj", 2 * shape.hidden, shape.width);
+        const std::vector<Projection> down = stack(module + ".down_proj", shape.width, shape.hidden);
+        std::vector<Mlp> experts(shape.count);
+        for (int e = 0; e < shape.count; ++e) experts[e] = unfuse(gate_up[e], down[e], shape.fusion);
+        return experts;
+    }
+
+    std::vector<Mlp> listed_experts(const std::string& list, const ExpertShape& shape) {
+        const Bias bias{shape.fusion == ExpertShape::alternating};
+        std::vector<Mlp> experts(shape.count);
+        for (int e = 0; e < shape.count; ++e) {
+            experts[e] = {projection(text("{}.{}.gate_proj", list, e), shape.hidden, shape.width, bias),
+                          projection(text("{}.{}.up_proj", list, e), shape.hidden, shape.width, bias),
+                          projection(text("{}.{}.down_proj", list, e), shape.width, shape.hidden, bias)};
+        }
+        return experts;
+    }
+
+    // One producer wrote the whole file, so the first layer that asks decides for all.
+    ExpertRows expert_rows(const std::vector<Mlp>& experts) {
+        if (expert_rows_ != ExpertRows::detect) return expert_rows_;
+        expert_rows_ = detect_expert_rows(experts);
+        if (expert_rows_ == ExpertRows::detect)
+            throw Error(Status::unsupported,
+                        "{}: {} holds either the gate rows or the first half of interleaved gate and up rows, and its "
+                        "biases do not tell which; pass --expert-rows interleaved (llm-compressor 0.12 or later, "
+                        "AutoRound on transformers 5) or --expert-rows separate (AutoRound on transformers 4)",
+                        checkpoint_.path().string(), experts[0].gate.weight->name());
+        note(text("the experts' biases show that their gate and up rows are {}; --expert-rows overrides this",
+                  expert_rows_ == ExpertRows::separate ? "separate" : "interleaved"));
+        return expert_rows_;
+    }
+
+    Checkpoint& checkpoint_;
+    std::string prefix_;
+    ExpertRows expert_rows_;
+};
+
+}  // namespace
+
+std::unique_ptr<Dialect> safetensors_dialect(Checkpoint& checkpoint, ExpertRows expert_rows) {
+    return std::make_unique<SafetensorsDialect>(checkpoint, expert_rows);
+}
+
+}  // namespace kerf

@@ -1,0 +1,84 @@
+#include "models/model.h"
+
+#include <algorithm>
+#include <map>
+
+#include "models/architectures.h"
+#include "models/blocks/rotary.h"
+
+namespace kerf {
+namespace {
+
+struct Architecture {
+    const char* name;
+    Decoder (*read)(const Module& model);
+};
+
+constexpr Architecture kArchitectures[] = {
+    {"llama", read_llama},
+    {"qwen2", read_qwen2},
+    {"qwen3", read_qwen3},
+    {"qwen3_moe", read_qwen3_moe},
+    {"qwen3_next", read_qwen3_next},
+    {"qwen3_5", read_qwen3_5},
+    {"qwen3_5_moe", read_qwen3_5_moe},
+    {"gpt_oss", read_gpt_oss},
+};
+
+const Architecture& architecture_of(const Config& config) {
+    std::vector<std::string> names;
+    for (const Architecture& architecture : kArchitectures) names.emplace_back(architecture.name);
+    return kArchitectures[std::find(names.begin(), names.end(), config.choice("model_type", names)) - names.begin()];
+}
+
+// A tensor that nothing explains may be a part of the model that would otherwise be left out in silence.
+void account_for_unused(const Checkpoint& checkpoint, Dialect& dialect, const char* architecture) {
+    std::map<std::string, std::vector<std::string>> by_owner;
+    for (std::string& tensor : checkpoint.unused()) {
+        std::vector<std::string>& group = by_owner[dialect.explain(tensor)];
+        group.push_back(std::move(tensor));
+    }
+    for (const auto& [owner, tensors] : by_owner) {
+        const std::string others = tensors.size() > 1 ? text(" and {} more", tensors.size() - 1) : "";
+        if (owner.empty())
+            throw Error(Status::bad_file,
+                        "{}: a {} model of this config has no place for the tensor {:.200}{}; check that the config "
+                        "belongs to these weights",
+                        checkpoint.path().string(), architecture, tensors[0], others);
+        dialect.note(text("not loaded: {} ({:.200}{})", owner, tensors[0], others));
+    }
+}
+
+class DecoderModel : public Model {
+public:
+    DecoderModel(Decoder decoder, ModelInfo info) : decoder_(std::move(decoder)), info_(std::move(info)) {}
+
+    const ModelInfo& info() const override { return info_; }
+    Tensor build(Graph& graph) const override { return decoder_(graph); }
+
+private:
+    Decoder decoder_;
+    ModelInfo info_;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOptions& options) {
+    const std::unique_ptr<Dialect> dialect = checkpoint.container() == Checkpoint::Container::gguf
+                                                 ? gguf_dialect(checkpoint)
+                                                 : safetensors_dialect(checkpoint, options.expert_rows);
+    const Architecture& architecture = architecture_of(dialect->config());
+    Decoder decoder = architecture.read(Module(*dialect, options.quantize));
+    account_for_unused(checkpoint, *dialect, architecture.name);
+
+    const auto is_sparse = [](const Layer& layer) { return std::holds_alternative<Mixture>(layer.feed_forward); };
+    ModelInfo info{.architecture = architecture.name,
+                   .vocabulary = decoder.head.weight->rows(),
+                   .max_context = context_limit(dialect->config()),
+                   .has_experts = std::any_of(decoder.layers.begin(), decoder.layers.end(), is_sparse),
+                   .notes = checkpoint.notes()};
+    info.notes.insert(info.notes.end(), dialect->notes().begin(), dialect->notes().end());
+    return std::make_unique<DecoderModel>(std::move(decoder), std::move(info));
+}
+
+}  // namespace kerf

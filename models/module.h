@@ -1,0 +1,35 @@
+// A place in a checkpoint's tree of modules, from which blocks read their weights.
+#pragma once
+
+#include "models/dialects/dialect.h"
+
+namespace kerf {
+
+class Module {
+public:
+    // The root. `quantize` applies to projections and experts.
+    Module(Dialect& dialect, Quantize quantize) : dialect_(&dialect), quantize_(quantize) {}
+
+    Module operator[](std::string_view child) const;
+    Module layer(int index) const { return (*this)[text("layers.{}", index)]; }
+
+    // The same place, for weights that --quantize leaves alone.
+    Module as_stored() const;
+
+    const Config& config() const { return dialect_->config(); }
+    Dialect& dialect() const { return *dialect_; }
+
+    bool exists() const { return dialect_->has(path_); }
+    Projection projection(int rows, int inputs, Bias bias = Bias::no) const;
+    std::vector<Mlp> experts(const ExpertShape& shape) const;
+    Norm norm(int size, Gain gain) const;
+    ConstantPtr floats(const std::vector<int64_t>& shape) const { return dialect_->floats(path_, shape); }
+    ConstantPtr decay(int heads) const { return dialect_->decay(path_, heads); }
+
+private:
+    Dialect* dialect_;
+    Quantize quantize_;
+    std::string path_;
+};
+
+}  // namespace kerf
