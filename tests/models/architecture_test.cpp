@@ -1,0 +1,97 @@
+// Every architecture against transformers. The fixtures' tokens were drawn so that no router comes within 0.1 of a tie,
+// which is why every position can be held to the tolerance.
+#include <algorithm>
+#include <set>
+
+#include "tests/models/fixture.h"
+#include "tests/models/logits.h"
+
+namespace kerf::test {
+
+KERF_INSTANTIATE_BACKENDS(EveryBackend, true);
+KERF_INSTANTIATE_BACKENDS(TunedBackend, false);
+
+namespace {
+
+void expect_transformers_logits(const Device& device, const std::vector<int>& steps) {
+    for (const std::string& name : all_fixtures()) {
+        const Fixture fixture(name);
+        const std::unique_ptr<Model> model = fixture.describe();
+        EXPECT_LT(
+            worst_error(logits_of(*model, device, fixture.tokens, steps), fixture.logits, model->info().vocabulary),
+            device.kind == Device::scalar ? kPreciseTolerance : kTunedTolerance)
+            << name;
+    }
+}
+
+TEST_P(EveryBackend, ArchitecturesMatchTransformersFedWhole) { expect_transformers_logits(device(), {83}); }
+
+TEST_P(EveryBackend, ArchitecturesMatchTransformersFedInChunks) {
+    expect_transformers_logits(device(), {2, 29, 1, 8, 3, 33, 7});
+}
+
+TEST_P(EveryBackend, ArchitecturesMatchTransformersTokenByToken) {
+    expect_transformers_logits(device(), std::vector(83, 1));
+}
+
+TEST_P(TunedBackend, ModelsQuantizedWhileLoadingMatchTheScalarDevice) {
+    for (const char* name : {"qwen2", "qwen3_5_text", "qwen3_5_moe", "gpt_oss_wide"}) {
+        for (const Quantize how : {Quantize::fp8, Quantize::int8, Quantize::int4}) {
+            SCOPED_TRACE(testing::Message() << name << ", quantization " << static_cast<int>(how));
+            expect_agreement_with_scalar(*Fixture(name).describe({.quantize = how}), device(), {20, 1, 1, 5});
+        }
+    }
+}
+
+class EveryFixture : public testing::TestWithParam<std::string> {
+protected:
+    // How far the logits move, at each position, if the tensors of one kind are zero.
+    static std::vector<double> effect_of_zeroing(Fixture fixture, const std::string& kind) {
+        for (auto& [name, tensor] : fixture.tensors)
+            if (kind_of(name) == kind) tensor.values.assign(tensor.values.size(), 0);
+        fixture.tokens.resize(kTokens);
+        fixture.logits.resize(fixture.logits.size() / 83 * kTokens);
+        return fixture.errors(*fixture.describe());
+    }
+
+    static std::set<std::string> kinds(const Fixture& fixture) {
+        std::set<std::string> found;
+        for (const auto& [name, tensor] : fixture.tensors)
+            if (!name.starts_with("mtp.") && !name.starts_with("model.visual.")) found.insert(kind_of(name));
+        return found;
+    }
+
+private:
+    static constexpr int kTokens = 16;
+
+    static std::string kind_of(std::string name) {
+        std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
+        return name;
+    }
+};
+
+INSTANTIATE_TEST_SUITE_P(, EveryFixture, testing::ValuesIn(all_fixtures()),
+                         [](const auto& name) { return name.param; });
+
+TEST_P(EveryFixture, ZeroingAnyKindOfBlockMovesTheLogitsByTenTunedTolerances) {
+    const Fixture fixture(GetParam());
+    int blocks = 0;
+    for (const std::string& kind : kinds(fixture)) {
+        // A block ends in the projection that writes to the residual.
+        if (!kind.ends_with("o_proj.weight") && !kind.ends_with("out_proj.weight") &&
+            !kind.ends_with("down_proj.weight") && !kind.ends_with("down_proj"))
+            continue;
+        EXPECT_GT(median(effect_of_zeroing(fixture, kind)), 10 * kTunedTolerance) << kind;
+        ++blocks;
+    }
+    EXPECT_GE(blocks, 2);
+}
+
+TEST_P(EveryFixture, ZeroingAnyKindOfTensorMovesTheLogitsByTenPreciseTolerances) {
+    const Fixture fixture(GetParam());
+    for (const std::string& kind : kinds(fixture))
+        EXPECT_GT(median(effect_of_zeroing(fixture, kind)), 10 * kPreciseTolerance) << kind;
+}
+
+}  // namespace
+}  // namespace kerf::test

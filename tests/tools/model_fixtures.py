@@ -1,0 +1,281 @@
+#!/usr/bin/env python3
+"""Record transformers' f32 logits for tiny random checkpoints of every architecture.
+
+    model_fixtures.py LLAMA_CPP [NAME ...]
+
+LLAMA_CPP is a source tree of llama.cpp, whose converter writes the GGUF files. Each fixture is a folder under
+tests/data/models:
+
+    config.json    as a publisher would write it
+    tensors.json   the tokens, and for each stored tensor its mean, its spread and its shape
+    logits.f32     [tokens, vocabulary]
+    *.gguf         the same checkpoint, converted
+    saved/         the same checkpoint, as transformers saves it
+
+The weights are not kept: tests/models/tensors.cpp derives them from their names, as `values` does here.
+"""
+
+import argparse
+import json
+import math
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+DATA = Path(__file__).resolve().parents[1] / "data" / "models"
+TOKENS = 83  # past a page of 64 and every window
+# The least gap between the logits of the last expert chosen and the first one left out. They spread by about 1.
+ROUTING_MARGIN = 0.1
+
+Config = dict[str, Any]
+Shapes = dict[str, list[int]]
+
+
+@dataclass
+class Fixture:
+    model_class: str
+    config: Config
+    ggufs: dict[str, Config] = field(default_factory=lambda: {"model": {}})  # file name: the converter's options
+    draft_head: bool = False
+    fused_experts: bool = False  # else as transformers saves them
+    keep_saved: bool = False
+
+
+def decoder(model_type: str, **settings: Any) -> Config:
+    sizes = {"vocab_size": 101, "hidden_size": 42, "intermediate_size": 70, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 16}
+    # An epsilon this large shows in the logits, so that a wrong one does too.
+    others = {"max_position_embeddings": 256, "rms_norm_eps": 0.01, "hidden_act": "silu"}
+    return {"model_type": model_type} | sizes | heads | others | settings
+
+
+def hybrid(model_type: str, **settings: Any) -> Config:
+    heads = {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_conv_kernel_dim": 4}
+    sizes = {"linear_key_head_dim": 16, "linear_value_head_dim": 12, "head_dim": 32, "num_attention_heads": 4}
+    return decoder(model_type, **(heads | sizes | settings))
+
+
+def multimodal(text: Config, **settings: Any) -> Config:
+    tower = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2, "num_position_embeddings": 4}
+    tower |= {"patch_size": 2, "out_hidden_size": text["hidden_size"]}
+    model_type = text["model_type"].removesuffix("_text")
+    return {"model_type": model_type, "text_config": text, "vision_config": tower} | settings
+
+
+def gpt_oss(**settings: Any) -> Config:
+    yarn = {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 64, "truncate": False}
+    experts = {"num_local_experts": 5, "num_experts_per_tok": 2, "intermediate_size": 42, "sliding_window": 24}
+    rope = {"rope_theta": 1500, "rope_scaling": yarn, "max_position_embeddings": 2048}
+    return decoder("gpt_oss", **(experts | rope | settings))
+
+
+def fixtures() -> dict[str, Fixture]:
+    experts = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 22}
+    shared = experts | {"shared_expert_intermediate_size": 26}
+    llama3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    llama3 |= {"original_max_position_embeddings": 64}
+    yarn = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+    mrope = {"rope_type": "default", "rope_theta": 1000, "partial_rotary_factor": 0.25, "mrope_interleaved": True}
+    two_kinds: Config = {"layer_types": ["linear_attention", "full_attention"], "mtp_num_hidden_layers": 1}
+    two_kinds |= {"rope_parameters": mrope | {"mrope_section": [2, 1, 1]}}
+    real_heads: Config = {"hidden_size": 136, "linear_key_head_dim": 128, "linear_value_head_dim": 128, "head_dim": 256}
+    real_heads |= {"rms_norm_eps": 1e-5}  # wide delta heads give small outputs, which a large epsilon would swamp
+    return {
+        "llama": Fixture(
+            "LlamaForCausalLM",
+            decoder("llama", attention_bias=True, mlp_bias=True, rope_theta=500.0, rope_scaling=llama3),
+            ggufs={"model": {}, "fused": {"fuse_qkv": True}},
+        ),
+        "qwen2": Fixture(
+            "Qwen2ForCausalLM",
+            {k: v for k, v in decoder("qwen2", hidden_size=60).items() if k != "head_dim"}
+            | {"tie_word_embeddings": True, "rope_theta": 1000.0, "rope_scaling": yarn},
+        ),
+        "qwen3": Fixture(
+            "Qwen3ForCausalLM",
+            decoder("qwen3", rope_parameters={"rope_type": "linear", "factor": 2.0, "rope_theta": 300.0}),
+        ),
+        "qwen3_moe": Fixture("Qwen3MoeForCausalLM", decoder("qwen3_moe", **experts, norm_topk_prob=True)),
+        "qwen3_next": Fixture(
+            "Qwen3NextForCausalLM",
+            hybrid("qwen3_next", **shared, full_attention_interval=2, partial_rotary_factor=0.25, rope_theta=1000),
+            draft_head=True,
+        ),
+        "qwen3_5": Fixture(
+            "Qwen3_5ForConditionalGeneration",
+            multimodal(hybrid("qwen3_5_text", **two_kinds, tie_word_embeddings=True), tie_word_embeddings=True),
+            draft_head=True,
+        ),
+        "qwen3_5_moe": Fixture(
+            "Qwen3_5MoeForConditionalGeneration",
+            multimodal(hybrid("qwen3_5_moe_text", **shared, **two_kinds)),
+            ggufs={"model": {}, "fused": {"fuse_gate_up_exps": True, "fuse_qkv": True}},
+            draft_head=True,
+            fused_experts=True,
+            keep_saved=True,
+        ),
+        "gpt_oss": Fixture("GptOssForCausalLM", gpt_oss()),
+        # The rest have the published models' head sizes, for which the tuned kernels are written, and settings that
+        # GGUF cannot state.
+        "qwen3_windowed": Fixture(
+            "Qwen3ForCausalLM",
+            decoder("qwen3", hidden_size=136, head_dim=128, attention_bias=True)
+            | {"use_sliding_window": True, "sliding_window": 17, "max_window_layers": 1},
+            ggufs={},
+        ),
+        "qwen3_moe_mixed": Fixture(
+            "Qwen3MoeForCausalLM",
+            decoder("qwen3_moe", **experts, hidden_size=136, head_dim=64, num_hidden_layers=4)
+            | {"decoder_sparse_step": 2, "mlp_only_layers": [3]},
+            ggufs={},
+        ),
+        "qwen3_5_text": Fixture(
+            "Qwen3_5ForCausalLM", hybrid("qwen3_5_text", **real_heads, num_hidden_layers=4), ggufs={}
+        ),
+        "gpt_oss_wide": Fixture(
+            "GptOssForCausalLM",
+            gpt_oss(hidden_size=96, intermediate_size=160, head_dim=64, num_attention_heads=16, swiglu_limit=1.5),
+            ggufs={},
+        ),
+    }
+
+
+def values(name: str, mean: float, spread: float, shape: list[int]) -> torch.Tensor:
+    """Uniform in mean +- spread and rounded to bf16: SplitMix64, seeded with the name's FNV-1a hash."""
+    seed = 0xCBF29CE484222325
+    for byte in name.encode():
+        seed = (seed ^ byte) * 0x100000001B3 % 2**64
+    x = np.arange(math.prod(shape), dtype=np.uint64) + np.uint64((seed + 0x9E3779B97F4A7C15) % 2**64)
+    x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    uniform = ((x ^ x >> np.uint64(31)) >> np.uint64(48)).astype(np.float64) / 32768 - 1
+    return torch.from_numpy((mean + spread * uniform).astype(np.float32)).to(torch.bfloat16).reshape(shape)
+
+
+def distribution(name: str, shape: list[int], model_type: str) -> tuple[float, float]:
+    """A mean and a spread that give every block about unit gain. Both are multiples of 1/256, so sums are exact."""
+    if name.endswith("norm.weight"):
+        zero_centred = model_type.startswith(("qwen3_5", "qwen3_next")) and "linear_attn" not in name
+        return (0 if zero_centred else 1), 0.5
+    if name.endswith("A_log"):
+        return -2, 2  # memories from one token to dozens
+    if name.endswith("sinks"):
+        return 2, 1
+    if name.endswith("conv1d.weight"):
+        return 0, 1
+    if len(shape) == 1 or name.endswith("_bias"):
+        return 0, 0.5
+    if name.endswith("embed_tokens.weight"):
+        return 0, 1.75
+    inputs = shape[1] if model_type == "gpt_oss" else shape[-1]
+    # Attention averages its values and a gate halves them, so what writes to the residual is made stronger.
+    gain = 2 if name.endswith("o_proj.weight") or ("down_proj" in name and "expert" in name) else 1
+    if model_type.startswith(("qwen3_5", "qwen3_next")) and name.endswith("o_proj.weight"):
+        gain = 4
+    return 0, round(256 * gain * math.sqrt(3 / inputs)) / 256
+
+
+def with_draft_head(shapes: Shapes, width: int) -> Shapes:
+    """Adds the multi-token prediction head, which transformers leaves out. Its layer is like layer 1."""
+    layer = {"mtp.layers.0." + name.split(".layers.1.")[1]: s for name, s in shapes.items() if ".layers.1." in name}
+    norms = {f"mtp.{name}.weight": [width] for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")}
+    return shapes | layer | norms | {"mtp.fc.weight": [width, 2 * width]}
+
+
+def stored_shapes(fixture: Fixture, folder: Path) -> Shapes:
+    config = transformers.AutoConfig.from_pretrained(folder)
+    model = getattr(transformers, fixture.model_class)(config)
+    with tempfile.TemporaryDirectory() as saved:
+        model.save_pretrained(saved, save_original_format=not fixture.fused_experts)
+        shapes = {name: list(t.shape) for name, t in load_file(f"{saved}/model.safetensors").items()}
+    return with_draft_head(shapes, config.get_text_config().hidden_size) if fixture.draft_head else shapes
+
+
+@contextmanager
+def routing_margins(model: torch.nn.Module) -> Iterator[list[torch.Tensor]]:
+    """Collects, from each router that runs, every token's gap between the experts chosen and the others."""
+    margins: list[torch.Tensor] = []
+
+    def record(router: Any, _inputs: Any, outputs: tuple[torch.Tensor, ...]) -> None:
+        logits = outputs[0].topk(router.top_k + 1).values
+        margins.append(logits[:, -2] - logits[:, -1])
+
+    hooks = [m.register_forward_hook(record) for m in model.modules() if type(m).__name__.endswith("Router")]
+    yield margins
+    for hook in hooks:
+        hook.remove()
+
+
+@torch.no_grad()
+def run_without_near_ties(model: Any, vocabulary: int) -> tuple[list[int], torch.Tensor]:
+    """Draws tokens, and draws again each one whose routing a rounding error could change."""
+    rng = np.random.default_rng(0)
+    tokens = rng.integers(vocabulary, size=TOKENS)
+    while True:
+        with routing_margins(model) as margins:
+            logits = model(torch.from_numpy(tokens)[None], use_cache=False).logits[0]
+        close = (torch.stack(margins).amin(0) < ROUTING_MARGIN).numpy() if margins else np.zeros(TOKENS, bool)
+        if not close.any():
+            return tokens.tolist(), logits
+        tokens[close] = rng.integers(vocabulary, size=close.sum())
+
+
+def convert(checkpoint: Path, out: Path, model_class: str, options: Config) -> None:
+    import conversion
+    import gguf
+
+    converter = conversion.get_model_class(model_class)(checkpoint, gguf.LlamaFileType.MOSTLY_BF16, out, **options)
+    converter.set_vocab = lambda: None  # there is no tokenizer
+    converter.model_name = out.parent.name
+    converter.write()
+
+
+def write_fixture(fixture: Fixture, out: Path, work: Path) -> None:
+    config: Config = {"architectures": [fixture.model_class]} | fixture.config
+    for folder in out, work:
+        (folder / "config.json").write_text(json.dumps(config, indent=1) + "\n")
+    shapes = stored_shapes(fixture, work)
+    recipes = {name: (*distribution(name, s, config["model_type"]), s) for name, s in sorted(shapes.items())}
+    save_file({name: values(name, *recipe) for name, recipe in recipes.items()}, work / "model.safetensors")
+
+    model, report = getattr(transformers, fixture.model_class).from_pretrained(
+        work, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager", output_loading_info=True
+    )
+    assert not report["missing_keys"] and not report["unexpected_keys"], report
+    tokens, logits = run_without_near_ties(model, model.config.get_text_config().vocab_size)
+    logits.numpy().astype("<f4").tofile(out / "logits.f32")
+    rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(recipe)}" for name, recipe in recipes.items())
+    (out / "tensors.json").write_text(f'{{"tokens": {tokens},\n "tensors": {{\n{rows}\n}}}}\n')
+
+    for name, options in fixture.ggufs.items():
+        convert(work, out / f"{name}.gguf", fixture.model_class, options)
+    if fixture.keep_saved:
+        model.to(torch.bfloat16).save_pretrained(out / "saved", max_shard_size="100KB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("llama_cpp", type=Path)
+    parser.add_argument("names", nargs="*", default=list(fixtures()))
+    args = parser.parse_args()
+    sys.path[:0] = [str(args.llama_cpp), str(args.llama_cpp / "gguf-py")]
+    for name in args.names:
+        shutil.rmtree(DATA / name, ignore_errors=True)
+        (DATA / name).mkdir(parents=True)
+        with tempfile.TemporaryDirectory() as work:
+            write_fixture(fixtures()[name], DATA / name, Path(work))
+        print(name)
+
+
+if __name__ == "__main__":
+    main()
