@@ -1,0 +1,46 @@
+#!/usr/bin/env python3
+"""Write a checkpoint with a published model's exact shapes and random weights.
+
+    synth.py qwen3.5-9b OUT --format bf16|fp8|autoround|mxfp4
+    synth.py qwen3.5-9b OUT.gguf --format gguf [--type q4_k|q4_0|q8_0]
+
+It is the speed yardstick where the real weights cannot be had: time does not depend on what the
+weights say, and kerf and llama.cpp both load the GGUF. The embedding dominates the residual
+stream, so random tokens spread evenly over the experts; for the same reason the files are no
+test of correctness. The last line printed is the number of stored weight bytes that one decoded
+token reads. Needs numpy alone.
+"""
+
+import argparse
+from pathlib import Path
+
+from synthetic.configs import MODELS, decoder_config
+from synthetic.gguf_model import write_gguf
+from synthetic.safetensors_model import write_safetensors
+
+
+def main() -> None:
+    cli = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    cli.add_argument("model", help=f"{', '.join(MODELS)}, or a config.json")
+    cli.add_argument("out", type=Path, help="a folder, or the GGUF file")
+    cli.add_argument("--format", choices=["bf16", "fp8", "autoround", "mxfp4", "gguf"], required=True)
+    cli.add_argument("--type", choices=["q4_k", "q4_0", "q8_0"], help="of a Qwen GGUF (default q4_k)")
+    cli.add_argument("--layers", type=int, help="keep only the first N layers")
+    args = cli.parse_args()
+    try:
+        name, config = decoder_config(args.model, args.layers)
+        if args.type and (args.format != "gguf" or config["model_type"] == "gpt_oss"):
+            raise ValueError("--type applies only to a Qwen model in GGUF")
+        if args.format == "gguf":
+            per_token = write_gguf(args.out, name, config, args.type or "q4_k")
+        else:
+            per_token = write_safetensors(args.out, config, args.format)
+    except ValueError as error:
+        cli.error(str(error))
+    weights = args.out if args.format == "gguf" else args.out / "model.safetensors"
+    print(f"{args.out}: {weights.stat().st_size / 1e9:.2f} GB")
+    print(round(per_token))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""The sizes of published models, under the keys of a text-only config.json."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+Config = dict[str, Any]
+
+
+def qwen(width: int, layers: int, heads: int, kv_heads: int, value_heads: int, **rest: Any) -> Config:
+    sparse = "num_experts" in rest
+    return {
+        "architectures": ["Qwen3_5MoeForCausalLM" if sparse else "Qwen3_5ForCausalLM"],
+        "model_type": "qwen3_5_moe_text" if sparse else "qwen3_5_text",
+        "vocab_size": 248320,
+        "max_position_embeddings": 262144,
+        "hidden_size": width,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "head_dim": 256,
+        "full_attention_interval": 4,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": value_heads,
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+        "linear_conv_kernel_dim": 4,
+        "rms_norm_eps": 1e-6,
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 10_000_000,
+            "partial_rotary_factor": 0.25,
+            "mrope_section": [11, 11, 10],
+        },
+        **rest,
+    }
+
+
+MODELS: dict[str, Config] = {
+    "qwen3.5-0.8b": qwen(1024, 24, 8, 2, 16, intermediate_size=3584, tie_word_embeddings=True),
+    "qwen3.5-9b": qwen(4096, 32, 16, 4, 32, intermediate_size=12288),
+    "qwen3.6-27b": qwen(5120, 64, 24, 4, 48, intermediate_size=17408),
+    "qwen3.6-35b-a3b": qwen(2048, 40, 16, 2, 32, num_experts=256, num_experts_per_tok=8)
+    | {"moe_intermediate_size": 512, "shared_expert_intermediate_size": 512},
+    "gpt-oss-20b": {
+        "architectures": ["GptOssForCausalLM"],
+        "model_type": "gpt_oss",
+        "vocab_size": 201088,
+        "max_position_embeddings": 131072,
+        "hidden_size": 2880,
+        "intermediate_size": 2880,
+        "num_hidden_layers": 24,
+        "num_attention_heads": 64,
+        "num_key_value_heads": 8,
+        "head_dim": 64,
+        "sliding_window": 128,
+        "num_local_experts": 32,
+        "num_experts_per_tok": 4,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 150000,
+        "rope_scaling": {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096}
+        | {"truncate": False},
+    },
+}
+
+
+def decoder_config(model: str, layers: int | None) -> tuple[str, Config]:
+    """The name and the flat config of one of MODELS or of a config.json, cut to its first `layers` layers."""
+    if model in MODELS:
+        name, config = model, dict(MODELS[model])
+    elif Path(model).is_file():
+        top = json.loads(Path(model).read_text())
+        name, config = Path(model).stem, top | top.get("text_config", {})
+    else:
+        raise ValueError(f"{model} is neither a config.json nor one of {', '.join(MODELS)}")
+    if not config["model_type"].startswith(("qwen3_5", "gpt_oss")):
+        raise ValueError(f"{model} is a {config['model_type']}; only Qwen3.5, Qwen3.6 and GPT-OSS are known")
+    config["num_hidden_layers"] = layers or config["num_hidden_layers"]
+    # Both families follow their default pattern of layers, and what is written is the text model, unquantized so far.
+    for key in "layer_types", "text_config", "vision_config", "quantization_config":
+        config.pop(key, None)
+    return name, config

@@ -1,0 +1,140 @@
+"""A model's GGUF metadata and tensors. Published figures were measured on these very bytes: keep them as they are."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .gguf_file import Tensor, write
+from .vocabulary import gguf_vocabulary
+
+
+def norm(name: str, width: int) -> Tensor:
+    return Tensor(name, (width,), std=0.02, mean=1.0)
+
+
+def gpt_oss(c: dict[str, Any]) -> tuple[str, dict[str, Any], list[Tensor]]:
+    d, f, e = c["hidden_size"], c["intermediate_size"], c["num_local_experts"]
+    heads, hd, used = c["num_attention_heads"], c["head_dim"], c["num_experts_per_tok"]
+    kv, vocab = c["num_key_value_heads"] * hd, c["vocab_size"]
+    meta = {
+        "expert_count": e,
+        "expert_used_count": used,
+        "expert_feed_forward_length": f,
+        "attention.sliding_window": c["sliding_window"],
+        "rope.freq_base": float(c["rope_theta"]),
+        "rope.scaling.type": "yarn",
+        "rope.scaling.factor": float(c["rope_scaling"]["factor"]),
+        "rope.scaling.original_context_length": c["rope_scaling"]["original_max_position_embeddings"],
+    }
+
+    def block(b: str) -> Iterator[Tensor]:
+        yield norm(f"{b}.attn_norm.weight", d)
+        for name, k, n in ("q", d, heads * hd), ("k", d, kv), ("v", d, kv), ("output", heads * hd, d):
+            yield Tensor(f"{b}.attn_{name}.weight", (k, n), "q8_0")
+            yield Tensor(f"{b}.attn_{name}.bias", (n,))
+        yield Tensor(f"{b}.attn_sinks.weight", (heads,), std=1.0)
+        yield norm(f"{b}.post_attention_norm.weight", d)
+        yield Tensor(f"{b}.ffn_gate_inp.weight", (d, e), std=0.02)
+        yield Tensor(f"{b}.ffn_gate_inp.bias", (e,))
+        for name, k, n in ("gate", d, f), ("up", d, f), ("down", f, d):
+            yield Tensor(f"{b}.ffn_{name}_exps.weight", (k, n, e), "mxfp4", share=used / e)
+            yield Tensor(f"{b}.ffn_{name}_exps.bias", (n, e), share=used / e)
+
+    tensors = [
+        Tensor("token_embd.weight", (d, vocab), "q8_0", std=1.0, share=1 / vocab),
+        Tensor("output.weight", (d, vocab), "q8_0", std=0.04),
+        norm("output_norm.weight", d),
+    ]
+    return "gpt-oss", meta, tensors + [t for i in range(c["num_hidden_layers"]) for t in block(f"blk.{i}")]
+
+
+def qwen35(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tensor]]:
+    d, hd, vocab = c["hidden_size"], c["head_dim"], c["vocab_size"]
+    q, kv = c["num_attention_heads"] * hd, c["num_key_value_heads"] * hd
+    nk, nv, sd = c["linear_num_key_heads"], c["linear_num_value_heads"], c["linear_key_head_dim"]
+    e, rope, interval = c.get("num_experts"), c["rope_parameters"], c["full_attention_interval"]
+    meta = {
+        "rope.freq_base": float(rope["rope_theta"]),
+        "rope.dimension_count": int(hd * rope["partial_rotary_factor"]),
+        "rope.dimension_sections": [*rope["mrope_section"], 0],
+        "ssm.conv_kernel": c["linear_conv_kernel_dim"],
+        "ssm.state_size": sd,
+        "ssm.group_count": nk,
+        "ssm.time_step_rank": nv,
+        "ssm.inner_size": nv * sd,
+        "full_attention_interval": interval,
+    }
+    if e:
+        meta |= {
+            "expert_count": e,
+            "expert_used_count": c["num_experts_per_tok"],
+            "expert_feed_forward_length": c["moe_intermediate_size"],
+            "expert_shared_feed_forward_length": c["shared_expert_intermediate_size"],
+        }
+
+    def mlp(b: str, suffix: str, f: int, *experts: int) -> Iterator[Tensor]:
+        share = c["num_experts_per_tok"] / e if experts else 1.0
+        for name, k, n in ("gate", d, f), ("up", d, f), ("down", f, d):
+            yield Tensor(f"{b}.ffn_{name}{suffix}.weight", (k, n, *experts), kind, share=share)
+
+    def block(i: int) -> Iterator[Tensor]:
+        b, conv = f"blk.{i}", (2 * nk + nv) * sd
+        yield norm(f"{b}.attn_norm.weight", d)
+        yield norm(f"{b}.post_attention_norm.weight", d)
+        if (i + 1) % interval == 0:
+            for name, k, n in ("q", d, 2 * q), ("k", d, kv), ("v", d, kv), ("output", q, d):
+                yield Tensor(f"{b}.attn_{name}.weight", (k, n), kind)
+            yield norm(f"{b}.attn_q_norm.weight", hd)
+            yield norm(f"{b}.attn_k_norm.weight", hd)
+        else:
+            yield Tensor(f"{b}.attn_qkv.weight", (d, conv), kind)
+            yield Tensor(f"{b}.attn_gate.weight", (d, nv * sd), kind)
+            yield Tensor(f"{b}.ssm_alpha.weight", (d, nv), "q8_0")
+            yield Tensor(f"{b}.ssm_beta.weight", (d, nv), "q8_0")
+            yield Tensor(f"{b}.ssm_conv1d.weight", (c["linear_conv_kernel_dim"], conv), std=0.5)
+            yield Tensor(f"{b}.ssm_dt.bias", (nv,), std=0.5)
+            yield Tensor(f"{b}.ssm_a", (nv,), std=0.02, mean=-0.2)
+            yield norm(f"{b}.ssm_norm.weight", sd)
+            yield Tensor(f"{b}.ssm_out.weight", (nv * sd, d), kind)
+        if e:
+            yield Tensor(f"{b}.ffn_gate_inp.weight", (d, e), std=0.02)
+            yield Tensor(f"{b}.ffn_gate_inp_shexp.weight", (d,))
+            yield from mlp(b, "_exps", c["moe_intermediate_size"], e)
+            yield from mlp(b, "_shexp", c["shared_expert_intermediate_size"])
+        else:
+            yield from mlp(b, "", c["intermediate_size"])
+
+    head = "q8_0" if kind == "q8_0" else "q6_k"
+    if c.get("tie_word_embeddings"):
+        tensors = [Tensor("token_embd.weight", (d, vocab), head, std=0.04)]
+    else:
+        tensors = [
+            Tensor("token_embd.weight", (d, vocab), kind, std=1.0, share=1 / vocab),
+            Tensor("output.weight", (d, vocab), head, std=0.04),
+        ]
+    tensors += [norm("output_norm.weight", d)]
+    tensors += [t for i in range(c["num_hidden_layers"]) for t in block(i)]
+    return "qwen35moe" if e else "qwen35", meta, tensors
+
+
+def write_gguf(path: Path, name: str, c: dict[str, Any], kind: str) -> float:
+    """Writes the decoder that `c` describes, and returns the weight bytes that one decoded token reads."""
+    arch, extra, tensors = gpt_oss(c) if c["model_type"] == "gpt_oss" else qwen35(c, kind)
+    sizes = {
+        "block_count": c["num_hidden_layers"],
+        "context_length": c["max_position_embeddings"],
+        "embedding_length": c["hidden_size"],
+        "attention.head_count": c["num_attention_heads"],
+        "attention.head_count_kv": c["num_key_value_heads"],
+        "attention.key_length": c["head_dim"],
+        "attention.value_length": c["head_dim"],
+        "attention.layer_norm_rms_epsilon": float(c["rms_norm_eps"]),
+    }
+    if "intermediate_size" in c:
+        sizes["feed_forward_length"] = c["intermediate_size"]
+    meta = {"general.architecture": arch, "general.name": f"{name} (random weights)"}
+    meta |= {f"{arch}.{k}": v for k, v in (sizes | extra).items()}
+    meta |= gguf_vocabulary(c["vocab_size"])
+    meta["tokenizer.ggml.pre"] = "gpt-4o" if arch == "gpt-oss" else "qwen35"
+    write(path, meta, tensors)
+    return sum(t.nbytes * t.share for t in tensors)
