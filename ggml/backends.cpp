@@ -1,6 +1,7 @@
 // The one place that knows every backend.
 #include "ggml/base/error.h"
 #include "ggml/base/os.h"
+#include "ggml/cpu/backend.h"
 #include "ggml/fusion.h"
 #include "ggml/program.h"
 #include "ggml/scalar/backend.h"
@@ -10,7 +11,7 @@ namespace kerf {
 Device cpu_device(int threads) {
     Device device = scalar_device(threads);
     device.kind = Device::cpu;
-    device.instruction_set = "scalar";  // FALLBACK: cpu::instruction_sets().front()
+    device.instruction_set = cpu::instruction_sets().front();
     return device;
 }
 
@@ -27,8 +28,7 @@ std::vector<Device> cuda_devices() { return {}; }
 std::unique_ptr<Program> compile(const Graph& graph, const Device& device, const Capacity& capacity) {
     if (device.kind == Device::scalar) return scalar::compile(graph, device, capacity);
 
-    if (device.kind == Device::cpu)
-        return scalar::compile(graph, device, capacity);  // FALLBACK: cpu::compile(fuse(graph), ...)
+    if (device.kind == Device::cpu) return cpu::compile(fuse(graph), device, capacity);
 
     throw Error(Status::unsupported, "this build has no CUDA backend");
 }

@@ -1,5 +1,6 @@
 #include "ggml/base/thread_pool.h"
 
+#include <algorithm>
 #include <system_error>
 #include <utility>
 
@@ -24,7 +25,7 @@ void await_change(const std::atomic<T>& value, T old) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads) : shares_(std::max(threads, 1)) {
     try {
         for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { work(thread); });
     } catch (const std::system_error& error) {
@@ -56,6 +57,23 @@ void ThreadPool::for_each(int count, const Task& task) {
     take_tasks(0);
     while (const int left = unfinished_.load()) await_change(unfinished_, left);
     if (failed_.exchange(false)) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void ThreadPool::for_each_in_shares(int count, const Task& task) {
+    const int shares = threads();
+    if (count <= shares || shares == 1) return for_each(count, task);
+    for (int share = 0; share < shares; ++share) {
+        shares_[share].next.store(static_cast<int>(int64_t{count} * share / shares), std::memory_order_relaxed);
+        shares_[share].end = static_cast<int>(int64_t{count} * (share + 1) / shares);
+    }
+    for_each(shares, [this, &task](int /*index*/, int thread) {
+        for (int turn = 0; turn < threads(); ++turn) {
+            Share& share = shares_[(thread + turn) % threads()];
+            // Reading first leaves a finished share's line in every cache.
+            while (share.next.load(std::memory_order_relaxed) < share.end && !failed_)
+                if (const int index = share.next++; index < share.end) task(index, thread);
+        }
+    });
 }
 
 void ThreadPool::work(int thread) {

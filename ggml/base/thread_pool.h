@@ -27,12 +27,22 @@ public:
     // tasks that have not begun and is rethrown. One job at a time: a task must not call this.
     void for_each(int count, const Task& task);
 
+    // Like for_each, but each thread starts on a consecutive share of its own, and only then helps with the others'.
+    // Tasks that walk through memory then leave each core one long stream, and seldom contend for a counter.
+    void for_each_in_shares(int count, const Task& task);
+
 private:
+    struct alignas(64) Share {
+        std::atomic<int> next;
+        int end;
+    };
+
     void work(int thread);
     void take_tasks(int thread);
     void stop();
 
     std::vector<std::thread> workers_;
+    std::vector<Share> shares_;
     const Task* task_ = nullptr;
     int count_ = 0;
     std::exception_ptr failure_;

@@ -1,0 +1,81 @@
+// The kernels for AVX2 with FMA and F16C. simd/vector.h says what each primitive does.
+#include <immintrin.h>
+
+#define KERF_VECTOR_BYTES 32
+#include "ggml/cpu/simd/vector.h"
+
+namespace kerf::cpu {
+namespace {
+
+constexpr int kRoundedTile = 4, kFloatTile = 6;
+constexpr bool kSignedBytes = true;
+
+// vpmaddubsw gives sums of two products in 16 bits. A run is how many of those add up without overflow; 0 stands for
+// signed codes, as even one would overflow with unsigned codes of 8 bits.
+constexpr int dot_run(int largest) {
+    const int safe = 32767 / (2 * 127 * largest);
+    return safe >= 8 ? 8 : safe >= 4 ? 4 : safe >= 2 ? 2 : 0;
+}
+
+template <int Run>
+struct Dot {
+    __m256i pairs, sum;
+
+    KERF_INLINE void add(Words codes, Words activations, int index) {
+        constexpr int kRun = Run ? Run : 1;
+        const auto w = __m256i(codes), x = __m256i(activations);
+        const __m256i products =
+            Run ? _mm256_maddubs_epi16(w, x) : _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(x, w));
+        pairs = index % kRun == 0 ? products : _mm256_add_epi16(pairs, products);
+        // Left alone, the compiler computes all products before it adds any, and runs out of registers.
+        asm volatile("" : "+x"(pairs));
+        if (index % kRun != kRun - 1) return;
+        const __m256i wide = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+        sum = index < kRun ? wide : _mm256_add_epi32(sum, wide);
+        asm volatile("" : "+x"(sum));
+    }
+    KERF_INLINE Ints total() const { return Ints(sum); }
+};
+
+Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+float sum_lanes(Floats x) {
+    __m128 half = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+}
+
+float max_lanes(Floats x) {
+    __m128 half = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+    return most(half[0], half[1]);
+}
+
+Ints widen_u8(const uint8_t* from) { return Ints(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))); }
+Ints widen_i8(const uint8_t* from) { return Ints(_mm256_cvtepi8_epi32(_mm_loadu_si64(from))); }
+Ints widen_u16(const uint8_t* from) { return Ints(_mm256_cvtepu16_epi32(load<__m128i>(from))); }
+Floats widen_f16(const uint8_t* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
+
+Floats widen_e4m3(const uint8_t* from) {
+    const __m128i shifted = _mm_slli_epi16(_mm_cvtepi8_epi16(_mm_loadu_si64(from)), 7);  // with the sign twice
+    return _mm256_cvtph_ps(shifted & _mm_set1_epi16(~0x4000));
+}
+
+// As a float: on AMD cores the integer broadcast takes a vector unit as well as a load.
+Words broadcast_quad(const int8_t* from) { return Words(_mm256_set1_ps(load<float>(from))); }
+
+void narrow_i8(Ints x, int8_t* to) {
+    const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(__m256i(x)), _mm256_extracti128_si256(__m256i(x), 1));
+    _mm_storeu_si64(to, _mm_packs_epi16(shorts, shorts));
+}
+
+Words look_up(const uint8_t* table, Words nibbles) {
+    return Words(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), __m256i(nibbles)));
+}
+
+}  // namespace
+}  // namespace kerf::cpu
+
+#include "ggml/cpu/simd/table.h"
+
+constinit const kerf::cpu::Kernels kerf::cpu::kAvx2Kernels = kTable;

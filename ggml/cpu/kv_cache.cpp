@@ -1,0 +1,89 @@
+#include "ggml/cpu/kv_cache.h"
+
+namespace kerf::cpu {
+namespace {
+
+PageLayout page_layout(int head_dim, CacheType type) {
+    PageLayout layout{head_dim, round_up(head_dim, kStripRows), type == CacheType::fp8};
+    const size_t column_bytes = size_t{kPageTokens} * (layout.fp8 ? 1 : 2);
+    layout.values_offset = head_dim * column_bytes;
+    layout.scales_offset = layout.values_offset + layout.padded_dim * column_bytes;
+    layout.bytes = layout.scales_offset + (layout.fp8 ? 2 * sizeof(float) * kPageTokens : 0);
+    return layout;
+}
+
+// What brings a head into E4M3's range. It is NaN if an element is not finite, as E4M3 codes cannot say so here.
+float fp8_scale(const float* x, int count) {
+    uint32_t largest = 0;
+    for (int i = 0; i < count; ++i) largest = std::max(largest, bits_of(x[i]) & 0x7fffffff);
+    const float size = float_from_bits(largest);
+    return std::isfinite(size) ? std::max(size / kE4m3Max, 0x1p-120F) : NAN;
+}
+
+template <class T, class EncodeKey, class EncodeValue>
+void write_token(const PageLayout& layout, uint8_t* page, int token, EncodeKey key, EncodeValue value) {
+    const int dim = layout.head_dim;
+    T* keys = reinterpret_cast<T*>(page) + token / kStripRows * kStripRows * dim + token % kStripRows;
+    T* values = reinterpret_cast<T*>(page + layout.values_offset) + token * kStripRows;
+    for (int first = 0; first < dim; first += kStripRows, values += kPageTokens * kStripRows) {
+        const int count = std::min(kStripRows, dim - first);
+        T codes[kStripRows];  // encoded side by side, which vectorizes, and then spread out
+        for (int i = 0; i < count; ++i) codes[i] = key(first + i);
+        for (int i = 0; i < count; ++i) keys[(first + i) * kStripRows] = codes[i];
+        for (int i = 0; i < count; ++i) values[i] = value(first + i);
+    }
+}
+
+}  // namespace
+
+KvCache::KvCache(const AttentionShape& shape, Context& context)
+    : kernels_(context.kernels),
+      layout_(page_layout(shape.head_dim, context.capacity().cache)),
+      heads_(shape.kv_heads),
+      batch_(context.capacity().tokens) {
+    const Capacity& capacity = context.capacity();
+    int64_t pages = capacity.pages;
+    if (shape.window > 0) {
+        batch_ = std::min(batch_, kPageTokens);
+        const int64_t held = std::min<int64_t>(int64_t{shape.window} - 1 + batch_, capacity.context);
+        ring_pages_ = static_cast<int>(ceil_div(held, kPageTokens));
+        pages = int64_t{capacity.slots} * ring_pages_;
+    }
+    pages_ = context.cache.reserve<uint8_t>(static_cast<int64_t>(layout_.bytes), pages * heads_);
+}
+
+uint8_t* KvCache::page(const Run& run, int position, int head) const {
+    const int index = position / kPageTokens;
+    const int64_t page = ring_pages_ ? int64_t{run.slot} * ring_pages_ + index % ring_pages_ : run.pages[index];
+    return pages_[page * heads_ + head];
+}
+
+void KvCache::append(const Run& run, int position, int head, const float* key, const float* value) const {
+    uint8_t* to = page(run, position, head);
+    const int token = position % kPageTokens;
+    if (!layout_.fp8)
+        return write_token<uint16_t>(
+            layout_, to, token, [&](int i) { return to_f16(key[i]); }, [&](int i) { return to_f16(value[i]); });
+
+    const float key_scale = fp8_scale(key, layout_.head_dim), value_scale = fp8_scale(value, layout_.head_dim);
+    auto* scales = reinterpret_cast<float*>(to + layout_.scales_offset);
+    scales[token] = key_scale;
+    scales[kPageTokens + token] = value_scale;
+    write_token<uint8_t>(
+        layout_, to, token, [&](int i) { return to_e4m3(key[i] / key_scale); },
+        [&](int i) { return to_e4m3(value[i] / value_scale); });
+}
+
+void KvCache::attend(const Run& run, int head, int begin, int end, const Queries& queries) const {
+    while (begin < end) {
+        const int first = begin % kPageTokens, count = std::min(kPageTokens - first, end - begin);
+        for (int row = 0; row < queries.rows; row += Queries::kMaxRows) {
+            const int rows = std::min(Queries::kMaxRows, queries.rows - row);
+            kernels_.attend(layout_, page(run, begin, head), first, first + count,
+                            slice(queries, row, rows, layout_.padded_dim));
+        }
+        begin += count;
+    }
+}
+
+}  // namespace kerf::cpu

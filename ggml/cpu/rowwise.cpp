@@ -1,0 +1,73 @@
+// Ops that make each row of their result alone: the embedding, and the norms and gates that fusion has left.
+#include <functional>
+
+#include "ggml/cpu/matrix.h"
+#include "ggml/cpu/operation.h"
+
+namespace kerf::cpu {
+namespace {
+
+class Rowwise : public Operation {
+public:
+    using Body = std::function<void(int row, float* out)>;
+
+    Rowwise(ValueId out, Context& context, Body body) : out_(out), context_(context), body_(std::move(body)) {}
+
+    void run(const Step& step) override {
+        context_.parallel(context_.rows(out_, step),
+                          [&](int row, int /*thread*/) { body_(row, context_.row(out_, row)); });
+    }
+
+private:
+    ValueId out_;
+    Context& context_;
+    Body body_;
+};
+
+class Embed : public Operation {
+public:
+    Embed(const op::Embed& op, Context& context)
+        : op_(op),
+          context_(context),
+          table_(context.weights[op.table]),
+          stored_(context.per_thread<float>(op.table->reordered() ? op.table->cols() : 0)) {}
+
+    void run(const Step& step) override {
+        context_.parallel(context_.rows(op_.out, step), [&](int row, int thread) {
+            WeightRows unpacked;
+            unpack_row(table_.matrix, step.tokens[row], op_.table->cols(), unpacked);
+            float* out = context_.row(op_.out, row);
+            if (!op_.table->reordered()) return unpacked.dequantize(0, out);
+
+            unpacked.dequantize(0, stored_[thread]);
+            std::fill_n(out, op_.table->inputs(), 0.0F);
+            const std::span<const int> order = table_.column_order();
+            for (size_t col = 0; col < order.size(); ++col)
+                if (order[col] >= 0) out[order[col]] += stored_[thread][col];
+        });
+    }
+
+private:
+    const op::Embed& op_;
+    Context& context_;
+    const PackedWeight& table_;
+    Buffer<float> stored_;
+};
+
+}  // namespace
+
+OperationPtr compile_op(const op::Embed& op, Context& context) { return std::make_unique<Embed>(op, context); }
+
+OperationPtr compile_op(const op::RmsNorm& op, Context& context) {
+    return std::make_unique<Rowwise>(op.out, context, [&op, &context](int row, float* out) {
+        context.normalized(op.norm, context.row(op.x, row), context.width(op.x), out);
+    });
+}
+
+OperationPtr compile_op(const op::Gate& op, Context& context) {
+    return std::make_unique<Rowwise>(op.out, context, [&op, &context](int row, float* out) {
+        context.kernels.gate(op.gating, context.row(op.gate, row), context.row(op.x, row), context.width(op.x), out);
+    });
+}
+
+}  // namespace kerf::cpu

@@ -1,0 +1,168 @@
+// Decoders: from the packed fields of a strip to vectors with a lane per row.
+#pragma once
+
+#include "ggml/cpu/simd/vector.h"
+
+namespace kerf::cpu {
+namespace {
+
+// Within one group, a weight is scale * decoded + offset.
+struct GroupScales {
+    Floats scale[kStripVectors], offset[kStripVectors];
+};
+
+struct Table {
+    uint8_t bytes[16];
+};
+
+template <class T>
+consteval Table table_of(const T (&values)[16], int factor, int bias) {
+    Table table{};
+    for (int i = 0; i < 16; ++i) table.bytes[i] = static_cast<uint8_t>(static_cast<int>(values[i] * factor) + bias);
+    return table;
+}
+
+// Gives a byte per code, in the form that Dot takes. Before any zero point, a code is worth kUnit * (byte - kBias).
+template <Codes Kind>
+struct ByteDecoder {
+    static constexpr int kBits = code_bits(Kind), kLow = low_bits(Kind), kHigh = high_bits(Kind);
+    static constexpr bool kWide = Kind == Codes::int8 || Kind == Codes::iq4, kSigned = kWide && kSignedBytes;
+    static constexpr int kMidpoint = is_integer(Kind) ? 1 << (kBits - 1) : 0;
+    static constexpr int kBias = Kind == Codes::e2m1  ? 12
+                                 : Kind == Codes::iq4 ? (kSigned ? 0 : 128)
+                                 : kSigned            ? -128
+                                                      : 0;
+    static constexpr float kUnit = Kind == Codes::e2m1 ? 0.5F : 1;
+    static constexpr int kRun = dot_run(kWide ? 255 : Kind == Codes::e2m1 ? 24 : (1 << kBits) - 1);
+    static constexpr int kBlockBytes = kBits * kLineBytes;
+    static constexpr Table kTable =
+        Kind == Codes::e2m1 ? table_of(kE2m1Values, 2, kBias) : table_of(kIq4Values, 1, kBias);
+
+    template <int Bits, int Place>
+    KERF_INLINE static Words plane(const uint8_t* lines, int quad) {
+        const auto line = load<Words>(lines + quad * Bits / 8 * kLineBytes);
+        const int shift = quad * Bits % 8 - Place;
+        return (shift < 0 ? line << -shift : line >> shift) & (0x01010101U * (((1U << Bits) - 1) << Place));
+    }
+
+    KERF_INLINE static Words codes(const uint8_t* block, int quad, int vector) {
+        const uint8_t* lines = block + vector * sizeof(Words);
+        const Words low = plane<kLow, 0>(lines, quad);
+        if constexpr (kHigh != 0) return low | plane<kHigh, kLow>(lines + kLow * kLineBytes, quad);
+        if constexpr (kMidpoint == 0) return look_up(kTable.bytes, low);
+        return kSigned ? low ^ 0x80808080U : low;
+    }
+};
+
+// Reads what a ByteDecoder gave, stored a line per quad.
+template <int Run>
+struct UnpackedDecoder {
+    static constexpr int kRun = Run, kBlockBytes = kBlockQuads * kLineBytes;
+
+    KERF_INLINE static Words codes(const uint8_t* block, int quad, int vector) {
+        return load<Words>(block + quad * kLineBytes + vector * sizeof(Words));
+    }
+};
+
+// A weight is worth kUnit times what this gives.
+template <Codes Kind>
+struct FloatDecoder {
+    static constexpr int kCodeBytes = code_bits(Kind) / 8, kColumnBytes = kStripRows * kCodeBytes;
+    static constexpr int kMidpoint = 0, kBias = 0;
+    static constexpr float kUnit = Kind == Codes::e4m3 ? kE4m3Unit : 1;
+
+    KERF_INLINE static Floats column(const uint8_t* columns, int col, int vector) {
+        const uint8_t* from = columns + static_cast<ptrdiff_t>(col) * kColumnBytes + vector * kLanes * kCodeBytes;
+        if constexpr (Kind == Codes::f16) return widen_f16(from);
+        if constexpr (Kind == Codes::bf16) return widen_bf16(from);
+        if constexpr (Kind == Codes::e4m3) return widen_e4m3(from);
+        return load<Floats>(from);
+    }
+};
+
+template <Scales Kind>
+KERF_INLINE Floats decode_scale(const uint8_t* field, int vector) {
+    constexpr float kNan = __builtin_nanf("");
+    const int lane = vector * kLanes;
+    if constexpr (Kind == Scales::f16) return widen_f16(field + 2 * lane);
+    if constexpr (Kind == Scales::bf16) return widen_bf16(field + 2 * lane);
+    if constexpr (Kind == Scales::f32) return load<Floats>(field + 4 * lane);
+    if constexpr (Kind == Scales::e4m3)
+        return (widen_u8(field + lane) & 0x7f) == 0x7f ? splat(kNan) : widen_e4m3(field + lane) * kE4m3Unit;
+    if constexpr (Kind == Scales::e8m0) {
+        const Ints exponent = widen_u8(field + lane);
+        return exponent == 255 ? splat(kNan) : Floats(most(exponent << 23, Ints{} + (1 << 22)));
+    }
+    return splat(1);
+}
+
+// Calls decode(field, vector, scale, offset) for each vector of each group.
+template <class Decode>
+KERF_INLINE void for_groups(const Matrix& matrix, const uint8_t* fields, int groups, GroupScales* out, Decode decode) {
+    const int stride = matrix.scale_bytes + matrix.offset_bytes;
+    for (int group = 0; group < groups; ++group, fields += stride) {
+        KERF_UNROLL
+        for (int v = 0; v < kStripVectors; ++v) decode(fields, v, out[group].scale[v], out[group].offset[v]);
+    }
+}
+
+template <Scales Kind>
+KERF_INLINE void decode_one_level(const Matrix& matrix, const uint8_t* fields, int groups, float bias, float zero,
+                                  GroupScales* out) {
+    const int offsets = matrix.scale_bytes;
+    const Offsets kind = matrix.type.offsets;
+    for_groups(matrix, fields, groups, out, [&](const uint8_t* field, int v, Floats& scale, Floats& offset) {
+        const Floats value = decode_scale<Kind>(field, v);
+        if (kind == Offsets::none)
+            offset = value * -zero;
+        else if (kind == Offsets::zero_point)
+            offset = value * (-bias - to_floats(widen_u8(field + offsets + v * kLanes)));
+        else
+            offset = multiply_add(value, splat(-bias), decode_scale<Scales::f16>(field + offsets, v));
+        scale = value;
+    });
+}
+
+KERF_INLINE void decode_two_levels(const Matrix& matrix, const uint8_t* chunk, int groups, float zero,
+                                   GroupScales* out) {
+    const uint8_t* fields = chunk + matrix.super_bytes;
+    Floats scales[kStripVectors], minimums[kStripVectors];
+    KERF_UNROLL
+    for (int v = 0; v < kStripVectors; ++v) scales[v] = decode_scale<Scales::f16>(chunk, v);
+    if (matrix.type.offsets == Offsets::none)
+        return for_groups(matrix, fields, groups, out, [&](const uint8_t* field, int v, Floats& scale, Floats& offset) {
+            scale = scales[v] * to_floats(widen_i8(field + v * kLanes));
+            offset = scale * -zero;
+        });
+
+    KERF_UNROLL
+    for (int v = 0; v < kStripVectors; ++v) minimums[v] = -decode_scale<Scales::f16>(chunk + 2 * kStripRows, v);
+    const bool shared_byte = matrix.offset_bytes == 0;
+    for_groups(matrix, fields, groups, out, [&](const uint8_t* field, int v, Floats& scale, Floats& offset) {
+        const Ints first = widen_u8(field + v * kLanes);
+        const Ints second = shared_byte ? first >> 4 : widen_u8(field + kStripRows + v * kLanes);
+        scale = scales[v] * to_floats(shared_byte ? first & 15 : first);
+        offset = minimums[v] * to_floats(second);
+    });
+}
+
+// Decodes the scales of a chunk of `cols` columns, and returns its first block. The type of the scales is a switch
+// here, once per chunk, so that it does not multiply the number of kernels.
+[[gnu::noinline]] inline const uint8_t* decode_scales(const Matrix& matrix, const uint8_t* chunk, int cols, float bias,
+                                                      float midpoint, GroupScales* out) {
+    const int groups = (cols + matrix.type.group - 1) >> matrix.group_shift;
+    const float zero = bias + midpoint;
+    switch (matrix.type.scales) {
+        case Scales::none: decode_one_level<Scales::none>(matrix, chunk, groups, bias, zero, out); break;
+        case Scales::f16: decode_one_level<Scales::f16>(matrix, chunk, groups, bias, zero, out); break;
+        case Scales::bf16: decode_one_level<Scales::bf16>(matrix, chunk, groups, bias, zero, out); break;
+        case Scales::f32: decode_one_level<Scales::f32>(matrix, chunk, groups, bias, zero, out); break;
+        case Scales::e8m0: decode_one_level<Scales::e8m0>(matrix, chunk, groups, bias, zero, out); break;
+        case Scales::e4m3: decode_one_level<Scales::e4m3>(matrix, chunk, groups, bias, zero, out); break;
+        case Scales::two_level: decode_two_levels(matrix, chunk, groups, zero, out); break;
+    }
+    return chunk + matrix.super_bytes + groups * (matrix.scale_bytes + matrix.offset_bytes);
+}
+
+}  // namespace
+}  // namespace kerf::cpu

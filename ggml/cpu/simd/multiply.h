@@ -1,0 +1,253 @@
+// Matrix products. One token is bound by memory, and decodes weights on their way through the registers. Several are
+// bound by arithmetic: a piece of a strip is unpacked once into the first-level cache, and all tokens pass over it.
+#pragma once
+
+#include "ggml/cpu/simd/tile.h"
+
+namespace kerf::cpu {
+namespace {
+
+constexpr int kStreamAhead = 2048;  // bytes; hardware prefetchers alone stop at each page and fall behind
+constexpr int kPieceBytes = 16384;  // half of the smallest first-level cache
+constexpr int kChunkGroups = kSuperGroup / kMinGroup;
+
+KERF_INLINE const uint8_t* strip_of(const Product& product, int strip) {
+    return product.matrix->data + (product.first_strip + strip) * product.matrix->strip_bytes;
+}
+
+// The address may lie past the weights, which a prefetch allows and pointer arithmetic does not.
+KERF_INLINE void prefetch(const uint8_t* base, size_t offset, int lines) {
+    KERF_UNROLL
+    for (int line = 0; line < lines; ++line)
+        __builtin_prefetch(
+            reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset + line * kLineBytes));
+}
+
+KERF_INLINE void scale_rows(const uint8_t* strip, float unit, int tokens, float* out, int stride) {
+    KERF_UNROLL
+    for (int v = 0; v < kStripVectors; ++v) {
+        const Floats scale = load<Floats>(strip + v * sizeof(Floats)) * unit;
+        float* column = out + v * kLanes;
+        for (int t = 0; t < tokens; ++t, column += stride) store_floats(column, load_floats(column) * scale);
+    }
+}
+
+// One token. Calls add_chunk(blocks, scales, first column, columns, sums) for each chunk of each strip.
+template <class Decoder, class AddChunk>
+KERF_INLINE void stream(const Product& product, AddChunk add_chunk) {
+    const Matrix& matrix = *product.matrix;
+    GroupScales scales[kChunkGroups];
+    for (int strip = 0; strip < product.strips; ++strip) {
+        const uint8_t* chunk = strip_of(product, strip) + kLineBytes;
+        float* out = product.out + strip * kStripRows;
+        Sums<1> sums{};
+        for (int first = 0; first < matrix.cols; first += kSuperGroup) {
+            const int cols = least(kSuperGroup, matrix.cols - first);
+            const uint8_t* blocks = decode_scales(matrix, chunk, cols, Decoder::kBias, Decoder::kMidpoint, scales);
+            for (; chunk < blocks; chunk += kLineBytes) prefetch(chunk, kStreamAhead, 1);
+            add_chunk(blocks, scales, first, cols, sums);
+            chunk = blocks + cols / kBlockCols * matrix.block_bytes;
+        }
+        sums.write(out, 0);
+        scale_rows(strip_of(product, strip), Decoder::kUnit, 1, out, 0);
+    }
+}
+
+template <class Decoder, int Quads>
+void stream_rounded(const Product& product) {
+    const int group_shift = product.matrix->group_shift;
+    const void* const input = product.inputs[0];
+    stream<Decoder>(product, [&](const uint8_t* block, const GroupScales* scales, int first, int cols, Sums<1>& sums) {
+        for (int col = 0; col < cols; col += kBlockCols, block += Decoder::kBlockBytes) {
+            prefetch(block, kStreamAhead, Decoder::kBits);
+            add_block<Decoder, Quads>(block, scales + (col >> group_shift), &input, (first + col) / kBlockCols, sums);
+        }
+    });
+}
+
+template <class Decoder>
+void stream_floats(const Product& product) {
+    const int group_shift = product.matrix->group_shift;
+    stream<Decoder>(product, [&](const uint8_t* columns, const GroupScales* scales, int first, int cols,
+                                 Sums<1>& sums) {
+        for (int col = 0; col < cols; col += kMinGroup, columns += kMinGroup * Decoder::kColumnBytes) {
+            prefetch(columns, kStreamAhead, kMinGroup * Decoder::kColumnBytes / kLineBytes);
+            const float* x = static_cast<const float*>(product.inputs[0]) + first + col;
+            Sums<1> group{};  // short chains of additions, which overlap
+            add_columns<Decoder>(columns, 0, kMinGroup, &x, group);
+            KERF_UNROLL
+            for (int v = 0; v < kStripVectors; ++v)
+                sums.rows[0][v] = multiply_add(group.rows[0][v], scales[col >> group_shift].scale[v], sums.rows[0][v]);
+        }
+    });
+}
+
+// Some columns of a strip, unpacked.
+struct Piece {
+    static constexpr int kRoundedCols = kPieceBytes / kStripRows, kFloatCols = kRoundedCols / sizeof(float);
+    static constexpr int kRoundedAhead = 3, kFloatAhead = 8;  // lines that a tile may fetch per block
+
+    alignas(kLineBytes) uint8_t weights[kPieceBytes];
+    GroupScales scales[kRoundedCols / kMinGroup];
+    int first, cols, group_shift;
+    // The next piece is fetched from memory while this one is multiplied, a little with each block.
+    const uint8_t* strip;
+    size_t ahead, ahead_step;
+};
+
+template <class Decoder>
+void unpack_bytes(const uint8_t* block, int first, int cols, Piece& piece) {
+    uint8_t* out = piece.weights + first * kStripRows;
+    for (int col = 0; col < cols; col += kBlockCols, block += Decoder::kBlockBytes) {
+        KERF_UNROLL
+        for (int quad = 0; quad < kBlockQuads; ++quad) {
+            KERF_UNROLL
+            for (int v = 0; v < kStripVectors; ++v, out += sizeof(Words)) store(out, Decoder::codes(block, quad, v));
+        }
+    }
+}
+
+template <class Decoder>
+void unpack_floats(const uint8_t* columns, int first, int cols, Piece& piece) {
+    uint8_t* out = piece.weights + first * kStripRows * sizeof(float);
+    const int group_shift = piece.group_shift;
+    for (int col = 0; col < cols; ++col) {
+        const GroupScales& group = piece.scales[(first + col) >> group_shift];
+        KERF_UNROLL
+        for (int v = 0; v < kStripVectors; ++v, out += sizeof(Floats))
+            store(out, Decoder::column(columns, col, v) * group.scale[v]);
+    }
+}
+
+template <int Run, int Quads, int Tokens>
+[[gnu::noinline]] void add_rounded_tile(Piece& piece, const void* const* inputs, float* out, int stride) {
+    using Decoder = UnpackedDecoder<Run>;
+    const void* x[Tokens];
+    KERF_UNROLL
+    for (int t = 0; t < Tokens; ++t) x[t] = static_cast<const RoundedBlock*>(inputs[t]) + piece.first / kBlockCols;
+    Sums<Tokens> sums;
+    sums.read(out, stride);
+    const int blocks = piece.cols / kBlockCols;
+    for (int block = 0; block < blocks; ++block) {
+        prefetch(piece.strip, piece.ahead += piece.ahead_step, Piece::kRoundedAhead);
+        add_block<Decoder, Quads>(piece.weights + block * Decoder::kBlockBytes,
+                                  piece.scales + (block * kBlockCols >> piece.group_shift), x, block, sums);
+    }
+    sums.write(out, stride);
+}
+
+template <int Tokens>
+[[gnu::noinline]] void add_float_tile(Piece& piece, const void* const* inputs, float* out, int stride) {
+    const float* x[Tokens];
+    KERF_UNROLL
+    for (int t = 0; t < Tokens; ++t) x[t] = static_cast<const float*>(inputs[t]) + piece.first;
+    Sums<Tokens> sums;
+    sums.read(out, stride);
+    for (int col = 0; col < piece.cols; col += kBlockCols) {
+        prefetch(piece.strip, piece.ahead += piece.ahead_step, Piece::kFloatAhead);
+        add_columns<FloatDecoder<Codes::f32>>(piece.weights, col, col + kBlockCols, x, sums);
+    }
+    sums.write(out, stride);
+}
+
+template <int Run, int Quads>
+void add_rounded_piece(Piece& piece, const Product& product, float* out) {
+    for_tiles<kRoundedTile>(product.tokens, [&]<class Tile>(Tile, int token) {
+        add_rounded_tile<Run, Quads, Tile::kValue>(piece, product.inputs + token, out + token * product.out_stride,
+                                                   product.out_stride);
+    });
+}
+
+inline void add_float_piece(Piece& piece, const Product& product, float* out) {
+    for_tiles<kFloatTile>(product.tokens, [&]<class Tile>(Tile, int token) {
+        add_float_tile<Tile::kValue>(piece, product.inputs + token, out + token * product.out_stride,
+                                     product.out_stride);
+    });
+}
+
+// What sets one kind of weights apart, when there are several tokens.
+struct Blocking {
+    int piece_cols, tile, lines_ahead;
+    float bias, midpoint, unit;
+    void (*unpack)(const uint8_t* blocks, int first, int cols, Piece& piece);
+    void (*add_piece)(Piece& piece, const Product& product, float* out);
+};
+
+// Strips are the inner loop, so that the inputs' columns under one piece stay in the second-level cache.
+inline void multiply_pieces(const Product& product, const Blocking& blocking) {
+    const Matrix& matrix = *product.matrix;
+    for (int token = 0; token < product.tokens; ++token)
+        __builtin_memset(product.out + token * product.out_stride, 0, sizeof(float) * product.strips * kStripRows);
+
+    Piece piece;
+    piece.group_shift = matrix.group_shift;
+    const int tiles = (product.tokens + blocking.tile - 1) / blocking.tile;
+    size_t begin = kLineBytes, end = 0;  // of the piece, in its strip
+    for (piece.first = 0; piece.first < matrix.cols; piece.first += piece.cols, begin = end) {
+        piece.cols = least(blocking.piece_cols, matrix.cols - piece.first);
+        const bool last_piece = piece.first + piece.cols == matrix.cols;
+        for (int strip = 0; strip < product.strips; ++strip) {
+            const uint8_t *start = strip_of(product, strip), *chunk = start + begin;
+            for (int col = 0; col < piece.cols; col += kSuperGroup) {
+                const int cols = least(kSuperGroup, piece.cols - col);
+                const uint8_t* blocks = decode_scales(matrix, chunk, cols, blocking.bias, blocking.midpoint,
+                                                      piece.scales + (col >> matrix.group_shift));
+                blocking.unpack(blocks, col, cols, piece);
+                chunk = blocks + cols / kBlockCols * matrix.block_bytes;
+            }
+            end = chunk - start;
+
+            const bool last_strip = strip + 1 == product.strips;
+            piece.strip = last_strip && !last_piece ? strip_of(product, 0) : start;
+            piece.ahead_step = least<size_t>((end - begin) / (tiles * (piece.cols / kBlockCols)) + 1,
+                                             blocking.lines_ahead * kLineBytes);
+            piece.ahead = (last_strip ? end : matrix.strip_bytes + begin) - piece.ahead_step;
+            float* out = product.out + strip * kStripRows;
+            blocking.add_piece(piece, product, out);
+            if (last_piece) scale_rows(start, blocking.unit, product.tokens, out, product.out_stride);
+        }
+    }
+}
+
+template <class Decoder, int Quads>
+void multiply_groups(const Product& product) {
+    if (product.tokens == 1) return stream_rounded<Decoder, Quads>(product);
+    constexpr int kRun = Decoder::kRun < Quads ? Decoder::kRun : Quads;
+    multiply_pieces(product,
+                    {Piece::kRoundedCols, kRoundedTile, Piece::kRoundedAhead, Decoder::kBias, Decoder::kMidpoint,
+                     Decoder::kUnit, unpack_bytes<Decoder>, add_rounded_piece<kRun, Quads>});
+}
+
+template <Codes Kind>
+void multiply_rounded(const Product& product) {
+    if (product.matrix->type.group < kBlockCols) return multiply_groups<ByteDecoder<Kind>, kBlockQuads / 2>(product);
+    multiply_groups<ByteDecoder<Kind>, kBlockQuads>(product);
+}
+
+template <Codes Kind>
+void multiply_floats(const Product& product) {
+    using Decoder = FloatDecoder<Kind>;
+    if (product.tokens == 1) return stream_floats<Decoder>(product);
+    multiply_pieces(product, {Piece::kFloatCols, kFloatTile, Piece::kFloatAhead, 0, 0, Decoder::kUnit,
+                              unpack_floats<Decoder>, add_float_piece});
+}
+
+inline void multiply(const Product& product) {
+    switch (product.matrix->type.codes) {
+        case Codes::f32: return multiply_floats<Codes::f32>(product);
+        case Codes::f16: return multiply_floats<Codes::f16>(product);
+        case Codes::bf16: return multiply_floats<Codes::bf16>(product);
+        case Codes::e4m3: return multiply_floats<Codes::e4m3>(product);
+        case Codes::int2: return multiply_rounded<Codes::int2>(product);
+        case Codes::int3: return multiply_rounded<Codes::int3>(product);
+        case Codes::int4: return multiply_rounded<Codes::int4>(product);
+        case Codes::int5: return multiply_rounded<Codes::int5>(product);
+        case Codes::int6: return multiply_rounded<Codes::int6>(product);
+        case Codes::int8: return multiply_rounded<Codes::int8>(product);
+        case Codes::e2m1: return multiply_rounded<Codes::e2m1>(product);
+        case Codes::iq4: return multiply_rounded<Codes::iq4>(product);
+    }
+}
+
+}  // namespace
+}  // namespace kerf::cpu
