@@ -11,7 +11,7 @@
 namespace kerf {
 
 // Called on the caller's thread for each file that has to be fetched: when it starts (`done` is above 0 if it is
-// resumed), several times a second while it arrives or is waited for, and with done == total once it is in place.
+// resumed), 1 to 10 times a second while it arrives or is waited for, and with done == total once it is in place.
 // An exception cancels the download, which the next attempt resumes. May be empty.
 using DownloadProgress = std::function<void(const std::string& file, uint64_t done, uint64_t total)>;
 

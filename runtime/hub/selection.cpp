@@ -65,7 +65,7 @@ bool has_word(const std::string& path, const std::string& word) {
 
 std::string pick_gguf(const ModelName& name, const Paths& models) {
     if (name.quant.empty() && models.size() == 1) return models[0];
-    const std::string quant = name.quant.empty() ? kDefaultQuant : name.quant;
+    std::string quant = name.quant.empty() ? kDefaultQuant : name.quant;
     if (std::find(models.begin(), models.end(), quant) != models.end()) return quant;
 
     Paths matches, plain;  // UD-Q4_K_M is another recipe, which Q4_K_M means only if there is no plain one

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "ggml/base/numeric.h"
+
 namespace kerf {
 
 Utf8Character first_character(std::string_view bytes) {
@@ -34,6 +36,10 @@ Utf8Character last_character(std::string_view characters) {
 
 size_t find_invalid_utf8(std::string_view bytes) {
     for (size_t at = 0; at < bytes.size();) {
+        if (bytes.size() - at >= 8 && !(load_unaligned<uint64_t>(&bytes[at]) & 0x8080808080808080)) {
+            at += 8;  // all ASCII, as most of a tokenizer's file is
+            continue;
+        }
         const Utf8Character character = first_character(bytes.substr(at));
         if (character.state != Utf8Character::State::whole) return at;
         at += character.size;
