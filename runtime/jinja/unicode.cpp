@@ -1,0 +1,145 @@
+#include "runtime/jinja/unicode.h"
+
+#include <utf8proc.h>
+
+#include <cstring>
+
+namespace kerf::jinja {
+namespace {
+
+bool is_continuation(char byte) { return (byte & 0xc0) == 0x80; }
+
+bool in_categories(int32_t code, utf8proc_category_t first, utf8proc_category_t last) {
+    return code >= 0 && utf8proc_category(code) >= first && utf8proc_category(code) <= last;
+}
+
+bool is_cased(std::string_view character) {
+    return in_categories(code_point(character), UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LT);
+}
+
+}  // namespace
+
+std::string_view first_character(std::string_view text) {
+    size_t size = 1;
+    while (size < text.size() && is_continuation(text[size])) ++size;
+    return text.substr(0, size);
+}
+
+std::string_view last_character(std::string_view text) {
+    size_t start = text.empty() ? 0 : text.size() - 1;
+    while (start > 0 && is_continuation(text[start])) --start;
+    return text.substr(start);
+}
+
+std::string_view take_character(std::string_view& text) {
+    const std::string_view character = first_character(text);
+    text.remove_prefix(character.size());
+    return character;
+}
+
+size_t count_characters(std::string_view text) {
+    size_t count = 0;
+    for (; !text.empty(); ++count) take_character(text);
+    return count;
+}
+
+size_t character_offset(std::string_view text, size_t index) {
+    std::string_view rest = text;
+    for (; index > 0 && !rest.empty(); --index) take_character(rest);
+    return text.size() - rest.size();
+}
+
+int32_t code_point(std::string_view character) {
+    if (character.empty()) return -1;
+    int32_t code = -1;
+    const auto size = static_cast<utf8proc_ssize_t>(character.size());
+    return utf8proc_iterate(reinterpret_cast<const uint8_t*>(character.data()), size, &code) == size ? code : -1;
+}
+
+std::string to_utf8(int32_t code) {
+    uint8_t bytes[4];
+    return {bytes, bytes + utf8proc_encode_char(code, bytes)};
+}
+
+bool is_utf8(std::string_view text) {
+    while (!text.empty())
+        if (code_point(take_character(text)) < 0) return false;
+    return true;
+}
+
+bool is_space(int32_t code) {
+    return code == '\t' || code == 0x1f || is_line_break(code) ||
+           in_categories(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZS);
+}
+bool is_letter(int32_t code) { return in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO); }
+bool is_digit(int32_t code) { return in_categories(code, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_ND); }
+bool is_upper(int32_t code) { return in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LU); }
+bool is_lower(int32_t code) { return in_categories(code, UTF8PROC_CATEGORY_LL, UTF8PROC_CATEGORY_LL); }
+bool is_printable(int32_t code) {
+    return code == ' ' || in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_SO);
+}
+bool is_line_break(int32_t code) {
+    return (code >= '\n' && code <= '\r') || (code >= 0x1c && code <= 0x1e) || code == 0x85 || code == 0x2028 ||
+           code == 0x2029;
+}
+
+std::string_view trim_start(std::string_view text) {
+    while (is_space(code_point(first_character(text)))) take_character(text);
+    return text;
+}
+
+std::string_view trim_end(std::string_view text) {
+    while (is_space(code_point(last_character(text)))) text.remove_suffix(last_character(text).size());
+    return text;
+}
+
+std::string to_upper(std::string_view text) {
+    std::string upper;
+    while (!text.empty()) {
+        const std::string_view character = take_character(text);
+        const int32_t code = code_point(character);
+        // Letters that become several capitals, such as ß and the ligatures, are those that fold to several letters.
+        int32_t folded[4];
+        const auto count = is_lower(code) ? utf8proc_decompose_char(code, folded, 4, UTF8PROC_CASEFOLD, nullptr) : 0;
+        if (count > 1) {
+            for (int i = 0; i < count; ++i) upper += to_utf8(utf8proc_toupper(folded[i]));
+        } else {
+            upper += code < 0 ? std::string(character) : to_utf8(utf8proc_toupper(code));
+        }
+    }
+    return upper;
+}
+
+std::string to_lower(std::string_view text) {
+    std::string lower;
+    for (std::string_view previous; !text.empty();) {
+        const std::string_view character = take_character(text);
+        const int32_t code = code_point(character);
+        if (character == "Σ" && is_cased(previous) && !is_cased(first_character(text))) {
+            lower += "ς";
+        } else if (character == "İ") {
+            lower += "i\u0307";
+        } else {
+            lower += code < 0 ? std::string(character) : to_utf8(utf8proc_tolower(code));
+        }
+        previous = character;
+    }
+    return lower;
+}
+
+std::string capitalize(std::string_view text) {
+    const std::string_view first = first_character(text);
+    const std::string upper = to_upper(first);
+    const std::string_view capital = first_character(upper);
+    return std::string(capital) + to_lower(std::string_view(upper).substr(capital.size())) +
+           to_lower(text).substr(to_lower(first).size());
+}
+
+size_t find_text(std::string_view text, std::string_view needle, size_t from) {
+    if (from > text.size() || needle.size() > text.size() - from) return std::string_view::npos;
+    if (needle.empty()) return from;
+    const void* found = memmem(text.data() + from, text.size() - from, needle.data(), needle.size());
+    return found ? static_cast<const char*>(found) - text.data() : std::string_view::npos;
+}
+
+}  // namespace kerf::jinja

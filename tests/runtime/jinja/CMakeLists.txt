@@ -1,0 +1,1 @@
+kerf_test(jinja SOURCES *.cpp LINK kerf_jinja)
