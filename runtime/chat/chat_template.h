@@ -21,7 +21,7 @@ public:
     // `name` stands for the template in errors. `special_tokens` is null or an object such as {"bos_token": "<s>"}.
     // `tool_source`, unless empty, is the template for requests with tools.
     // Throws Status::bad_file or Status::unsupported, with the line, if a template does not parse.
-    ChatTemplate(const std::string& source, const std::string& name, Json special_tokens = {},
+    ChatTemplate(const std::string& source, const std::string& name, const Json& special_tokens = {},
                  const std::string& tool_source = {});
 
     // From chat_template.jinja, tokenizer_config.json or chat_template.json. Nothing if the folder has no template.
@@ -35,6 +35,9 @@ public:
     // in the request stays text, so it cannot open or close a turn.
     std::vector<int> encode(const ChatRequest& request, const Tokenizer& tokenizer) const;
 
+    // False if the template never mentions `tools`, so that the model would not learn of them.
+    bool takes_tools() const;
+
     ReplyFormat reply_format() const;
 
     // A parser for the reply to this request.
@@ -44,7 +47,7 @@ private:
     struct Variant;
     const Variant& variant_for(const ChatRequest& request) const;
 
-    std::shared_ptr<const Variant> default_, tool_use_;
+    std::shared_ptr<const Variant> default_, tool_use_;  // the same, unless the checkpoint has two templates
 };
 
 }  // namespace kerf

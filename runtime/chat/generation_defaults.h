@@ -20,7 +20,8 @@ struct GenerationDefaults {
     std::optional<float> temperature, top_p, min_p, repeat_penalty, presence_penalty;
     std::optional<int> top_k;
 
-    // From generation_config.json, config.json and tokenizer_config.json, any of which may be missing.
+    // From generation_config.json, config.json and tokenizer_config.json, any of which may be missing. As in
+    // transformers, a generation config without "do_sample": true asks for greedy decoding.
     static GenerationDefaults from_folder(const std::filesystem::path& folder, const Tokenizer& tokenizer);
     static GenerationDefaults from_gguf(const Json& metadata, const Tokenizer& tokenizer);
 };

@@ -1,0 +1,201 @@
+#include "runtime/chat/conversation.h"
+
+#include <algorithm>
+#include <map>
+
+#include "ggml/base/error.h"
+#include "runtime/text/excerpt.h"
+
+namespace kerf {
+namespace {
+
+Json with_function(Json tool_or_call, Json function) {
+    if (tool_or_call["function"].is_null()) return function;
+    tool_or_call.set("function", std::move(function));
+    return tool_or_call;
+}
+
+void check_function(const Json& tool_or_call, const std::string& where) {
+    tool_or_call.object(where);
+    if (const Json& type = tool_or_call["type"]; !type.is_null() && type != "function")
+        throw Error(Status::invalid_argument, "{}.type must be \"function\", but is {}", where,
+                    excerpt(type.string(where + ".type")));
+    if (function_of(tool_or_call)["name"].string(where + ".function.name").empty())
+        throw Error(Status::invalid_argument, "{}.function.name is empty", where);
+}
+
+// A template needs only to know where an image stands, so its data is left behind.
+Json checked_content(const Json& content, const std::string& where) {
+    if (!content.is_array()) return content.is_null() ? "" : content.string(where);
+    Json::Array parts;
+    std::string joined;
+    bool has_image = false;
+    for (const Json& part : content.array(where)) {
+        const std::string place = text("{}[{}]", where, parts.size());
+        const std::string& type = part["type"].string(place + ".type");
+        if (type == "text") {
+            joined += part["text"].string(place + ".text");
+            parts.emplace_back(Json::Object{{"type", type}, {"text", part["text"]}});
+        } else if (type == "image" || type == "image_url") {
+            has_image = true;
+            parts.emplace_back(Json::Object{{"type", "image"}});
+        } else {
+            throw Error(Status::invalid_argument, "{}.type must be \"text\" or \"image_url\", but is {}", place,
+                        excerpt(type));
+        }
+    }
+    return has_image ? Json(std::move(parts)) : Json(std::move(joined));
+}
+
+Json checked_call(const Json& call, const std::string& where) {
+    check_function(call, where);
+    const std::string place = where + ".function.arguments";
+    Json function = function_of(call), arguments = function["arguments"];
+    if (arguments.is_null() || arguments == "") arguments = Json::Object();
+    if (arguments.is_string()) arguments = Json::parse(arguments.string(place), place);
+    arguments.object(place);
+    function.set("arguments", std::move(arguments));
+    return with_function(call, std::move(function));
+}
+
+void set_reasoning(Json& message, const std::string& reasoning) {
+    message.set("reasoning_content", reasoning);
+    message.set("thinking", reasoning);
+}
+
+Json checked_message(const Json& given, const std::string& where) {
+    Json::Object members = given.object(where);
+    std::erase_if(members, [](const auto& member) {
+        return member.second.is_null() || (member.first == "tool_calls" && member.second == Json::Array());
+    });
+    Json message = std::move(members);
+
+    const std::string& role = given["role"].string(where + ".role");
+    if (role == "developer") {
+        message.set("role", "system");
+    } else if (role != "system" && role != "user" && role != "assistant" && role != "tool") {
+        throw Error(Status::invalid_argument, "{}.role must be system, developer, user, assistant or tool, but is {}",
+                    where, excerpt(role));
+    }
+    if (role != "assistant" && given["content"].is_null())
+        throw Error(Status::invalid_argument, "{}.content is missing", where);
+    message.set("content", checked_content(given["content"], where + ".content"));
+    if (message["role"] == "system" && message["content"].is_array())
+        throw Error(Status::invalid_argument, "{} is a system message, which cannot hold an image", where);
+
+    for (const char* name : {"reasoning", "thinking", "reasoning_content"})
+        if (!given[name].is_null()) set_reasoning(message, given[name].string(where + "." + name));
+    if (!message["tool_calls"].is_null()) {
+        Json::Array calls;
+        for (const Json& call : given["tool_calls"].array(where + ".tool_calls"))
+            calls.push_back(checked_call(call, text("{}.tool_calls[{}]", where, calls.size())));
+        message.set("tool_calls", std::move(calls));
+    }
+    return message;
+}
+
+// Puts the results that follow a message into the order of its calls, where ids tell it.
+void sort_results(const Json::Array& calls, Json::Array::iterator begin, Json::Array::iterator end) {
+    std::map<std::string, size_t> places;
+    for (const Json& call : calls) places.emplace(call["id"].dump(), &call - calls.data());
+    std::ranges::stable_sort(begin, end, {}, [&](const Json& result) {
+        const auto found = places.find(result["tool_call_id"].dump());
+        return found == places.end() ? calls.size() : found->second;
+    });
+}
+
+}  // namespace
+
+void reading_request(const std::function<void()>& read) {
+    try {
+        read();
+    } catch (const Error& error) {
+        if (error.status() != Status::bad_file) throw;
+        throw Error(Status::invalid_argument, "{}", error.what());
+    }
+}
+
+Json checked_messages(const Json& messages) {
+    Json::Array checked;
+    reading_request([&] {
+        for (const Json& message : messages.array("messages"))
+            checked.push_back(checked_message(message, text("messages[{}]", checked.size())));
+    });
+    if (checked.empty()) throw Error(Status::invalid_argument, "messages is empty");
+    return checked;
+}
+
+Json checked_tools(const Json& tools) {
+    if (tools.is_null() || tools == Json::Array()) return {};
+    reading_request([&] {
+        size_t index = 0;
+        for (const Json& tool : tools.array("tools")) {
+            const std::string where = text("tools[{}]", index++);
+            check_function(tool, where);
+            const Json &description = function_of(tool)["description"], &parameters = function_of(tool)["parameters"];
+            if (!description.is_null()) description.string(where + ".function.description");
+            if (!parameters.is_null()) parameters.object(where + ".function.parameters");
+        }
+    });
+    return tools;
+}
+
+const Json& function_of(const Json& tool_or_call) {
+    return tool_or_call["function"].is_null() ? tool_or_call : tool_or_call["function"];
+}
+
+Json with_one_system_message(const Json& messages) {
+    Json::Array result;
+    std::vector<std::string> instructions;
+    for (const Json& message : messages.array("")) {
+        if (message["role"] == "system") {
+            instructions.push_back(message["content"].string(""));
+        } else {
+            result.push_back(message);
+        }
+    }
+    if (instructions.size() == 1 && messages.array("")[0]["role"] == "system") return messages;
+    if (!instructions.empty())
+        result.insert(result.begin(), Json::Object{{"role", "system"}, {"content", join(instructions, "\n\n")}});
+    return result;
+}
+
+Json with_one_call_per_message(const Json& messages) {
+    Json::Array given = messages.array(""), result;
+    for (auto next = given.begin(); next != given.end();) {
+        Json message = std::move(*next++);
+        if (message["tool_calls"].is_null()) {
+            result.push_back(std::move(message));
+            continue;
+        }
+        const Json reasoning = message["thinking"], content = message["content"];
+        if (reasoning.is_string() && reasoning != "" && content.is_string() && content != "") {
+            set_reasoning(message, reasoning.string("") + "\n\n" + content.string(""));
+            message.set("content", "");
+        }
+        const Json::Array calls = message["tool_calls"].array("");
+        const auto results_end = std::find_if(next, given.end(), [](const Json& m) { return m["role"] != "tool"; });
+        sort_results(calls, next, results_end);
+        for (const Json& call : calls) {
+            message.set("tool_calls", Json::Array{call});
+            result.push_back(std::exchange(message, Json::Object{{"role", "assistant"}}));
+            const bool is_anothers = next != results_end && !call["id"].is_null() &&
+                                     !(*next)["tool_call_id"].is_null() && (*next)["tool_call_id"] != call["id"];
+            if (next != results_end && !is_anothers) result.push_back(std::move(*next++));
+        }
+    }
+    return result;
+}
+
+Json with_descriptions(const Json& tools) {
+    if (tools.is_null()) return tools;
+    Json::Array result;
+    for (const Json& tool : tools.array("")) {
+        Json function = function_of(tool);
+        if (function["description"].is_null()) function.set("description", "");
+        result.emplace_back(Json::Object{{"type", "function"}, {"function", std::move(function)}});
+    }
+    return result;
+}
+
+}  // namespace kerf

@@ -1,0 +1,56 @@
+#include "runtime/chat/reply_parser.h"
+
+#include "ggml/base/error.h"
+#include "runtime/chat/stream_parser.h"
+#include "runtime/chat/tool_arguments.h"
+
+namespace kerf {
+namespace {
+
+class PlainParser : public ReplyParser {
+public:
+    std::vector<ReplyEvent> feed(std::string_view text) override {
+        if (text.empty()) return {};
+        return {{ReplyEvent::Kind::answer, std::string(text)}};
+    }
+    std::vector<ReplyEvent> finish() override { return {}; }
+    bool in_reasoning() const override { return false; }
+    std::string_view reasoning_end() const override { return ""; }
+};
+
+}  // namespace
+
+std::unique_ptr<ReplyParser> ReplyParser::create(ReplyFormat format, std::string_view prompt, const Json& tools) {
+    const Json::Array none, &list = tools.is_array() ? tools.array("") : none;
+    if (format == ReplyFormat::qwen) return make_qwen_parser(prompt, list);
+    if (format == ReplyFormat::harmony) return make_harmony_parser(prompt, !list.empty());
+    return std::make_unique<PlainParser>();
+}
+
+void Reply::add(const ReplyEvent& event) {
+    switch (event.kind) {
+        case ReplyEvent::Kind::reasoning: reasoning += event.text; break;
+        case ReplyEvent::Kind::answer: answer += event.text; break;
+        case ReplyEvent::Kind::tool_call: tool_calls.push_back({event.text, ""}); break;
+        case ReplyEvent::Kind::tool_arguments:
+            KERF_ASSERT(!tool_calls.empty());
+            tool_calls.back().arguments += event.text;
+    }
+}
+
+Json Reply::message() const {
+    Json result = Json::Object{{"role", "assistant"}, {"content", answer}};
+    if (!reasoning.empty()) result.set("reasoning_content", reasoning);
+    Json::Array calls;
+    for (const ToolCall& call : tool_calls) {
+        // Templates need an object, and the conversation must be able to go on after a broken call.
+        Json arguments = try_parse(call.arguments).value_or(nullptr);
+        if (!arguments.is_object()) arguments = Json::Object{{"unparsed", call.arguments}};
+        const Json function = Json::Object{{"name", call.name}, {"arguments", std::move(arguments)}};
+        calls.emplace_back(Json::Object{{"type", "function"}, {"function", function}});
+    }
+    if (!calls.empty()) result.set("tool_calls", std::move(calls));
+    return result;
+}
+
+}  // namespace kerf

@@ -1,0 +1,83 @@
+// What the parsers of all reply formats share: looking ahead in a stream that may be cut anywhere.
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/chat/reply_parser.h"
+
+namespace kerf {
+
+constexpr std::string_view kSpace = " \t\r\n";
+
+// Tries markup against what has arrived so far.
+class Lookahead {
+public:
+    explicit Lookahead(std::string_view text) : text_(text) {}
+
+    // Each passes over what it matches. A failure passes over nothing.
+    bool word(std::string_view expected);
+    bool words(std::initializer_list<std::string_view> expected);  // each after any white space
+    bool until(std::string_view end, std::string_view& before);
+    bool name_until(char end, std::string_view& name);  // not empty, on one line, without markup or escapes
+
+    // Whether any failure so far could have been a success with more text.
+    bool starved() const { return starved_; }
+    size_t size() const { return position_; }
+
+private:
+    std::string_view text_;
+    size_t position_ = 0;
+    bool starved_ = false;
+};
+
+// A format decides only on a lookahead that is not starved, and so decides the same wherever the stream is cut.
+class StreamParser : public ReplyParser {
+public:
+    // Longer markup counts as text. This bounds both what is held back and how often it is read again.
+    static constexpr size_t kMaxMarkup = 1024;
+
+    std::vector<ReplyEvent> feed(std::string_view text) final;
+    std::vector<ReplyEvent> finish() final;
+
+protected:
+    using Kind = ReplyEvent::Kind;
+
+    // Takes some of `rest`, or changes state. False if it must wait for more.
+    virtual bool step() = 0;
+
+    // Gives up what the format holds, once the reply has ended.
+    virtual void flush() = 0;
+
+    std::string_view rest() const { return std::string_view(pending_).substr(taken_); }
+    std::string_view take(size_t size);
+
+    // Takes at least one byte, and stops before the next of the `openers` with which markup may begin.
+    std::string_view take_text(std::string_view openers) { return take(rest().find_first_of(openers, 1)); }
+
+    Lookahead look() const { return Lookahead(rest().substr(0, kMaxMarkup)); }
+    bool must_wait(const Lookahead& ahead) const { return ahead.starved() && !ended_ && rest().size() < kMaxMarkup; }
+
+    void emit(Kind kind, std::string_view text);
+
+    // After markup: further reasoning or answer is set off from any before it by a blank line.
+    void end_paragraph();
+
+private:
+    enum class Prose : uint8_t { none, open, ended };
+
+    std::string pending_;
+    size_t taken_ = 0;
+    bool ended_ = false;
+    Prose reasoning_ = Prose::none, answer_ = Prose::none;
+    std::vector<ReplyEvent> events_;
+};
+
+// `tools` is a list, perhaps empty.
+std::unique_ptr<ReplyParser> make_qwen_parser(std::string_view prompt, const Json::Array& tools);
+std::unique_ptr<ReplyParser> make_harmony_parser(std::string_view prompt, bool has_tools);
+
+}  // namespace kerf

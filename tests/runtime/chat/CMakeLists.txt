@@ -1,0 +1,1 @@
+kerf_test(chat SOURCES *.cpp LINK kerf_chat)

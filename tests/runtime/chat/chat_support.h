@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "quant/json.h"
+#include "runtime/text/tokenizer.h"
+#include "tests/support/support.h"
+
+namespace kerf::test {
+
+// With single quotes for double ones, to spare the backslashes.
+inline Json json(std::string document) {
+    for (char& c : document) c = c == '\'' ? '"' : c;
+    return Json::parse(document, "the test's JSON");
+}
+
+// The small test tokenizer, with these added tokens in place of its own. Their ids run from kFirstAddedId.
+constexpr int kFirstAddedId = 930;
+inline Tokenizer tokenizer_with(const std::vector<std::string>& special,
+                                const std::vector<std::string>& ordinary = {}) {
+    Json::Array added;
+    for (const auto* group : {&special, &ordinary})
+        for (const std::string& spelling : *group)
+            added.emplace_back(Json::Object{{"id", kFirstAddedId + added.size()},
+                                            {"content", spelling},
+                                            {"special", group == &special},
+                                            {"normalized", false},
+                                            {"single_word", false},
+                                            {"lstrip", false},
+                                            {"rstrip", false}});
+    Json file = Json::read("tests/data/tokenizer/tokenizer.json");
+    file.set("added_tokens", std::move(added));
+    return Tokenizer::from_file(TempFolder().write("tokenizer.json", file.dump()));
+}
+
+}  // namespace kerf::test

@@ -1,0 +1,247 @@
+#include "runtime/chat/reply_parser.h"
+
+#include <algorithm>
+#include <array>
+
+#include "tests/runtime/chat/chat_support.h"
+
+namespace kerf {
+namespace {
+
+Json tools() {
+    return test::json(R"([{'type': 'function', 'function': {'name': 'f', 'parameters': {
+        '$defs': {'Unit': {'enum': ['1', '2']}, 'Loop': {'anyOf': [{'$ref': '#/$defs/Loop'}, {'$ref': '#/$defs/Loop'}]}},
+        'properties': {'s': {'type': 'string'}, 'i': {'type': 'integer'}, 'b': {'type': 'boolean'}, 'o': {'type': 'object'},
+                       'maybe': {'anyOf': [{'type': 'string'}, {'type': 'null'}]}, 'either': {'type': ['number', 'string']},
+                       'unit': {'$ref': '#/$defs/Unit'}, 'loop': {'$ref': '#/$defs/Loop'}}}}}])");
+}
+
+std::string show(const Reply& reply) {
+    std::string shown = reply.reasoning + "|" + reply.answer;
+    for (const Reply::ToolCall& call : reply.tool_calls) shown += "|" + call.name + call.arguments;
+    return shown;
+}
+
+struct Parsing {
+    ReplyFormat format;
+    std::string prompt;
+    Json offered;
+
+    std::unique_ptr<ReplyParser> create() const { return ReplyParser::create(format, prompt, offered); }
+
+    // Fed `first` bytes, and then `others` at a time.
+    std::string in_parts(std::string_view written, size_t first, size_t others) const {
+        const auto parser = create();
+        Reply reply;
+        const auto add = [&](const std::vector<ReplyEvent>& events) {
+            for (const ReplyEvent& event : events) {
+                EXPECT_FALSE(event.text.empty());
+                reply.add(event);
+            }
+        };
+        add(parser->feed(written.substr(0, first)));
+        for (size_t at = first; at < written.size(); at += others) add(parser->feed(written.substr(at, others)));
+        add(parser->finish());
+        return show(reply);
+    }
+
+    // "reasoning|answer|call|call". Every cut must give the same, also if the reply breaks off there.
+    std::string operator()(std::string_view written) const {
+        std::string whole = in_parts(written, written.size(), 1);
+        for (size_t cut = 0; cut <= written.size(); cut += 1 + written.size() / 300) {
+            EXPECT_EQ(in_parts(written, cut, written.size()), whole) << "cut at " << cut;
+            EXPECT_EQ(in_parts(written.substr(0, cut), 0, 1), in_parts(written.substr(0, cut), cut, 1))
+                << "ended at " << cut;
+        }
+        EXPECT_EQ(in_parts(written, 0, 1), whole);
+        return whole;
+    }
+};
+
+Parsing qwen(const std::string& prompt = "assistant\n") { return {ReplyFormat::qwen, prompt, tools()}; }
+Parsing harmony() { return {ReplyFormat::harmony, "<|start|>assistant", tools()}; }
+
+std::string parameter(const std::string& key, const std::string& value) {
+    return "<parameter=" + key + ">\n" + value + "\n</parameter>\n";
+}
+std::string xml_call(const std::string& parameters) {
+    return "<tool_call>\n<function=f>\n" + parameters + "</function>\n</tool_call>";
+}
+
+TEST(PlainReply, IsAllAnswer) {
+    EXPECT_EQ((Parsing{ReplyFormat::plain, "<think>", tools()})(" <think>a</think>\n"), "| <think>a</think>\n");
+}
+
+TEST(QwenReply, ReasonsIfThePromptOrTheModelOpensTheTag) {
+    EXPECT_EQ(qwen("<think>\n")("a < b\n\nc\n</think>\n\n  d </think> \n"), "a < b\n\nc|  d </think> \n");
+    EXPECT_EQ(qwen("<think>\n")("<think>\na</think>b"), "a|b");
+    EXPECT_EQ(qwen("<think>\n")("cut short </thi"), "cut short </thi|");
+    EXPECT_EQ(qwen()("\n<think>\n锯\n</think>\n\nb"), "锯|b");
+    EXPECT_EQ(qwen()("<think>\n\n</think>\n\nb"), "|b");
+    EXPECT_EQ(qwen("<think>\n\n</think>\n\n")("\n the <think> tag"), "|\n the <think> tag");
+}
+
+TEST(QwenReply, ReadsXmlCalls) {
+    EXPECT_EQ(qwen("<think>\n")("a\n</think>\n\nb\n\n" + xml_call(parameter("s", "x") + parameter("i", "1")) + "\n" +
+                                xml_call("") + "\n"),
+              R"(a|b|f{"s": "x", "i": 1}|f{})");
+    EXPECT_EQ(qwen()("a" + xml_call("") + "\nb"), "|a\n\nb|f{}");
+    EXPECT_EQ(qwen()("<tool_call><function=g><parameter=s>x</parameter></tool_call>"), R"(||g{"s": "x"})");
+    EXPECT_EQ(qwen()(xml_call("<parameter=s>\nx\n")), R"(||f{"s": "x"})");
+}
+
+TEST(QwenReply, KeepsAValueExactly) {
+    for (const std::string value :
+         {"", "\n", "    if a < \"b\":\n\t\\ 锯\n\n", "<a></parameter> b\n</function>\n</a></tool_call>"})
+        EXPECT_EQ(qwen()(xml_call(parameter("s", value))), "||f{\"s\": " + Json(value).dump() + "}");
+}
+
+TEST(QwenReply, GivesValuesTheirSchemasTypes) {
+    const std::array<const char*, 3> cases[] = {
+        {"s", "7", "\"7\""},
+        {"s", "null", "\"null\""},
+        {"i", " 7 ", "7"},
+        {"i", "seven", "\"seven\""},
+        {"i", "NaN", "\"NaN\""},
+        {"i", "12345678901234567890123", "12345678901234567890123"},
+        {"b", "True", "true"},
+        {"b", "false", "false"},
+        {"o", "{\"a\": [\"I\"]}", "{\"a\": [\"I\"]}"},
+        {"maybe", "None", "null"},
+        {"maybe", "7", "\"7\""},
+        {"maybe", "\"q\"", R"("\"q\"")"},
+        {"either", "2.5", "2.5"},
+        {"either", "true", "\"true\""},
+        {"unit", "1", "\"1\""},
+        {"loop", "1", "1"},
+        {"unknown", "[1]", "[1]"},
+        {"unknown", "007", "\"007\""},
+    };
+    for (const auto& [key, written, expected] : cases)
+        EXPECT_EQ(qwen().in_parts(xml_call(parameter(key, written)), 0, 1), text("||f{{\"{}\": {}}}", key, expected));
+}
+
+TEST(QwenReply, ReadsJsonCalls) {
+    const std::string arguments = R"({"s": "}\"</tool_call>\\", "o": {"a": [1]}})";
+    EXPECT_EQ(qwen()("a\n<tool_call>\n{\"name\": \"f\", \"arguments\": " + arguments + "}\n</tool_call>\n"),
+              "|a|f" + arguments);
+    EXPECT_EQ(qwen()(R"(<tool_call>{"arguments": {"i": 1}, "name": "f"}</tool_call><tool_call>{"name": "g"})"),
+              R"(||f{"i":1}|g{})");
+    EXPECT_EQ(qwen()(R"(<tool_call>{"name": "f", "arguments": "{\"i\": 1}"}</tool_call>)"), R"(||f{"i":1})");
+    EXPECT_EQ(qwen()(R"(<tool_call>{"name": "f", "arguments": {"i": 1</tool_call>b)"), R"(|b|f{"i": 1)");
+}
+
+TEST(QwenReply, KeepsAsTextWhatIsNoCall) {
+    for (const std::string& written : std::vector<std::string>{
+             "use \n<tool_call> tags", "<tool_call>\n<function=", "<tool_call><function=a\nb>",
+             "a <tool_call>{oops}</tool_call> b", R"(<tool_call>{"name": "f", "args": {}}</tool_call>)",
+             "<tool_call>" + std::string(1100, ' ') + "<function=f>"})
+        EXPECT_EQ(qwen()(written), "|" + written);
+    EXPECT_EQ((Parsing{ReplyFormat::qwen, "", {}})(xml_call("")), "|" + xml_call(""));
+    EXPECT_EQ(qwen("<think>")(xml_call("")), xml_call("") + "|");
+    EXPECT_EQ(qwen()("<tool_call><function=f>no tags"), "|no tags|f{");
+}
+
+TEST(QwenReply, LeavesACallThatBrokeOffUnclosed) {
+    EXPECT_EQ(qwen()("<tool_call><function=f><parameter=s>\nhalf\n</para"), R"(||f{"s": "half\n</para)");
+    EXPECT_EQ(qwen()("<tool_call><function=f><parameter=i>\n12"), R"(||f{"i": "12)");
+    const Reply broken{"", "", {{"f", "{\"i"}}};
+    EXPECT_EQ(broken.message()["tool_calls"].array("")[0]["function"]["arguments"]["unparsed"], "{\"i");
+}
+
+TEST(HarmonyReply, SortsMessagesByChannel) {
+    EXPECT_EQ(
+        harmony()(
+            "<|channel|>analysis<|message|>a <|b|><|end|><|start|>assistant<|channel|>final<|message|> 锯\n<|return|>"),
+        "a <|b|>| 锯\n");
+    EXPECT_EQ(harmony()("<|channel|>commentary<|message|>a<|end|><|start|>assistant<|channel|>analysis<|message|>b"
+                        "<|channel|>final<|message|>c"),
+              "b|a\n\nc");
+    EXPECT_EQ((Parsing{ReplyFormat::harmony, "<|start|>assistant<|channel|>analysis<|message|>", {}})("a"), "a|");
+}
+
+TEST(HarmonyReply, ReadsCallsInEveryForm) {
+    for (const std::string header :
+         {"<|channel|>commentary to=functions.f <|constrain|>json", " to=functions.f<|channel|>commentary json",
+          "<|channel|>analysis to=functions.f", "<|channel|>commentary to=functions.f<|constrain|>json"}) {
+        EXPECT_EQ(harmony()(header + "<|message|>{\n  \"i\": 1}"), "||f{\n  \"i\": 1}");
+        EXPECT_EQ(
+            harmony()("<|channel|>analysis<|message|>a<|end|><|start|>assistant" + header + "<|message|>{}<|call|>"),
+            "a||f{}");
+    }
+    EXPECT_EQ((Parsing{ReplyFormat::harmony, "", {}})("<|channel|>commentary to=functions.f<|message|>{}"),
+              "|to=functions.f {}");
+}
+
+TEST(HarmonyReply, KeepsAsTextWhatIsNoHeader) {
+    for (const std::string written : {"just words", "<|channel|>final Hello", "a <|en"})
+        EXPECT_EQ(harmony()(written), "|" + written);
+    EXPECT_EQ(harmony()("<|channel|>final a<|end|><|start|>assistant<|channel|>final<|message|>b"),
+              "|<|channel|>final a\n\nb");
+    EXPECT_EQ(harmony()("<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>fin"), "a|");
+}
+
+TEST(AnyReply, StreamsAsSoonAsItCan) {
+    const auto after = [](const Parsing& parsing, std::string_view written) {
+        Reply reply;
+        for (const ReplyEvent& event : parsing.create()->feed(written)) reply.add(event);
+        return show(reply);
+    };
+    EXPECT_EQ(after(qwen("<think>"), "a <b\n</"), "a <b|");
+    EXPECT_EQ(after(qwen(), "<tool_call>\n<function=f>\n<parameter=s>\nab"), R"(||f{"s": "ab)");
+    EXPECT_EQ(after(qwen(), R"(<tool_call>{"name": "f", "arguments": {"s)"), R"(||f{"s)");
+    EXPECT_EQ(after(harmony(), "<|channel|>commentary to=functions.f<|message|>{\"s"), R"(||f{"s)");
+}
+
+TEST(AnyReply, CanHaveItsReasoningEnded) {
+    const std::pair<Parsing, const char*> cases[] = {
+        {qwen(), "<think>a"}, {{ReplyFormat::harmony, "", {}}, "<|channel|>analysis<|message|>a"}};
+    for (const auto& [parsing, opening] : cases) {
+        const auto parser = parsing.create();
+        EXPECT_FALSE(parser->in_reasoning());
+        parser->feed(opening);
+        EXPECT_TRUE(parser->in_reasoning());
+        parser->feed(parser->reasoning_end());
+        EXPECT_FALSE(parser->in_reasoning());
+        EXPECT_EQ(parsing(opening + std::string(parser->reasoning_end()) + "b"), "a|b");
+    }
+}
+
+// Every sequence of three fragments, in each state that a parser can be in.
+TEST(AnyReply, IsTheSameWhereverItIsCutAndKeepsItsWords) {
+    const std::vector<std::string> qwen_fragments = {"Z",
+                                                     "\n",
+                                                     "<",
+                                                     "\"",
+                                                     "}",
+                                                     "</think>",
+                                                     "<tool_call>",
+                                                     "</tool_call>",
+                                                     "<function=f>",
+                                                     "</function>",
+                                                     "<parameter=i>",
+                                                     "</parameter>",
+                                                     "{"};
+    const std::vector<std::string> harmony_fragments = {
+        "Z", " ", "<", "<|start|>", "<|channel|>", "<|end|>", "analysis", "<|channel|>final<|message|>"};
+    const auto try_all = [](const Parsing& parsing, const std::string& start,
+                            const std::vector<std::string>& fragments) {
+        for (size_t n = fragments.size(), i = 0; i < n * n * n; ++i) {
+            const std::string written = start + fragments[i % n] + fragments[i / n % n] + fragments[i / n / n] + "Z";
+            const std::string whole = parsing.in_parts(written, written.size(), 1);
+            ASSERT_EQ(parsing.in_parts(written, 0, 1), whole) << written;
+            // Words within a whole header are markup.
+            if (written.find("<|message|>", start.size()) == written.npos) {
+                ASSERT_EQ(std::ranges::count(whole, 'Z'), std::ranges::count(written, 'Z')) << written << "\n" << whole;
+            }
+        }
+    };
+    for (const char* start : {"", "<think>", "<tool_call><function=f>", "<tool_call><function=f><parameter=s>",
+                              "<tool_call><function=f><parameter=i>", R"(<tool_call>{"name":"f","arguments":{)"})
+        try_all(qwen(), start, qwen_fragments);
+    for (const char* start : {"", "<|channel|>analysis<|message|>", " to=functions.f<|message|>"})
+        try_all(harmony(), start, harmony_fragments);
+}
+
+}  // namespace
+}  // namespace kerf
