@@ -1,5 +1,7 @@
 #include "models/module.h"
 
+#include "models/views.h"
+
 namespace kerf {
 
 Module Module::operator[](std::string_view child) const {
@@ -18,6 +20,26 @@ Projection Module::projection(int rows, int inputs, Bias bias) const {
     Projection projection = dialect_->projection(path_, rows, inputs, bias);
     projection.weight = quantized(projection.weight, quantize_);
     return projection;
+}
+
+void Module::read_siblings(std::initializer_list<Child> children, int inputs, Bias bias) const {
+    std::vector<std::string> names;
+    int rows = 0;
+    for (const Child& child : children) {
+        names.emplace_back(child.name);
+        rows += child.rows;
+    }
+    const Module joined = (*this)[join(names, "+")];
+    if (!joined.exists()) {
+        for (const Child& child : children) child.result = (*this)[child.name].projection(child.rows, inputs, bias);
+        return;
+    }
+    const Projection whole = joined.projection(rows, inputs, bias);
+    int first = 0;
+    for (const Child& child : children) {
+        child.result = select_part(whole, child.name, {{first, child.rows}});
+        first += child.rows;
+    }
 }
 
 std::vector<Mlp> Module::experts(const ExpertShape& shape) const {

@@ -21,6 +21,15 @@ public:
 
     bool exists() const { return dialect_->has(path_); }
     Projection projection(int rows, int inputs, Bias bias = Bias::no) const;
+
+    // Children that share an input, which a container may have joined into one matrix, named "q_proj+k_proj+v_proj".
+    struct Child {
+        const char* name;
+        int rows;
+        Projection& result;
+    };
+    void read_siblings(std::initializer_list<Child> children, int inputs, Bias bias = Bias::no) const;
+
     std::vector<Mlp> experts(const ExpertShape& shape) const;
     Norm norm(int size, Gain gain) const;
     ConstantPtr floats(const std::vector<int64_t>& shape) const { return dialect_->floats(path_, shape); }

@@ -34,16 +34,9 @@ Attention Attention::read(const Module& module, const Options& options) {
         .rotary = options.rotary,
     };
     const int q_rows = (options.gated ? 2 : 1) * heads * head_dim, kv_rows = kv_heads * head_dim;
-    if (module["qkv_proj"].exists()) {
-        const Projection fused = module["qkv_proj"].projection(q_rows + 2 * kv_rows, width, options.qkv_bias);
-        block.q_proj = select_part(fused, "q", {{0, q_rows}});
-        block.k_proj = select_part(fused, "k", {{q_rows, kv_rows}});
-        block.v_proj = select_part(fused, "v", {{q_rows + kv_rows, kv_rows}});
-    } else {
-        block.q_proj = module["q_proj"].projection(q_rows, width, options.qkv_bias);
-        block.k_proj = module["k_proj"].projection(kv_rows, width, options.qkv_bias);
-        block.v_proj = module["v_proj"].projection(kv_rows, width, options.qkv_bias);
-    }
+    module.read_siblings(
+        {{"q_proj", q_rows, block.q_proj}, {"k_proj", kv_rows, block.k_proj}, {"v_proj", kv_rows, block.v_proj}}, width,
+        options.qkv_bias);
     if (options.gated) {
         block.gate_proj = select_part(block.q_proj, "gate", rows_in_each(heads, 2 * head_dim, head_dim, head_dim));
         block.q_proj = select_part(block.q_proj, "query", rows_in_each(heads, 2 * head_dim, 0, head_dim));

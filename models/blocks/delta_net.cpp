@@ -60,14 +60,13 @@ DeltaNet DeltaNet::read(const Module& module) {
     if (module["in_proj_qkvz"].exists()) {
         read_fused_qkvz(module["in_proj_qkvz"], width, block);
     } else {
-        block.qkv_proj = module["in_proj_qkv"].projection(channels, width);
-        block.z_proj = module["in_proj_z"].projection(values, width);
+        module.read_siblings({{"in_proj_qkv", channels, block.qkv_proj}, {"in_proj_z", values, block.z_proj}}, width);
     }
     if (module["in_proj_ba"].exists()) {
         read_fused_ba(module["in_proj_ba"], width, block);
     } else {
-        block.b_proj = module["in_proj_b"].projection(value_heads, width);
-        block.a_proj = module["in_proj_a"].projection(value_heads, width);
+        module.read_siblings({{"in_proj_b", value_heads, block.b_proj}, {"in_proj_a", value_heads, block.a_proj}},
+                             width);
     }
     block.taps = module["conv1d.weight"].floats({channels, module.config().size("linear_conv_kernel_dim", kMaxTaps)});
     block.norm = module["norm"].norm(block.shape.value_dim, Gain::plain);  // unlike every other norm of these models

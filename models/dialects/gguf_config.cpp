@@ -65,6 +65,7 @@ void refuse_variants(const Config& config, const std::string& type) {
         if (condition)
             throw Error(Status::unsupported, "{}: kerf does not run {} with {}", config.where(key), type, what);
     };
+    refuse_if(config.has("hadamard"), "hadamard", "weights that expect rotated inputs");
     refuse_if(type == "llama" && config.count("num_experts", kMaxExperts, 0) > 0, "num_experts", "experts");
     refuse_if(type != "gpt_oss" && config.count("sliding_window", kMaxContext, 0) > 0, "sliding_window",
               "a sliding window from GGUF");
@@ -132,6 +133,7 @@ Config gguf_config(const Checkpoint& checkpoint) {
         const std::string spelling = text("{}.{}", name, key.gguf);
         config.set(key.transformers, metadata[spelling], spelling);
     }
+    config.set("hadamard", metadata["prism.hadamard.version"], "prism.hadamard.version");
     refuse_variants(config, type);
     derive_layers(config);
     derive_rope(config, type);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "tests/models/builder.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/support/support.h"
@@ -152,6 +153,25 @@ TEST(Safetensors, DetectsTheLayoutOfExpertsInEachLayer) {
     const std::string module = "model.language_model.layers.1.mlp.experts";
     list_experts(fixture, module, module, false);
     EXPECT_LT(fixture.worst_error(*fixture.describe()), kPreciseTolerance);
+}
+
+TEST(Safetensors, UsesTheBiasThatAutoGptqGaveToAPackedLayer) {
+    CheckpointBuilder builder(Json::parse(R"({"model_type": "qwen3", "vocab_size": 8, "num_hidden_layers": 1,
+        "hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 2,
+        "head_dim": 64, "max_position_embeddings": 8, "rms_norm_eps": 1e-6})",
+                                          "the config"),
+                              CheckpointBuilder::autoround);
+    builder.attention(0);
+    builder.mlp(0);
+    builder.files.config.set("quantization_config",
+                             Json::Object{{"quant_method", "gptq"}, {"bits", 4}, {"group_size", 128}, {"sym", true}});
+    const auto logits = [&] { return logits_of(*builder.files.describe(), scalar_device(1), {1, 2}, {2}); };
+    const std::vector<float> unbiased = logits();
+    const std::string bias = "model.layers.0.mlp.down_proj.bias";
+    builder.files.tensors[bias] = stored(seeded_floats(bias, 0, 0, {128}));
+    EXPECT_EQ(logits(), unbiased);
+    builder.files.tensors[bias] = stored(seeded_floats(bias, 0, 1, {128}));
+    EXPECT_NE(logits(), unbiased);
 }
 
 TEST(GptOssExperts, InANestedListAreSeparate) {

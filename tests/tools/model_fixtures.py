@@ -130,13 +130,14 @@ def fixtures() -> dict[str, Fixture]:
         "qwen3_windowed": Fixture(
             "Qwen3ForCausalLM",
             decoder("qwen3", hidden_size=136, head_dim=128, attention_bias=True)
-            | {"use_sliding_window": True, "sliding_window": 17, "max_window_layers": 1},
+            | {"use_sliding_window": True, "sliding_window": 17, "max_window_layers": 1}
+            | {"rope_scaling": yarn | {"mscale": 1.0, "mscale_all_dim": 0.25, "beta_fast": 8, "beta_slow": 2}},
             ggufs={},
         ),
         "qwen3_moe_mixed": Fixture(
             "Qwen3MoeForCausalLM",
             decoder("qwen3_moe", **experts, hidden_size=136, head_dim=64, num_hidden_layers=4)
-            | {"decoder_sparse_step": 2, "mlp_only_layers": [3]},
+            | {"decoder_sparse_step": 2, "mlp_only_layers": [3], "rope_scaling": yarn | {"attention_factor": 0.9}},
             ggufs={},
         ),
         "qwen3_5_text": Fixture(
