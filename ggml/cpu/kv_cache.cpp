@@ -39,23 +39,23 @@ void write_token(const PageLayout& layout, uint8_t* page, int token, EncodeKey k
 KvCache::KvCache(const AttentionShape& shape, Context& context)
     : kernels_(context.kernels),
       layout_(page_layout(shape.head_dim, context.capacity().cache)),
-      heads_(shape.kv_heads),
-      batch_(context.capacity().tokens) {
+      batch_(context.capacity().tokens),
+      pages_per_head_(context.capacity().pages) {
     const Capacity& capacity = context.capacity();
-    int64_t pages = capacity.pages;
+
     if (shape.window > 0) {
         batch_ = std::min(batch_, kPageTokens);
         const int64_t held = std::min<int64_t>(int64_t{shape.window} - 1 + batch_, capacity.context);
         ring_pages_ = static_cast<int>(ceil_div(held, kPageTokens));
-        pages = int64_t{capacity.slots} * ring_pages_;
+        pages_per_head_ = int64_t{capacity.slots} * ring_pages_;
     }
-    pages_ = context.cache.reserve<uint8_t>(static_cast<int64_t>(layout_.bytes), pages * heads_);
+    pages_ = context.cache.reserve<uint8_t>(static_cast<int64_t>(layout_.bytes), pages_per_head_ * shape.kv_heads);
 }
 
 uint8_t* KvCache::page(const Run& run, int position, int head) const {
     const int index = position / kPageTokens;
     const int64_t page = ring_pages_ ? int64_t{run.slot} * ring_pages_ + index % ring_pages_ : run.pages[index];
-    return pages_[page * heads_ + head];
+    return pages_[head * pages_per_head_ + page];
 }
 
 void KvCache::append(const Run& run, int position, int head, const float* key, const float* value) const {

@@ -23,9 +23,10 @@ private:
 
     const Kernels& kernels_;
     PageLayout layout_;
-    int heads_, batch_;
+    int batch_;
+    int64_t pages_per_head_;
     int ring_pages_ = 0;
-    Buffer<uint8_t> pages_;  // [pages * heads]
+    Buffer<uint8_t> pages_;  // [heads * pages]: consecutive pages of a head make one stream
 };
 
 // Rows [first, first + rows) of some queries.

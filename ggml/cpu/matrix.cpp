@@ -35,16 +35,6 @@ T get(const uint8_t* field, int lane) {
     return load_unaligned<T>(field + lane * sizeof(T));
 }
 
-void put_scale(Scales scales, uint8_t* field, int lane, float scale) {
-    switch (scales) {
-        case Scales::f16: return put(field, lane, to_f16(scale));
-        case Scales::bf16: return put(field, lane, to_bf16(scale));
-        case Scales::e8m0: return put(field, lane, static_cast<uint8_t>(bits_of(scale) >> 23));
-        case Scales::e4m3: return put(field, lane, to_e4m3(scale));
-        default: return put(field, lane, scale);
-    }
-}
-
 float get_scale(Scales scales, const uint8_t* field, int lane) {
     switch (scales) {
         case Scales::f16: return from_f16(get<uint16_t>(field, lane));
@@ -138,18 +128,33 @@ void with_coder(Codes codes, Action action) {
     }
 }
 
-void put_group(const Matrix& matrix, const WeightRows& rows, size_t index, uint8_t* field, int lane) {
-    uint8_t* offsets = field + matrix.scale_bytes;
-    if (shares_byte(rows.type)) {
-        field[lane] = static_cast<uint8_t>(rows.sub_scales[index] | rows.sub_minimums[index] << 4);
-    } else if (rows.type.scales == Scales::two_level) {
-        put(field, lane, rows.sub_scales[index]);
-        if (matrix.offset_bytes) offsets[lane] = rows.sub_minimums[index];
-    } else {
-        put_scale(rows.type.scales, field, lane, rows.scales[index]);
-        if (rows.type.offsets == Offsets::zero_point) offsets[lane] = rows.zeros[index];
-        if (rows.type.offsets == Offsets::minimum) put(offsets, lane, to_f16(rows.minimums[index]));
+// One group of a strip: `count` rows, from the group at `index` of the first.
+void put_group(const Matrix& matrix, const WeightRows& rows, size_t index, int count, uint8_t* field) {
+    const size_t groups = rows.groups();
+    const auto put_field = [&](uint8_t* to, const auto& plane, auto encode) {
+        const auto* from = plane.data() + index;
+        for (int lane = 0; lane < count; ++lane) put(to, lane, encode(from[lane * groups]));
+    };
+    const auto unchanged = [](auto value) { return value; };
+    switch (rows.type.scales) {
+        case Scales::f16: put_field(field, rows.scales, to_f16); break;
+        case Scales::bf16: put_field(field, rows.scales, to_bf16); break;
+        case Scales::e8m0:
+            put_field(field, rows.scales, [](float scale) -> uint8_t { return bits_of(scale) >> 23; });
+            break;
+        case Scales::e4m3: put_field(field, rows.scales, to_e4m3); break;
+        case Scales::two_level: put_field(field, rows.sub_scales, unchanged); break;
+        default: put_field(field, rows.scales, unchanged);
     }
+    uint8_t* offsets = field + matrix.scale_bytes;
+    if (shares_byte(rows.type))
+        for (int lane = 0; lane < count; ++lane) field[lane] |= rows.sub_minimums[index + lane * groups] << 4;
+    else if (!rows.sub_minimums.empty())
+        put_field(offsets, rows.sub_minimums, unchanged);
+    else if (!rows.minimums.empty())
+        put_field(offsets, rows.minimums, to_f16);
+    else if (!rows.zeros.empty())
+        put_field(offsets, rows.zeros, unchanged);
 }
 
 void get_group(const Matrix& matrix, const uint8_t* field, int lane, int index, WeightRows& rows) {
@@ -167,40 +172,52 @@ void get_group(const Matrix& matrix, const uint8_t* field, int lane, int index, 
     }
 }
 
+// The vector decoder reads E4M3's NaN as 480, so the row's scale carries it instead.
+void move_nans_to_row_scales(const uint8_t* block, uint8_t* strip) {
+    std::array<uint8_t, kStripRows> largest{};
+    for (int col = 0; col < kBlockCols; ++col, block += kStripRows)
+        for (int lane = 0; lane < kStripRows; ++lane)
+            largest[lane] = std::max<uint8_t>(largest[lane], block[lane] & 0x7f);
+    for (int lane = 0; lane < kStripRows; ++lane)
+        if (largest[lane] == 0x7f) put(strip, lane, NAN);
+}
+
+// Packs rows [first, first + count).
 template <class Coder>
-void pack_row(const Matrix& matrix, const WeightRows& rows, int row, std::span<const int> order, uint8_t* strip) {
-    constexpr size_t kBlockBytes = size_t{kBlockCols} * Coder::kCodeBytes;
-    const int lane = row % kStripRows, groups = rows.groups();
-    const size_t first_scale = static_cast<size_t>(row) * rows.scales_per_row();
-    const uint8_t* codes = rows.codes.data() + row * rows.code_bytes_per_row();
+void pack_strip(const Matrix& matrix, const WeightRows& rows, int first, int count, std::span<const int> order,
+                uint8_t* strip) {
+    constexpr size_t kCodeBytes = Coder::kCodeBytes;
+    const size_t row_bytes = rows.code_bytes_per_row(), groups = rows.groups(), chunks = rows.scales_per_row();
     const bool has_filler = !order.empty() && !takes_rounded(rows.type.codes);
-    uint8_t not_a_number = 0;
+    std::memcpy(strip, &rows.row_scales[first], count * sizeof(float));
 
     const auto on_chunk = [&](int chunk, size_t at) {
-        put(strip + at, lane, to_f16(rows.scales[first_scale + chunk]));
-        if (!rows.minimums.empty()) put(strip + at, kStripRows + lane, to_f16(rows.minimums[first_scale + chunk]));
+        for (int lane = 0; lane < count; ++lane) {
+            const size_t index = (first + lane) * chunks + chunk;
+            put(strip + at, lane, to_f16(rows.scales[index]));
+            if (!rows.minimums.empty()) put(strip + at, kStripRows + lane, to_f16(rows.minimums[index]));
+        }
     };
-    const auto on_group = [&](int group, size_t at) {
-        if (group < groups) put_group(matrix, rows, static_cast<size_t>(row) * groups + group, strip + at, lane);
+    const auto on_group = [&](size_t group, size_t at) {
+        if (group < groups) put_group(matrix, rows, first * groups + group, count, strip + at);
     };
     const auto on_block = [&](int block, size_t at) {
-        const int first = block * kBlockCols, count = std::min(kBlockCols, rows.cols - first);
-        const uint8_t* source = codes + block * kBlockBytes;
-        std::array<uint8_t, kBlockBytes> padded;
-        if (count < kBlockCols || has_filler) {
-            padded.fill(0);
-            for (int col = 0; col < count; ++col)
-                if (!has_filler || order[first + col] >= 0)
-                    std::copy_n(source + col * Coder::kCodeBytes, Coder::kCodeBytes, &padded[col * Coder::kCodeBytes]);
-            source = padded.data();
+        const int begin = block * kBlockCols, cols = std::min(kBlockCols, rows.cols - begin);
+        const uint8_t* codes = rows.codes.data() + first * row_bytes + begin * kCodeBytes;
+        if (cols == kBlockCols && !has_filler) {
+            for (int lane = 0; lane < count; ++lane) Coder::encode(codes + lane * row_bytes, strip + at, lane);
+        } else {
+            std::array<uint8_t, kBlockCols * kCodeBytes> padded{};
+            for (int lane = 0; lane < count; ++lane, codes += row_bytes) {
+                for (int col = 0; col < cols; ++col)
+                    if (!has_filler || order[begin + col] >= 0)
+                        std::copy_n(codes + col * kCodeBytes, kCodeBytes, &padded[col * kCodeBytes]);
+                Coder::encode(padded.data(), strip + at, lane);
+            }
         }
-        if (rows.type.codes == Codes::e4m3)
-            for (int col = 0; col < kBlockCols; ++col) not_a_number |= (source[col] & 0x7f) == 0x7f;
-        Coder::encode(source, strip + at, lane);
+        if (rows.type.codes == Codes::e4m3) move_nans_to_row_scales(strip + at, strip);
     };
     walk_strip(matrix, on_chunk, on_group, on_block);
-    // The vector decoder reads E4M3's NaN as 480, so the row's scale carries it instead.
-    put(strip, lane, not_a_number ? NAN : rows.row_scales[row]);
 }
 
 }  // namespace
@@ -225,8 +242,8 @@ Matrix describe_matrix(const WeightType& type, int rows, int cols) {
 
 void pack(const Matrix& matrix, const WeightRows& rows, std::span<const int> order, uint8_t* strips) {
     with_coder(matrix.type.codes, [&]<class Coder>(Coder) {
-        for (int row = 0; row < rows.rows; ++row)
-            pack_row<Coder>(matrix, rows, row, order, strips + row / kStripRows * matrix.strip_bytes);
+        for (int row = 0; row < rows.rows; row += kStripRows, strips += matrix.strip_bytes)
+            pack_strip<Coder>(matrix, rows, row, std::min(kStripRows, rows.rows - row), order, strips);
     });
 }
 

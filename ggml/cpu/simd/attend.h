@@ -15,7 +15,12 @@ template <class Decoder, int Rows>
     for (int row = 0; row < Rows; ++row) x[row] = inputs + row * input_stride;
     Sums<Rows> sums;
     sums.read(out, out_stride);
-    add_columns<Decoder>(strip, begin, end, x, sums);
+    constexpr int kStep = 4;  // columns that fill whole lines
+    for (; begin + kStep <= end; begin += kStep) {
+        prefetch(strip, begin * Decoder::kColumnBytes + kStreamAhead, kStep * Decoder::kColumnBytes / kLineBytes);
+        add_columns<Decoder>(strip, begin, begin + kStep, x, sums);
+    }
+    for (; begin < end; ++begin) add_columns<Decoder>(strip, begin, begin + 1, x, sums);
     sums.write(out, out_stride);
 }
 

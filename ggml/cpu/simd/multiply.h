@@ -7,20 +7,11 @@
 namespace kerf::cpu {
 namespace {
 
-constexpr int kStreamAhead = 2048;  // bytes; hardware prefetchers alone stop at each page and fall behind
 constexpr int kPieceBytes = 16384;  // half of the smallest first-level cache
 constexpr int kChunkGroups = kSuperGroup / kMinGroup;
 
 KERF_INLINE const uint8_t* strip_of(const Product& product, int strip) {
     return product.matrix->data + (product.first_strip + strip) * product.matrix->strip_bytes;
-}
-
-// The address may lie past the weights, which a prefetch allows and pointer arithmetic does not.
-KERF_INLINE void prefetch(const uint8_t* base, size_t offset, int lines) {
-    KERF_UNROLL
-    for (int line = 0; line < lines; ++line)
-        __builtin_prefetch(
-            reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset + line * kLineBytes));
 }
 
 KERF_INLINE void scale_rows(const uint8_t* strip, float unit, int tokens, float* out, int stride) {

@@ -13,17 +13,13 @@ inline void convolve(const ConvolutionSpan& given) {
         return token < 0 ? span.history + (kept + token) * span.stride : span.x + token * span.x_stride;
     };
     for (ptrdiff_t token = 0; token < span.tokens; ++token) {
-        float* out = span.out + token * span.stride;
-        __builtin_memset(out, 0, span.channels * sizeof(float));
-        for (ptrdiff_t tap = 0; tap <= kept; ++tap) {
-            const float *taps = span.taps + tap * span.stride, *x = input(token - kept + tap);
-            for_vectors(span.channels, [&](int i, int lanes) {
-                Floats sum =
-                    multiply_add(load_floats(taps + i, lanes), load_floats(x + i, lanes), load_floats(out + i, lanes));
-                if (tap == kept) sum *= logistic(sum);
-                store_floats(out + i, sum, lanes);
-            });
-        }
+        for_vectors(span.channels, [&](int i, int lanes) {
+            Floats sum{};
+            for (ptrdiff_t tap = 0; tap <= kept; ++tap)
+                sum = multiply_add(load_floats(span.taps + tap * span.stride + i, lanes),
+                                   load_floats(input(token - kept + tap) + i, lanes), sum);
+            store_floats(span.out + token * span.stride + i, sum * logistic(sum), lanes);
+        });
     }
     for (ptrdiff_t row = 0; row < kept; ++row)
         __builtin_memmove(span.history + row * span.stride, input(span.tokens - kept + row),

@@ -124,11 +124,14 @@ struct Count {
     static constexpr int kValue = Value;
 };
 
-// Covers `count` items with calls of body(Count<size>, first): whole tiles, then at most one of each half size.
+// Covers `count` items with calls of body(Count<size>, first). The last two tiles share what is left evenly, since a
+// small tile has too few sums in flight to keep the arithmetic units busy.
 template <int Tile, class Body>
 KERF_INLINE void for_tiles(int count, Body body, int first = 0) {
-    for (; first + Tile <= count; first += Tile) body(Count<Tile>{}, first);
-    if constexpr (Tile > 1) for_tiles<(Tile + 1) / 2>(count, body, first);
+    for (; count - first >= Tile && (count - first == Tile || count - first >= 2 * Tile - 1); first += Tile)
+        body(Count<Tile>{}, first);
+    if constexpr (Tile > 1)
+        if (first < count) for_tiles<Tile - 1>(count, body, first);
 }
 
 }  // namespace
