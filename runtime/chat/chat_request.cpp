@@ -43,9 +43,9 @@ ChatRequest ChatRequest::from_openai(const Json& body) {
             request.set_thinking(parse_effort(effort.string("reasoning_effort")));
         // They come last, and so win over the effort.
         if (const Json& given = body["chat_template_kwargs"]; !given.is_null()) {
-            Json::Object variables = request.variables.is_null() ? Json::Object() : request.variables.object("");
-            for (const auto& member : given.object("chat_template_kwargs")) variables.push_back(member);
-            request.variables = std::move(variables);
+            Json::Object members = request.variables.is_null() ? Json::Object() : request.variables.object("");
+            for (const auto& member : given.object("chat_template_kwargs")) members.push_back(member);
+            request.variables = std::move(members);
         }
         if (const Json& add = body["add_generation_prompt"]; !add.is_null())
             request.add_generation_prompt = add.boolean("add_generation_prompt");

@@ -192,7 +192,7 @@ private:
             case Kind::dict: {
                 Value::Members members;
                 for (size_t i = 0; i < values.size(); i += 2) members.emplace_back(values[i], values[i + 1]);
-                return Value::dict(std::move(members));
+                return Value::dict(members);
             }
             case Kind::attribute: return get_attribute(values[0], expression.value);
             case Kind::item: return get_item(values[0], values[1]);
@@ -204,7 +204,15 @@ private:
         Arguments arguments;
         auto value = values.end() - std::ssize(expression.keywords);
         arguments.positional.assign(values.begin() + 1, value);
-        for (const Value& keyword : expression.keywords) arguments.named.emplace_back(keyword, *value++);
+        for (const Value& keyword : expression.keywords) {
+            const Value& given = *value++;
+            if (keyword.is_none()) {
+                Budget::spend(given.members().size());
+                arguments.named.insert(arguments.named.end(), given.members().begin(), given.members().end());
+            } else {
+                arguments.named.emplace_back(keyword, given);
+            }
+        }
         if (expression.kind == Kind::call) return values[0].call(arguments);
         return (expression.kind == Kind::filter ? require_filter : require_test)(expression.name)(values[0], arguments);
     }

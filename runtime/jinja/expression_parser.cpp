@@ -234,8 +234,10 @@ void ExpressionParser::subscript(Expression& subject) {
 void ExpressionParser::arguments(Expression& call) {
     tokens_.expect("(");
     while (!tokens_.at(")")) {
-        if (tokens_.at("*") || tokens_.at("**")) refuse(text("passing arguments with '{}'", tokens_.peek().spelling));
-        if (tokens_.at("=", 1)) {
+        if (tokens_.at("*")) refuse("passing arguments with '*'");
+        if (tokens_.accept("**")) {
+            call.keywords.emplace_back(nullptr);
+        } else if (tokens_.at("=", 1)) {
             call.keywords.emplace_back(tokens_.expect_name());
             tokens_.next();
         } else if (!call.keywords.empty()) {

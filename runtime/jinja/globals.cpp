@@ -40,7 +40,7 @@ Value dict(const Arguments& arguments) {
         }
     }
     members.insert(members.end(), arguments.named.begin(), arguments.named.end());
-    return Value::dict(std::move(members));
+    return Value::dict(members);
 }
 
 Value raise_exception(const Arguments& arguments) {

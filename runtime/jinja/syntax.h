@@ -37,7 +37,7 @@ struct Expression {
     int height = 1;
     std::vector<Expression> operands;
     std::vector<Operator> operators;
-    Value::Items keywords;  // the names of the last arguments
+    Value::Items keywords;  // the names of the last arguments; None for a dict of them, passed with **
     std::string name;
     Value value;
 };

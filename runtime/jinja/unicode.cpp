@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "runtime/jinja/budget.h"
+
 namespace kerf::jinja {
 namespace {
 
@@ -51,6 +53,7 @@ size_t character_offset(std::string_view text, size_t index) {
 
 int32_t code_point(std::string_view character) {
     if (character.empty()) return -1;
+    if (character.size() == 1 && static_cast<uint8_t>(character[0]) < 0x80) return static_cast<uint8_t>(character[0]);
     int32_t code = -1;
     const auto size = static_cast<utf8proc_ssize_t>(character.size());
     return utf8proc_iterate(reinterpret_cast<const uint8_t*>(character.data()), size, &code) == size ? code : -1;
@@ -94,6 +97,7 @@ std::string_view trim_end(std::string_view text) {
 }
 
 std::string to_upper(std::string_view text) {
+    Budget::spend(text.size());
     std::string upper;
     while (!text.empty()) {
         const std::string_view character = take_character(text);
@@ -111,6 +115,7 @@ std::string to_upper(std::string_view text) {
 }
 
 std::string to_lower(std::string_view text) {
+    Budget::spend(text.size());
     std::string lower;
     for (std::string_view previous; !text.empty();) {
         const std::string_view character = take_character(text);

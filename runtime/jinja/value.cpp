@@ -85,17 +85,18 @@ Value Value::sequence(Kind kind, Items items) {
     return make(kind, Sequence{std::move(items)}, count * sizeof(Value), depth);
 }
 
-Value Value::dict(Members members) {
+Value Value::dict(const Members& members) {
+    Budget::spend(members.size());
     Dict dict;
     int depth = 0;
-    for (auto& [key, value] : members) {
+    for (const auto& [key, value] : members) {
         if (key.is(Kind::list) || key.is(Kind::dict)) fail("a {} cannot be a key", key.type_name());
         depth = std::max({depth, key.depth(), value.depth()});
         if (const size_t place = dict.place(key); place < dict.members.size()) {
-            dict.members[place].second = std::move(value);
+            dict.members[place].second = value;
         } else {
             if (key.is_string()) dict.by_name.emplace(key.string(), place);
-            dict.members.emplace_back(std::move(key), std::move(value));
+            dict.members.emplace_back(key, value);
         }
     }
     const size_t bytes = dict.members.size() * 4 * sizeof(Value);  // with the index
@@ -119,7 +120,7 @@ Value Value::from_json(const Json& json) {
     if (json.is_object()) {
         Members members;
         for (const auto& [key, value] : json.object("")) members.emplace_back(key, from_json(value));
-        return dict(std::move(members));
+        return dict(members);
     }
     if (json.is_string()) return json.string("");
     if (json.is_integer()) return json.integer("");

@@ -72,7 +72,7 @@ public:
     static Value sequence(Kind kind, Items items);
     static Value list(Items items) { return sequence(Kind::list, std::move(items)); }
     static Value tuple(Items items) { return sequence(Kind::tuple, std::move(items)); }
-    static Value dict(Members members);  // of equal keys, the first gives the place and the last the value
+    static Value dict(const Members& members);  // of equal keys, the first gives the place and the last the value
     static Value function(Function body, const Value& captured = nullptr);
     static Value object(const std::shared_ptr<Object>& object);  // not owned, so that values can form no cycle
     static Value from_json(const Json& json);
