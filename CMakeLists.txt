@@ -34,6 +34,7 @@ if(KERF_SANITIZE)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 find_package(Threads REQUIRED)
+include(cmake/cuda.cmake)
 
 # kerf_library(NAME SOURCES globs... [LINK libraries...]) makes kerf_NAME from the current folder.
 function(kerf_library name)

@@ -1,7 +1,7 @@
 // The one place that knows every backend.
-#include "ggml/base/error.h"
 #include "ggml/base/os.h"
 #include "ggml/cpu/backend.h"
+#include "ggml/cuda/backend.h"
 #include "ggml/fusion.h"
 #include "ggml/program.h"
 #include "ggml/scalar/backend.h"
@@ -23,14 +23,14 @@ Device scalar_device(int threads) {
     return device;
 }
 
-std::vector<Device> cuda_devices() { return {}; }
+std::vector<Device> cuda_devices() { return cuda::devices(); }
 
 std::unique_ptr<Program> compile(const Graph& graph, const Device& device, const Capacity& capacity) {
     if (device.kind == Device::scalar) return scalar::compile(graph, device, capacity);
 
     if (device.kind == Device::cpu) return cpu::compile(fuse(graph), device, capacity);
 
-    throw Error(Status::unsupported, "this build has no CUDA backend");
+    return cuda::compile(fuse(graph), device, capacity);
 }
 
 }  // namespace kerf

@@ -65,7 +65,8 @@ public:
     virtual void read(int first, int count, WeightRows& out) const = 0;
 
     // If `reordered`: for each stored column the input that it multiplies, or -1 for filler, which multiplies zero.
-    // This is how act-order weights get contiguous groups, and odd group sizes become multiples of 16.
+    // Each input appears once. This is how act-order weights get contiguous groups, and odd group sizes become
+    // multiples of 16.
     virtual std::vector<int> order() const { return {}; }
 
 private:

@@ -1,0 +1,169 @@
+#include "ggml/cuda/backend.h"
+
+#include <algorithm>
+
+#include "ggml/cuda/products.h"
+#include "ggml/cuda/step_image.h"
+
+namespace kerf::cuda {
+namespace {
+
+// One token for each of a few sequences: the steps that are captured.
+Step decode_step(int sequences) {
+    Step step{{}, std::vector<int>(sequences)};
+    for (int slot = 0; slot < sequences; ++slot) step.runs.push_back({slot, 0, 1, 1});
+    return step;
+}
+
+bool is_decode_step(const Step& step) {
+    return std::all_of(step.runs.begin(), step.runs.end(),
+                       [](const Run& run) { return run.length == 1 && run.outputs == 1; });
+}
+
+class CudaProgram final : public Program {
+public:
+    CudaProgram(Graph fused, const Device& card, const Capacity& limits)
+        : Program(std::move(fused), card, limits), storage_(graph(), capacity(), sampled_width()) {
+        // An op's scratch grows with its rows as long as it keeps its kernel, and beyond a few tokens it never shrinks.
+        uint64_t scratch = scratch_for(limits.tokens);
+        for (int tokens = 1; tokens <= std::min(limits.tokens, kDecodeTokens); ++tokens)
+            scratch = std::max(scratch, scratch_for(tokens));
+        storage_.reserve_scratch(scratch);
+        if (limits.tokens >= kCublasTokens) workspace_.add(Cublas::kWorkspaceBytes);
+    }
+
+    ~CudaProgram() override {
+        if (stream_) cudaStreamSynchronize(stream_.get());
+    }
+
+    Footprint footprint() const override {
+        Footprint footprint = storage_.footprint();
+        footprint.scratch += workspace_.size();
+        return footprint;
+    }
+
+    std::vector<Placement> placements() const override {
+        std::unordered_map<WeightPtr, std::pair<std::string, std::string>> kernels;  // and why it is not a faster one
+        const Step step = decode_step(1);
+        Pass pass = make_pass(step, true);
+        for (const Op& op : graph().ops) {
+            pass.launch(op);
+            for (const WeightPtr& weight : weights_of(op))
+                kernels[weight] = {std::holds_alternative<op::Embed>(op) ? "embed"
+                                   : pass.declined.empty()               ? "matvec"
+                                                                         : "gemm",
+                                   pass.declined};
+        }
+        std::vector<Placement> all;
+        for (const WeightPtr& weight : graph().weights()) {
+            const PackedWeight& packed = storage_.packed(weight);
+            const auto& [kernel, declined] = kernels.at(weight);
+            all.push_back({weight, packed.shape.tile_count() * kTileRows, packed.shape.cols(), packed.bytes, kernel});
+            if (!declined.empty()) all.back().declined.push_back(declined);
+        }
+        return all;
+    }
+
+    void load(const LoadProgress& progress) override {
+        const DeviceScope scope(device().index);
+        stream_ = create_stream();
+        step_staging_ = allocate_pinned(storage_.step_bytes());
+        storage_.load(device(), stream_.get(), progress);
+        if (workspace_.size()) {
+            workspace_.allocate("cuBLAS");
+            cublas_ = Cublas::open(stream_.get(), workspace_.at(0));
+        }
+        const Capacity& limits = capacity();
+        for (int sequences = 1; sequences <= std::min({limits.slots, limits.tokens, limits.outputs, kDecodeTokens});
+             ++sequences)
+            captured_.push_back(capture(decode_step(sequences)));
+    }
+
+    void write(ValueId value, std::span<const float> rows) override {
+        check_transfer(value, rows.size());
+        copy(storage_.value(value), rows.data(), rows.size_bytes());
+    }
+
+    void read(ValueId value, std::span<float> rows) override {
+        check_transfer(value, rows.size());
+        copy(rows.data(), storage_.value(value), rows.size_bytes());
+    }
+
+    void write_history(int slot, std::span<const uint16_t> history) override {
+        KERF_ASSERT(slot >= 0 && slot < capacity().slots && std::ssize(history) == sampled_width());
+        copy(storage_.history() + slot * history.size(), history.data(), history.size_bytes());
+    }
+
+private:
+    void execute(const Step& step) override {
+        const DeviceScope scope(device().index);
+        check(cudaStreamSynchronize(stream_.get()), "computing");  // the staging buffer is free again
+        const uint64_t bytes = StepImage(step).write(step, step_staging_.get());
+        check(cudaMemcpyAsync(storage_.step(), step_staging_.get(), bytes, cudaMemcpyHostToDevice, stream_.get()),
+              "starting a step");
+        if (step.runs.size() <= captured_.size() && is_decode_step(step)) {
+            check(cudaGraphLaunch(captured_[step.runs.size() - 1].get(), stream_.get()), "starting a step");
+        } else {
+            launch_all(step, false);
+        }
+    }
+
+    Pass make_pass(const Step& step, bool dry) const {
+        const bool overlap = device().dependent_launch && step.tokens.size() <= kDecodeTokens;
+        return {*this,
+                storage_,
+                step,
+                StepImage(step).view(storage_.step()),
+                {stream_.get(), device().index, overlap, dry},
+                cublas_.get()};
+    }
+
+    // Returns the scratch that the busiest op took.
+    uint64_t launch_all(const Step& step, bool dry) const {
+        Pass pass = make_pass(step, dry);
+        for (const Op& op : graph().ops) pass.launch(op);
+        return pass.scratch_peak;
+    }
+
+    uint64_t scratch_for(int tokens) const {
+        return launch_all({{{0, 0, tokens, std::min(tokens, capacity().outputs)}}, std::vector<int>(tokens)}, true);
+    }
+
+    Executable capture(const Step& step) const {
+        cudaGraph_t recorded = nullptr;
+        check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeRelaxed), "capturing a step");
+        try {
+            launch_all(step, false);
+        } catch (...) {
+            if (cudaStreamEndCapture(stream_.get(), &recorded) == cudaSuccess) cudaGraphDestroy(recorded);
+            throw;
+        }
+        check(cudaStreamEndCapture(stream_.get(), &recorded), "capturing a step");
+        const OwnedGraph owner(recorded);
+        cudaGraphExec_t instance = nullptr;
+        check(cudaGraphInstantiateWithFlags(&instance, recorded, 0), "capturing a step");
+        Executable executable(instance);
+        check(cudaGraphUpload(instance, stream_.get()), "capturing a step");
+        return executable;
+    }
+
+    void copy(void* to, const void* from, size_t bytes) const {
+        const DeviceScope scope(device().index);
+        copy_now(to, from, bytes, stream_.get());
+    }
+
+    Storage storage_;
+    Region workspace_;
+    OwnedStream stream_;
+    PinnedMemory step_staging_;
+    std::unique_ptr<Cublas> cublas_;
+    std::vector<Executable> captured_;  // by the number of sequences, less one
+};
+
+}  // namespace
+
+std::unique_ptr<Program> compile(Graph fused, const Device& device, const Capacity& capacity) {
+    return std::make_unique<CudaProgram>(std::move(fused), device, capacity);
+}
+
+}  // namespace kerf::cuda

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ggml/program.h"
+
+namespace kerf::cuda {
+
+std::vector<Device> devices();
+
+std::unique_ptr<Program> compile(Graph fused, const Device& device, const Capacity& capacity);
+
+}  // namespace kerf::cuda

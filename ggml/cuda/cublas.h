@@ -1,0 +1,30 @@
+// The one cuBLAS call that kerf makes. The library is loaded at run time, and kerf works without it.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <memory>
+
+namespace kerf::cuda {
+
+class Cublas {
+public:
+    static constexpr uint64_t kWorkspaceBytes = 32 << 20;
+
+    // Null if the library is not installed, or KERF_CUBLAS is 0.
+    static std::unique_ptr<Cublas> open(cudaStream_t stream, void* workspace);
+    Cublas(const Cublas&) = delete;
+    Cublas& operator=(const Cublas&) = delete;
+    ~Cublas();
+
+    // out [tokens, rows] (f32, `stride` apart) = x [tokens, cols] w^T, with w [rows, cols]; both f16, summed in f32.
+    void multiply(const uint16_t* w, const uint16_t* x, int rows, int cols, int tokens, float* out, int stride) const;
+
+private:
+    Cublas() = default;
+
+    void* handle_ = nullptr;
+};
+
+}  // namespace kerf::cuda

@@ -1,0 +1,78 @@
+// Describing the NVIDIA cards.
+#include <algorithm>
+
+#include "ggml/base/error.h"
+#include "ggml/base/os.h"
+#include "ggml/cuda/api.h"
+#include "ggml/cuda/backend.h"
+#include "ggml/cuda/kernels.h"
+
+namespace kerf::cuda {
+namespace {
+
+constexpr int kOldestArchitecture = 80, kDependentLaunchArchitecture = 90;
+
+// Narrows a description to what a card of another architecture offers, so that it takes that card's code paths.
+void imitate(Device& device, const std::string& like) {
+    const bool consumer = like == "sm_86" || like == "sm_89" || like == "sm_120" || like == "sm_121";
+    if (!consumer && like != "sm_80" && like != "sm_90")
+        throw Error(Status::invalid_argument,
+                    "KERF_CUDA_LIKE is {}; it takes sm_80, sm_86, sm_89, sm_90, sm_120 or sm_121", like);
+    device.architecture = std::stoi(like.substr(3));
+    device.shared_memory = std::min(device.shared_memory, consumer ? 101376 : like == "sm_80" ? 166912 : 232448);
+    device.dependent_launch &= device.architecture >= kDependentLaunchArchitecture;
+    device.model += " as " + like;
+}
+
+void describe(Device& device) {
+    cudaDeviceProp card{};
+    check(cudaGetDeviceProperties(&card, device.index), "describing itself");
+    device.model = card.name;
+    device.total_bytes = card.totalGlobalMem;
+    device.architecture = 10 * card.major + card.minor;
+    device.multiprocessors = card.multiProcessorCount;
+    device.shared_memory = static_cast<int>(card.sharedMemPerBlockOptin);
+    if (device.architecture < kOldestArchitecture)
+        throw Error(Status::unsupported, "it is sm_{}, and kerf needs sm_80 (Ampere) or later", device.architecture);
+    const DeviceScope scope(device.index);
+    const int compiled_for = kernel_architecture();
+    if (compiled_for == 0)
+        throw Error(Status::unsupported, "this build has no kernels for sm_{0}; rebuild with `make CUDA_ARCH={0}`",
+                    device.architecture);
+    // Code compiled for an older card contains no wait, even when a newer card runs it.
+    device.dependent_launch = compiled_for >= kDependentLaunchArchitecture;
+    size_t free = 0, total = 0;
+    check(cudaMemGetInfo(&free, &total), "reporting its memory");
+    device.free_bytes = free;
+}
+
+}  // namespace
+
+std::vector<Device> devices() {
+    int count = 0, driver = 0;
+    if (const cudaError_t result = cudaGetDeviceCount(&count); result != cudaSuccess) {
+        cudaGetLastError();
+        cudaDriverGetVersion(&driver);
+        if (result == cudaErrorNoDevice || result == cudaErrorStubLibrary || driver == 0) return {};
+        Device unknown{Device::cuda, 0, "NVIDIA GPU"};
+        unknown.unusable =
+            text("{}; the driver supports CUDA {}.{} and this build uses CUDA {}, so update or reload the driver",
+                 cudaGetErrorString(result), driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+        return {unknown};
+    }
+    std::vector<Device> found;
+    for (int index = 0; index < count; ++index) {
+        Device device{Device::cuda, index};
+        device.threads = usable_cores();
+        try {
+            describe(device);
+        } catch (const Error& error) {
+            device.unusable = error.what();
+        }
+        if (const auto like = environment("KERF_CUDA_LIKE")) imitate(device, *like);
+        found.push_back(device);
+    }
+    return found;
+}
+
+}  // namespace kerf::cuda

@@ -1,0 +1,292 @@
+// Every CUDA kernel's arguments and launcher. Launchers check nothing: the callers in the .cpp files do.
+// Matrices of activations are f32, dense and row-major unless said otherwise.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "ggml/cuda/format.h"
+#include "ggml/step.h"
+
+namespace kerf::cuda {
+
+struct Stream {
+    cudaStream_t handle = nullptr;
+    int device = 0;
+    bool overlap = false;  // programmatic dependent launch: a kernel may start while the one before it finishes
+    bool dry = false;      // launch nothing: the step is only being planned
+};
+
+// The most tokens that the decode kernels take: the columns of one tensor-core instruction.
+constexpr int kDecodeTokens = 8;
+
+// ---- The step, in device memory. It is written before a step's first kernel, so kernels may read it before they wait.
+
+struct TokenInfo {
+    int id, slot, position;
+    int pages;  // where its run's page table begins in StepView::pages
+};
+
+struct RunInfo {
+    int slot, start, length, first_token;
+    int output;  // the row of its last output, or -1
+    Sampling sampling;
+};
+
+struct StepView {
+    const RunInfo* runs;
+    const TokenInfo* tokens;
+    const int* outputs;  // the token of each output row
+    const int* pages;
+};
+
+// ---- Rows (rowwise.cu)
+
+struct NormView {
+    const float* gain;  // null: no norm
+    int size;
+    float eps;
+};
+
+// What a fused op multiplies by: gating(gate, norm(x)).
+struct Input {
+    const float* x;
+    int width;
+    NormView norm;
+    const float* gate;  // null: no gate
+    Gating gating;
+};
+
+struct RotaryView {
+    const float* frequencies;
+    int pairs;  // 0: no rotation
+    float magnitude;
+};
+
+// `out` may be the input or its gate.
+void launch_evaluate(const Stream& stream, const Input& input, int rows, float* out);
+void launch_add(const Stream& stream, const float* a, const float* b, int64_t count, float* out);
+void launch_select_rows(const Stream& stream, const float* x, const int* rows, int count, int width, float* out);
+void launch_rope(const Stream& stream, const float* x, const TokenInfo* tokens, int count, int width, int head_dim,
+                 const RotaryView& rotary, float* out);
+
+// ---- Convolution and the delta rule (recurrent.cu)
+
+struct ConvView {
+    const float* taps;  // [channels, length]; null: no convolution
+    float* history;     // [slots, length - 1, channels]
+    int length;
+};
+
+constexpr int kDeltaKeyDim = 128;  // shorter keys are padded to this
+
+struct DeltaArgs {
+    const float *qkv, *b, *a, *decay, *time_bias;
+    float* state;  // [slots, value_heads, value_dim, kDeltaKeyDim]
+    float* out;
+    const RunInfo* runs;
+    int key_heads, value_heads, key_dim, value_dim;
+    bool tiled;
+};
+
+// `out` must not alias `x`.
+void launch_convolution(const Stream& stream, const float* x, const ConvView& conv, int channels, const RunInfo* runs,
+                        int run_count, int longest_run, float* out);
+void launch_delta_rule(const Stream& stream, const DeltaArgs& args, int run_count, int longest_run);
+
+// ---- Matrix-vector products, for up to kDecodeTokens tokens (matvec.cu)
+
+constexpr int kMatvecMaxWarps = 16, kMatvecStages = 2;
+constexpr int kMatvecMaxJobs = 16;  // matrices that one block multiplies by
+constexpr int kSegmentCols = 256, kSegmentBytes = 2 * kSegmentCols + 16;
+constexpr int kMatvecFixedBytes = 2048;
+
+// How a block's shared memory is divided (see strips.cuh).
+struct MatvecBlock {
+    int warps, stage_bytes, segments, strips, tokens;
+
+    KERF_HOST_DEVICE int ring_bytes() const { return warps * kMatvecStages * stage_bytes; }
+    KERF_HOST_DEVICE int input_bytes() const { return segments * tokens * kSegmentBytes; }
+    int shared_bytes() const {
+        return kMatvecFixedBytes + ring_bytes() + input_bytes() + (strips + warps) * tokens * kFactorBytes;
+    }
+};
+
+struct LinearArgs {
+    struct Part {
+        Matrix matrix;
+        float* out;
+        ConvView conv;
+        int first_block, tiles_per_block;
+    };
+    Input input;
+    Part parts[4];
+    int part_count;
+    bool paired;  // parts[0].out = pair(part 0, part 1), and each block takes the same tiles of both
+    Gating pair;
+    const float* residual;
+    const TokenInfo* tokens;
+    MatvecBlock block;
+};
+
+// Expert e is table[3e] (gate), table[3e + 1] (up) and table[3e + 2] (down). The shared expert comes last.
+struct ExpertArgs {
+    Input input;
+    const Matrix* table;
+    const float *ids, *weights, *shared_gate, *residual;
+    int experts, chosen, slots;  // slots counts the shared expert too
+    Gating gating;
+    float* hidden;  // [tokens, slots, hidden_stride]
+    int hidden_stride;
+    float* out;
+    int tiles_per_block;
+    MatvecBlock block;
+};
+
+void launch_linear_matvec(const Stream& stream, const LinearArgs& args, int blocks);
+void launch_experts_up(const Stream& stream, const ExpertArgs& args, int blocks_per_expert, int tokens);
+void launch_experts_down(const Stream& stream, const ExpertArgs& args, int blocks, int tokens);
+
+// ---- Routing (routing.cu)
+
+constexpr int kGemmTokens = 64;
+
+struct TokenGroup {  // up to kGemmTokens consecutive rows that go to one expert
+    int expert, first, count;
+};
+
+// The (token, slot) pairs, sorted by expert. The order within an expert varies from run to run; no result depends on
+// it.
+struct SortedPairs {
+    int *token, *expert;  // by sorted row
+    int* row;             // by pair
+    int* cursors;         // [experts], scratch
+    TokenGroup* groups;   // [group_count]; those left over are empty
+    int group_count;
+};
+
+void launch_route(const Stream& stream, const float* logits, int tokens, int experts, int count, bool renormalize,
+                  float* ids, float* weights);
+void launch_sort_pairs(const Stream& stream, const float* ids, int tokens, int chosen, int experts,
+                       const SortedPairs& sorted);
+
+// out = residual + the weighted sum of each token's rows of `results` + sigmoid(shared_gate) * shared
+void launch_combine_experts(const Stream& stream, const ExpertArgs& args, const int* row_of_pair, const float* results,
+                            const float* shared, int tokens);
+
+// ---- Matrix products for many tokens (operands.cu, gemm.cu)
+
+// Activations as the tensor cores take them: f16 in operand order, zero-padded, each row scaled to fit.
+struct Operand {
+    uint16_t* values;  // [rows, stride]
+    float* scales;     // [rows]: what to multiply a row's results by
+    int stride;        // a multiple of 64
+};
+
+// Row i of an operand comes from input row source[i] (null: i), reordered for table[3 * expert[i]] (null: for
+// `matrix`).
+struct OperandSource {
+    Input input;  // a norm spans the whole row
+    Matrix matrix;
+    const Matrix* table;
+    const int *source, *expert;
+};
+
+// out = (W x) + bias + residual. With `groups`, W is table[3 * expert], and row i of `out` uses row source[i] of x.
+struct GemmArgs {
+    Operand x;
+    Matrix matrix;
+    const Matrix* table;
+    const TokenGroup* groups;
+    const int* source;  // null: i
+    const float* residual;
+    float* out;
+    int tokens;
+    int warps, stages, tile_stage_bytes;  // a warp takes two tiles; a stage holds a header and a step of each
+
+    KERF_HOST_DEVICE int stage_bytes() const {
+        return kGemmTokens * (2 * kStepCols + 16) + 2 * warps * tile_stage_bytes;
+    }
+};
+
+constexpr int kGemmMaxWarps = 8, kGemmMaxStages = 4;
+
+void launch_make_operand(const Stream& stream, const OperandSource& source, int rows, const Operand& out);
+void launch_gemm(const Stream& stream, const GemmArgs& args, int group_count);
+
+// For cuBLAS: tiles as f16 [tiles * 16, cols] in operand order, and then the scaling, bias and residual on its result.
+void launch_unpack(const Stream& stream, const Matrix& matrix, int first_tile, int tiles, uint16_t* out);
+void launch_finish_product(const Stream& stream, const Matrix& matrix, const float* token_scales, const float* residual,
+                           int tokens, float* out);
+
+void launch_embed(const Stream& stream, const Matrix& table, const TokenInfo* tokens, int count, float* out);
+
+// ---- Attention (attention_decode.cu, attention_prefill.cu)
+
+constexpr int kMaxHeadDim = 256;
+constexpr int kDecodeHeads = 8, kMaxSplits = 64;  // query heads in one block; blocks that share a context
+
+// Keys and values are each [pages, kv_heads, kPageTokens, padded_dim], in f16, or in E4M3 with an f16 scale each.
+struct CacheView {
+    uint8_t *keys, *values;
+    uint16_t* scales;          // [pages, kv_heads, kPageTokens, 2]; null for f16
+    int kv_heads, padded_dim;  // 64, 128 or 256
+    int ring_pages;            // if set, slot s cycles through pages [s * ring_pages, (s + 1) * ring_pages)
+    bool one_slot;             // a ring that serves whichever slot is being prefilled
+};
+
+struct AttentionArgs {
+    const float *q, *k, *v;  // from the first of `tokens` on, like `out`
+    float* out;
+    const TokenInfo* tokens;
+    const int* pages;
+    CacheView cache;
+    NormView q_norm, k_norm;
+    RotaryView rotary;
+    const float* sinks;
+    int heads, head_dim, window;
+    float scale;
+};
+
+// Scratch for merging splits: for each token and query head, kMaxSplits * (padded_dim + 4) floats, and a counter.
+// The counters start at zero and are left so.
+struct SplitBuffers {
+    float* partials;
+    int* counters;
+};
+
+// One new token for each of `tokens` sequences.
+void launch_decode_attention(const Stream& stream, const AttentionArgs& args, int tokens, int splits,
+                             const SplitBuffers& buffers);
+
+// `tokens` consecutive tokens of one sequence. `queries` is scratch: f16 [tokens, heads, padded_dim].
+void launch_prefill_attention(const Stream& stream, const AttentionArgs& args, int tokens, uint16_t* queries);
+
+// Positions [first, first + count) of one slot, between two rings.
+void launch_copy_cache(const Stream& stream, const CacheView& from, const CacheView& to, int slot, int first,
+                       int count);
+
+// ---- Sampling (sample.cu)
+
+constexpr int kSampleChunk = 256;
+
+struct ChunkBest {
+    float logit;
+    int id;  // kNonFiniteLogits if the chunk holds one
+};
+
+struct SampleArgs {
+    const float* logits;
+    int vocabulary;
+    const RunInfo* runs;
+    uint16_t* history;  // [slots, vocabulary]
+    float* adjusted;    // scratch [runs, vocabulary]
+    ChunkBest* chunks;  // scratch [runs, chunks]
+    float* out;
+};
+
+void launch_sample(const Stream& stream, const SampleArgs& args, int run_count);
+
+// The architecture that the current device's kernels were compiled for (86 for compute_86), or 0 if the build has none.
+int kernel_architecture();
+
+}  // namespace kerf::cuda

@@ -1,0 +1,113 @@
+#include "ggml/cuda/pass.h"
+
+#include <algorithm>
+
+#include "ggml/base/numeric.h"
+
+namespace kerf::cuda {
+namespace {
+
+int run_count(const Pass& pass) { return static_cast<int>(pass.step.runs.size()); }
+
+void run(Pass& pass, const op::Embed& op) {
+    launch_embed(pass.stream, pass.storage.matrix({op.table}), pass.view.tokens, pass.rows(op.out),
+                 pass.storage.value(op.out));
+}
+
+void run(Pass& pass, const op::RmsNorm& op) {
+    launch_evaluate(pass.stream, {pass.storage.value(op.x), pass.width(op.x), pass.norm(op.norm)}, pass.rows(op.x),
+                    pass.storage.value(op.out));
+}
+
+void run(Pass& pass, const op::Gate& op) {
+    const Input input{pass.storage.value(op.x), pass.width(op.x), {}, pass.storage.value(op.gate), op.gating};
+    launch_evaluate(pass.stream, input, pass.rows(op.x), pass.storage.value(op.out));
+}
+
+void run(Pass& pass, const op::Add& op) {
+    const Storage& storage = pass.storage;
+    launch_add(pass.stream, storage.value(op.a), storage.value(op.b), int64_t{pass.rows(op.a)} * pass.width(op.a),
+               storage.value(op.out));
+}
+
+void run(Pass& pass, const op::Rope& op) {
+    launch_rope(pass.stream, pass.storage.value(op.x), pass.view.tokens, pass.rows(op.x), pass.width(op.x), op.head_dim,
+                pass.rotary(op.rotary), pass.storage.value(op.out));
+}
+
+void run(Pass& pass, const op::CausalConv& op) {
+    launch_convolution(pass.stream, pass.storage.value(op.x), pass.conv(op.conv), pass.width(op.x), pass.view.runs,
+                       run_count(pass), pass.longest_run(), pass.storage.value(op.out));
+}
+
+void run(Pass& pass, const op::GatedDelta& op) {
+    const Storage& storage = pass.storage;
+    const DeltaShape& shape = op.shape;
+    if (shape.key_dim > kDeltaKeyDim)
+        throw Error(Status::unsupported,
+                    "the GPU's delta rule takes keys of up to {} elements, not {}; use --devices cpu", kDeltaKeyDim,
+                    shape.key_dim);
+    const DeltaArgs args{storage.value(op.qkv),
+                         storage.value(op.b),
+                         storage.value(op.a),
+                         storage.constant(shape.decay),
+                         storage.constant(shape.time_bias),
+                         storage.recurrent_state(op.state),
+                         storage.value(op.out),
+                         pass.view.runs,
+                         shape.key_heads,
+                         shape.value_heads,
+                         shape.key_dim,
+                         shape.value_dim,
+                         shape.tiled};
+    launch_delta_rule(pass.stream, args, run_count(pass), pass.longest_run());
+}
+
+void run(Pass& pass, const op::Route& op) {
+    launch_route(pass.stream, pass.storage.value(op.logits), pass.rows(op.logits), pass.width(op.logits), op.count,
+                 op.renormalize, pass.storage.value(op.ids), pass.storage.value(op.weights));
+}
+
+void run(Pass& pass, const op::SelectOutputs& op) {
+    launch_select_rows(pass.stream, pass.storage.value(op.x), pass.view.outputs, pass.rows(op.out), pass.width(op.x),
+                       pass.storage.value(op.out));
+}
+
+void run(Pass& pass, const op::Sample& op) {
+    const int vocabulary = pass.width(op.logits);
+    const uint64_t slots = pass.program.capacity().slots;
+    const SampleArgs args{pass.storage.value(op.logits),
+                          vocabulary,
+                          pass.view.runs,
+                          pass.storage.history(),
+                          pass.scratch<float>(slots * vocabulary),
+                          pass.scratch<ChunkBest>(slots * ceil_div(vocabulary, kSampleChunk)),
+                          pass.storage.value(op.out)};
+    launch_sample(pass.stream, args, run_count(pass));
+}
+
+}  // namespace
+
+int Pass::longest_run() const {
+    int longest = 0;
+    for (const Run& run : step.runs) longest = std::max(longest, run.length);
+    return longest;
+}
+
+uint8_t* Pass::take_scratch(uint64_t bytes) {
+    uint8_t* memory = storage.op_scratch() + scratch_used;
+    scratch_used += round_up(bytes, kAlignment);
+    scratch_peak = std::max(scratch_peak, scratch_used);
+    KERF_ASSERT(stream.dry || scratch_used <= storage.op_scratch_bytes());
+    return memory;
+}
+
+void Pass::launch(const Op& op) {
+    const ScratchScope scope(*this);
+    declined.clear();
+    if (rows(outputs_of(op)[0]) == 0) return;
+    std::visit([&](const auto& typed) { run(*this, typed); }, op);
+    if (!stream.dry) check(cudaGetLastError(), "launching a kernel");
+}
+
+}  // namespace kerf::cuda

@@ -1,0 +1,69 @@
+// One trip through the graph, in which each op chooses its kernels and launches them. The same code runs dry to find
+// how much scratch a step takes and which kernels it uses, so the plan cannot disagree with the run.
+#pragma once
+
+#include "ggml/base/error.h"
+#include "ggml/cuda/cublas.h"
+#include "ggml/cuda/storage.h"
+
+namespace kerf::cuda {
+
+struct Pass {
+    const Program& program;
+    const Storage& storage;
+    const Step& step;
+    StepView view;
+    Stream stream;
+    const Cublas* cublas = nullptr;
+
+    uint64_t scratch_used = 0, scratch_peak = 0;  // by the current op, and by any
+    std::string declined;                         // why the current op's matrix-vector kernel did, if it did
+
+    const Device& device() const { return program.device(); }
+    int width(ValueId value) const { return program.graph().values[value].width; }
+    int rows(ValueId value) const {
+        return program.graph().values[value].rows == Rows::tokens ? static_cast<int>(step.tokens.size())
+                                                                  : step.outputs();
+    }
+    int longest_run() const;
+
+    NormView norm(const Norm& norm) const {
+        return {storage.constant(norm.gain), norm ? norm.gain->size : 0, norm.eps};
+    }
+    RotaryView rotary(const Rotary& rotary) const {
+        return {storage.constant(rotary.frequencies), rotary ? rotary.frequencies->size : 0, rotary.magnitude};
+    }
+    ConvView conv(const Convolution& conv) const {
+        return conv ? ConvView{storage.constant(conv.taps), storage.recurrent_state(conv.state), conv.length}
+                    : ConvView{};
+    }
+
+    // Memory that lasts until the op ends, or until the innermost ScratchScope does.
+    template <class T>
+    T* scratch(uint64_t count) {
+        return reinterpret_cast<T*>(take_scratch(count * sizeof(T)));
+    }
+
+    void launch(const Op& op);
+
+private:
+    uint8_t* take_scratch(uint64_t bytes);
+};
+
+class ScratchScope {
+public:
+    explicit ScratchScope(Pass& pass) : pass_(pass), mark_(pass.scratch_used) {}
+    ScratchScope(const ScratchScope&) = delete;
+    ScratchScope& operator=(const ScratchScope&) = delete;
+    ~ScratchScope() { pass_.scratch_used = mark_; }
+
+private:
+    Pass& pass_;
+    uint64_t mark_;
+};
+
+void run(Pass& pass, const op::Linear& op);
+void run(Pass& pass, const op::Experts& op);
+void run(Pass& pass, const op::Attention& op);
+
+}  // namespace kerf::cuda

@@ -1,0 +1,154 @@
+// Launching, and the instructions that several kernels use.
+#pragma once
+
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <atomic>
+
+#include "ggml/cuda/half2.h"
+#include "ggml/cuda/kernels.h"
+
+namespace kerf::cuda {
+
+constexpr unsigned kWholeWarp = 0xffffffff;
+
+constexpr int blocks_for(int64_t count, int per_block) { return static_cast<int>((count + per_block - 1) / per_block); }
+
+// Failures are left for cudaGetLastError.
+template <auto Kernel, class... Args>
+void launch(const Stream& stream, dim3 grid, int threads, int shared_bytes, const Args&... args) {
+    if (stream.dry || grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+    static std::atomic<uint64_t> configured;  // a bit for each device
+    if (const uint64_t bit = uint64_t{1} << stream.device % 64; !(configured & bit)) {
+        cudaFuncAttributes attributes{};
+        int limit = 0;
+        cudaFuncGetAttributes(&attributes, Kernel);
+        cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, stream.device);
+        cudaFuncSetAttribute(Kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             limit - static_cast<int>(attributes.sharedSizeBytes));
+        // Kernels can share a multiprocessor only if they divide its L1 and shared memory alike.
+        cudaFuncSetAttribute(Kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared);
+        configured |= bit;
+    }
+    cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{grid,          dim3(threads), static_cast<size_t>(shared_bytes),
+                                    stream.handle, &overlap,      stream.overlap ? 1U : 0U};
+    cudaLaunchKernelEx(&config, Kernel, args...);
+}
+
+// Lets the next kernel start. It then runs until its own await_inputs.
+__device__ __forceinline__ void release_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Every block calls this before it writes anything, or reads what an earlier kernel of the step wrote. Such data is
+// never read through __restrict__ or __ldg, which would let the compiler move the load above the wait.
+__device__ __forceinline__ void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// For kernels with nothing to do before the wait.
+__device__ __forceinline__ void begin_kernel() {
+    release_next_kernel();
+    await_inputs();
+}
+
+__device__ __forceinline__ void prefetch(const void* address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// 16 bytes from global to shared memory, in the background; zeros if not `present`.
+__device__ __forceinline__ void copy_async(void* to, const void* from, bool present = true) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+                 "r"(present ? 16 : 0)
+                 : "memory");
+}
+__device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all of this thread's committed groups but the newest `Pending`.
+template <int Pending>
+__device__ __forceinline__ void await_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// c [16, 8] += a [16, 16] b [16, 8]. With g = lane / 4 and t = lane % 4, a lane holds:
+//   a0, a1: rows g and g + 8 at k = 2t, 2t + 1;   a2, a3: the same rows at k + 8
+//   b0, b1: column g at those two pairs of k;     c: row g at columns 2t, 2t + 1, then row g + 8
+__device__ __forceinline__ void mma(float (&c)[4], Half2 a0, Half2 a1, Half2 a2, Half2 a3, Half2 b0, Half2 b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+        "%3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+
+// Over each aligned run of `Lanes` lanes.
+template <int Lanes = 32>
+__device__ __forceinline__ float warp_sum(float value) {
+#pragma unroll
+    for (int offset = Lanes / 2; offset > 0; offset /= 2) value += __shfl_xor_sync(kWholeWarp, value, offset);
+    return value;
+}
+
+template <int Lanes = 32>
+__device__ __forceinline__ float warp_max(float value) {
+#pragma unroll
+    for (int offset = Lanes / 2; offset > 0; offset /= 2)
+        value = fmaxf(value, __shfl_xor_sync(kWholeWarp, value, offset));
+    return value;
+}
+
+// Combines a value from each warp, for every thread of the block. `combine` is a warp_sum or the like, and ignores
+// `none`.
+template <class T, class Combine>
+__device__ __forceinline__ T across_block(T value, T none, Combine combine) {
+    __shared__ T by_warp[32];
+    value = combine(value);
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    return combine(threadIdx.x % 32 < blockDim.x / 32 ? by_warp[threadIdx.x % 32] : none);
+}
+
+__device__ __forceinline__ float block_sum(float value) {
+    return across_block(value, 0.0F, [](float v) { return warp_sum(v); });
+}
+
+// The power of two that brings `largest` into [2^14, 2^15), where f16 is safe and precise, and its inverse.
+struct RangeScale {
+    float up, down;
+    __device__ __forceinline__ explicit RangeScale(float largest) {
+        const uint32_t exponent = min(max(__float_as_uint(largest) >> 23, 30U), 254U);
+        up = __uint_as_float((268 - exponent) << 23);
+        down = __uint_as_float((exponent - 14) << 23);
+    }
+};
+
+// Element `i` of a head under op::Rope, where `own` is its value and `partner` that of rope_partner(i).
+__device__ __forceinline__ int rope_partner(const RotaryView& rotary, int i) {
+    return i < rotary.pairs ? i + rotary.pairs : i < 2 * rotary.pairs ? i - rotary.pairs : i;
+}
+__device__ __forceinline__ float rope_frequency(const RotaryView& rotary, int i) {
+    return i < 2 * rotary.pairs ? rotary.frequencies[i < rotary.pairs ? i : i - rotary.pairs] : 0;
+}
+__device__ __forceinline__ float rotate(const RotaryView& rotary, int i, float frequency, int position, float own,
+                                        float partner) {
+    if (i >= 2 * rotary.pairs) return own;
+    // Whole turns are removed in f64; in f32 nothing would be left of the angle at long positions.
+    const double turns = position * static_cast<double>(frequency) * 0.15915494309189535;
+    float sin, cos;
+    sincospif(2 * static_cast<float>(turns - rint(turns)), &sin, &cos);
+    return (own * cos + (i < rotary.pairs ? -partner : partner) * sin) * rotary.magnitude;
+}
+
+}  // namespace kerf::cuda

@@ -1,0 +1,197 @@
+// Drawing the next token (see Sampling in step.h). Many blocks apply the penalties and find the best logit of each
+// chunk. One block then finds the filters' cut-offs by radix selection, without sorting, skipping chunks that lie
+// beyond them.
+#include "ggml/cuda/primitives.cuh"
+
+namespace kerf::cuda {
+namespace {
+
+constexpr int kScanThreads = 256, kDrawThreads = 1024;
+constexpr int kDigitBits = 10, kKeyBits = 3 * kDigitBits;
+static_assert(kDrawThreads == 1 << kDigitBits);
+
+// A key is a distance below the largest logit, over the temperature, in fixed point.
+constexpr float kKeyUnit = 0x1p25F;
+static_assert(kSampledRange * kKeyUnit < 1 << kKeyBits);
+
+using Count = unsigned long long;
+
+__device__ ChunkBest no_choice() { return {-INFINITY, INT32_MAX}; }
+
+__device__ ChunkBest better(ChunkBest a, ChunkBest b) {
+    return b.logit > a.logit || (b.logit == a.logit && b.id < a.id) ? b : a;
+}
+
+__device__ ChunkBest warp_best(ChunkBest best) {
+#pragma unroll
+    for (int offset = 16; offset > 0; offset /= 2)
+        best = better(best,
+                      {__shfl_xor_sync(kWholeWarp, best.logit, offset), __shfl_xor_sync(kWholeWarp, best.id, offset)});
+    return best;
+}
+
+__device__ ChunkBest block_best(ChunkBest best) {
+    return across_block(best, no_choice(), [](ChunkBest b) { return warp_best(b); });
+}
+
+// A warp per chunk. Grid: (chunks, run).
+__global__ void __launch_bounds__(kScanThreads) scan_logits(const __grid_constant__ SampleArgs args) {
+    release_next_kernel();
+    const RunInfo run = args.runs[blockIdx.y];
+    await_inputs();
+    const int chunk = (blockIdx.x * kScanThreads + threadIdx.x) / 32,
+              chunks = blocks_for(args.vocabulary, kSampleChunk);
+    if (run.output < 0 || chunk >= chunks) return;
+    const int64_t width = args.vocabulary;
+    const int first = chunk * kSampleChunk + threadIdx.x % 32, end = min(args.vocabulary, run.sampling.vocabulary);
+    float logits[kSampleChunk / 32];
+#pragma unroll
+    for (int j = 0; j < kSampleChunk / 32; ++j) {
+        const int id = min(first + 32 * j, end - 1);
+        logits[j] = penalized(args.logits[run.output * width + id],
+                              run.sampling.penalizes() ? args.history[run.slot * width + id] : 0, run.sampling);
+    }
+    ChunkBest best = no_choice();
+#pragma unroll
+    for (int j = 0; j < kSampleChunk / 32; ++j) {
+        const int id = first + 32 * j;
+        if (id >= end) break;
+        args.adjusted[blockIdx.y * width + id] = logits[j];
+        best = better(best, isfinite(logits[j]) ? ChunkBest{logits[j], id} : ChunkBest{INFINITY, kNonFiniteLogits});
+    }
+    best = warp_best(best);
+    if (threadIdx.x % 32 == 0) args.chunks[blockIdx.y * chunks + chunk] = best;
+}
+
+// The tokens of one run whose key is at most `limit`.
+struct Candidates {
+    const float* logits;
+    const ChunkBest* chunks;
+    int count, chunk_count;
+    float largest, temperature;
+    uint32_t limit;
+
+    __device__ float distance(float logit) const { return (largest - logit) / temperature; }
+    static __device__ uint32_t key(float distance) { return __float2uint_rz(distance * kKeyUnit); }  // saturates
+
+    // Calls visit(distance, id) for the best token of each chunk.
+    template <class Visit>
+    __device__ void for_each_best(Visit visit) const {
+        for (int chunk = threadIdx.x; chunk < chunk_count; chunk += kDrawThreads)
+            if (const float d = distance(chunks[chunk].logit); key(d) <= limit) visit(d, chunks[chunk].id);
+    }
+
+    template <class Visit>
+    __device__ void for_each(Visit visit) const {
+        const int lane = threadIdx.x % 32;
+        for (int first = threadIdx.x / 32; first < chunk_count;
+             first += kDrawThreads) {  // a warp takes every 32nd chunk
+            const int own = first + 32 * lane;
+            for (uint32_t near =
+                     __ballot_sync(kWholeWarp, own < chunk_count && key(distance(chunks[own].logit)) <= limit);
+                 near; near &= near - 1) {
+                const int base = (first + 32 * (__ffs(near) - 1)) * kSampleChunk + lane;
+                float values[kSampleChunk / 32];
+#pragma unroll
+                for (int j = 0; j < kSampleChunk / 32; ++j)
+                    values[j] = base + 32 * j < count ? logits[base + 32 * j] : -INFINITY;
+#pragma unroll
+                for (int j = 0; j < kSampleChunk / 32; ++j)
+                    if (const float d = distance(values[j]); key(d) <= limit) visit(d, base + 32 * j);
+            }
+        }
+    }
+};
+
+__device__ Count running_sum(Count value) {
+    for (int offset = 1; offset < 32; offset *= 2)
+        if (const Count other = __shfl_up_sync(kWholeWarp, value, offset); threadIdx.x % 32 >= offset) value += other;
+    return value;
+}
+
+// The smallest key at which the candidates' weights add up to wanted(their total), or the current limit if they never
+// do. Weights are integers, so the order of the atomic additions does not matter.
+template <bool BestOfChunks, class Weigh, class Wanted>
+__device__ uint32_t cut_off(const Candidates& candidates, Weigh weigh, Wanted wanted) {
+    __shared__ Count bins[kDrawThreads], by_warp[32], still_wanted;
+    __shared__ uint32_t found;
+    uint32_t prefix = 0;
+    Count target = 0;
+    for (int shift = kKeyBits - kDigitBits; shift >= 0; shift -= kDigitBits) {
+        bins[threadIdx.x] = 0;
+        __syncthreads();
+        const auto count = [&](float distance, int) {
+            const uint32_t digits = Candidates::key(distance) >> shift;
+            if (digits >> kDigitBits == prefix) atomicAdd(&bins[digits % kDrawThreads], weigh(distance));
+        };
+        BestOfChunks ? candidates.for_each_best(count) : candidates.for_each(count);
+        __syncthreads();
+        const Count own = bins[threadIdx.x];
+        Count through = running_sum(own);
+        if (threadIdx.x % 32 == 31) by_warp[threadIdx.x / 32] = through;
+        __syncthreads();
+        const Count warps = running_sum(by_warp[threadIdx.x % 32]), total = __shfl_sync(kWholeWarp, warps, 31);
+        through += __shfl_sync(kWholeWarp, warps, threadIdx.x / 32) - by_warp[threadIdx.x / 32];
+        if (target == 0) target = max(wanted(total), Count{1});
+        if (target > total) return candidates.limit;
+        if (through >= target && through - own < target) found = threadIdx.x, still_wanted = target - (through - own);
+        __syncthreads();
+        prefix = prefix << kDigitBits | found;
+        target = still_wanted;
+    }
+    return prefix;
+}
+
+// A block per run.
+__global__ void __launch_bounds__(kDrawThreads) draw(const __grid_constant__ SampleArgs args) {
+    release_next_kernel();
+    const RunInfo run = args.runs[blockIdx.x];
+    const Sampling& sampling = run.sampling;
+    await_inputs();
+    if (run.output < 0) return;
+    const int chunk_count = blocks_for(args.vocabulary, kSampleChunk);
+    const ChunkBest* chunks = args.chunks + blockIdx.x * chunk_count;
+    ChunkBest best = no_choice();
+    for (int chunk = threadIdx.x; chunk < chunk_count; chunk += kDrawThreads) best = better(best, chunks[chunk]);
+    best = block_best(best);
+
+    if (sampling.temperature > 0 && best.id != kNonFiniteLogits) {
+        Candidates candidates{args.adjusted + static_cast<int64_t>(blockIdx.x) * args.vocabulary,
+                              chunks,
+                              min(args.vocabulary, sampling.vocabulary),
+                              chunk_count,
+                              best.logit,
+                              sampling.temperature,
+                              Candidates::key(kSampledRange)};
+        if (sampling.top_k > 0) {
+            const auto one = [](float) { return Count{1}; };
+            const auto top_k = [&](Count) { return static_cast<Count>(sampling.top_k); };
+            candidates.limit = cut_off<true>(candidates, one, top_k);  // the k-th best chunk bounds the k-th best token
+            candidates.limit = cut_off<false>(candidates, one, top_k);
+        }
+        if (sampling.top_p < 1)
+            candidates.limit = cut_off<false>(
+                candidates, [](float distance) { return __float2ull_rn(expf(-distance) * 0x1p40F); },
+                [&](Count total) { return __double2ull_ru(static_cast<double>(total) * sampling.top_p); });
+        if (sampling.min_p > 0) candidates.limit = min(candidates.limit, Candidates::key(-logf(sampling.min_p)));
+        best = no_choice();
+        candidates.for_each([&](float distance, int id) {
+            best = better(best, {gumbel_noise(sampling.seed, run.start + run.length - 1, id) - distance, id});
+        });
+        best = block_best(best);
+    }
+    if (threadIdx.x != 0) return;
+    args.out[run.output] = static_cast<float>(best.id);
+    if (sampling.penalizes() && best.id != kNonFiniteLogits)
+        count_draw(args.history[static_cast<int64_t>(run.slot) * args.vocabulary + best.id]);
+}
+
+}  // namespace
+
+void launch_sample(const Stream& stream, const SampleArgs& args, int run_count) {
+    launch<scan_logits>(stream, dim3(blocks_for(args.vocabulary, kSampleChunk * kScanThreads / 32), run_count),
+                        kScanThreads, 0, args);
+    launch<draw>(stream, run_count, kDrawThreads, 0, args);
+}
+
+}  // namespace kerf::cuda

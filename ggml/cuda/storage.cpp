@@ -1,0 +1,163 @@
+#include "ggml/cuda/storage.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ggml/base/error.h"
+#include "ggml/base/numeric.h"
+#include "ggml/cuda/pack.h"
+#include "ggml/cuda/step_image.h"
+#include "ggml/cuda/upload.h"
+
+namespace kerf::cuda {
+namespace {
+
+std::vector<const Projection*> expert_projections(const op::Experts& op) {
+    std::vector<const Projection*> all;
+    const auto add = [&](const Mlp& mlp) { all.insert(all.end(), {&mlp.gate, &mlp.up, &mlp.down}); };
+    for (const Mlp& mlp : op.experts) add(mlp);
+    if (op.shared) add(*op.shared);
+    return all;
+}
+
+int ring_pages(const State& state, const Capacity& capacity) {
+    return ceil_div(std::min(state.window, capacity.context), kPageTokens);
+}
+
+}  // namespace
+
+CacheShape::CacheShape(const State& state, int page_count, CacheType type)
+    : kv_heads(state.kv_heads),
+      padded_dim(static_cast<int>(std::bit_ceil(std::max<unsigned>(state.head_dim, 64)))),
+      pages(page_count),
+      fp8(type == CacheType::fp8) {
+    if (padded_dim > kMaxHeadDim)
+        throw Error(Status::unsupported,
+                    "the GPU's attention takes heads of up to {} elements, not {}; use --devices cpu", kMaxHeadDim,
+                    state.head_dim);
+}
+
+uint64_t CacheShape::bytes() const {
+    return uint64_t{2} * pages * kv_heads * kPageTokens * (fp8 ? padded_dim + 2 : 2 * padded_dim);
+}
+
+CacheView CacheShape::view(uint8_t* memory) const {
+    const uint64_t half = uint64_t{kPageTokens} * pages * kv_heads * padded_dim * (fp8 ? 1 : 2);
+    return {memory, memory + half, fp8 ? reinterpret_cast<uint16_t*>(memory + 2 * half) : nullptr, kv_heads,
+            padded_dim};
+}
+
+Storage::Storage(const Graph& graph, const Capacity& capacity, int sampled_width) : graph_(graph), capacity_(capacity) {
+    place_weights();
+    place_states(sampled_width);
+    MemoryPlan plan = plan_memory(graph, capacity);
+    values_ = std::move(plan.offsets);
+    scratch_.add(plan.size);
+    step_bytes_ = StepImage::largest(capacity);
+    step_ = scratch_.add(step_bytes_);
+    op_scratch_ = scratch_.size();
+}
+
+void Storage::place_weights() {
+    for (const ConstantPtr& constant : graph_.constants())
+        constants_[constant] = weights_.add(constant->size * sizeof(float));
+    for (const Op& op : graph_.ops)
+        if (const auto* experts = std::get_if<op::Experts>(&op)) place_table(*experts);
+    small_bytes_ = weights_.size();
+    for (const WeightPtr& weight : graph_.weights()) {
+        const Matrix shape = packed_shape(*weight);
+        const uint64_t tiles = weights_.add(static_cast<uint64_t>(shape.tile_count()) * shape.tile_bytes);
+        const uint64_t order = weights_.add(weight->reordered() ? shape.cols() * sizeof(int) : 0);
+        packed_[weight] = {shape, tiles, order, weights_.size() - tiles};
+    }
+}
+
+void Storage::place_table(const op::Experts& op) {
+    const std::vector<const Projection*> projections = expert_projections(op);
+    ExpertTable& table = tables_[op.out];
+    table.offset = weights_.add(projections.size() * sizeof(Matrix));
+    for (size_t i = 0; i < projections.size(); ++i) {
+        const Weight& weight = *projections[i]->weight;
+        const Matrix shape = packed_shape(weight);
+        MatrixLimits& limits = (i / 3 < op.experts.size() ? table.routed : table.shared)[i % 3];
+        limits.panel_bytes = std::max(limits.panel_bytes, shape.format.panel_bytes());
+        limits.header_and_step_bytes =
+            std::max(limits.header_and_step_bytes, shape.format.header_bytes + shape.format.step_bytes);
+        limits.cols = std::max(limits.cols, shape.cols());
+        limits.reordered |= weight.reordered();
+    }
+}
+
+void Storage::place_states(int sampled_width) {
+    std::vector<int64_t> floats;
+    for (const State& state : graph_.states) floats.push_back(state.floats);
+    int heads = 0;
+    for (const Op& op : graph_.ops) {
+        if (const auto* attention = std::get_if<op::Attention>(&op)) heads = std::max(heads, attention->shape.heads);
+        if (const auto* delta = std::get_if<op::GatedDelta>(&op))
+            floats[delta->state] = floats[delta->state] / delta->shape.key_dim * kDeltaKeyDim;
+    }
+    for (const State& state : graph_.states)
+        states_.push_back(cache_.add(state.kind == State::keys_values
+                                         ? cache_shape(state).bytes()
+                                         : floats[states_.size()] * capacity_.slots * sizeof(float)));
+    history_ = cache_.add(sizeof(uint16_t) * sampled_width * capacity_.slots);
+    counters_ = cache_.add(sizeof(int) * kDecodeTokens * heads);
+}
+
+void Storage::reserve_scratch(uint64_t bytes) { op_scratch_ = scratch_.add(bytes); }
+
+CacheShape Storage::cache_shape(const State& state) const {
+    return {state, state.window ? ring_pages(state, capacity_) * capacity_.slots : capacity_.pages, capacity_.cache};
+}
+
+CacheView Storage::cache(StateId id) const {
+    CacheView view = cache_shape(graph_.states[id]).view(cache_.at(states_[id]));
+    view.ring_pages = ring_pages(graph_.states[id], capacity_);
+    return view;
+}
+
+Matrix Storage::matrix(const Projection& projection) const {
+    const PackedWeight& weight = packed(projection.weight);
+    Matrix matrix = weight.shape;
+    matrix.tiles = weights_.at(weight.tiles);
+    matrix.order = projection.weight->reordered() ? weights_.at<int>(weight.order) : nullptr;
+    matrix.bias = constant(projection.bias);
+    return matrix;
+}
+
+const float* Storage::constant(const ConstantPtr& constant) const {
+    return constant ? weights_.at<float>(constants_.at(constant)) : nullptr;
+}
+
+float* Storage::value(ValueId value) const { return value == kNoValue ? nullptr : scratch_.at<float>(values_[value]); }
+
+void Storage::load(const Device& device, cudaStream_t stream, const LoadProgress& progress) {
+    weights_.allocate("the weights");
+    cache_.allocate("the cache");
+    scratch_.allocate("scratch");
+    check(cudaMemsetAsync(cache_.at(history_), 0, cache_.size() - history_, stream),
+          "clearing the histories and counters");
+    upload_small_things(stream);
+    std::vector<Upload> uploads;
+    for (const WeightPtr& weight : graph_.weights()) uploads.push_back({weight.get(), matrix({weight})});
+    upload_weights(uploads, device, progress);
+}
+
+void Storage::upload_small_things(cudaStream_t stream) const {
+    std::vector<uint8_t> image(small_bytes_);
+    for (const auto& [constant, offset] : constants_) {
+        const std::vector<float> values = constant->read();
+        KERF_ASSERT(values.size() == static_cast<size_t>(constant->size));
+        std::copy(values.begin(), values.end(), reinterpret_cast<float*>(&image[offset]));
+    }
+    for (const Op& op : graph_.ops) {
+        if (const auto* experts = std::get_if<op::Experts>(&op)) {
+            auto* entry = reinterpret_cast<Matrix*>(&image[table(*experts).offset]);
+            for (const Projection* projection : expert_projections(*experts)) *entry++ = matrix(*projection);
+        }
+    }
+    copy_now(weights_.at(0), image.data(), image.size(), stream);
+}
+
+}  // namespace kerf::cuda

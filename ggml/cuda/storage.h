@@ -1,0 +1,104 @@
+// Where everything that a graph needs lives on the card. Offsets are fixed from shapes alone, before any memory exists.
+#pragma once
+
+#include <unordered_map>
+
+#include "ggml/cuda/api.h"
+#include "ggml/cuda/kernels.h"
+#include "ggml/memory_plan.h"
+#include "ggml/program.h"
+
+namespace kerf::cuda {
+
+// One allocation. Until it is made, its addresses are made up, which lets a step be planned by running it dry.
+class Region : public Layout {
+public:
+    void allocate(std::string_view purpose) { memory_ = cuda::allocate(size(), purpose); }
+
+    template <class T = uint8_t>
+    T* at(uint64_t offset) const {
+        constexpr uintptr_t kImaginary = uintptr_t{1} << 60;
+        return reinterpret_cast<T*>((memory_ ? reinterpret_cast<uintptr_t>(memory_.get()) : kImaginary) + offset);
+    }
+
+private:
+    DeviceMemory memory_;
+};
+
+// A weight in the weights region: its tiles, then its order if it has one.
+struct PackedWeight {
+    Matrix shape;
+    uint64_t tiles, order, bytes;
+};
+
+// Of one cache of keys and values, or of the ring that a windowed prefill works in.
+struct CacheShape {
+    int kv_heads, padded_dim, pages;
+    bool fp8;
+
+    CacheShape(const State& state, int page_count, CacheType type);
+    uint64_t bytes() const;
+    CacheView view(uint8_t* memory) const;
+};
+
+// The most that any of an op's gates, ups or downs asks of a kernel.
+struct MatrixLimits {
+    int panel_bytes = 0, header_and_step_bytes = 0, cols = 0;
+    bool reordered = false;
+};
+
+// The matrices of an Experts op, as ExpertArgs::table lists them.
+struct ExpertTable {
+    uint64_t offset = 0;
+    MatrixLimits routed[3], shared[3];  // gate, up, down
+};
+
+class Storage {
+public:
+    Storage(const Graph& graph, const Capacity& capacity, int sampled_width);
+
+    // Sets aside the scratch that the busiest op uses.
+    void reserve_scratch(uint64_t bytes);
+    Footprint footprint() const { return {weights_.size(), cache_.size(), scratch_.size()}; }
+
+    // Allocates, and uploads the weights and constants.
+    void load(const Device& device, cudaStream_t stream, const LoadProgress& progress);
+
+    const PackedWeight& packed(const WeightPtr& weight) const { return packed_.at(weight); }
+    Matrix matrix(const Projection& projection) const;
+    const ExpertTable& table(const op::Experts& op) const { return tables_.at(op.out); }
+    const Matrix* matrices(const ExpertTable& table) const { return weights_.at<Matrix>(table.offset); }
+
+    // Null for a null constant and for kNoValue.
+    const float* constant(const ConstantPtr& constant) const;
+    float* value(ValueId value) const;
+
+    float* recurrent_state(StateId state) const { return cache_.at<float>(states_[state]); }
+    CacheView cache(StateId state) const;
+    uint16_t* history() const { return cache_.at<uint16_t>(history_); }
+    int* split_counters() const { return cache_.at<int>(counters_); }
+
+    uint64_t step_bytes() const { return step_bytes_; }
+    uint8_t* step() const { return scratch_.at(step_); }
+    uint64_t op_scratch_bytes() const { return scratch_.size() - op_scratch_; }
+    uint8_t* op_scratch() const { return scratch_.at(op_scratch_); }
+
+private:
+    void place_weights();
+    void place_table(const op::Experts& op);
+    void place_states(int sampled_width);
+    CacheShape cache_shape(const State& state) const;
+    void upload_small_things(cudaStream_t stream) const;
+
+    const Graph& graph_;
+    const Capacity& capacity_;
+    Region weights_, cache_, scratch_;
+    std::unordered_map<WeightPtr, PackedWeight> packed_;
+    std::unordered_map<ConstantPtr, uint64_t> constants_;
+    std::unordered_map<ValueId, ExpertTable> tables_;  // by the output of an Experts op
+    std::vector<uint64_t> values_, states_;
+    uint64_t small_bytes_ = 0;  // constants and tables, which lead the weights region
+    uint64_t history_ = 0, counters_ = 0, step_ = 0, step_bytes_ = 0, op_scratch_ = 0;
+};
+
+}  // namespace kerf::cuda

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ggml/cuda/format.h"
+#include "ggml/program.h"
+
+namespace kerf::cuda {
+
+struct Upload {
+    const Weight* weight;
+    Matrix target;
+};
+
+// Reads, packs and copies the weights in strips on all threads. The host holds one strip per thread, never a whole
+// copy.
+void upload_weights(const std::vector<Upload>& uploads, const Device& device, const LoadProgress& progress);
+
+}  // namespace kerf::cuda

@@ -1,0 +1,88 @@
+// The GPU's packer against the GPU's decoders, both running on the host.
+#include "ggml/cuda/decode.h"
+#include "ggml/cuda/pack.h"
+#include "tests/ggml/backends.h"
+#include "tests/ggml/random_weights.h"
+
+namespace kerf::test {
+namespace {
+
+// One tile, decoded as a warp would and scaled as an epilogue would: [16, padded columns].
+std::vector<float> round_trip(const WeightRows& rows, cuda::Matrix& matrix) {
+    matrix = cuda::packed_shape(*weight_from_rows("w", rows));
+    std::vector<uint8_t> tile(matrix.tile_bytes, 0xff);
+    cuda::pack_tile(matrix, rows, tile.data());
+    matrix.tiles = tile.data();
+    std::vector<float> decoded(static_cast<size_t>(cuda::kTileRows) * matrix.cols());
+    for (int step = 0; step < matrix.steps; ++step) {
+        for (int lane = 0; lane < 32; ++lane) {
+            cuda::Fragment fragment{};
+            cuda::decode_step(matrix, 0, step, lane, fragment);
+            for (int i = 0; i < 32; ++i) {
+                const int row = lane / 4 + i / 16 * 8, col = cuda::operand_column(step * 64 + lane % 4 * 16 + i % 16);
+                decoded[row * matrix.cols() + col] =
+                    from_f16(fragment.pair[i / 16][i % 16 / 2] >> i % 2 * 16) * *matrix.factor(row);
+            }
+        }
+    }
+    return decoded;
+}
+
+double round_trip_error(const WeightRows& rows) {
+    cuda::Matrix matrix{};
+    const std::vector<float> padded = round_trip(rows, matrix);
+    std::vector<float> got;
+    for (const float value : padded) EXPECT_TRUE(std::isfinite(value));
+    for (int row = 0; row < rows.rows; ++row)
+        got.insert(got.end(), &padded[row * matrix.cols()], &padded[row * matrix.cols()] + rows.cols);
+    return worst_error(got, dequantize(*weight_from_rows("w", rows)), rows.cols);
+}
+
+TEST(CudaLayout, EveryTypeDecodesToItsWeightsWithinOneF16Rounding) {
+    Random random(1);
+    for (const WeightType& type : all_weight_types()) {
+        // These need no rounding at all. The rest round the weight, and perhaps its scale and offset, by 0.02% each.
+        const bool exact = type.codes == Codes::f16 || type.codes == Codes::bf16 || type.codes == Codes::e2m1 ||
+                           (type.scales == Scales::none && type.codes != Codes::f32);
+        const int cols = type.scales == Scales::two_level ? 512 : 331;
+        EXPECT_LT(round_trip_error(random.rows(type, 13, cols)), exact ? 1e-7 : 1e-3) << type.name();
+    }
+}
+
+TEST(CudaLayout, ScalesFarOutsideTheRangeOfF16Survive) {
+    Random random(2);
+    for (const WeightType& type : {WeightType{Codes::e2m1, Scales::e8m0, Offsets::none, 32},
+                                   WeightType{Codes::int4, Scales::bf16, Offsets::zero_point, 128}}) {
+        for (const float shift : {0x1p-80F, 0x1p80F}) {
+            WeightRows rows = random.rows(type, 16, 256);
+            for (float& scale : rows.scales) scale *= shift;
+            EXPECT_LT(round_trip_error(rows), 1e-3) << type.name() << " times " << shift;
+        }
+    }
+}
+
+TEST(CudaLayout, PublishedFormatsGrowByUnderFivePercent) {
+    const std::pair<WeightType, double> bits_per_weight[] = {
+        {{Codes::bf16}, 16},
+        {{Codes::e4m3, Scales::f32, Offsets::none, 128}, 8},
+        {{Codes::int4, Scales::f16, Offsets::zero_point, 128}, 4 + 20.0 / 128},
+        {{Codes::int4, Scales::f16, Offsets::none, 32}, 4.5},
+        {{Codes::int5, Scales::f16, Offsets::minimum, 32}, 6},
+        {{Codes::e2m1, Scales::e8m0, Offsets::none, 32}, 4.25},
+        {{Codes::e2m1, Scales::e4m3, Offsets::none, 16}, 4.5},
+        {{Codes::int2, Scales::two_level, Offsets::minimum, 16}, 84.0 / 32},
+        {{Codes::int3, Scales::two_level, Offsets::none, 16}, 110.0 / 32},
+        {{Codes::int4, Scales::two_level, Offsets::minimum, 32}, 144.0 / 32},
+        {{Codes::int6, Scales::two_level, Offsets::none, 16}, 210.0 / 32},
+        {{Codes::iq4, Scales::two_level, Offsets::none, 32}, 136.0 / 32},
+    };
+    Random random(3);
+    for (const auto& [type, bits] : bits_per_weight) {
+        const int cols = type.scales == Scales::two_level ? 2048 : 2880;
+        EXPECT_LT(cuda::packed_shape(*random.weight(type, 16, cols)).tile_bytes * 8.0 / (16 * cols), 1.05 * bits)
+            << type.name();
+    }
+}
+
+}  // namespace
+}  // namespace kerf::test
