@@ -36,6 +36,17 @@ struct InputFile {
     int descriptor;
 };
 
+// Read, not mapped, so that pipes work too.
+std::string read_text(int descriptor, const std::filesystem::path& name) {
+    std::string content, piece(1 << 16, '\0');
+    while (const ssize_t got = ::read(descriptor, piece.data(), piece.size())) {
+        if (got < 0 && errno != EINTR) cannot_read(name, errno);
+        if (got > 0) content.append(piece, 0, got);
+    }
+    if (content.starts_with("\xEF\xBB\xBF")) content.erase(0, 3);
+    return content;
+}
+
 // What follows `key` and its separators, on the first line of a system file that starts with it.
 std::string system_field(const std::string& file, std::string_view key = "") {
     std::ifstream in(file);
@@ -94,16 +105,9 @@ void* SharedLibrary::symbol(const char* name) const {
     throw Error(Status::unsupported, "{} has no function {}; install a newer version of it", name_, name);
 }
 
-std::string read_text_file(const std::filesystem::path& path) {
-    const InputFile file(path);  // read, not mapped, so that pipes work too
-    std::string content, piece(1 << 16, '\0');
-    while (const ssize_t got = ::read(file.descriptor, piece.data(), piece.size())) {
-        if (got < 0 && errno != EINTR) cannot_read(path, errno);
-        if (got > 0) content.append(piece, 0, got);
-    }
-    if (content.starts_with("\xEF\xBB\xBF")) content.erase(0, 3);
-    return content;
-}
+std::string read_text_file(const std::filesystem::path& path) { return read_text(InputFile(path).descriptor, path); }
+
+std::string read_standard_input() { return read_text(STDIN_FILENO, "the standard input"); }
 
 std::optional<std::string> environment(const char* name) {
     const char* value = std::getenv(name);

@@ -67,6 +67,7 @@ private:
 
 // A text file's content, without its byte-order mark.
 std::string read_text_file(const std::filesystem::path& path);
+std::string read_standard_input();
 
 // An empty variable counts as unset.
 std::optional<std::string> environment(const char* name);

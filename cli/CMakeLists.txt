@@ -1,0 +1,13 @@
+# libedit and what it needs are linked statically, so that the program starts with libc and libstdc++ alone.
+foreach(name edit tinfo bsd md)
+  find_library(KERF_STATIC_${name} lib${name}.a REQUIRED)
+  list(APPEND line_editing ${KERF_STATIC_${name}})
+endforeach()
+
+kerf_library(cli SOURCES *.cpp LINK kerf_runtime ${line_editing})
+set_source_files_properties(flags.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it runs once, and takes long to optimize
+
+add_executable(kerf ${PROJECT_SOURCE_DIR}/main.cpp)
+target_compile_definitions(kerf PRIVATE KERF_VERSION="${PROJECT_VERSION}")
+target_link_libraries(kerf PRIVATE kerf_cli)
+set_target_properties(kerf PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

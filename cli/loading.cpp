@@ -1,0 +1,74 @@
+#include "cli/loading.h"
+
+#include "cli/terminal.h"
+#include "ggml/base/text.h"
+
+namespace kerf::cli {
+
+void add_model_argument(Flags& flags, std::string& model) {
+    flags.option("MODEL", "", "A checkpoint folder, a .gguf file, or org/name[:QUANT] on Hugging Face",
+                 text_into(model), true);
+}
+
+std::filesystem::path with_download_progress(
+    const std::function<std::filesystem::path(const DownloadProgress&)>& fetch) {
+    ProgressBar bar(ProgressBar::Unit::bytes);
+    std::string current;
+    return fetch([&](const std::string& file, uint64_t done, uint64_t total) {
+        if (file != current && !is_terminal(stderr))
+            note(text("downloading {}{}", file, total ? text(" ({})", bytes_text(total)) : ""));
+        current = file;
+        bar.update("downloading " + file, done, total);
+    });
+}
+
+std::unique_ptr<Checkpoint> open_checkpoint(const std::string& model) {
+    return Checkpoint::open(
+        with_download_progress([&](const DownloadProgress& progress) { return resolve_model(model, progress); }));
+}
+
+void Loader::add_options(Flags& flags) {
+    PlanOptions& plan = plan_options_;
+    flags.group("Loading");
+    flags.option("--devices", "NAME", "auto (default), cpu, or a card such as cuda:0", text_into(plan.devices));
+    flags.option("--memory", "SIZE", "The device's budget, such as 24G (default: what is free, less a margin)",
+                 [&plan](const std::string& list) {
+                     for (const std::string& size : split(list, ',')) plan.memory.push_back(parse_size(size));
+                 });
+    flags.option("--ctx", "N", "Context per sequence, in tokens (default 32768, or the model's limit)",
+                 integer_into(plan.context, 1, kMaxContext));
+    flags.option("--parallel", "N", "Sequences at once (default 1)", integer_into(plan.parallel, 1, 256));
+    flags.option("-t,--threads", "N", "CPU threads (default: one per core)", integer_into(plan.threads, 1, 1024));
+    flags.option("--quantize", "fp8|int8|int4", "Quantize 16-bit weights while loading",
+                 choice_into(model_options_.quantize, {"none", "fp8", "int8", "int4"}));
+    flags.option("--kv-cache", "auto|fp8", "A 16-bit or an E4M3 cache", choice_into(plan.cache, {"auto", "fp8"}));
+    flags.option("--expert-rows", "LAYOUT", "For GPT-OSS with a module per expert: auto, separate or interleaved",
+                 choice_into(model_options_.expert_rows, {"auto", "separate", "interleaved"}));
+    flags.flag("--precise", "Scalar f32 kernels and an f32 cache on the CPU: slow, and the reference", plan.precise);
+}
+
+Checkpoint& Loader::checkpoint() {
+    if (checkpoint_) return *checkpoint_;
+    if (plan_options_.precise && plan_options_.cache == CacheType::fp8)
+        throw UsageError("--precise keeps the cache in f32, so it cannot go with --kv-cache fp8");
+    if (plan_options_.precise && plan_options_.devices != "auto" && plan_options_.devices != "cpu")
+        throw UsageError(text("--precise runs on the CPU, so it cannot go with --devices {}", plan_options_.devices));
+    checkpoint_ = open_checkpoint(name_);
+    return *checkpoint_;
+}
+
+const Model& Loader::model() {
+    if (!model_) model_ = Model::describe(checkpoint(), model_options_);
+    return *model_;
+}
+
+Plan Loader::plan() { return make_plan(model(), plan_options_); }
+
+Engine Loader::load() {
+    Plan planned = plan();
+    for (const std::string& warning : planned.warnings) note("warning: " + warning);
+    ProgressBar bar(ProgressBar::Unit::bytes);
+    return {std::move(planned), [&](uint64_t done, uint64_t total) { bar.update("loading", done, total); }};
+}
+
+}  // namespace kerf::cli

@@ -1,0 +1,43 @@
+// The flags and the steps that every command which loads a model shares.
+#pragma once
+
+#include "cli/flags.h"
+#include "runtime/engine.h"
+#include "runtime/hub/hub.h"
+
+namespace kerf::cli {
+
+void add_model_argument(Flags& flags, std::string& model);
+
+// Calls `fetch` with a progress bar, or with a line per file where stderr is no terminal.
+std::filesystem::path with_download_progress(
+    const std::function<std::filesystem::path(const DownloadProgress&)>& fetch);
+
+// Downloads the model first if need be.
+std::unique_ptr<Checkpoint> open_checkpoint(const std::string& model);
+
+class Loader {
+public:
+    // Declares MODEL. The options come later in the help, so they are declared apart.
+    explicit Loader(Flags& flags) { add_model_argument(flags, name_); }
+    void add_options(Flags& flags);
+
+    // For a command to adjust, once the flags are parsed.
+    PlanOptions& options() { return plan_options_; }
+
+    Checkpoint& checkpoint();
+    const Model& model();
+    Plan plan();
+
+    // Prints the plan's warnings, and shows the progress.
+    Engine load();
+
+private:
+    std::string name_;
+    ModelOptions model_options_;
+    PlanOptions plan_options_;
+    std::unique_ptr<Checkpoint> checkpoint_;
+    std::unique_ptr<Model> model_;
+};
+
+}  // namespace kerf::cli

@@ -1,0 +1,51 @@
+#include "cli/commands.h"
+#include "cli/loading.h"
+#include "cli/replying.h"
+#include "cli/terminal.h"
+#include "ggml/base/error.h"
+#include "ggml/base/os.h"
+
+namespace kerf::cli {
+
+void run(Flags& flags) {
+    Loader loader(flags);
+    std::optional<std::string> argument, file;
+    bool raw = false;
+    flags.option("PROMPT", "", "The prompt; without it or -f, it is read from stdin", text_into(argument));
+    flags.option("-f,--file", "FILE", "Read the prompt from a file", text_into(file));
+    flags.flag("--raw", "Continue the prompt as it is, without the chat template", raw);
+    GenerationFlags generation_flags(flags);
+    loader.add_options(flags);
+    flags.parse();
+    if (argument && file) throw UsageError("give the prompt as an argument or with -f, not both");
+    if (!argument && !file && is_terminal(stdin))
+        throw UsageError("give a prompt: as an argument, with -f, or on stdin");
+    if (raw && generation_flags.needs_template())
+        throw UsageError("--system, --think and --think-budget need the chat template, which --raw skips");
+
+    const std::string prompt = argument              ? *argument
+                               : file && file != "-" ? read_text_file(*file)
+                                                     : read_standard_input();
+    if (prompt.empty()) throw Error(Status::invalid_argument, "the prompt is empty");
+    loader.model();  // a model that kerf cannot run is the first thing to report
+    const Language language(loader.checkpoint());
+    std::vector<int> tokens;
+    std::unique_ptr<ReplyParser> parser;
+    if (raw) {
+        tokens = language.encode_raw(prompt);
+        parser = ReplyParser::create(ReplyFormat::plain, prompt, {});
+    } else {
+        const ChatTemplate chat_template = language.chat_template();
+        ChatRequest conversation = generation_flags.new_conversation();
+        add_message(conversation, "user", prompt);
+        tokens = chat_template.encode(conversation, language.tokenizer());
+        parser = chat_template.reply_parser(conversation);
+    }
+
+    Engine engine = loader.load();
+    Generation generation(engine, 0, language, std::move(tokens), std::move(parser),
+                          generation_flags.options(language));
+    stream_reply(generation, engine, stderr, std::atomic(false));
+}
+
+}  // namespace kerf::cli

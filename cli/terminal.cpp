@@ -1,0 +1,88 @@
+#include "cli/terminal.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "ggml/base/error.h"
+#include "ggml/base/os.h"
+
+namespace kerf::cli {
+namespace {
+
+// C0 controls become their Unicode pictures, and DEL and the C1 controls the replacement character.
+std::string harmless(std::string_view content) {
+    std::string safe;
+    for (size_t i = 0; i < content.size(); ++i) {
+        const auto byte = static_cast<unsigned char>(content[i]);
+        const bool c1 = byte == 0xc2 && i + 1 < content.size() && static_cast<unsigned char>(content[i + 1]) < 0xa0;
+        if (c1 || byte == 0x7f) {
+            safe += "\uFFFD";
+            i += c1;
+        } else if (byte < 0x20 && byte != '\n' && byte != '\t') {
+            safe += {'\xE2', '\x90', static_cast<char>(0x80 + byte)};
+        } else {
+            safe += content[i];
+        }
+    }
+    return safe;
+}
+
+void put(std::string_view bytes, std::FILE* stream) {
+    const bool written = std::fwrite(bytes.data(), 1, bytes.size(), stream) == bytes.size() && std::fflush(stream) == 0;
+    if (!written && stream == stdout)
+        throw Error(Status::io, "cannot write the output: {}", std::generic_category().message(errno));
+}
+
+int terminal_columns() {
+    winsize size{};
+    return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : 80;
+}
+
+}  // namespace
+
+bool is_terminal(std::FILE* stream) { return ::isatty(::fileno(stream)) != 0; }
+
+void print(std::string_view content, std::FILE* stream, bool dimmed) {
+    if (!is_terminal(stream)) return put(content, stream);
+    put(dimmed && !environment("NO_COLOR") ? "\033[2m" + harmless(content) + "\033[0m" : harmless(content), stream);
+}
+
+void note(std::string_view line) { print(text("{}\n", line), stderr, true); }
+
+std::string table(const std::vector<std::vector<std::string>>& rows) {
+    std::vector<size_t> widths(rows.at(0).size());
+    for (const auto& row : rows)
+        for (size_t i = 0; i < row.size(); ++i) widths.at(i) = std::max(widths.at(i), row[i].size());
+    std::string out;
+    for (const auto& row : rows) {
+        for (size_t i = 0; i < row.size(); ++i) out += text("{:{}}", row[i], widths[i] + 2);
+        out.erase(out.find_last_not_of(' ') + 1).push_back('\n');
+    }
+    return out;
+}
+
+void ProgressBar::update(std::string_view label, uint64_t done, uint64_t total) {
+    if (Clock::now() < next_draw_ || total == 0 || !is_terminal(stderr)) return;
+    next_draw_ = Clock::now() + std::chrono::milliseconds(100);
+    const std::string amounts = unit_ == Unit::bytes ? text("{} of {}", bytes_text(done), bytes_text(total))
+                                                     : text("{} of {} tokens", done, total);
+    const int room = terminal_columns() - static_cast<int>(amounts.size()) - 5;  // a line that wraps cannot be redrawn
+    label = label.substr(0, std::max(room - 10, 0));
+    const int width = std::clamp(room - static_cast<int>(label.size()), 0, 30);
+    const int filled = static_cast<int>(width * std::min(done, total) / total);
+    put(text("\r{} [{}{}] {}\033[K", harmless(label), std::string(filled, '#'), std::string(width - filled, '-'),
+             amounts),
+        stderr);
+    drawn_ = true;
+}
+
+void ProgressBar::erase() {
+    if (drawn_) std::fputs("\r\033[K", stderr);
+    drawn_ = false;
+}
+
+}  // namespace kerf::cli

@@ -1,0 +1,46 @@
+// Writing to the user: results to stdout, everything else to stderr.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <cstdio>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kerf::cli {
+
+bool is_terminal(std::FILE* stream);
+
+// Text from a model or a file must not drive the terminal, so control characters other than newline and tab reach one
+// as visible symbols. A pipe or a file gets the text as it is. Throws if stdout cannot be written.
+void print(std::string_view content, std::FILE* stream = stdout, bool dimmed = false);
+
+// One line on stderr.
+void note(std::string_view line);
+
+// Columns as wide as their content, under a row of headings.
+std::string table(const std::vector<std::vector<std::string>>& rows);
+
+// On stderr, if that is a terminal. It appears only once the work has taken a moment, and is erased afterwards.
+class ProgressBar {
+public:
+    enum class Unit : uint8_t { bytes, tokens };
+
+    explicit ProgressBar(Unit unit) : unit_(unit) {}
+    ProgressBar(const ProgressBar&) = delete;
+    ProgressBar& operator=(const ProgressBar&) = delete;
+    ~ProgressBar() { erase(); }
+
+    void update(std::string_view label, uint64_t done, uint64_t total);
+    void erase();
+
+private:
+    using Clock = std::chrono::steady_clock;
+
+    Unit unit_;
+    Clock::time_point next_draw_ = Clock::now() + std::chrono::milliseconds(300);
+    bool drawn_ = false;
+};
+
+}  // namespace kerf::cli

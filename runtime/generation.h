@@ -1,0 +1,66 @@
+// One reply in the making: from a prompt's tokens to events of text.
+#pragma once
+
+#include <chrono>
+
+#include "runtime/engine.h"
+#include "runtime/language.h"
+#include "runtime/text/text_stream.h"
+
+namespace kerf {
+
+struct GenerationOptions {
+    Sampling sampling;
+    int max_tokens = INT32_MAX;
+    std::vector<std::string> stop;
+    std::optional<int> think_budget;  // tokens of reasoning, after which the model is made to answer
+};
+
+enum class Finish : uint8_t { not_yet, stop, length, context };
+
+struct GenerationStats {
+    int prompt = 0, reused = 0, generated = 0;  // tokens
+    double prompt_seconds = 0, generation_seconds = 0;
+};
+
+// It says what to feed and is told what was drawn, so that a caller may put several generations in one step.
+class Generation {
+public:
+    // Takes over `slot`, keeping what it can of its tokens. Throws Status::context_full if no token of a reply would
+    // fit.
+    Generation(Engine& engine, int slot, const Language& language, std::vector<int> prompt,
+               std::unique_ptr<ReplyParser> parser, const GenerationOptions& options);
+
+    Finish finish() const { return finish_; }
+    const GenerationStats& stats() const { return stats_; }
+    int prompt_left() const { return stats_.generated ? 0 : static_cast<int>(pending_.size() - fed_); }
+
+    // Up to `most` tokens. Once the engine has run them, call `advance` with the token drawn, if the feed had an
+    // output.
+    Engine::Feed next_feed(int most) const;
+    std::vector<ReplyEvent> advance(const Engine::Feed& fed, std::optional<int> drawn);
+
+    // Both of those, in a step of its own.
+    std::vector<ReplyEvent> step();
+
+    // Ends the reply where it is, and gives the text that was held back.
+    std::vector<ReplyEvent> end(Finish why);
+
+private:
+    void accept(int token, std::vector<ReplyEvent>& events);
+
+    Engine& engine_;
+    const int slot_;
+    const Language& language_;
+    const GenerationOptions options_;
+    std::unique_ptr<ReplyParser> parser_;
+    TextStream text_;
+    std::vector<int> pending_;  // the prompt, and later the newest tokens of the reply
+    size_t fed_ = 0;            // of those
+    int reasoning_tokens_ = 0;
+    Finish finish_ = Finish::not_yet;
+    GenerationStats stats_;
+    std::chrono::steady_clock::time_point last_step_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace kerf

@@ -1,0 +1,35 @@
+// Everything in a checkpoint that concerns text.
+#pragma once
+
+#include "ggml/step.h"
+#include "quant/checkpoint.h"
+#include "runtime/chat/chat_template.h"
+#include "runtime/chat/generation_defaults.h"
+#include "runtime/text/tokenizer.h"
+
+namespace kerf {
+
+class Language {
+public:
+    explicit Language(const Checkpoint& checkpoint);
+
+    const Tokenizer& tokenizer() const { return tokenizer_; }
+    bool is_stop(int token) const;
+
+    // The checkpoint's settings; where it names no temperature, ones that suit most chat models.
+    Sampling default_sampling() const;
+
+    // Read on demand, so that a missing or unusable template does not keep a model from completing raw text.
+    ChatTemplate chat_template() const;
+
+    // The tokens of a prompt that no template has rendered.
+    std::vector<int> encode_raw(std::string_view prompt) const;
+
+private:
+    std::filesystem::path path_;
+    std::optional<Json> gguf_metadata_;
+    Tokenizer tokenizer_;
+    GenerationDefaults defaults_;
+};
+
+}  // namespace kerf
