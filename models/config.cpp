@@ -6,14 +6,12 @@
 namespace kerf {
 
 void Config::set(std::string key, Json value, std::string spelling) {
-    entries_.push_back({std::move(key), std::move(value), std::move(spelling)});
+    if (!value.is_null() || !find(key)) entries_[std::move(key)] = {std::move(value), std::move(spelling)};
 }
 
 const Config::Entry* Config::find(std::string_view key) const {
-    const Entry* found = nullptr;
-    for (const Entry& entry : entries_)
-        if (entry.key == key && !(found && entry.value.is_null())) found = &entry;
-    return found;
+    const auto found = entries_.find(key);
+    return found == entries_.end() ? nullptr : &found->second;
 }
 
 const Json& Config::operator[](std::string_view key) const {

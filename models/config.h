@@ -1,6 +1,7 @@
 // A model's settings under transformers' keys, whichever container they came from. Every getter checks its value.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -57,7 +58,6 @@ public:
 
 private:
     struct Entry {
-        std::string key;
         Json value;
         std::string spelling;
     };
@@ -66,7 +66,7 @@ private:
     const std::string& one_of(std::string_view key, const Json& value, const std::vector<std::string>& known) const;
 
     std::string file_;
-    std::vector<Entry> entries_;
+    std::map<std::string, Entry, std::less<>> entries_;
 };
 
 }  // namespace kerf

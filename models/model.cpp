@@ -70,6 +70,8 @@ std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOption
     const Architecture& architecture = architecture_of(dialect->config());
     Decoder decoder = architecture.read(Module(*dialect, options.quantize));
     account_for_unused(checkpoint, *dialect, architecture.name);
+    if (options.expert_rows != ExpertRows::detect && !dialect->needed_expert_rows())
+        dialect->note("--expert-rows has no effect: this checkpoint's layout leaves no doubt");
 
     const auto is_sparse = [](const Layer& layer) { return std::holds_alternative<Mixture>(layer.feed_forward); };
     ModelInfo info{.architecture = architecture.name,

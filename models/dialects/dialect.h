@@ -45,6 +45,9 @@ public:
     // What a tensor that the model does not use belongs to ("the vision tower"), or "" if nothing explains it.
     virtual std::string explain(const std::string& tensor) const = 0;
 
+    // Whether any of the experts read so far were stored in the layout that --expert-rows is about.
+    virtual bool needed_expert_rows() const { return false; }
+
     // For the plan.
     const std::vector<std::string>& notes() const { return notes_; }
     void note(std::string message) { notes_.push_back(std::move(message)); }

@@ -98,6 +98,8 @@ public:
         return tensor.ends_with(".rotary_emb.inv_freq") ? "RoPE's tables, which the config determines" : "";
     }
 
+    bool needed_expert_rows() const override { return needed_expert_rows_; }
+
 private:
     std::string stored(const std::string& name) const { return name == "lm_head" ? name : prefix_ + name; }
 
@@ -127,6 +129,7 @@ private:
 
     // One producer wrote the whole file, so the first layer that asks decides for all.
     ExpertRows expert_rows(const std::vector<Mlp>& experts) {
+        needed_expert_rows_ = true;
         if (expert_rows_ != ExpertRows::detect) return expert_rows_;
         expert_rows_ = detect_expert_rows(experts);
         if (expert_rows_ == ExpertRows::detect)
@@ -143,6 +146,7 @@ private:
     Checkpoint& checkpoint_;
     std::string prefix_;
     ExpertRows expert_rows_;
+    bool needed_expert_rows_ = false;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ggml/fusion.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 
@@ -40,6 +41,17 @@ TEST_P(TunedBackend, ModelsQuantizedWhileLoadingMatchTheScalarDevice) {
             SCOPED_TRACE(testing::Message() << name << ", quantization " << static_cast<int>(how));
             expect_agreement_with_scalar(*Fixture(name).describe({.quantize = how}), device(), {20, 1, 1, 5});
         }
+    }
+}
+
+// A mixer fuses to three ops, an MLP to two, and a mixture to its router, the choice and the experts.
+TEST(Architectures, FuseToFiveOpsInADenseLayerAndSixInASparseOne) {
+    for (const std::string& name : architecture_fixtures()) {
+        const std::unique_ptr<Model> model = Fixture(name).describe();
+        Graph graph;
+        output(model->build(graph));
+        constexpr size_t kLayers = 2, kOutsideLayers = 3;  // the embedding, the choice of outputs and the head
+        EXPECT_EQ(fuse(graph).ops.size(), kLayers * (model->info().has_experts ? 6 : 5) + kOutsideLayers) << name;
     }
 }
 

@@ -8,8 +8,8 @@
 namespace kerf::test {
 namespace {
 
-// Router logits spread by about 1, so this is the error that 8-bit activations can cause at their worst.
-constexpr float kNearTie = 0.25F;
+// Router logits spread by about 1, so the most that any position's logits may be off bounds their error too.
+constexpr double kEightBitWorst = 3 * kEightBitMedian, kNearTie = kEightBitWorst;
 constexpr float kBarred = -1e4F;
 
 using Matrices = std::vector<std::vector<float>>;
@@ -115,7 +115,7 @@ void expect_quantized_tolerance(const std::vector<double>& errors, const Device&
         EXPECT_LT(worst(errors), kTunedTolerance);
     } else {
         EXPECT_LT(median(errors), kEightBitMedian);
-        EXPECT_LT(worst(errors), 3 * kEightBitMedian);  // a median alone would hide a few wrong positions
+        EXPECT_LT(worst(errors), kEightBitWorst);  // a median alone would hide a few wrong positions
     }
 }
 

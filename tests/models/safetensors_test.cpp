@@ -174,9 +174,11 @@ TEST(Safetensors, UsesTheBiasThatAutoGptqGaveToAPackedLayer) {
     EXPECT_NE(logits(), unbiased);
 }
 
-TEST(GptOssExperts, InANestedListAreSeparate) {
+TEST(GptOssExperts, InANestedListAreSeparateWhateverTheFlagSays) {
     const Fixture fixture = with_listed_experts(Fixture("gpt_oss"), true, ".experts");
-    EXPECT_LT(fixture.worst_error(*fixture.describe()), kPreciseTolerance);
+    const std::unique_ptr<Model> model = fixture.describe({.expert_rows = ExpertRows::interleaved});
+    EXPECT_LT(fixture.worst_error(*model), kPreciseTolerance);
+    EXPECT_TRUE(has_note(*model, "--expert-rows has no effect"));
 }
 
 TEST(GptOssExperts, AreRefusedIfAmbiguousUntilTheFlagSettlesIt) {
