@@ -1,0 +1,1 @@
+kerf_test(quant SOURCES *.cpp LINK kerf_quant)
