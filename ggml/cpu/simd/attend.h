@@ -46,7 +46,7 @@ inline void update_softmax(float* scores, int begin, int end, const float* scale
         const Ints token = load<Ints>(kIndices) + i;
         Floats score = load_floats(scores + i);
         if (scales) score *= load_floats(scales + i) * kE4m3Unit;
-        score = (token >= begin) & (token < end) ? score : splat(kMasked);
+        score = ((token >= begin) & (token < end)) ? score : splat(kMasked);
         store_floats(scores + i, score);
         largest = most(largest, score);
     }

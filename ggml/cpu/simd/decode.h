@@ -16,7 +16,7 @@ struct Table {
 };
 
 template <class T>
-consteval Table table_of(const T (&values)[16], int factor, int bias) {
+constexpr Table table_of(const T (&values)[16], int factor, int bias) {
     Table table{};
     for (int i = 0; i < 16; ++i) table.bytes[i] = static_cast<uint8_t>(static_cast<int>(values[i] * factor) + bias);
     return table;
