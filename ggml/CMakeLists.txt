@@ -3,7 +3,5 @@ kerf_library(ggml SOURCES *.cpp scalar/*.cpp LINK kerf_base)
 # Loops over whole rows of weights decide the loading time, and GCC vectorizes them only at -O3.
 target_compile_options(kerf_ggml PRIVATE $<$<CONFIG:Release>:-O3>)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cpu/CMakeLists.txt)
-  add_subdirectory(cpu)
-endif()
+add_subdirectory(cpu)
 add_subdirectory(cuda)

@@ -3,6 +3,4 @@ target_compile_options(kerf_test_backends PRIVATE -O2)  # it makes and compares 
 
 kerf_test(ggml SOURCES *_test.cpp base/*_test.cpp cuda/*_test.cpp LINK kerf_test_backends)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cpu/CMakeLists.txt)
-  add_subdirectory(cpu)
-endif()
+add_subdirectory(cpu)

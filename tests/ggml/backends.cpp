@@ -6,13 +6,7 @@
 #include "ggml/base/error.h"
 #include "ggml/base/numeric.h"
 #include "ggml/base/os.h"
-#if __has_include("ggml/cpu/backend.h")
 #include "ggml/cpu/backend.h"
-#else
-namespace kerf::cpu {
-inline std::vector<std::string> instruction_sets() { return {"portable"}; }
-}  // namespace kerf::cpu
-#endif
 
 namespace kerf::test {
 

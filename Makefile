@@ -1,0 +1,57 @@
+# A thin front for CMake. Each target first installs the apt packages that it needs and that are missing.
+#
+#   make         builds build/kerf
+#   make run     downloads MODEL and streams its answer to PROMPT
+#   make test    builds and runs the tests; those on real weights need KERF_TEST_MODEL=$(build/kerf pull MODEL)
+#   make lint    checks the format, and runs clang-tidy, ruff and mypy
+#   make clean   removes the build
+
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PROMPT ?= Why is the sky blue?
+# The cards to compile for, such as 86,90. By default, those of this machine.
+CUDA_ARCH ?=
+# More options for CMake, such as -DKERF_CUDA=OFF. The build folder remembers them.
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc)
+BUILD = build
+
+# These two reach kerf through the environment, so that neither make nor the shell interprets what they hold.
+override MODEL := $(value MODEL)
+override PROMPT := $(value PROMPT)
+export MODEL PROMPT
+export CMAKE_GENERATOR ?= Ninja
+
+# CMake runs every time, to notice a new nvcc or card. It writes to stderr, so that stdout holds the results alone.
+comma = ,
+configure = cmake -S . -B $(BUILD) --log-level=NOTICE '-DKERF_CUDA_ARCH=$(subst $(comma),;,$(CUDA_ARCH))' \
+            $(CMAKE_FLAGS) >&2
+compile = cmake --build $(BUILD) -j $(JOBS) >&2 --target
+
+.PHONY: all run test lint clean
+.NOTPARALLEL:
+.SILENT:
+
+all:
+	tools/install_packages.sh build
+	$(configure)
+	$(compile) kerf
+
+run:
+	tools/install_packages.sh build download
+	$(configure)
+	$(compile) kerf
+	$(BUILD)/kerf run -- "$$MODEL" "$$PROMPT"
+
+test:
+	tools/install_packages.sh build test
+	$(configure) -DKERF_TESTS=ON
+	$(compile) tests
+	ctest --test-dir $(BUILD) -j $(JOBS) --progress --output-on-failure --no-tests=error --timeout 1200
+
+lint:
+	tools/install_packages.sh build test lint
+	$(configure) -DKERF_TESTS=ON
+	tools/lint.sh $(BUILD) $(JOBS)
+
+clean:
+	rm -rf $(BUILD)
