@@ -20,8 +20,8 @@ bool flag_setting(const Json& settings, const char* key, bool fallback) {
     return settings[key].is_null() ? fallback : settings[key].boolean(label(key));
 }
 
-std::string lowercase_setting(const Json& settings, const char* key, std::optional<std::string> fallback) {
-    std::string value = fallback && settings[key].is_null() ? std::move(*fallback) : settings[key].string(label(key));
+std::string lowercase_setting(const Json& settings, const char* key, const std::optional<std::string>& fallback) {
+    std::string value = fallback && settings[key].is_null() ? *fallback : settings[key].string(label(key));
     for (char& c : value)
         if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
     return value;

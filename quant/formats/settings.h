@@ -10,7 +10,7 @@ namespace kerf {
 
 // A member that is null counts as absent, and is then an error unless there is a `fallback`.
 bool flag_setting(const Json& settings, const char* key, bool fallback);
-std::string lowercase_setting(const Json& settings, const char* key, std::optional<std::string> fallback = {});
+std::string lowercase_setting(const Json& settings, const char* key, const std::optional<std::string>& fallback = {});
 int bits_setting(const Json& settings, const char* key, std::optional<int> fallback = {});
 
 // A positive size, or -1 for "all".

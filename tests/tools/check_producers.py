@@ -97,7 +97,7 @@ def run_llama_quantize(source: Path, target: Path) -> None:
 # By the name that each has in OUTPUT. SmolLM2's width of 576 leaves groups and blocks of 128 a short last one.
 CASES: dict[str, Callable[[Path, Path], None]] = {
     "auto-round-int4": partial(run_auto_round, form="auto_round", bits=4, group_size=128, sym=True),
-    "auto-round-asymmetric": partial(run_auto_round, form="auto_round", bits=4, group_size=64, sym=False),
+    "auto-round-awq": partial(run_auto_round, form="auto_awq", bits=4, group_size=64, sym=False),
     "auto-round-gptq-int8": partial(run_auto_round, form="auto_gptq", bits=8, group_size=128, sym=True),
     "llmcompressor-w4a16": partial(run_llmcompressor, scheme="W4A16", group_size=64),
     "llmcompressor-w4a16-asymmetric": partial(run_llmcompressor, scheme="W4A16_ASYM", group_size=32),
@@ -113,11 +113,13 @@ def unpack_auto_round(stored: Tensors, config: Settings, inputs: int) -> torch.T
     from auto_round_extension.torch.qlinear_torch_zp import QuantLinear
 
     bits, group_size, scales = config["bits"], config["group_size"], stored["scales"].float()
-    if "awq" in config.get("packing_format", ""):
+    if config["quant_method"] == "awq":
         return dequantize_gemm(stored["qweight"], stored["qzeros"], scales, bits, group_size).T
-    layer = QuantLinear(bits, group_size, inputs, scales.shape[1], bias=False, g_idx=True)
-    layer.qweight, layer.qzeros, layer.scales = stored["qweight"], stored["qzeros"], scales
-    return layer(torch.eye(inputs)).T
+    filled = len(scales) * group_size  # its forward pass takes whole groups only
+    layer = QuantLinear(bits, group_size, filled, scales.shape[1], bias=False)
+    layer.qweight[: len(stored["qweight"])] = stored["qweight"]
+    layer.qzeros, layer.scales = stored["qzeros"], scales
+    return layer(torch.eye(inputs, filled)).T
 
 
 def unpack_compressed_tensors(stored: Tensors, config: Settings, _inputs: int) -> torch.Tensor:
@@ -151,9 +153,10 @@ def reference_perplexity(source: Path, quantized: Path, text: Path) -> float:
     return math.exp(dequantized_model(source, quantized)(tokens, labels=tokens).loss.item())
 
 
-def kerf_perplexity(program: Path, quantized: Path, text: Path) -> float:
+def kerf_perplexity(program: Path, quantized: Path, text: Path, precise: bool) -> float:
     """NaN if kerf fails, whose message then shows on stderr."""
-    result = subprocess.run([program, "perplexity", quantized, "-f", text], stdout=subprocess.PIPE, text=True)
+    options = ["--precise"] if precise else []
+    result = subprocess.run([program, "perplexity", quantized, "-f", text, *options], stdout=subprocess.PIPE, text=True)
     match = re.search(r"perplexity (\S+) over", result.stdout)
     return float(match[1]) if match else math.nan
 
@@ -165,6 +168,7 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--kerf", type=Path, default=ROOT / "build" / "kerf")
     parser.add_argument("--text", type=Path, default=ROOT / "tests" / "data" / "perplexity.txt")
+    parser.add_argument("--precise", action="store_true", help="use kerf's slow f32 kernels, to check decoding alone")
     args = parser.parse_args()
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"unknown case: {', '.join(unknown)}")
@@ -176,7 +180,7 @@ def main() -> int:
         if not quantized.exists():
             CASES[name](args.model, quantized)
         expected = reference_perplexity(args.model, quantized, args.text)
-        got = kerf_perplexity(args.kerf, quantized, args.text)
+        got = kerf_perplexity(args.kerf, quantized, args.text, args.precise)
         close = abs(got / expected - 1) <= TOLERANCE
         table.append(f"{name:32} {expected:9.4f} {got:9.4f}  {got / expected - 1:+.3%}{'' if close else '  FAILED'}")
         passed &= close
