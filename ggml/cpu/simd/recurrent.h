@@ -46,6 +46,7 @@ KERF_INLINE void step_columns(const DeltaSpan& span, int token, DeltaFactors fac
 
     Floats recalled[kVectors] = {}, read[kVectors] = {}, update[kVectors];
     for (int i = 0; i < key_dim; ++i) {
+        prefetch(state + i * cols, 2 * kStreamAhead, 2);  // when decoding, the state comes from memory
         const Floats k = splat(key[i]), q = splat(query[i]);
         KERF_UNROLL
         for (int v = 0; v < kVectors; ++v) {

@@ -6,16 +6,6 @@
 namespace kerf::cpu {
 namespace {
 
-constexpr int kStreamAhead = 2048;  // bytes; hardware prefetchers alone stop at each page and fall behind
-
-// The address may lie past the data, which a prefetch allows and pointer arithmetic does not.
-KERF_INLINE void prefetch(const uint8_t* base, size_t offset, int lines) {
-    const uintptr_t address = reinterpret_cast<uintptr_t>(base) + offset;
-    KERF_UNROLL
-    for (int line = 0; line < lines; ++line)
-        __builtin_prefetch(reinterpret_cast<const void*>(address + line * kLineBytes));
-}
-
 template <int Tokens>
 struct Sums {
     Floats rows[Tokens][kStripVectors];

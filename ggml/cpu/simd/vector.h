@@ -65,6 +65,16 @@ KERF_INLINE void store_floats(float* to, Floats value, int lanes = kLanes) {
     __builtin_memcpy(to, &copy, lanes * sizeof(float));
 }
 
+constexpr int kStreamAhead = 2048;  // bytes; hardware prefetchers alone stop at each page and fall behind
+
+// The address may lie past the data, which a prefetch allows and pointer arithmetic does not.
+KERF_INLINE void prefetch(const void* base, size_t offset, int lines) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(base) + offset;
+    KERF_UNROLL
+    for (int line = 0; line < lines; ++line)
+        __builtin_prefetch(reinterpret_cast<const void*>(address + line * kLineBytes));
+}
+
 // Calls body(first, lanes) to cover `count` floats.
 template <class Body>
 KERF_INLINE void for_vectors(int count, Body body) {
@@ -90,9 +100,10 @@ KERF_INLINE Floats widen_bf16(const uint8_t* from) { return Floats(Words(widen_u
 // Adding this to a float below 2^22 rounds it to the nearest integer, which is left in the sum's low bits.
 constexpr float kRounder = 0x1.8p23F;
 
-// Within 3e-7 of e^x. Gives zero below -87 and infinity above 88.4, and keeps NaN.
+// Within 3e-7 of e^x. Gives infinity above 88.4 and keeps NaN. Below -69 it gives zero, which keeps products of its
+// results from turning subnormal and slow.
 KERF_INLINE Floats exponential(Floats x) {
-    const Floats bounded = least(most(x, splat(-87)), splat(89));
+    const Floats bounded = least(most(x, splat(-69)), splat(89));
     const Floats shifted = multiply_add(bounded, splat(1.44269504F), splat(kRounder)), n = shifted - kRounder;
     // r = x - n ln 2, with ln 2 in two parts of which the first multiplies exactly.
     const Floats r = multiply_add(n, splat(-1.42860677e-6F), multiply_add(n, splat(-0.693145752F), bounded));
@@ -100,7 +111,7 @@ KERF_INLINE Floats exponential(Floats x) {
     Floats series = splat(1 / 720.0F);
     KERF_UNROLL
     for (const float coefficient : kTaylor) series = multiply_add(series, r, splat(coefficient));
-    return x < -87 ? Floats{} : series * Floats((Words(shifted) + 127) << 23);
+    return x < -69 ? Floats{} : series * Floats((Words(shifted) + 127) << 23);
 }
 
 KERF_INLINE Floats logistic(Floats x) { return 1 / (1 + exponential(-x)); }
