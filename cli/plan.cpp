@@ -41,11 +41,11 @@ Json as_json(const Plan& plan, const ModelInfo& info) {
                         {"tensors", std::move(tensors)}};
 }
 
-// "model.layers.3.mlp.experts.17.up_proj" becomes "model.layers.*.mlp.experts.*.up_proj".
+// "model.layers.3.mlp.experts.gate_up_proj.17[up]" becomes "model.layers.*.mlp.experts.gate_up_proj.*[up]".
 std::string without_indices(const std::string& name) {
     std::vector<std::string> parts = split(name, '.');
     for (std::string& part : parts)
-        if (!part.empty() && part.find_first_not_of("0123456789") == std::string::npos) part = "*";
+        if (const size_t digits = std::min(part.find_first_not_of("0123456789"), part.size())) part.replace(0, digits, "*");
     return join(parts, ".");
 }
 
