@@ -3,7 +3,9 @@
 
 #include "cli/commands.h"
 #include "cli/loading.h"
+#include "cli/profile.h"
 #include "cli/terminal.h"
+#include "ggml/base/numeric.h"
 #include "ggml/base/text.h"
 
 namespace kerf::cli {
@@ -35,6 +37,22 @@ public:
         }
         std::sort(rates.begin(), rates.end());
         return (rates[(repeats - 1) / 2] + rates[repeats / 2]) / 2;
+    }
+
+    // One more run of a test, with each op timed.
+    std::string profile(const Test& test, double tokens_per_second) {
+        for (int slot = 0; slot < engine_.slots(); ++slot) engine_.clear(slot);
+        prefill(test.depth);
+        std::vector<double> seconds;
+        Program& program = engine_.program();
+        if (!program.time_ops(&seconds)) return "--profile times the kernels of a GPU alone\n";
+        prefill(test.prompt);
+        decode(test.generated);
+        program.time_ops(nullptr);
+        const int steps = test.prompt ? engine_.slots() * ceil_div(test.prompt, engine_.step_tokens()) : test.generated;
+        const int tokens = engine_.slots() * (test.prompt + test.generated) / steps;
+        for (double& time : seconds) time /= steps;
+        return profile_table(program, seconds, tokens, tokens / tokens_per_second);
     }
 
 private:
@@ -76,7 +94,7 @@ void bench(Flags& flags) {
     Loader loader(flags);
     std::vector<int> prompts = {512}, generated = {128}, depths = {0};
     int repeats = 5;
-    bool json = false;
+    bool json = false, profile = false;
     flags.option("-p,--prompt", "LIST", "Prompt lengths to time; 0 for none (default 512)", integers_into(prompts, 0));
     flags.option("-n,--generate", "LIST", "Numbers of tokens to decode; 0 for none (default 128)",
                  integers_into(generated, 0));
@@ -85,6 +103,7 @@ void bench(Flags& flags) {
     flags.option("-r,--repeats", "N", "Runs of each test, whose median is reported (default 5)",
                  integer_into(repeats, 1));
     flags.flag("--json", "Print JSON", json);
+    flags.flag("--profile", "After each test, list the time of each kind of op on stderr", profile);
     loader.add_options(flags);
     flags.parse();
 
@@ -115,6 +134,7 @@ void bench(Flags& flags) {
                                           {"depth", test.depth},
                                           {"tokens_per_second", rate}});
         if (!json) print(text(kRow, test.prompt, test.generated, test.depth, text("{:.1f}", rate)));
+        if (profile) print(runner.profile(test, rate), stderr);
     }
     if (json) print(Json(results).dump() + "\n");
 }

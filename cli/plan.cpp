@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/loading.h"
+#include "cli/names.h"
 #include "cli/terminal.h"
 #include "ggml/base/error.h"
 
@@ -39,14 +40,6 @@ Json as_json(const Plan& plan, const ModelInfo& info) {
                         {"notes", strings(info.notes)},
                         {"devices", Json::Array{device}},
                         {"tensors", std::move(tensors)}};
-}
-
-// "model.layers.3.mlp.experts.gate_up_proj.17[up]" becomes "model.layers.*.mlp.experts.gate_up_proj.*[up]".
-std::string without_indices(const std::string& name) {
-    std::vector<std::string> parts = split(name, '.');
-    for (std::string& part : parts)
-        if (const size_t digits = std::min(part.find_first_not_of("0123456789"), part.size())) part.replace(0, digits, "*");
-    return join(parts, ".");
 }
 
 // Weights that differ only in their layer or expert share a row.

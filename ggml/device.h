@@ -26,6 +26,7 @@ struct Device {
     int multiprocessors = 0;
     int shared_memory = 0;  // the most that one block may have
     bool dependent_launch = false;
+    double bandwidth = 0;  // of its memory by the data sheet, in bytes per second
 
     std::string name() const { return kind == cuda ? "cuda:" + std::to_string(index) : "cpu"; }
 };

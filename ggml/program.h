@@ -58,6 +58,10 @@ public:
     // Replaces what a slot's penalties remember: an entry per column of the logits (see kInPrompt).
     virtual void write_history(int slot, std::span<const uint16_t> history) = 0;
 
+    // While `seconds` is set, every step adds the time of each of graph().ops to its entry, and is a little slower for
+    // it. False if the backend cannot do that.
+    virtual bool time_ops(std::vector<double>* /*seconds*/) { return false; }
+
 protected:
     Program(Graph graph, Device device, const Capacity& capacity);
 

@@ -19,6 +19,7 @@ public:
     // Throws Status::out_of_memory if the plan does not fit.
     Engine(Plan plan, const LoadProgress& progress);
 
+    Program& program() { return *program_; }
     const Device& device() const { return program_->device(); }
     int vocabulary() const { return program_->graph().values[logits_].width; }
     int context() const { return program_->capacity().context; }

@@ -94,6 +94,13 @@ public:
         copy(storage_.history() + slot * history.size(), history.data(), history.size_bytes());
     }
 
+    bool time_ops(std::vector<double>* seconds) override {
+        const DeviceScope scope(device().index);
+        op_seconds_ = seconds;
+        timestamps_ = seconds ? allocate(sizeof(uint64_t) * (graph().ops.size() + 1), "timing") : nullptr;
+        return true;
+    }
+
 private:
     void execute(const Step& step) override {
         const DeviceScope scope(device().index);
@@ -101,7 +108,9 @@ private:
         const uint64_t bytes = StepImage(step).write(step, step_staging_.get());
         check(cudaMemcpyAsync(storage_.step(), step_staging_.get(), bytes, cudaMemcpyHostToDevice, stream_.get()),
               "starting a step");
-        if (step.runs.size() <= captured_.size() && is_decode_step(step)) {
+        if (op_seconds_) {
+            run_timed(step);
+        } else if (step.runs.size() <= captured_.size() && is_decode_step(step)) {
             check(cudaGraphLaunch(captured_[step.runs.size() - 1].get(), stream_.get()), "starting a step");
         } else {
             launch_all(step, false);
@@ -121,8 +130,24 @@ private:
     // Returns the scratch that the busiest op took.
     uint64_t launch_all(const Step& step, bool dry) const {
         Pass pass = make_pass(step, dry);
-        for (const Op& op : graph().ops) pass.launch(op);
+        auto* timestamp = reinterpret_cast<uint64_t*>(timestamps_.get());
+        if (timestamp) launch_timestamp(pass.stream, timestamp++);
+        for (const Op& op : graph().ops) {
+            pass.launch(op);
+            if (timestamp) launch_timestamp(pass.stream, timestamp++);
+        }
         return pass.scratch_peak;
+    }
+
+    // Captured afresh, so that the host's launching stays out of the times. Kernels still overlap as they otherwise do.
+    void run_timed(const Step& step) const {
+        const Executable timed = capture(step);
+        check(cudaGraphLaunch(timed.get(), stream_.get()), "starting a step");
+        std::vector<uint64_t> clock(graph().ops.size() + 1);
+        copy(clock.data(), timestamps_.get(), clock.size() * sizeof(uint64_t));
+        op_seconds_->resize(graph().ops.size());
+        for (size_t op = 0; op + 1 < clock.size(); ++op)
+            (*op_seconds_)[op] += 1e-9 * static_cast<double>(clock[op + 1] - clock[op]);
     }
 
     uint64_t scratch_for(int tokens) const {
@@ -158,6 +183,8 @@ private:
     PinnedMemory step_staging_;
     std::unique_ptr<Cublas> cublas_;
     std::vector<Executable> captured_;  // by the number of sequences, less one
+    std::vector<double>* op_seconds_ = nullptr;
+    DeviceMemory timestamps_;
 };
 
 }  // namespace

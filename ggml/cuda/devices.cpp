@@ -34,6 +34,9 @@ void describe(Device& device) {
     device.shared_memory = static_cast<int>(card.sharedMemPerBlockOptin);
     if (device.architecture < kOldestArchitecture)
         throw Error(Status::unsupported, "it is sm_{}, and kerf needs sm_80 (Ampere) or later", device.architecture);
+    int kilohertz = 0;
+    check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, device.index), "describing itself");
+    device.bandwidth = 2e3 * kilohertz * card.memoryBusWidth / 8;
     const DeviceScope scope(device.index);
     const int compiled_for = kernel_architecture();
     if (compiled_for == 0)

@@ -286,6 +286,9 @@ struct SampleArgs {
 
 void launch_sample(const Stream& stream, const SampleArgs& args, int run_count);
 
+// Writes the card's clock, in nanoseconds, once all earlier kernels have finished.
+void launch_timestamp(const Stream& stream, uint64_t* out);
+
 // The architecture that the current device's kernels were compiled for (86 for compute_86), or 0 if the build has none.
 int kernel_architecture();
 

@@ -59,7 +59,14 @@ __global__ void __launch_bounds__(kThreads)
                            x[head + rope_partner(rotary, i)]);
 }
 
+__global__ void timestamp(uint64_t* out) {
+    begin_kernel();
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(*out));
+}
+
 }  // namespace
+
+void launch_timestamp(const Stream& stream, uint64_t* out) { launch<timestamp>(stream, 1, 1, 0, out); }
 
 void launch_evaluate(const Stream& stream, const Input& input, int rows, float* out) {
     const int64_t count = static_cast<int64_t>(rows) * input.width;
