@@ -139,7 +139,8 @@ struct Count {
 // small tile has too few sums in flight to keep the arithmetic units busy.
 template <int Tile, class Body>
 KERF_INLINE void for_tiles(int count, Body body, int first = 0) {
-    for (; count - first == Tile || count - first >= 2 * Tile - 1; first += Tile) body(Count<Tile>{}, first);
+    for (; count - first >= 2 * Tile - 1; first += Tile) body(Count<Tile>{}, first);
+    if (count - first == Tile) return body(Count<Tile>{}, first);
     if constexpr (Tile > 1)
         if (first < count) for_tiles<Tile - 1>(count, body, first);
 }
