@@ -1,6 +1,7 @@
 #include "ggml/host_program.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "ggml/base/error.h"
 #include "ggml/scalar/choice.h"
@@ -50,6 +51,16 @@ float* HostProgram::recurrent_state(StateId state, const Run& run) const {
     if (run.start == 0) std::fill_n(values, floats, 0.0F);
     return values;
 }
+
+std::vector<StateArray> HostProgram::recurrent_arrays() const {
+    std::vector<StateArray> arrays;
+    for (size_t id = 0; id < state_offsets_.size(); ++id)
+        arrays.push_back(
+            {StateOf::slot, state_memory_.data() + state_offsets_[id], graph().states[id].floats * sizeof(float)});
+    return arrays;
+}
+
+void HostProgram::copy(void* to, const void* from, size_t bytes) const { std::memcpy(to, from, bytes); }
 
 uint16_t* HostProgram::history(int slot) const {
     return reinterpret_cast<uint16_t*>(state_memory_.data() + history_offset_) + int64_t{slot} * history_width_;

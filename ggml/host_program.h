@@ -32,6 +32,7 @@ protected:
     // Covers the values, constants, recurrent states and histories. Weights and KV caches are the backend's.
     Footprint shared_footprint() const;
     void load_shared();
+    std::vector<StateArray> recurrent_arrays() const;
 
     void compute(const op::Add& op, const Step& step) const;
     void compute(const op::Route& op, const Step& step) const;
@@ -39,6 +40,7 @@ protected:
     void compute(const op::Sample& op, const Step& step) const;
 
 private:
+    void copy(void* to, const void* from, size_t bytes) const final;
     uint16_t* history(int slot) const;
 
     MemoryPlan values_;

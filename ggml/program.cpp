@@ -26,7 +26,49 @@ void Program::check_transfer(ValueId id, size_t floats) const {
     KERF_ASSERT(value.external && floats <= rows * value.width);
 }
 
-void Program::run(const Step& step) {
+std::vector<std::span<uint8_t>> Program::state_items(StateOf owner, int index) const {
+    KERF_ASSERT(index >= 0 && index < (owner == StateOf::slot ? capacity_.slots : capacity_.pages));
+    std::vector<std::span<uint8_t>> items;
+    for (const StateArray& array : state_arrays())
+        if (array.owner == owner && array.item_bytes)
+            items.emplace_back(array.first + index * array.item_bytes, array.item_bytes);
+    return items;
+}
+
+uint64_t Program::state_bytes(StateOf owner) const {
+    uint64_t bytes = 0;
+    for (const std::span<uint8_t> item : state_items(owner, 0)) bytes += item.size();
+    return bytes;
+}
+
+void Program::read_state(StateOf owner, int index, std::span<uint8_t> state) {
+    KERF_ASSERT(state.size() == state_bytes(owner));
+    for (const std::span<uint8_t> item : state_items(owner, index)) {
+        copy(state.data(), item.data(), item.size());
+        state = state.subspan(item.size());
+    }
+}
+
+void Program::write_state(StateOf owner, int index, std::span<const uint8_t> state) {
+    KERF_ASSERT(state.size() == state_bytes(owner));
+    for (const std::span<uint8_t> item : state_items(owner, index)) {
+        copy(item.data(), state.data(), item.size());
+        state = state.subspan(item.size());
+    }
+}
+
+std::string Program::state_layout() const {
+    const char* backend = device_.kind == Device::cuda ? "cuda" : device_.kind == Device::cpu ? "cpu" : "scalar";
+    return text("{}, {} cache, {} bytes per slot, {} per page", backend,
+                capacity_.cache == CacheType::fp8 ? "fp8" : "f16", state_bytes(StateOf::slot),
+                state_bytes(StateOf::page));
+}
+
+void Program::throw_if_cancelled() const {
+    if (cancel_ && *cancel_) throw Error(Status::cancelled, "cancelled");
+}
+
+void Program::run(const Step& step, const std::atomic<bool>* cancel) {
     for (const int token : step.tokens)
         if (token < 0 || token >= embedded_tokens_)
             throw Error(Status::invalid_argument, "token id {} is outside the model's vocabulary, 0 to {}", token,
@@ -45,6 +87,7 @@ void Program::run(const Step& step) {
     }
     KERF_ASSERT(tokens > 0 && tokens <= capacity_.tokens && step.tokens.size() == static_cast<size_t>(tokens));
     KERF_ASSERT(step.outputs() <= capacity_.outputs);
+    cancel_ = cancel;
     execute(step);
 }
 

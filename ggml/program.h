@@ -1,6 +1,7 @@
 // A graph compiled for one device.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <span>
@@ -28,6 +29,16 @@ struct Placement {
     std::vector<std::string> declined;  // "kernel: reason" for each faster one; not empty means that it is slow
 };
 
+// What a program remembers belongs either to a slot (recurrent and convolution states, window rings) or to a page.
+enum class StateOf : uint8_t { slot, page };
+
+// Device memory with an item for each slot, or for each page, one after the other.
+struct StateArray {
+    StateOf owner;
+    uint8_t* first;
+    uint64_t item_bytes;
+};
+
 // Told how many of the weights' bytes are in place. It may throw to cancel, and is called by one thread at a time.
 using LoadProgress = std::function<void(uint64_t done, uint64_t total)>;
 
@@ -49,7 +60,9 @@ public:
     virtual void load(const LoadProgress& progress) = 0;
 
     // Checks the step against the capacity, and runs it. It may return before the device has finished.
-    void run(const Step& step);
+    // If another thread sets `cancel`, it throws Status::cancelled within a few ops. The slots' own states are then
+    // unknown, and so are the pages from each run's start on.
+    void run(const Step& step, const std::atomic<bool>* cancel = nullptr);
 
     // The leading rows of an external value. `read` waits for the step.
     virtual void write(ValueId value, std::span<const float> rows) = 0;
@@ -62,10 +75,27 @@ public:
     // it. False if the backend cannot do that.
     virtual bool time_ops(std::vector<double>* /*seconds*/) { return false; }
 
+    // The state of one slot or page of a loaded program, less the history, in a layout of the backend's own.
+    uint64_t state_bytes(StateOf owner) const;
+    void read_state(StateOf owner, int index, std::span<uint8_t> state);
+    void write_state(StateOf owner, int index, std::span<const uint8_t> state);
+
+    // Programs of one model, in one release, can exchange states if these are equal.
+    std::string state_layout() const;
+
 protected:
     Program(Graph graph, Device device, const Capacity& capacity);
 
     virtual void execute(const Step& step) = 0;
+
+    // For `execute` to call between ops.
+    bool cancellable() const { return cancel_ != nullptr; }
+    void throw_if_cancelled() const;
+
+    virtual std::vector<StateArray> state_arrays() const = 0;
+
+    // Between the host and the device, after the last step. It is complete on return.
+    virtual void copy(void* to, const void* from, size_t bytes) const = 0;
 
     // The width of the logits that the graph samples from, or 0.
     int sampled_width() const;
@@ -74,10 +104,13 @@ protected:
     void check_transfer(ValueId value, size_t floats) const;
 
 private:
+    std::vector<std::span<uint8_t>> state_items(StateOf owner, int index) const;
+
     Graph graph_;
     Device device_;
     Capacity capacity_;
     int embedded_tokens_ = INT32_MAX;
+    const std::atomic<bool>* cancel_ = nullptr;  // of the step that is executing
 };
 
 std::unique_ptr<Program> compile(const Graph& graph, const Device& device, const Capacity& capacity);

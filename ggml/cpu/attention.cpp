@@ -44,6 +44,10 @@ public:
         }
     }
 
+    void list_state(std::vector<StateArray>& arrays) const override {
+        for (int head = 0; head < shape_.kv_heads; ++head) arrays.push_back(cache_.state_array(head));
+    }
+
 private:
     struct Token {
         const Run* run;

@@ -80,7 +80,16 @@ private:
     }
 
     void execute(const Step& step) override {
-        for (const OperationPtr& operation : operations_) operation->run(step);
+        for (const OperationPtr& operation : operations_) {
+            throw_if_cancelled();
+            operation->run(step);
+        }
+    }
+
+    std::vector<StateArray> state_arrays() const override {
+        std::vector<StateArray> arrays = recurrent_arrays();
+        for (const OperationPtr& operation : operations_) operation->list_state(arrays);
+        return arrays;
     }
 
     const InstructionSet& instruction_set_;

@@ -58,6 +58,12 @@ uint8_t* KvCache::page(const Run& run, int position, int head) const {
     return pages_[head * pages_per_head_ + page];
 }
 
+StateArray KvCache::state_array(int head) const {
+    const uint64_t page_bytes = pages_[1] - pages_[0];
+    return {ring_pages_ ? StateOf::slot : StateOf::page, pages_[head * pages_per_head_],
+            page_bytes * std::max(ring_pages_, 1)};
+}
+
 void KvCache::append(const Run& run, int position, int head, const float* key, const float* value) const {
     uint8_t* to = page(run, position, head);
     const int token = position % kPageTokens;

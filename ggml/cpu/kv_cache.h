@@ -18,6 +18,8 @@ public:
     // Shows any number of queries the run's positions [begin, end).
     void attend(const Run& run, int head, int begin, int end, const Queries& queries) const;
 
+    StateArray state_array(int head) const;
+
 private:
     uint8_t* page(const Run& run, int position, int head) const;
 

@@ -18,6 +18,9 @@ public:
     // Called once the context's memory exists and holds the constants.
     virtual void load() {}
     virtual void run(const Step& step) = 0;
+
+    // Appends what it remembers outside the program's recurrent states.
+    virtual void list_state(std::vector<StateArray>& /*arrays*/) const {}
 };
 
 using OperationPtr = std::unique_ptr<Operation>;

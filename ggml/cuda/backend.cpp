@@ -8,6 +8,8 @@
 namespace kerf::cuda {
 namespace {
 
+constexpr size_t kLongStepTokens = 128, kPacedOps = 8;
+
 // One token for each of a few sequences: the steps that are captured.
 Step decode_step(int sequences) {
     Step step{{}, std::vector<int>(sequences)};
@@ -112,8 +114,22 @@ private:
             run_timed(step);
         } else if (step.runs.size() <= captured_.size() && is_decode_step(step)) {
             check(cudaGraphLaunch(captured_[step.runs.size() - 1].get(), stream_.get()), "starting a step");
+        } else if (cancellable() && step.tokens.size() >= kLongStepTokens) {
+            launch_paced(step);
         } else {
             launch_all(step, false);
+        }
+    }
+
+    // What is in the stream cannot be taken back, so a long step that may be cancelled goes in a few ops at a time.
+    void launch_paced(const Step& step) const {
+        Pass pass = make_pass(step, false);
+        for (size_t i = 0; i < graph().ops.size(); ++i) {
+            if (i % kPacedOps == 0) {
+                check(cudaStreamSynchronize(stream_.get()), "computing");
+                throw_if_cancelled();
+            }
+            pass.launch(graph().ops[i]);
         }
     }
 
@@ -172,7 +188,9 @@ private:
         return executable;
     }
 
-    void copy(void* to, const void* from, size_t bytes) const {
+    std::vector<StateArray> state_arrays() const override { return storage_.state_arrays(); }
+
+    void copy(void* to, const void* from, size_t bytes) const override {
         const DeviceScope scope(device().index);
         copy_now(to, from, bytes, stream_.get());
     }

@@ -89,18 +89,17 @@ void Storage::place_table(const op::Experts& op) {
 }
 
 void Storage::place_states(int sampled_width) {
-    std::vector<int64_t> floats;
-    for (const State& state : graph_.states) floats.push_back(state.floats);
+    for (const State& state : graph_.states) state_floats_.push_back(state.floats);
     int heads = 0;
     for (const Op& op : graph_.ops) {
         if (const auto* attention = std::get_if<op::Attention>(&op)) heads = std::max(heads, attention->shape.heads);
         if (const auto* delta = std::get_if<op::GatedDelta>(&op))
-            floats[delta->state] = floats[delta->state] / delta->shape.key_dim * kDeltaKeyDim;
+            state_floats_[delta->state] = state_floats_[delta->state] / delta->shape.key_dim * kDeltaKeyDim;
     }
     for (const State& state : graph_.states)
         states_.push_back(cache_.add(state.kind == State::keys_values
                                          ? cache_shape(state).bytes()
-                                         : floats[states_.size()] * capacity_.slots * sizeof(float)));
+                                         : state_floats_[states_.size()] * capacity_.slots * sizeof(float)));
     history_ = cache_.add(sizeof(uint16_t) * sampled_width * capacity_.slots);
     counters_ = cache_.add(sizeof(int) * kDecodeTokens * heads);
 }
@@ -115,6 +114,24 @@ CacheView Storage::cache(StateId id) const {
     CacheView view = cache_shape(graph_.states[id]).view(cache_.at(states_[id]));
     view.ring_pages = ring_pages(graph_.states[id], capacity_);
     return view;
+}
+
+std::vector<StateArray> Storage::state_arrays() const {
+    std::vector<StateArray> arrays;
+    for (StateId id = 0; id < std::ssize(states_); ++id) {
+        if (graph_.states[id].kind == State::recurrent) {
+            arrays.push_back({StateOf::slot, cache_.at(states_[id]), state_floats_[id] * sizeof(float)});
+            continue;
+        }
+        const CacheView view = cache(id);
+        const StateOf owner = view.ring_pages ? StateOf::slot : StateOf::page;
+        const uint64_t entries = uint64_t{kPageTokens} * view.kv_heads * std::max(view.ring_pages, 1);
+        for (uint8_t* half : {view.keys, view.values})
+            arrays.push_back({owner, half, entries * view.padded_dim * (view.scales ? 1 : 2)});
+        if (view.scales)
+            arrays.push_back({owner, reinterpret_cast<uint8_t*>(view.scales), entries * 2 * sizeof(uint16_t)});
+    }
+    return arrays;
 }
 
 Matrix Storage::matrix(const Projection& projection) const {

@@ -75,6 +75,7 @@ public:
 
     float* recurrent_state(StateId state) const { return cache_.at<float>(states_[state]); }
     CacheView cache(StateId state) const;
+    std::vector<StateArray> state_arrays() const;
     uint16_t* history() const { return cache_.at<uint16_t>(history_); }
     int* split_counters() const { return cache_.at<int>(counters_); }
 
@@ -97,7 +98,8 @@ private:
     std::unordered_map<ConstantPtr, uint64_t> constants_;
     std::unordered_map<ValueId, ExpertTable> tables_;  // by the output of an Experts op
     std::vector<uint64_t> values_, states_;
-    uint64_t small_bytes_ = 0;  // constants and tables, which lead the weights region
+    std::vector<int64_t> state_floats_;  // per slot, padded
+    uint64_t small_bytes_ = 0;           // constants and tables, which lead the weights region
     uint64_t history_ = 0, counters_ = 0, step_ = 0, step_bytes_ = 0, op_scratch_ = 0;
 };
 

@@ -18,14 +18,15 @@ uint64_t unpacked_bytes(const Weight& weight) {
     return bytes * weight.rows() + (weight.reordered() ? sizeof(int) * weight.cols() : 0);
 }
 
+uint64_t page_bytes(const State& state) { return sizeof(float) * kPageTokens * state.kv_heads * 2 * state.head_dim; }
+
 class ScalarProgram final : public HostProgram {
 public:
     ScalarProgram(Graph source, const Device& device, const Capacity& capacity)
         : HostProgram(std::move(source), device, capacity) {
         // Windowed layers keep every token too: a ring is an optimization, and this backend checks those.
         for (const State& state : graph().states)
-            cache_offsets_.push_back(
-                caches_.add(sizeof(float) * capacity.pages * kPageTokens * state.kv_heads * 2 * state.head_dim));
+            cache_offsets_.push_back(caches_.add(capacity.pages * page_bytes(state)));
     }
 
     Footprint footprint() const override {
@@ -67,7 +68,18 @@ private:
     using HostProgram::compute;
 
     void execute(const Step& step) override {
-        for (const Op& op : graph().ops) std::visit([&](const auto& typed) { compute(typed, step); }, op);
+        for (const Op& op : graph().ops) {
+            throw_if_cancelled();
+            std::visit([&](const auto& typed) { compute(typed, step); }, op);
+        }
+    }
+
+    std::vector<StateArray> state_arrays() const override {
+        std::vector<StateArray> arrays = recurrent_arrays();
+        for (size_t id = 0; id < cache_offsets_.size(); ++id)
+            arrays.push_back(
+                {StateOf::page, cache_memory_.data() + cache_offsets_[id], page_bytes(graph().states[id])});
+        return arrays;
     }
 
     float* row(ValueId value, int64_t index) const { return data(value) + index * width(value); }
