@@ -1,5 +1,6 @@
 #include "runtime/generation.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "ggml/base/error.h"
@@ -55,8 +56,9 @@ std::vector<ReplyEvent> Generation::advance(const Engine::Feed& fed, std::option
     }
     std::vector<ReplyEvent> events;
     if (parser_->in_reasoning() && reasoning_tokens_++ == options_.think_budget) {
+        const int room = std::min(options_.max_tokens, engine_.context() - stats_.prompt);
         for (const int token : language_.tokenizer().encode(parser_->reasoning_end()))
-            accept(token, events);  // instead of the draw
+            if (stats_.generated < room) accept(token, events);  // instead of the draw
     } else {
         accept(*drawn, events);
     }
