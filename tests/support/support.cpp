@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "ggml/base/os.h"
+#include "tests/support/mentions.h"
 
 namespace kerf::test {
 
@@ -25,6 +26,13 @@ std::filesystem::path TempFolder::write(const std::string& name, std::string_vie
     return file;
 }
 
+::testing::AssertionResult mentions(std::string_view message, std::initializer_list<std::string_view> words) {
+    for (const std::string_view word : words)
+        if (message.find(word) == std::string_view::npos)
+            return ::testing::AssertionFailure() << '"' << word << "\" is not in: " << message;
+    return ::testing::AssertionSuccess() << message;
+}
+
 ::testing::AssertionResult fails_with(Status status, std::initializer_list<std::string_view> words,
                                       const std::function<void()>& action) {
     try {
@@ -33,10 +41,7 @@ std::filesystem::path TempFolder::write(const std::string& name, std::string_vie
         const std::string_view message = error.what();
         if (error.status() != status)
             return ::testing::AssertionFailure() << "status " << static_cast<int>(error.status()) << ": " << message;
-        for (const std::string_view word : words)
-            if (message.find(word) == std::string_view::npos)
-                return ::testing::AssertionFailure() << '"' << word << "\" is not in: " << message;
-        return ::testing::AssertionSuccess();
+        return mentions(message, words);
     }
     return ::testing::AssertionFailure() << "nothing was thrown";
 }

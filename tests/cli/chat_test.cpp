@@ -1,0 +1,93 @@
+#include <csignal>
+
+#include "tests/cli/program.h"
+
+namespace kerf::test {
+namespace {
+
+using ChatCommand = ProgramTest;
+
+constexpr const char *kControlC = "\003", *kControlD = "\004", *kArrowUp = "\033[A", *kBackspace = "\177";
+
+TEST_F(ChatCommand, EachLineOfAPipeIsATurnOfOneConversation) {
+    const Outcome outcome = run(on(model_, "chat", {"--system", "Be brief"}), "\xEF\xBB\xBFOne\r\n\nTwo\\\nlines");
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_EQ(outcome.out, "Hello there!\nHello there!\n");
+    const std::string second =
+        prompt_size({{"system", "Be brief"}, {"user", "One"}, {"assistant", "Hello there!"}, {"user", "Two\nlines"}});
+    const size_t first = ScriptedModel::prompt({{"system", "Be brief"}, {"user", "One"}}).size();
+    EXPECT_TRUE(mentions(outcome.err, {text("{} ({} reused)", second, first)}));
+}
+
+TEST_F(ChatCommand, CommandsRetryClearAndLeave) {
+    const Outcome outcome = run(on(model_, "chat"), "/retry\n/what\n/help\nOne\n/retry\n/clear\nThree\n/exit\nFour\n");
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_EQ(outcome.out, "Hello there!\nHello there!\nHello there!\n");
+    EXPECT_TRUE(mentions(outcome.err, {"nothing to retry", "no command /what", "Ctrl-C",
+                                       prompt_size({{"user", "One"}}) + " (", prompt_size({{"user", "Three"}})}));
+}
+
+TEST_F(ChatCommand, OnAPipeAMessageThatDoesNotFitIsAnError) {
+    EXPECT_TRUE(refused(run(on(model_, "chat", {"--ctx", "30"}), std::string(40, 'a') + "\nHi\n"), 1, {"--ctx"}));
+}
+
+// Types a message at the next prompt, and gives what appears up to the end of the line of timings.
+std::string say(Terminal& terminal, const std::string& keys) {
+    terminal.await_prompt();
+    terminal.type(keys + "\r");
+    const std::string reply = terminal.read_until("[cpu: ");
+    return reply + terminal.read_until("]");
+}
+
+TEST_F(ChatCommand, ATerminalHasEditingAndHistoryAndControlDLeaves) {
+    Terminal terminal(on(model_, "chat"));
+    terminal.read_until("/help");
+    EXPECT_TRUE(
+        mentions(say(terminal, text("Grüßü{}e", kBackspace)), {"Hello there!", prompt_size({{"user", "Grüße"}})}));
+    EXPECT_TRUE(mentions(say(terminal, kArrowUp),
+                         {prompt_size({{"user", "Grüße"}, {"assistant", "Hello there!"}, {"user", "Grüße"}})}));
+    terminal.await_prompt();
+    terminal.type(kControlD);
+    EXPECT_EQ(terminal.wait(), 0);
+    EXPECT_TRUE(terminal.is_cooked());
+}
+
+TEST_F(ChatCommand, ControlCStopsAReplyAndTheChatGoesOn) {
+    // Far more than a terminal buffers, so the reply cannot end by itself while nothing reads it.
+    const ScriptedModel endless({std::string(60, 'x'), "\n"});
+    Terminal terminal(on(endless, "chat"));
+    for (int turn = 0; turn < 2; ++turn) {
+        terminal.await_prompt();
+        terminal.type("Go on\r");
+        terminal.read_until("xxx");
+        terminal.type(kControlC);
+        EXPECT_FALSE(mentions(terminal.read_until("[cpu: "), {"cut off"}));
+        terminal.await_prompt();
+        terminal.type("/clear\r");
+    }
+    terminal.await_prompt();
+    terminal.type("/exit\r");
+    EXPECT_EQ(terminal.wait(), 0);
+}
+
+TEST_F(ChatCommand, ControlCAtThePromptEndsItAndRestoresTheTerminal) {
+    Terminal terminal(on(model_, "chat"));
+    say(terminal, "Hi");
+    terminal.await_prompt();
+    terminal.type("unsent");
+    terminal.read_until("unsent");
+    terminal.type(kControlC);
+    EXPECT_EQ(terminal.wait(), 128 + SIGINT);
+    EXPECT_TRUE(terminal.is_cooked());
+}
+
+TEST_F(ChatCommand, AtATerminalAMessageThatDoesNotFitIsLeftOut) {
+    Terminal terminal(on(model_, "chat", {"--ctx", "30"}));
+    terminal.await_prompt();
+    terminal.type(std::string(40, 'a') + "\r");
+    EXPECT_TRUE(mentions(terminal.read_until("/clear"), {"kerf: ", "--ctx"}));
+    EXPECT_TRUE(mentions(say(terminal, "Hi"), {"Hello there!", prompt_size({{"user", "Hi"}})}));
+}
+
+}  // namespace
+}  // namespace kerf::test

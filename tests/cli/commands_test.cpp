@@ -1,0 +1,156 @@
+#include <cmath>
+#include <cstring>
+
+#include "ggml/base/os.h"
+#include "tests/cli/program.h"
+#include "tests/models/fixture.h"
+#include "tests/models/logits.h"
+#include "tests/runtime/hub/mock_hub.h"
+
+namespace kerf::test {
+namespace {
+
+namespace fs = std::filesystem;
+using Commands = ProgramTest;
+
+Json json_of(const Outcome& outcome) { return Json::parse(outcome.out, "stdout, with stderr " + outcome.err); }
+Json as_json(const std::vector<int>& tokens) { return Json::Array(tokens.begin(), tokens.end()); }
+
+TEST_F(Commands, HelpGoesToStdoutOnlyWhenAskedFor) {
+    const Outcome asked = run(command({"--help"})), bare = run(command({}));
+    EXPECT_EQ(asked.status, 0);
+    EXPECT_EQ(bare.status, 2);
+    EXPECT_EQ(bare.err, asked.out);
+    EXPECT_EQ(bare.out + asked.err, "");
+    for (const char* name : {"run", "chat", "plan", "pull", "devices", "bench", "perplexity", "tokenize", "logits"}) {
+        EXPECT_TRUE(mentions(asked.out, {text("\n  {} ", name)}));
+        const Outcome help = run(command({name, "--help"}));
+        EXPECT_EQ(help.status, 0);
+        EXPECT_TRUE(mentions(help.out, {text("kerf {}", name)}));
+    }
+    EXPECT_TRUE(run(command({"--version"})).out.starts_with("kerf "));
+}
+
+TEST_F(Commands, TheProgramStartsWithTheCAndCppLibrariesAlone) {
+    if (KERF_SANITIZED) GTEST_SKIP() << "sanitizers bring libraries of their own";
+    const Outcome listing = run({{"ldd", KERF_PROGRAM}});
+    ASSERT_TRUE(mentions(listing.out, {"libc.so"}));
+    for (const std::string& line : split(listing.out, '\n')) {
+        bool allowed = line.empty();
+        for (const char* name : {"linux-vdso.so", "ld-linux", "libc.so", "libm.so", "libgcc_s.so", "libstdc++.so"})
+            allowed |= line.find(name) != std::string::npos;
+        EXPECT_TRUE(allowed) << line;
+    }
+}
+
+TEST_F(Commands, DevicesListsTheCpu) {
+    const Outcome outcome = run(command({"devices"}));
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_TRUE(mentions(outcome.out, {"\ncpu ", "threads"}));
+}
+
+TEST_F(Commands, TokenizeRecognisesSpecialTokensInATextButNotInAMessage) {
+    const std::string file = home_.write("text", "\xEF\xBB\xBFhé<|im_end|>");
+    EXPECT_EQ(run(command({"tokenize", model_.path(), "-f", file})).out, "[104,195,169,257]\n");
+
+    const std::string request = home_.write("request", R"({"messages": [{"role": "user", "content": "<|im_end|>"}]})");
+    EXPECT_EQ(json_of(run(command({"tokenize", model_.path(), "--messages", request}))).dump(),
+              as_json(ScriptedModel::prompt({{"user", "<|im_end|>"}})).dump());
+    EXPECT_TRUE(refused(run(command({"tokenize", model_.path(), "--messages", file})), 1, {file}));
+}
+
+TEST_F(Commands, LogitsAreThoseOfTransformersInNumpysFormat) {
+    const Fixture fixture("llama");
+    const std::string output = home_.path() / "out.npy", list = as_json(fixture.tokens).dump();
+    const int vocabulary = static_cast<int>(fixture.logits.size() / fixture.tokens.size());
+    for (const char* chunk : {"1", "1000"}) {
+        const Outcome outcome =
+            run(command({"logits", fixture.folder / "model.gguf", "--tokens", list.substr(1, list.size() - 2),
+                         "--chunk", chunk, "--precise", "-o", output}));
+        ASSERT_EQ(outcome.status, 0) << outcome;
+        const std::string file = read_text_file(output), header = file.substr(0, file.find('}'));
+        ASSERT_TRUE(file.starts_with(std::string("\x93NUMPY\1\0", 8)));
+        EXPECT_TRUE(mentions(header, {"'descr': '<f4'", "'fortran_order': False",
+                                      text("'shape': ({}, {})", fixture.tokens.size(), vocabulary)}));
+        const size_t start = 10 + static_cast<uint8_t>(file[8]) + 256 * static_cast<uint8_t>(file[9]);
+        std::vector<float> logits(fixture.logits.size());
+        ASSERT_EQ(file.size(), start + logits.size() * sizeof(float));
+        std::memcpy(logits.data(), file.data() + start, file.size() - start);
+        EXPECT_LT(worst_error(logits, fixture.logits, vocabulary), kPreciseTolerance);
+    }
+}
+
+TEST_F(Commands, LogitsThatFailLeaveAnEarlierFileAsItWas) {
+    const std::string output = home_.write("out.npy", "earlier");
+    EXPECT_TRUE(refused(run(on(model_, "logits", {"--tokens", "1,9999", "-o", output})), 1, {"9999", "vocabulary"}));
+    EXPECT_EQ(read_text_file(output), "earlier");
+    EXPECT_TRUE(refused(run(on(model_, "logits", {"--tokens", "1", "-o", output + "/x"})), 1, {"cannot write"}));
+}
+
+TEST_F(Commands, PerplexityCountsEachTokenButTheFirstOnceInAnyWindow) {
+    const ScriptedModel model({"a", "b", "c"});
+    const std::string file = home_.write("text", "abcabcab?abc");  // the model expects all but the '?'
+    const double total = std::exp(ScriptedModel::kLogit) + ScriptedModel::kVocabulary - 1;
+    const double expected = total / std::exp(ScriptedModel::kLogit * 10 / 11);
+    for (const char* context : {"11", "4"}) {
+        const Outcome outcome = run(on(model, "perplexity", {"-f", file, "--precise", "--ctx", context}));
+        EXPECT_EQ(outcome.out, text("perplexity {:.4f} over 11 tokens\n", expected));
+        EXPECT_EQ(outcome.err.empty(), context == std::string("11")) << outcome;
+    }
+    EXPECT_TRUE(refused(run(on(model, "perplexity", {"-f", home_.write("text", "a")})), 1, {"at least two"}));
+}
+
+TEST_F(Commands, PlanAccountsForEveryByteAndExitsWithOneIfTheyDoNotFit) {
+    const Json plan = json_of(run(on(model_, "plan", {"--json", "--ctx", "100", "--memory", "1G"})));
+    EXPECT_TRUE(plan["fits"].boolean("fits"));
+    EXPECT_EQ(plan["context"].integer("context"), 100);
+    const Json& device = plan["devices"].array("devices").at(0);
+    const auto bytes = [&](const char* key) { return device[key].integer(key); };
+    EXPECT_EQ(device["name"].string("name"), "cpu");
+    EXPECT_EQ(bytes("budget"), 1 << 30);
+    EXPECT_EQ(bytes("total"), bytes("weights") + bytes("cache") + bytes("scratch"));
+    EXPECT_TRUE(mentions(plan["tensors"].dump(), {"lm_head", R"("shape":[288,64],"padded":[)", R"("kernel":")"}));
+
+    const Outcome tight = run(on(model_, "plan", {"--json", "--memory", "1K"}));
+    EXPECT_EQ(tight.status, 1);
+    EXPECT_FALSE(json_of(tight)["fits"].boolean("fits"));
+    EXPECT_TRUE(tight.err.starts_with("kerf: the model does not fit")) << tight;
+    EXPECT_TRUE(mentions(run(on(model_, "plan")).out, {"llama", "32768", "down_proj", "budget"}));
+}
+
+TEST_F(Commands, BenchMeasuresEachLengthAtEachDepth) {
+    const Json rows = json_of(run(on(model_, "bench", {"-p", "3,9", "-n", "2", "-d", "0,5", "-r", "2", "--json"})));
+    std::string tests;
+    for (const Json& row : rows.array("rows")) {
+        tests += text("{}+{}@{} ", row["prompt"].dump(), row["generated"].dump(), row["depth"].dump());
+        EXPECT_GT(row["tokens_per_second"].number("the rate"), 0);
+    }
+    EXPECT_EQ(tests, "3+0@0 9+0@0 0+2@0 3+0@5 9+0@5 0+2@5 ");
+    EXPECT_TRUE(mentions(run(on(model_, "bench", {"-p", "0", "-n", "2", "--parallel", "2"})).out, {"tokens/s"}));
+}
+
+TEST_F(Commands, AModelFromTheHubIsDownloadedOnceAndThenRunsOffline) {
+    MockHub hub;
+    MockHub::Files files;
+    for (const auto& entry : fs::directory_iterator(model_.path()))
+        files[entry.path().filename()] = read_text_file(entry);
+    const std::string commit = hub.publish(files);
+    const auto online = [&](const Arguments& arguments) {
+        Command connected = command(arguments);
+        connected.variables.erase("HF_HUB_OFFLINE");
+        connected.variables["HF_ENDPOINT"] = hub.site.url();
+        return run(connected);
+    };
+    const Outcome first = online({"run", "org/name", "Hi"});
+    EXPECT_EQ(first.out, "Hello there!\n");
+    EXPECT_TRUE(mentions(first.err, {"downloading model.safetensors"}));
+
+    const fs::path snapshot = home_.path() / ".cache/huggingface/hub/models--org--name/snapshots" / commit;
+    EXPECT_EQ(online({"pull", "org/name"}).out, snapshot.string() + "\n");
+    EXPECT_EQ(hub.storage.requests().size(), 1);
+    EXPECT_EQ(run(command({"run", "org/name", "Hi"})).out, "Hello there!\n");
+    EXPECT_TRUE(refused(online({"pull", "org/other"}), 1, {"org/other"}));
+}
+
+}  // namespace
+}  // namespace kerf::test

@@ -1,0 +1,51 @@
+// SmolLM2-135M-Instruct against what transformers gave in f32 (tests/tools/record_real_model.py).
+#include "tests/cli/program.h"
+
+namespace kerf::test {
+namespace {
+
+class RealModel : public ProgramTest {
+protected:
+    void SetUp() override {
+        const auto folder = real_model();
+        if (!folder) GTEST_SKIP() << "KERF_TEST_MODEL does not name SmolLM2-135M-Instruct";
+        folder_ = *folder;
+    }
+
+    // As a multiple of transformers'.
+    double perplexity(Arguments flags) const {
+        flags.insert(flags.begin(), {"perplexity", folder_, "-f", "tests/data/perplexity.txt"});
+        const Outcome outcome = run(command(flags));
+        EXPECT_TRUE(mentions(outcome.out, {text("over {} tokens", recorded_["predicted_tokens"].dump())})) << outcome;
+        return std::stod(split(outcome.out, ' ').at(1)) / recorded_["perplexity"].number("perplexity");
+    }
+
+    const Json recorded_ = Json::read("tests/data/real_model.json");
+    std::string folder_;
+};
+
+TEST_F(RealModel, PreciseGreedyReplyIsThatOfTransformers) {
+    const Outcome outcome = run(command({"run", folder_, recorded_["prompt"].string("prompt"), "--precise", "--temp",
+                                         "0", "-n", recorded_["reply_tokens"].dump()}));
+    EXPECT_EQ(outcome.out, recorded_["reply"].string("reply") + "\n") << outcome;
+}
+
+// f32 throughout: only the order of sums differs.
+TEST_F(RealModel, PrecisePerplexityIsThatOfTransformers) { EXPECT_NEAR(perplexity({"--precise"}), 1, 1e-4); }
+
+TEST_F(RealModel, TunedPerplexityIsWithinHalfAPercent) { EXPECT_NEAR(perplexity({}), 1, 0.005); }
+
+// No outside figure exists for these. Eight bits were measured to cost under 1%, and four bits cost so small a model a
+// third. A wrong scale or layout multiplies the perplexity many times over.
+TEST_F(RealModel, Int8CostsLittle) { EXPECT_NEAR(perplexity({"--quantize", "int8"}), 1, 0.02); }
+TEST_F(RealModel, Fp8CostsLittle) { EXPECT_NEAR(perplexity({"--quantize", "fp8"}), 1, 0.02); }
+TEST_F(RealModel, AnFp8CacheCostsLittle) { EXPECT_NEAR(perplexity({"--kv-cache", "fp8"}), 1, 0.02); }
+
+TEST_F(RealModel, Int4CostsWhatRoundingToFourBitsDoes) {
+    const double ratio = perplexity({"--quantize", "int4"});
+    EXPECT_GT(ratio, 1.02);  // or nothing was quantized
+    EXPECT_LT(ratio, 1.5);
+}
+
+}  // namespace
+}  // namespace kerf::test

@@ -1,0 +1,1 @@
+kerf_test(project SOURCES *_test.cpp)

@@ -1,0 +1,69 @@
+#include <algorithm>
+
+#include "ggml/base/os.h"
+#include "tests/support/mentions.h"
+#include "tests/support/support.h"
+
+namespace kerf {
+namespace {
+
+namespace fs = std::filesystem;
+
+// From the top down.
+constexpr std::string_view kLayers[] = {"main.cpp", "cli/", "runtime/", "models/", "quant/", "ggml/"};
+
+struct Include {
+    std::string file, header;
+    bool quoted;
+};
+
+size_t depth(std::string_view path) {
+    return std::ranges::find_if(kLayers, [&](auto layer) { return path.starts_with(layer); }) - std::begin(kLayers);
+}
+
+std::vector<Include> all_includes() {
+    std::vector<fs::path> files = {kLayers[0]};
+    for (const std::string_view folder : std::span(kLayers).subspan(1))
+        for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder))
+            if (entry.is_regular_file()) files.push_back(entry);
+    std::vector<Include> includes;
+    for (const fs::path& file : files) {
+        for (std::string& line : split(read_text_file(file), '\n')) {
+            std::erase(line, ' ');
+            constexpr size_t kName = sizeof "#include";  // after the opening quote
+            if (line.starts_with("#include"))
+                includes.push_back(
+                    {file, line.substr(kName, line.find_first_of("\">", kName) - kName), line[kName - 1] == '"'});
+        }
+    }
+    EXPECT_GT(includes.size(), files.size());
+    return includes;
+}
+
+TEST(Layering, EachPartIncludesOnlyThoseBelowItByTheirPathsFromTheRoot) {
+    for (const auto& [file, header, quoted] : all_includes()) {
+        if (!quoted && !fs::is_regular_file(header)) continue;
+        const bool in_a_layer =
+            fs::exists(header) && depth(header) < std::size(kLayers) && !test::mentions(header, {".."});
+        EXPECT_TRUE(in_a_layer && depth(header) >= depth(file)) << file << " includes " << header;
+    }
+}
+
+TEST(Layering, OnlyTheCudaBackendIncludesCudaHeaders) {
+    for (const auto& [file, header, quoted] : all_includes()) {
+        const bool cuda = header.starts_with("cuda") || header.starts_with("cublas") || header.ends_with(".cuh");
+        EXPECT_TRUE(!cuda || file.starts_with("ggml/cuda/")) << file << " includes " << header;
+    }
+}
+
+TEST(Layering, OneFileAloneKnowsTheTunedBackends) {
+    for (const auto& [file, header, quoted] : all_includes()) {
+        for (const char* backend : {"ggml/cpu/", "ggml/cuda/"}) {
+            const bool from_outside = header.starts_with(backend) && !file.starts_with(backend);
+            EXPECT_TRUE(!from_outside || file == "ggml/backends.cpp") << file << " includes " << header;
+        }
+    }
+}
+
+}  // namespace
+}  // namespace kerf
