@@ -67,7 +67,9 @@ TEST_F(GraphTest, ValuesThatLiveTogetherNeverShareMemory) {
     const MemoryPlan plan = plan_memory(graph, {.tokens = 7});
     // Each op stamps its output's bytes, and must find its input's stamp intact afterwards.
     std::vector<int> stamps(plan.size, -1);
-    const auto bytes = [&](ValueId id) { return std::span(stamps).subspan(plan.offsets[id], size_t{28} * graph.values[id].width); };
+    const auto bytes = [&](ValueId id) {
+        return std::span(stamps).subspan(plan.offsets[id], size_t{28} * graph.values[id].width);
+    };
     std::ranges::fill(bytes(0), 0);
     for (const Op& op : graph.ops) {
         const ValueId in = inputs_of(op)[0], out = outputs_of(op)[0];
@@ -90,7 +92,9 @@ TEST_F(GraphTest, ATokenOutsideTheVocabularyIsRefused) {
     program->load({});
     const std::vector<int> pages = {0};
     for (const int token : {-1, 5})
-        EXPECT_TRUE(fails_with(Status::invalid_argument, {"0 to 4"}, [&] { program->run({{{0, 0, 1, 0, pages}}, {token}}); }));
+        EXPECT_TRUE(fails_with(Status::invalid_argument, {"0 to 4"}, [&] {
+            program->run({{{0, 0, 1, 0, pages}}, {token}});
+        }));
 }
 
 TEST_F(GraphTest, SelectedRowsReadAcrossRangesAndStrides) {
@@ -98,7 +102,8 @@ TEST_F(GraphTest, SelectedRowsReadAcrossRangesAndStrides) {
     const WeightPtr part = select_rows("part", whole, {{17, 3}, {1, 4, 2}, {0, 1}});
     const std::vector<float> all = dequantize(*whole);
     std::vector<float> expected;
-    for (const int row : {17, 18, 19, 1, 3, 5, 7, 0}) expected.insert(expected.end(), &all[row * 50], &all[row * 50] + 50);
+    for (const int row : {17, 18, 19, 1, 3, 5, 7, 0})
+        expected.insert(expected.end(), &all[row * 50], &all[row * 50] + 50);
     EXPECT_EQ(dequantize(*part), expected);
     EXPECT_EQ(dequantize(*select_rows("middle", part, {{2, 3}})), std::vector(&expected[100], &expected[250]));
 }

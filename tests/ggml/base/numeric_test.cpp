@@ -20,7 +20,8 @@ void expect_exact(float (*from)(Code), Code (*to)(float), int largest, int manti
         const auto middle = static_cast<float>((low + high) / 2);
         ASSERT_TRUE(from(code) == low && from(code | sign) == -low) << code;
         ASSERT_TRUE(to(from(code)) == code && to(-from(code)) == (code | sign)) << code;
-        ASSERT_TRUE(to(std::nextafter(middle, 0.0F)) == code && to(std::nextafter(middle, INFINITY)) == code + 1) << code;
+        ASSERT_TRUE(to(std::nextafter(middle, 0.0F)) == code && to(std::nextafter(middle, INFINITY)) == code + 1)
+            << code;
         ASSERT_EQ(to(middle), code + code % 2);
     }
     EXPECT_TRUE(std::isnan(from(to(NAN))));

@@ -9,7 +9,8 @@ TEST(ThreadPool, RunsEachTaskOnceInJobAfterJob) {
     ThreadPool pool(5);
     for (int job = 0; job < 2000; ++job) {
         std::vector<int> runs(job % 23);
-        pool.for_each(static_cast<int>(runs.size()), [&](int index, int thread) { runs[index] += thread < pool.threads(); });
+        pool.for_each(static_cast<int>(runs.size()),
+                      [&](int index, int thread) { runs[index] += thread < pool.threads(); });
         ASSERT_EQ(runs, std::vector(runs.size(), 1));
     }
 }
