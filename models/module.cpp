@@ -16,6 +16,12 @@ Module Module::as_stored() const {
     return module;
 }
 
+Module Module::sensitive() const {
+    Module module = *this;
+    if (quantize_ == Quantize::int4) module.quantize_ = Quantize::int8;
+    return module;
+}
+
 Projection Module::projection(int rows, int inputs, Bias bias) const {
     Projection projection = dialect_->projection(path_, rows, inputs, bias);
     projection.weight = quantized(projection.weight, quantize_);

@@ -16,6 +16,9 @@ public:
     // The same place, for weights that --quantize leaves alone.
     Module as_stored() const;
 
+    // The same place, for weights that --quantize gives at least 8 bits.
+    Module sensitive() const;
+
     const Config& config() const { return dialect_->config(); }
     Dialect& dialect() const { return *dialect_; }
 

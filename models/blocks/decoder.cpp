@@ -19,9 +19,10 @@ Decoder Decoder::read(const Module& model, Gain gain, const Reader<Mixer>& mixer
     const int width = config.width(), vocabulary = config.size("vocab_size", kMaxVocabulary), layers = config.layers();
     config.choice("hidden_act", {"silu", "swish"}, "silu");
 
+    // Errors in the head reach the logits undamped: at 4 bits it alone costs a small model a tenth in perplexity.
     Decoder decoder;
     if (config.flag("tie_word_embeddings", false)) {
-        decoder.head = model["embed_tokens"].projection(vocabulary, width);
+        decoder.head = model["embed_tokens"].sensitive().projection(vocabulary, width);
         decoder.embedding = decoder.head.weight;
         if (model["lm_head"].exists()) {
             const std::string copy = model["lm_head"].projection(vocabulary, width).weight->name();
@@ -30,7 +31,7 @@ Decoder Decoder::read(const Module& model, Gain gain, const Reader<Mixer>& mixer
     } else {
         // A token reads one row of the table, so quantizing it would cost accuracy and gain no speed.
         decoder.embedding = model["embed_tokens"].as_stored().projection(vocabulary, width).weight;
-        decoder.head = model["lm_head"].projection(vocabulary, width);
+        decoder.head = model["lm_head"].sensitive().projection(vocabulary, width);
     }
     for (int index = 0; index < layers; ++index) {
         const Module layer = model.layer(index);
