@@ -86,6 +86,12 @@ void run(Pass& pass, const op::Sample& op) {
     launch_sample(pass.stream, args, run_count(pass));
 }
 
+template <class Other>
+void run(Pass& pass, const Other& /*op*/) {
+    throw Error(Status::unsupported, "{} has no kernel for an op of this model; use --devices cpu",
+                pass.device().name());
+}
+
 }  // namespace
 
 int Pass::longest_run() const {
