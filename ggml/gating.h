@@ -12,25 +12,31 @@
 
 namespace kerf {
 
-KERF_HOST_DEVICE inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+KERF_HOST_DEVICE inline float sigmoid(float x) {
+#ifdef __CUDA_ARCH__
+    return __fdividef(1, 1 + __expf(-x));  // four instructions instead of thirty, and within 1e-6
+#else
+    return 1 / (1 + expf(-x));
+#endif
+}
 KERF_HOST_DEVICE inline float silu(float x) { return x * sigmoid(x); }
 KERF_HOST_DEVICE inline float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 
 struct Gating {
     enum Kind : uint8_t {
-        sigmoid,       // value * sigmoid(gate)
-        silu,          // value * silu(gate)
-        clamped_silu,  // (clamp(value, -limit, limit) + 1) * g * sigmoid(1.702 g), with g = min(gate, limit)
+        glu,             // value * sigmoid(gate)
+        swiglu,          // value * silu(gate)
+        clamped_swiglu,  // (clamp(value, -limit, limit) + 1) * g * sigmoid(1.702 g), with g = min(gate, limit)
     };
-    Kind kind = silu;
+    Kind kind = swiglu;
     float limit = 0;
 
     KERF_HOST_DEVICE float operator()(float gate, float value) const {
-        if (kind == sigmoid) return value * kerf::sigmoid(gate);
-        if (kind == silu) return value * kerf::silu(gate);
+        if (kind == glu) return value * sigmoid(gate);
+        if (kind == swiglu) return value * silu(gate);
         // Comparisons, not fminf: a NaN must reach the logits, where it is reported.
         const float g = gate > limit ? limit : gate, v = value > limit ? limit : value < -limit ? -limit : value;
-        return (v + 1) * g * kerf::sigmoid(1.702F * g);
+        return (v + 1) * g * sigmoid(1.702F * g);
     }
 };
 

@@ -12,7 +12,7 @@ Decoder read_gpt_oss(const Module& model) {
     const Bias bias{config.flag("attention_bias", true)};
     const int window = config.size("sliding_window", kMaxContext), hidden = config.size("intermediate_size", kMaxWidth);
     const std::vector<bool> windowed = config.layers_of_type("sliding_attention");
-    const Gating gating{Gating::clamped_silu, static_cast<float>(config.positive("swiglu_limit", 7))};
+    const Gating gating{Gating::clamped_swiglu, static_cast<float>(config.positive("swiglu_limit", 7))};
     constexpr double kAlpha = 1.702;
     if (std::fabs(config.positive("swiglu_alpha", kAlpha) - kAlpha) > 1e-6)
         throw Error(Status::unsupported, "{} is not supported unless it is {}", config.where("swiglu_alpha"), kAlpha);

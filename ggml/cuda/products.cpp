@@ -34,7 +34,7 @@ std::optional<MatvecBlock> fit_matvec(Pass& pass, MatvecBlock needs) {
 Input with_simple_prologue(Pass& pass, const Input& input, int tokens, bool heads_allowed) {
     const int size = input.norm.size;
     const bool whole_row =
-        size == input.width && (!input.gate || input.gating.kind != Gating::clamped_silu);  // applied to the results
+        size == input.width && (!input.gate || input.gating.kind != Gating::clamped_swiglu);  // applied to the results
     const bool heads = heads_allowed && size < input.width && size >= 8 && size <= kSegmentCols &&
                        std::has_single_bit(static_cast<unsigned>(size));
     if (!input.norm.gain || whole_row || heads) return input;

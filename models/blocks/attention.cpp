@@ -14,7 +14,7 @@ Tensor Attention::operator()(Tensor x) const {  // x: [tokens, width]
     q = rope(q_norm ? rms_norm(q, q_norm) : q, shape.head_dim, rotary);
     k = rope(k_norm ? rms_norm(k, k_norm) : k, shape.head_dim, rotary);
     const Tensor heads = attention(q, k, v, shape);
-    return linear(gate_proj ? gated({Gating::sigmoid}, gate, heads) : heads, o_proj);
+    return linear(gate_proj ? gated({Gating::glu}, gate, heads) : heads, o_proj);
 }
 
 Attention Attention::read(const Module& module, const Options& options) {

@@ -49,7 +49,7 @@ Tensor DeltaNet::operator()(Tensor x) const {  // x: [tokens, width]
     const Tensor b = linear(x, b_proj);        // [tokens, value_heads]: how strongly to write
     const Tensor a = linear(x, a_proj);        // [tokens, value_heads]: how much to forget
     const Tensor heads = gated_delta(causal_conv(qkv, taps), b, a, shape);
-    return linear(gated({Gating::silu}, z, rms_norm(heads, norm)), out_proj);
+    return linear(gated({Gating::swiglu}, z, rms_norm(heads, norm)), out_proj);
 }
 
 DeltaNet DeltaNet::read(const Module& module) {

@@ -5,7 +5,7 @@ namespace kerf {
 Tensor SwiGlu::operator()(Tensor x) const {
     const Tensor gate = linear(x, mlp.gate);  // [tokens, hidden]
     const Tensor up = linear(x, mlp.up);
-    return linear(gated({Gating::silu}, gate, up), mlp.down);
+    return linear(gated({Gating::swiglu}, gate, up), mlp.down);
 }
 
 SwiGlu SwiGlu::read(const Module& module, int hidden, Bias bias) {

@@ -18,7 +18,7 @@ protected:
     Tensor mlp(Tensor x, int hidden) {
         const Tensor normed = rms_norm(x, random.norm(x.width()));
         const Tensor gate = linear(normed, matrix(hidden, x.width())), up = linear(normed, matrix(hidden, x.width()));
-        return x + linear(gated({Gating::silu}, gate, up), matrix(x.width(), hidden));
+        return x + linear(gated({Gating::swiglu}, gate, up), matrix(x.width(), hidden));
     }
 
     Random random{1};

@@ -28,15 +28,15 @@ TEST_P(EveryBackend, RmsNormMatchesTheFormulaAtRaggedWidths) {
 
 TEST_P(EveryBackend, GatesMatchTheirFormulas) {
     const std::vector<float> gates = {-100, -9, -1, 0, 2, 9, 100}, values = {1, 9, -9, 3, -2, 0.5, 1};
-    for (const Gating gating : {Gating{Gating::sigmoid}, Gating{Gating::silu}, Gating{Gating::clamped_silu, 7}}) {
+    for (const Gating gating : {Gating{Gating::glu}, Gating{Gating::swiglu}, Gating{Gating::clamped_swiglu, 7}}) {
         Graph graph;
         const Tensor gate = input(graph, 7), x = input(graph, 7);
         const std::vector<float> got =
             run_sequence(device(), gated(gating, gate, x) + x, {1}, {{gate.id, gates}, {x.id, values}});
         for (size_t i = 0; i < gates.size(); ++i) {
             const double g = gates[i], v = values[i], capped = std::min(g, 7.0);
-            const double expected = gating.kind == Gating::sigmoid ? v / (1 + std::exp(-g))
-                                    : gating.kind == Gating::silu
+            const double expected = gating.kind == Gating::glu ? v / (1 + std::exp(-g))
+                                    : gating.kind == Gating::swiglu
                                         ? v * g / (1 + std::exp(-g))
                                         : (std::clamp(v, -7.0, 7.0) + 1) * capped / (1 + std::exp(-1.702 * capped));
             EXPECT_NEAR(got[i], expected + v, 2e-5) << gating.kind << " at " << i;

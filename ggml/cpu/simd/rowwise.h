@@ -47,8 +47,8 @@ inline void apply_gate(Gating gating, const float* gates, const float* x, int co
             store_floats(out + i, formula(load_floats(gates + i, lanes), load_floats(x + i, lanes)), lanes);
         });
     };
-    if (gating.kind == Gating::sigmoid) return each([](Floats gate, Floats value) { return value * logistic(gate); });
-    if (gating.kind == Gating::silu)
+    if (gating.kind == Gating::glu) return each([](Floats gate, Floats value) { return value * logistic(gate); });
+    if (gating.kind == Gating::swiglu)
         return each([](Floats gate, Floats value) { return value * (gate * logistic(gate)); });
     each([limit = splat(gating.limit)](Floats gate, Floats value) {
         const Floats capped = least(gate, limit);
