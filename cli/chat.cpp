@@ -6,15 +6,18 @@
 #include "cli/replying.h"
 #include "cli/terminal.h"
 #include "ggml/base/error.h"
+#include "runtime/conversation_file.h"
 
 namespace kerf::cli {
 namespace {
 
 constexpr const char* kHelp =
-    "/retry  answer the last message again\n"
-    "/clear  start a new conversation\n"
-    "/exit   leave, as Ctrl-D does\n"
-    "Ctrl-C stops a reply. End a line with \\ to go on in the next.";
+    "/retry      answer the last message again\n"
+    "/clear      start a new conversation\n"
+    "/save FILE  save the conversation, with what the model has computed for it\n"
+    "/load FILE  go on from a saved conversation\n"
+    "/exit       leave, as Ctrl-D does\n"
+    "Ctrl-C stops a reply. End a line with \\ to go on in the next. Pasted lines are one message.";
 
 std::atomic<bool> interrupted;
 
@@ -33,74 +36,111 @@ private:
     void (*previous_)(int);
 };
 
-bool is_command(const std::string& line) {
-    return line.size() > 1 && line[0] == '/' &&
-           line.find_first_not_of("abcdefghijklmnopqrstuvwxyz", 1) == std::string::npos;
+struct Command {
+    std::string name, argument;
+};
+
+// One line that starts with a slash and a word. "/etc/fstab is empty" is a message.
+std::optional<Command> parse_command(const std::string& line) {
+    if (!line.starts_with('/') || line.find('\n') != line.npos) return std::nullopt;
+    const size_t end = std::min(line.find_first_not_of("abcdefghijklmnopqrstuvwxyz", 1), line.size());
+    if (end == 1 || (end < line.size() && line[end] != ' ')) return std::nullopt;
+    std::string argument = line.substr(end);
+    argument.erase(0, argument.find_first_not_of(' ')).erase(argument.find_last_not_of(' ') + 1);
+    return Command{line.substr(0, end), argument};
+}
+
+std::filesystem::path file_of(const Command& command) {
+    if (command.argument.empty())
+        throw Error(Status::invalid_argument, "{0} needs a file, as in {0} notes.kerf", command.name);
+    const std::optional<std::string> home = environment("HOME");
+    return home && command.argument.starts_with("~/") ? *home + command.argument.substr(1) : command.argument;
 }
 
 class Chat {
 public:
     Chat(Loader& loader, const GenerationFlags& flags)
-        : flags_(flags),
+        : loader_(loader),
+          flags_(flags),
           language_(loader.checkpoint()),
-          template_(language_.chat_template()),
-          engine_(loader.load()),
-          conversation_(flags.new_conversation()) {}
+          opening_(flags.new_conversation(language_)),
+          conversation_(opening_),
+          engine_(loader.load()) {}
 
     void converse() {
         if (is_terminal(stdin))
             note(text("Ready on {}, with a context of {} tokens. /help lists the commands.", engine_.device().name(),
                       engine_.context()));
-        for (std::optional<std::string> line; (line = read_message()) && line != "/exit";) {
-            if (is_command(*line)) {
-                obey(*line);
-            } else if (!line->empty()) {
-                ChatRequest request = conversation_;
-                add_message(request, "user", *line);
-                answer(std::move(request));
+        LineEditor editor;
+        while (const std::optional<std::string> line = editor.read_message()) {
+            const std::optional<Command> command = parse_command(*line);
+            if (command && command->name == "/exit") return;
+            try {
+                if (command) {
+                    obey(*command);
+                } else if (!line->empty()) {
+                    Conversation next = conversation_;
+                    next.add("user", *line);
+                    answer(std::move(next));
+                }
+            } catch (const Error& error) {
+                // A person can try something else, and save what there is. A script must not go on.
+                if (!is_terminal(stdin)) throw;
+                const bool full = error.status() == Status::context_full;
+                print(text("kerf: {}{}\n", error.what(), full ? "; /clear starts a new conversation" : ""), stderr);
             }
         }
     }
 
 private:
-    void obey(const std::string& command) {
-        if (command == "/help") {
-            note(kHelp);
-        } else if (command == "/clear") {
-            conversation_ = flags_.new_conversation();
-            last_request_.reset();
-        } else if (command != "/retry") {
-            note(text("There is no command {}; /help lists them.", command));
-        } else if (last_request_) {
-            answer(*last_request_);
-        } else {
-            note("There is nothing to retry yet.");
-        }
+    void obey(const Command& command) {
+        const std::string& name = command.name;
+        if (name == "/save") return save(file_of(command));
+        if (name == "/load") return load(file_of(command));
+        if (name != "/help" && name != "/clear" && name != "/retry")
+            return note(text("There is no command {}; /help lists them. A space before it makes it a message.", name));
+        if (!command.argument.empty()) throw Error(Status::invalid_argument, "{} takes nothing after it", name);
+        if (name == "/help") return note(kHelp);
+        if (name == "/retry") return retry();
+        conversation_ = opening_;
     }
 
-    // A message that cannot be answered leaves the conversation as it was.
-    void answer(ChatRequest request) {
-        try {
-            const InterruptScope scope;
-            Generation generation(engine_, 0, language_, template_.encode(request, language_.tokenizer()),
-                                  template_.reply_parser(request), flags_.options(language_));
-            const Reply reply = stream_reply(generation, engine_, is_terminal(stdout) ? stdout : stderr, interrupted);
-            conversation_ = request;
-            add_message(conversation_, reply.message());
-            last_request_ = std::move(request);
-        } catch (const Error& error) {
-            const bool full = error.status() == Status::context_full;
-            if (!is_terminal(stdin) || (!full && error.status() != Status::invalid_argument)) throw;
-            print(text("kerf: {}{}\n", error.what(), full ? "; /clear starts a new conversation" : ""), stderr);
-        }
+    void retry() {
+        Conversation next = conversation_;
+        next.drop_reply();
+        if (next.messages().empty() || next.messages().back()["role"] == "system")
+            return note("There is nothing to retry yet.");
+        answer(std::move(next));
     }
 
+    void answer(Conversation next) {
+        const InterruptScope scope;
+        const ReplyOutcome outcome = stream_reply(
+            engine_, is_terminal(stdout) ? stdout : stderr, &interrupted,
+            [&](const ReplyListener& shown) { return next.reply(engine_, flags_.options(language_), shown); });
+        if (outcome.is_withdrawn()) return note("Stopped before the reply began, so the conversation is as it was.");
+        conversation_ = std::move(next);
+    }
+
+    void save(const std::filesystem::path& file) {
+        const InterruptScope scope;  // so that no half-written file is left beside it
+        const int tokens = save_conversation(file, conversation_, engine_, loader_.identity());
+        note(text("Saved {} messages and the state of {} tokens to {}.", conversation_.messages().size(), tokens,
+                  file.string()));
+    }
+
+    void load(const std::filesystem::path& file) {
+        const Restored restored = load_conversation(file, conversation_, engine_, loader_.identity());
+        note(text("Loaded {} messages{}.", conversation_.messages().size(),
+                  restored.note.empty() ? text(" and the state of {} tokens", restored.tokens) : "; " + restored.note));
+    }
+
+    Loader& loader_;
     const GenerationFlags& flags_;
     const Language language_;
-    const ChatTemplate template_;
+    const Conversation opening_;
+    Conversation conversation_;
     Engine engine_;
-    ChatRequest conversation_;
-    std::optional<ChatRequest> last_request_;
 };
 
 }  // namespace

@@ -1,15 +1,27 @@
 #include "cli/line_editor.h"
 
-#include <editline/readline.h>
+#include <histedit.h>
 
 #include <clocale>
 #include <cstdlib>
 #include <iostream>
+#include <new>
 
 #include "cli/terminal.h"
 
 namespace kerf::cli {
 namespace {
+
+constexpr int kHistoryEntries = 1000;
+
+// A terminal in this mode sends ESC [ 200 ~ before what is pasted, and ESC [ 201 ~ after it.
+constexpr const char *kBracketPastes = "\033[?2004h", *kStopBracketing = "\033[?2004l";
+constexpr std::wstring_view kPasteEnd = L"\033[201~";
+
+struct Line {
+    std::string text;
+    bool given_up = false;
+};
 
 // libedit drops what the locale cannot encode, and models read UTF-8.
 void use_utf8() {
@@ -17,38 +29,115 @@ void use_utf8() {
     if (!name || MB_CUR_MAX == 1) std::setlocale(LC_CTYPE, "C.UTF-8");
 }
 
-std::optional<std::string> read_line(const char* prompt) {
+std::optional<Line> read_plain_line(const char* prompt) {
     std::string line;
-    if (!is_terminal(stdin) || !is_terminal(stdout)) {
-        if (is_terminal(stdin)) print(prompt, stderr);
-        if (!std::getline(std::cin, line)) return std::nullopt;
-        if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
-        if (line.ends_with('\r')) line.pop_back();
-        return line;
+    if (is_terminal(stdin)) print(prompt, stderr);
+    if (!std::getline(std::cin, line)) return std::nullopt;
+    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+    if (line.ends_with('\r')) line.pop_back();
+    return Line{line};
+}
+
+// Terminals end a pasted line with CR, LF or both.
+unsigned char insert_paste(EditLine* editor, int /*key*/) {
+    std::wstring pasted;
+    for (wchar_t character = 0, previous = 0; el_wgetc(editor, &character) == 1; previous = character) {
+        if (character != 0 && (character != L'\n' || previous != L'\r'))
+            pasted += character == L'\r' ? L'\n' : character;
+        if (pasted.ends_with(kPasteEnd)) {
+            pasted.resize(pasted.size() - kPasteEnd.size());
+            break;
+        }
     }
-    use_utf8();
-    char* typed = ::readline(prompt);
-    if (!typed) {
-        print("\n");
-        return std::nullopt;
-    }
-    line = typed;
-    if (!line.empty()) ::add_history(typed);
-    std::free(typed);
-    return line;
+    return pasted.empty() || el_winsertstr(editor, pasted.c_str()) == 0 ? CC_REFRESH : CC_ERROR;
 }
 
 }  // namespace
 
-std::optional<std::string> read_message() {
-    std::optional<std::string> message = read_line("> ");
-    while (message && message->ends_with('\\')) {
-        const std::optional<std::string> more = read_line(". ");
-        if (!more) break;
-        message->back() = '\n';
-        *message += *more;
+class LineEditor::Terminal {
+public:
+    Terminal() {
+        if (!editor_ || !history_) throw std::bad_alloc();
+        HistEvent event;
+        history(history_.get(), &event, H_SETSIZE, kHistoryEntries);
+        history(history_.get(), &event, H_SETUNIQUE, 1);
+        EditLine* editor = editor_.get();
+        el_set(editor, EL_CLIENTDATA, this);
+        el_set(
+            editor, EL_PROMPT, +[](EditLine* asking) { return of(asking).prompt_; });
+        el_set(editor, EL_EDITOR, "emacs");
+        el_set(editor, EL_SIGNAL, 1);
+        el_set(editor, EL_HIST, history, history_.get());
+        el_set(editor, EL_SETTY, "-d", "-intr", nullptr);             // Ctrl-C is a key while a line is edited
+        el_set(editor, EL_SETTY, "-d", "-icrnl", "-inlcr", nullptr);  // or a pasted CR LF would arrive as LF CR
+        el_set(editor, EL_ADDFN, "insert-paste", "Insert what is pasted", insert_paste);
+        el_set(editor, EL_ADDFN, "give-up", "Discard the line", give_up);
+        for (const auto& [key, function] : {std::pair{"\033[200~", "insert-paste"},
+                                            {"^C", "give-up"},
+                                            {"^R", "em-inc-search-prev"},
+                                            {"^W", "ed-delete-prev-word"},
+                                            {"\033[3~", "ed-delete-next-char"},
+                                            {"\033[1;5C", "em-next-word"},
+                                            {"\033[1;5D", "ed-prev-word"}})
+            el_set(editor, EL_BIND, key, function, nullptr);
     }
-    return message;
+
+    std::optional<Line> read_line(const char* prompt) {
+        prompt_ = prompt;
+        given_up_ = false;
+        std::fputs(kBracketPastes, stdout);
+        int count = 0;
+        const char* typed = el_gets(editor_.get(), &count);
+        std::fputs(kStopBracketing, stdout);
+        print(given_up_ ? "^C\n" : typed ? "" : "\n");
+        if (given_up_) return Line{"", true};
+        if (!typed) return std::nullopt;
+        std::string line = typed;
+        line.erase(line.find_last_not_of('\n') + 1);
+        HistEvent event;
+        if (!line.empty()) history(history_.get(), &event, H_ENTER, line.c_str());
+        return Line{line};
+    }
+
+private:
+    static Terminal& of(EditLine* editor) {
+        void* terminal = nullptr;
+        el_get(editor, EL_CLIENTDATA, &terminal);
+        return *static_cast<Terminal*>(terminal);
+    }
+
+    static unsigned char give_up(EditLine* editor, int /*key*/) {
+        of(editor).given_up_ = true;
+        return CC_NEWLINE;
+    }
+
+    std::unique_ptr<History, void (*)(History*)> history_{history_init(), history_end};
+    std::unique_ptr<EditLine, void (*)(EditLine*)> editor_{el_init("kerf", stdin, stdout, stderr), el_end};
+    const char* prompt_ = "";
+    bool given_up_ = false;
+};
+
+LineEditor::LineEditor() {
+    if (!is_terminal(stdin) || !is_terminal(stdout)) return;
+    use_utf8();
+    terminal_ = std::make_unique<Terminal>();
+}
+
+LineEditor::~LineEditor() = default;
+
+std::optional<std::string> LineEditor::read_message() {
+    std::optional<std::string> message;
+    for (const char* prompt = "> ";; prompt = ". ") {
+        const std::optional<Line> line = terminal_ ? terminal_->read_line(prompt) : read_plain_line(prompt);
+        if (!line) return message;
+        if (line->given_up) {
+            note("Ctrl-D or /exit leaves.");
+            return "";
+        }
+        if (message) message->back() = '\n';
+        message = message.value_or("") + line->text;
+        if (!message->ends_with('\\')) return message;
+    }
 }
 
 }  // namespace kerf::cli

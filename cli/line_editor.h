@@ -1,12 +1,24 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
 namespace kerf::cli {
 
-// One message from the user, with editing and history on a terminal. A line that ends in a backslash continues on the
-// next. Nothing at the end of the input.
-std::optional<std::string> read_message();
+// Reads the user's messages: with editing and history on a terminal, and else line by line.
+class LineEditor {
+public:
+    LineEditor();
+    ~LineEditor();
+
+    // A line that ends in a backslash continues on the next, and pasted lines are one message. Empty if the user gave
+    // it up with Ctrl-C, and nothing at the end of the input.
+    std::optional<std::string> read_message();
+
+private:
+    class Terminal;
+    std::unique_ptr<Terminal> terminal_;
+};
 
 }  // namespace kerf::cli

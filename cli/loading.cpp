@@ -38,6 +38,9 @@ void Loader::add_options(Flags& flags) {
     flags.option("--ctx", "N", "Context per sequence, in tokens (default 32768, or the model's limit)",
                  integer_into(plan.context, 1, kMaxContext));
     flags.option("--parallel", "N", "Sequences at once (default 1)", integer_into(plan.parallel, 1, 256));
+    flags.option("--snapshot-memory", "SIZE",
+                 "Host memory for prefix reuse (default: 4G, or a quarter of what is free)",
+                 [this](const std::string& size) { snapshot_memory_ = size == "0" ? 0 : parse_size(size); });
     flags.option("-t,--threads", "N", "CPU threads (default: one per core)", integer_into(plan.threads, 1, 1024));
     flags.option("--quantize", "fp8|int8|int4", "Quantize 16-bit weights while loading",
                  choice_into(model_options_.quantize, {"none", "fp8", "int8", "int4"}));
@@ -68,7 +71,12 @@ Engine Loader::load() {
     Plan planned = plan();
     for (const std::string& warning : planned.warnings) note("warning: " + warning);
     ProgressBar bar(ProgressBar::Unit::bytes);
-    return {std::move(planned), [&](uint64_t done, uint64_t total) { bar.update("loading", done, total); }};
+    Engine engine(
+        std::move(planned), [&](uint64_t done, uint64_t total) { bar.update("loading", done, total); },
+        snapshot_memory_);
+    bar.erase();
+    if (const std::string warning = engine.snapshot_warning(); !warning.empty()) note("warning: " + warning);
+    return engine;
 }
 
 }  // namespace kerf::cli

@@ -4,6 +4,7 @@
 #include "cli/flags.h"
 #include "runtime/engine.h"
 #include "runtime/hub/hub.h"
+#include "runtime/model_identity.h"
 
 namespace kerf::cli {
 
@@ -24,9 +25,11 @@ public:
 
     // For a command to adjust, once the flags are parsed.
     PlanOptions& options() { return plan_options_; }
+    std::optional<uint64_t>& snapshot_memory() { return snapshot_memory_; }
 
     Checkpoint& checkpoint();
     const Model& model();
+    ModelIdentity identity() { return ModelIdentity::of(checkpoint(), model_options_); }
     Plan plan();
 
     // Prints the plan's warnings, and shows the progress.
@@ -36,6 +39,7 @@ private:
     std::string name_;
     ModelOptions model_options_;
     PlanOptions plan_options_;
+    std::optional<uint64_t> snapshot_memory_;
     std::unique_ptr<Checkpoint> checkpoint_;
     std::unique_ptr<Model> model_;
 };

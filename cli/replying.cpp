@@ -13,33 +13,24 @@ class ReplyPrinter {
 public:
     explicit ReplyPrinter(std::FILE* reasoning_stream) : reasoning_stream_(reasoning_stream) {}
 
-    void show(const std::vector<ReplyEvent>& events) {
-        for (const ReplyEvent& event : events) {
-            const bool reasoning = event.kind == ReplyEvent::Kind::reasoning;
-            if (reasoning != in_reasoning_) end_line();
-            in_reasoning_ = reasoning;
-            print(event.text, stream(), reasoning);
-            line_open_ = event.text.back() != '\n';
-            reply_.add(event);
-        }
+    void show(const ReplyEvent& event) {
+        const bool reasoning = event.kind == ReplyEvent::Kind::reasoning;
+        if (reasoning != in_reasoning_) end_line();
+        in_reasoning_ = reasoning;
+        print(event.text, stream(), reasoning);
+        line_open_ = event.text.back() != '\n';
     }
-
-    const Reply& finish() {
-        end_line();
-        return reply_;
-    }
-
-private:
-    std::FILE* stream() const { return in_reasoning_ ? reasoning_stream_ : stdout; }
 
     void end_line() {
         if (line_open_) print("\n", stream());
         line_open_ = false;
     }
 
+private:
+    std::FILE* stream() const { return in_reasoning_ ? reasoning_stream_ : stdout; }
+
     std::FILE* reasoning_stream_;
     bool in_reasoning_ = false, line_open_ = false;
-    Reply reply_;
 };
 
 std::string speed_line(const GenerationStats& stats, const Device& device) {
@@ -88,44 +79,34 @@ GenerationOptions GenerationFlags::options(const Language& language) const {
     return {sampling, max_tokens_, stop_, think_budget_};
 }
 
-ChatRequest GenerationFlags::new_conversation() const {
-    ChatRequest conversation{Json::Array()};
-    if (system_) add_message(conversation, "system", *system_);
-    if (thinking_) conversation.set_thinking(*thinking_);
+Conversation GenerationFlags::new_conversation(const Language& language) const {
+    ChatRequest request{Json::Array()};
+    if (thinking_) request.set_thinking(*thinking_);
+    Conversation conversation(language);
+    conversation.set_request(std::move(request));
+    if (system_) conversation.add("system", *system_);
     return conversation;
 }
 
-void add_message(ChatRequest& conversation, Json message) {
-    Json::Array messages = conversation.messages.array("the messages");
-    messages.push_back(std::move(message));
-    conversation.messages = std::move(messages);
-}
-
-void add_message(ChatRequest& conversation, const char* role, const std::string& content) {
-    add_message(conversation, Json::Object{{"role", role}, {"content", content}});
-}
-
-Reply stream_reply(Generation& generation, const Engine& engine, std::FILE* reasoning_stream,
-                   const std::atomic<bool>& interrupted) {
+ReplyOutcome stream_reply(const Engine& engine, std::FILE* reasoning_stream, const std::atomic<bool>* cancel,
+                          const std::function<ReplyOutcome(const ReplyListener&)>& generate) {
     ReplyPrinter printer(reasoning_stream);
     ProgressBar bar(ProgressBar::Unit::tokens);
-    const GenerationStats& stats = generation.stats();
-    while (generation.finish() == Finish::not_yet) {
-        const std::vector<ReplyEvent> events = interrupted ? generation.end(Finish::stop) : generation.step();
-        if (generation.prompt_left()) {
-            bar.update("reading the prompt", stats.prompt - generation.prompt_left(), stats.prompt);
-        } else {
-            bar.erase();
-        }
-        printer.show(events);
-    }
+    const auto on_event = [&](const ReplyEvent& event) {
+        printer.show(event);
+        return true;
+    };
+    const auto on_prompt = [&](int done, int total) {
+        done < total ? bar.update("reading the prompt", done, total) : bar.erase();
+    };
+    ReplyOutcome outcome = generate({on_event, on_prompt, cancel});
     bar.erase();
-    const Reply& reply = printer.finish();
-    if (generation.finish() == Finish::context)
+    printer.end_line();
+    if (outcome.finish == Finish::context)
         note(text("warning: the reply was cut off, because the context of {} tokens is full; --ctx raises it",
                   engine.context()));
-    note(speed_line(stats, engine.device()));
-    return reply;
+    note(speed_line(outcome.stats, engine.device()));
+    return outcome;
 }
 
 }  // namespace kerf::cli

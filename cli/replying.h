@@ -1,10 +1,8 @@
 // The flags and the output that `run` and `chat` share.
 #pragma once
 
-#include <atomic>
-
 #include "cli/flags.h"
-#include "runtime/generation.h"
+#include "runtime/conversation.h"
 
 namespace kerf::cli {
 
@@ -16,7 +14,7 @@ public:
     GenerationOptions options(const Language& language) const;
 
     // A conversation with no turn yet.
-    ChatRequest new_conversation() const;
+    Conversation new_conversation(const Language& language) const;
 
     // Whether a flag was given that means nothing without a chat template.
     bool needs_template() const { return system_ || thinking_ || think_budget_; }
@@ -31,12 +29,9 @@ private:
     int max_tokens_ = INT32_MAX;
 };
 
-void add_message(ChatRequest& conversation, Json message);
-void add_message(ChatRequest& conversation, const char* role, const std::string& content);
-
-// Runs a generation until it ends or `interrupted` is set. The answer goes to stdout as it comes, the reasoning to
-// `reasoning_stream`, and the speed to stderr.
-Reply stream_reply(Generation& generation, const Engine& engine, std::FILE* reasoning_stream,
-                   const std::atomic<bool>& interrupted);
+// Calls `generate` with a listener that writes the answer to stdout as it comes and the reasoning to
+// `reasoning_stream`. The progress and the speed go to stderr.
+ReplyOutcome stream_reply(const Engine& engine, std::FILE* reasoning_stream, const std::atomic<bool>* cancel,
+                          const std::function<ReplyOutcome(const ReplyListener&)>& generate);
 
 }  // namespace kerf::cli

@@ -35,17 +35,17 @@ void run(Flags& flags) {
         tokens = language.encode_raw(prompt);
         parser = ReplyParser::create(ReplyFormat::plain, prompt, {});
     } else {
-        const ChatTemplate chat_template = language.chat_template();
-        ChatRequest conversation = generation_flags.new_conversation();
-        add_message(conversation, "user", prompt);
-        tokens = chat_template.encode(conversation, language.tokenizer());
-        parser = chat_template.reply_parser(conversation);
+        Conversation conversation = generation_flags.new_conversation(language);
+        conversation.add("user", prompt);
+        tokens = conversation.prompt();
+        parser = conversation.reply_parser();
     }
 
+    loader.snapshot_memory() = 0;  // there is no second prompt
     Engine engine = loader.load();
     Generation generation(engine, 0, language, std::move(tokens), std::move(parser),
                           generation_flags.options(language));
-    stream_reply(generation, engine, stderr, std::atomic(false));
+    stream_reply(engine, stderr, nullptr, [&](const ReplyListener& shown) { return generation.run(shown); });
 }
 
 }  // namespace kerf::cli

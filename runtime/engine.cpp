@@ -1,32 +1,49 @@
 #include "runtime/engine.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ggml/base/error.h"
 
 namespace kerf {
+namespace {
 
-Engine::Engine(Plan plan, const LoadProgress& progress)
-    : program_(std::move(plan.program)), logits_(plan.logits), sampled_(plan.sampled) {
+constexpr uint64_t kDefaultSnapshotMemory = uint64_t{4} << 30;
+
+std::unique_ptr<Program> loaded(Plan& plan, const LoadProgress& progress) {
     if (!plan.fits()) throw Error(Status::out_of_memory, "{}", plan.refusal);
-    const Capacity& capacity = program_->capacity();
-    for (int slot = 0, per_slot = capacity.pages / capacity.slots; slot < capacity.slots; ++slot) {
-        slots_.push_back({{}, std::vector<int>(per_slot)});
-        std::iota(slots_.back().pages.begin(), slots_.back().pages.end(), slot * per_slot);
-    }
-    for (const State& state : program_->graph().states)
-        rewindable_ &= state.kind == State::keys_values && state.window == 0;
-    program_->load(progress);
+    plan.program->load(progress);
+    return std::move(plan.program);
 }
 
+void check_fits(const Engine& engine, size_t tokens) {
+    if (tokens > static_cast<size_t>(engine.context()))
+        throw Error(Status::context_full, "{} tokens do not fit the context of {}; raise it with --ctx", tokens,
+                    engine.context());
+}
+
+}  // namespace
+
+Engine::Engine(Plan plan, const LoadProgress& progress, std::optional<uint64_t> snapshot_memory)
+    : program_(loaded(plan, progress)),
+      logits_(plan.logits),
+      sampled_(plan.sampled),
+      sequences_(*program_, snapshot_memory.value_or(std::min(kDefaultSnapshotMemory, available_host_memory() / 4))) {}
+
 int Engine::reuse_prefix(int slot, std::span<const int> prompt) {
-    std::vector<int>& held = slots_[slot].tokens;
-    const auto usable =
-        prompt.first(prompt.size() - std::min<size_t>(prompt.size(), 1));  // the last token must give logits
-    const size_t shared = std::mismatch(held.begin(), held.end(), usable.begin(), usable.end()).first - held.begin();
-    held.resize(rewindable_ || shared == held.size() ? shared : 0);
-    return static_cast<int>(held.size());
+    sequences_.reuse_prefix(slot, prompt.first(prompt.empty() ? 0 : prompt.size() - 1));  // the last must give logits
+    return static_cast<int>(tokens(slot).size());
+}
+
+bool Engine::takes_snapshots() const {
+    return !sequences_.rewindable() && sequences_.slot_state_bytes() < sequences_.snapshot_memory();
+}
+
+std::string Engine::snapshot_warning() const {
+    const uint64_t needed = sequences_.slot_state_bytes(), memory = sequences_.snapshot_memory();
+    if (memory == 0 || needed < memory) return "";
+    return text(
+        "one snapshot takes more than {} and --snapshot-memory is {}, so each turn may read the whole chat again",
+        bytes_text(needed), bytes_text(memory));
 }
 
 void Engine::begin_penalties(int slot, std::span<const int> prompt) {
@@ -36,33 +53,38 @@ void Engine::begin_penalties(int slot, std::span<const int> prompt) {
     program_->write_history(slot, history);
 }
 
-std::vector<int> Engine::step(std::span<const Feed> feeds) {
-    Step step;
-    for (const Feed& feed : feeds) {
-        const Slot& slot = slots_[feed.slot];
-        const int start = static_cast<int>(slot.tokens.size()), length = static_cast<int>(feed.tokens.size());
-        if (length > context() - start)
-            throw Error(Status::context_full, "{} tokens do not fit the context of {}; raise it with --ctx",
-                        start + length, context());
-        step.runs.push_back({feed.slot, start, length, feed.outputs, slot.pages, feed.sampling});
-        step.tokens.insert(step.tokens.end(), feed.tokens.begin(), feed.tokens.end());
-    }
-    outputs_ = step.outputs();
-    std::vector<float> rows(outputs_);
-    std::vector<int> drawn;
+std::vector<int> Engine::step(std::span<const Feed> feeds, const std::atomic<bool>* cancel) {
+    for (const Feed& feed : feeds) check_fits(*this, tokens(feed.slot).size() + feed.tokens.size());
     try {
-        program_->run(step);
-        program_->read(sampled_, rows);
-        int row = -1;
+        return run(feeds, cancel);
+    } catch (const Error& error) {
+        const bool cancelled = error.status() == Status::cancelled;
         for (const Feed& feed : feeds)
-            if (feed.outputs) drawn.push_back(static_cast<int>(rows[row += feed.outputs]));
-        if (std::count(drawn.begin(), drawn.end(), kNonFiniteLogits)) report_non_finite();
+            sequences_.rewind(feed.slot, cancelled ? tokens(feed.slot).size() - feed.tokens.size() : 0);
+        throw;
     } catch (...) {
         for (const Feed& feed : feeds) clear(feed.slot);  // their state is unknown
         throw;
     }
+}
+
+std::vector<int> Engine::run(std::span<const Feed> feeds, const std::atomic<bool>* cancel) {
+    Step step;
+    for (const Feed& feed : feeds) {
+        const int start = static_cast<int>(tokens(feed.slot).size()), length = static_cast<int>(feed.tokens.size());
+        sequences_.extend(feed.slot, feed.tokens);
+        step.runs.push_back({feed.slot, start, length, feed.outputs, sequences_.pages(feed.slot), feed.sampling});
+        step.tokens.insert(step.tokens.end(), feed.tokens.begin(), feed.tokens.end());
+    }
+    outputs_ = step.outputs();
+    program_->run(step, cancel);
+    std::vector<float> rows(outputs_);
+    program_->read(sampled_, rows);
+    std::vector<int> drawn;
+    int row = -1;
     for (const Feed& feed : feeds)
-        slots_[feed.slot].tokens.insert(slots_[feed.slot].tokens.end(), feed.tokens.begin(), feed.tokens.end());
+        if (feed.outputs) drawn.push_back(static_cast<int>(rows[row += feed.outputs]));
+    if (std::count(drawn.begin(), drawn.end(), kNonFiniteLogits)) report_non_finite();
     return drawn;
 }
 
@@ -79,11 +101,21 @@ void Engine::report_non_finite() const {
                                                 : "if they are with --precise too, its weights are probably damaged");
 }
 
+std::vector<float> next_logits(Engine& engine, std::span<const int> tokens, const std::atomic<bool>* cancel) {
+    if (tokens.empty()) throw Error(Status::invalid_argument, "there are no tokens to compute logits from");
+    check_fits(engine, tokens.size());
+    for (std::span<const int> rest = tokens.subspan(engine.reuse_prefix(0, tokens)); !rest.empty();) {
+        const size_t length = std::min<size_t>(engine.step_tokens(), rest.size());
+        const Engine::Feed feed{0, rest.first(length), length == rest.size() ? 1 : 0};
+        engine.step({&feed, 1}, cancel);
+        rest = rest.subspan(length);
+    }
+    return engine.logits();
+}
+
 void score(Engine& engine, std::span<const int> tokens, const std::function<void(int, std::span<const float>)>& take) {
     const int count = static_cast<int>(tokens.size());
-    if (count > engine.context())
-        throw Error(Status::context_full, "{} tokens do not fit the context of {}; raise it with --ctx", count,
-                    engine.context());
+    check_fits(engine, tokens.size());
     engine.clear(0);
     for (int first = 0; first < count; first += engine.step_tokens()) {
         const int length = std::min(engine.step_tokens(), count - first);

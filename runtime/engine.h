@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/split/plan.h"
+#include "runtime/sequences.h"
 
 namespace kerf {
 
@@ -16,8 +17,9 @@ public:
         Sampling sampling;
     };
 
-    // Throws Status::out_of_memory if the plan does not fit.
-    Engine(Plan plan, const LoadProgress& progress);
+    // Throws Status::out_of_memory if the plan does not fit. `snapshot_memory` is the host memory for prefix reuse: by
+    // default 4 GiB, or a quarter of what is free after loading if that is less.
+    Engine(Plan plan, const LoadProgress& progress, std::optional<uint64_t> snapshot_memory = {});
 
     Program& program() { return *program_; }
     const Device& device() const { return program_->device(); }
@@ -27,35 +29,54 @@ public:
     int step_tokens() const { return program_->capacity().tokens; }
 
     // What a slot has processed.
-    std::span<const int> tokens(int slot) const { return slots_[slot].tokens; }
-    void clear(int slot) { slots_[slot].tokens.clear(); }
+    std::span<const int> tokens(int slot) const { return sequences_.tokens(slot); }
+    void clear(int slot) { sequences_.rewind(slot, 0); }
 
     // Makes the slot hold as long a proper prefix of `prompt` as it can without computing, and returns its length.
+    // It may come from any slot or snapshot.
     int reuse_prefix(int slot, std::span<const int> prompt);
+
+    // Recurrent states and window rings cannot be rewound, so a prefix can be reused later only if it is remembered
+    // while the slot holds exactly that. Remembering it again makes it the last to be evicted.
+    bool takes_snapshots() const;
+    void remember(int slot, int length) { sequences_.remember(slot, length); }
+
+    // Not empty if there is memory for snapshots, but too little for one.
+    std::string snapshot_warning() const;
+
+    // A slot's whole state, for an engine of the same model and layout.
+    std::string state_layout() const { return program_->state_layout(); }
+    uint64_t state_bytes(size_t tokens) const { return sequences_.state_bytes(tokens); }
+    void export_state(int slot, const std::function<void(std::span<const uint8_t>)>& take) const {
+        sequences_.export_state(slot, take);
+    }
+    void import_state(int slot, std::span<const int> tokens, std::span<const uint8_t> state) {
+        sequences_.import_state(slot, tokens, state);
+    }
 
     // Starts the penalties' memory afresh, with these tokens as the prompt.
     void begin_penalties(int slot, std::span<const int> prompt);
 
     // At most step_tokens() in all. Returns the drawn token of each feed that has outputs, in order.
     // Throws Status::context_full before doing anything, and Status::device if a logit is not finite.
-    std::vector<int> step(std::span<const Feed> feeds);
+    // If `cancel` is set meanwhile it throws Status::cancelled, and the slots keep what they can of their tokens.
+    std::vector<int> step(std::span<const Feed> feeds, const std::atomic<bool>* cancel = nullptr);
 
     // The last step's logits, [outputs, vocabulary].
     std::vector<float> logits();
 
 private:
-    struct Slot {
-        std::vector<int> tokens, pages;
-    };
-
+    std::vector<int> run(std::span<const Feed> feeds, const std::atomic<bool>* cancel);
     [[noreturn]] void report_non_finite() const;
 
     std::unique_ptr<Program> program_;
     ValueId logits_, sampled_;
-    std::vector<Slot> slots_;
-    bool rewindable_ = true;  // no recurrent state and no window: dropping tokens is just forgetting them
-    int outputs_ = 0;         // of the last step
+    Sequences sequences_;
+    int outputs_ = 0;  // of the last step
 };
+
+// The logits that follow `tokens`, computed in slot 0 from the longest prefix at hand.
+std::vector<float> next_logits(Engine& engine, std::span<const int> tokens, const std::atomic<bool>* cancel = nullptr);
 
 // Feeds a whole sequence to a cleared slot 0, and hands over the logits of each step with the position of their first
 // row. The plan must have all_logits.

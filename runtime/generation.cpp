@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ggml/base/error.h"
+#include "runtime/turns.h"
 
 namespace kerf {
 namespace {
@@ -31,12 +32,22 @@ Generation::Generation(Engine& engine, int slot, const Language& language, std::
                     pending_.size(), engine.context());
     stats_.prompt = static_cast<int>(pending_.size());
     fed_ = stats_.reused = engine.reuse_prefix(slot, pending_);
+    if (engine.takes_snapshots()) snapshot_points_ = snapshot_points(language, pending_);
+    remember_points_passed();
     if (options.sampling.penalizes()) engine.begin_penalties(slot, pending_);
     if (options.max_tokens == 0) finish_ = Finish::length;
 }
 
+void Generation::remember_points_passed() {
+    while (!snapshot_points_.empty() && static_cast<size_t>(snapshot_points_.front()) <= fed_) {
+        engine_.remember(slot_, snapshot_points_.front());
+        snapshot_points_.erase(snapshot_points_.begin());
+    }
+}
+
 Engine::Feed Generation::next_feed(int most) const {
-    const size_t count = std::min<size_t>(most, pending_.size() - fed_);
+    const size_t end = snapshot_points_.empty() ? pending_.size() : snapshot_points_.front();
+    const size_t count = std::min<size_t>(most, end - fed_);
     return {slot_, std::span(pending_).subspan(fed_, count), fed_ + count == pending_.size() ? 1 : 0,
             options_.sampling};
 }
@@ -46,6 +57,7 @@ std::vector<ReplyEvent> Generation::advance(const Engine::Feed& fed, std::option
     (stats_.generated ? stats_.generation_seconds : stats_.prompt_seconds) +=
         std::chrono::duration<double>(now - std::exchange(last_step_, now)).count();
     fed_ += fed.tokens.size();
+    remember_points_passed();
     if (!drawn) return {};
 
     pending_.clear();
@@ -55,7 +67,7 @@ std::vector<ReplyEvent> Generation::advance(const Engine::Feed& fed, std::option
         return end(Finish::stop);
     }
     std::vector<ReplyEvent> events;
-    if (parser_->in_reasoning() && reasoning_tokens_++ == options_.think_budget) {
+    if (parser_->in_reasoning() && reasoning_tokens_++ >= options_.think_budget.value_or(INT32_MAX)) {
         const int room = std::min(options_.max_tokens, engine_.context() - stats_.prompt);
         for (const int token : language_.tokenizer().encode(parser_->reasoning_end()))
             if (stats_.generated < room) accept(token, events);  // instead of the draw
@@ -78,10 +90,44 @@ void Generation::accept(int token, std::vector<ReplyEvent>& events) {
     append(events, parser_->feed(text_.push(language_.tokenizer().bytes(token))));
 }
 
-std::vector<ReplyEvent> Generation::step() {
+std::vector<ReplyEvent> Generation::step(const std::atomic<bool>* cancel) {
     const Engine::Feed feed = next_feed(engine_.step_tokens());
-    const std::vector<int> drawn = engine_.step({&feed, 1});
+    const std::vector<int> drawn = engine_.step({&feed, 1}, cancel);
     return advance(feed, drawn.empty() ? std::nullopt : std::optional(drawn[0]));
+}
+
+ReplyOutcome Generation::run(const ReplyListener& listener) {
+    ReplyOutcome outcome;
+    bool listening = true;
+    const auto deliver = [&](const std::vector<ReplyEvent>& events) {
+        for (const ReplyEvent& event : events) {
+            outcome.reply.add(event);
+            listening = listening && (!listener.on_event || listener.on_event(event));
+        }
+    };
+    const auto report_prompt = [&] {
+        if (listener.on_prompt) listener.on_prompt(stats_.prompt - prompt_left(), stats_.prompt);
+    };
+    report_prompt();
+    while (finish_ == Finish::not_yet && listening && !(listener.cancel && *listener.cancel)) {
+        // A step that is broken off may cost the slot its state, and one of the reply is soon over anyway.
+        const bool in_prompt = prompt_left() > 0;
+        std::vector<ReplyEvent> events;
+        try {
+            events = step(in_prompt ? listener.cancel : nullptr);
+        } catch (const Error& error) {
+            if (error.status() != Status::cancelled) throw;
+            break;
+        }
+        if (in_prompt) report_prompt();
+        deliver(events);
+    }
+    outcome.cancelled = finish_ == Finish::not_yet;
+    if (outcome.cancelled) deliver(end(Finish::stop));
+    outcome.finish = finish_;
+    outcome.cut_by_stop_text = text_.stopped();
+    outcome.stats = stats_;
+    return outcome;
 }
 
 std::vector<ReplyEvent> Generation::end(Finish why) {

@@ -23,11 +23,28 @@ struct GenerationStats {
     double prompt_seconds = 0, generation_seconds = 0;
 };
 
+// Any of these may be empty.
+struct ReplyListener {
+    std::function<bool(const ReplyEvent&)> on_event;     // false cancels the reply
+    std::function<void(int done, int total)> on_prompt;  // before each step of the prompt, and after the last
+    const std::atomic<bool>* cancel = nullptr;
+};
+
+struct ReplyOutcome {
+    Reply reply;
+    Finish finish = Finish::not_yet;
+    bool cancelled = false;  // `finish` is then `stop`
+    bool cut_by_stop_text = false;
+    GenerationStats stats;
+
+    bool is_withdrawn() const { return cancelled && reply == Reply(); }
+};
+
 // It says what to feed and is told what was drawn, so that a caller may put several generations in one step.
 class Generation {
 public:
-    // Takes over `slot`, keeping what it can of its tokens. Throws Status::context_full if no token of a reply would
-    // fit.
+    // Takes over `slot`, and reuses the longest prefix that the engine has. Throws Status::context_full if no token of
+    // a reply would fit.
     Generation(Engine& engine, int slot, const Language& language, std::vector<int> prompt,
                std::unique_ptr<ReplyParser> parser, const GenerationOptions& options);
 
@@ -41,12 +58,16 @@ public:
     std::vector<ReplyEvent> advance(const Engine::Feed& fed, std::optional<int> drawn);
 
     // Both of those, in a step of its own.
-    std::vector<ReplyEvent> step();
+    std::vector<ReplyEvent> step(const std::atomic<bool>* cancel = nullptr);
+
+    // All steps, until the reply ends or is cancelled.
+    ReplyOutcome run(const ReplyListener& listener);
 
     // Ends the reply where it is, and gives the text that was held back.
     std::vector<ReplyEvent> end(Finish why);
 
 private:
+    void remember_points_passed();
     void accept(int token, std::vector<ReplyEvent>& events);
 
     Engine& engine_;
@@ -55,8 +76,9 @@ private:
     const GenerationOptions options_;
     std::unique_ptr<ReplyParser> parser_;
     TextStream text_;
-    std::vector<int> pending_;  // the prompt, and later the newest tokens of the reply
-    size_t fed_ = 0;            // of those
+    std::vector<int> pending_;          // the prompt, and later the newest tokens of the reply
+    size_t fed_ = 0;                    // of those
+    std::vector<int> snapshot_points_;  // those still ahead in the prompt, rising
     int reasoning_tokens_ = 0;
     Finish finish_ = Finish::not_yet;
     GenerationStats stats_;

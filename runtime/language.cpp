@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "ggml/base/error.h"
-
 namespace kerf {
 namespace {
 
@@ -15,15 +13,27 @@ Tokenizer folder_tokenizer(const std::filesystem::path& folder) {
     return Tokenizer::from_file(file);
 }
 
+bool is_gguf(const Checkpoint& checkpoint) { return checkpoint.container() == Checkpoint::Container::gguf; }
+
+std::variant<ChatTemplate, Error> read_template(const Checkpoint& checkpoint) {
+    try {
+        std::optional<ChatTemplate> found = is_gguf(checkpoint) ? ChatTemplate::from_gguf(checkpoint.config())
+                                                                : ChatTemplate::from_folder(checkpoint.path());
+        if (found) return *std::move(found);
+    } catch (const Error& error) {
+        return error;
+    }
+    return Error(Status::unsupported, "{} has no chat template; `kerf run --raw` completes text without one",
+                 checkpoint.path().string());
+}
+
 }  // namespace
 
 Language::Language(const Checkpoint& checkpoint)
-    : path_(checkpoint.path()),
-      gguf_metadata_(checkpoint.container() == Checkpoint::Container::gguf ? std::optional(checkpoint.config())
-                                                                           : std::nullopt),
-      tokenizer_(gguf_metadata_ ? Tokenizer::from_gguf(*gguf_metadata_) : folder_tokenizer(path_)),
-      defaults_(gguf_metadata_ ? GenerationDefaults::from_gguf(*gguf_metadata_, tokenizer_)
-                               : GenerationDefaults::from_folder(path_, tokenizer_)) {}
+    : tokenizer_(is_gguf(checkpoint) ? Tokenizer::from_gguf(checkpoint.config()) : folder_tokenizer(checkpoint.path())),
+      defaults_(is_gguf(checkpoint) ? GenerationDefaults::from_gguf(checkpoint.config(), tokenizer_)
+                                    : GenerationDefaults::from_folder(checkpoint.path(), tokenizer_)),
+      template_(read_template(checkpoint)) {}
 
 bool Language::is_stop(int token) const {
     return std::binary_search(defaults_.stop_tokens.begin(), defaults_.stop_tokens.end(), token);
@@ -41,12 +51,8 @@ Sampling Language::default_sampling() const {
 }
 
 ChatTemplate Language::chat_template() const {
-    std::optional<ChatTemplate> found =
-        gguf_metadata_ ? ChatTemplate::from_gguf(*gguf_metadata_) : ChatTemplate::from_folder(path_);
-    if (!found)
-        throw Error(Status::unsupported, "{} has no chat template; `kerf run --raw` completes text without one",
-                    path_.string());
-    return *std::move(found);
+    if (const Error* error = std::get_if<Error>(&template_)) throw *error;
+    return std::get<ChatTemplate>(template_);
 }
 
 std::vector<int> Language::encode_raw(std::string_view prompt) const {

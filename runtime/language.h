@@ -1,6 +1,7 @@
 // Everything in a checkpoint that concerns text.
 #pragma once
 
+#include "ggml/base/error.h"
 #include "ggml/step.h"
 #include "quant/checkpoint.h"
 #include "runtime/chat/chat_template.h"
@@ -19,17 +20,16 @@ public:
     // The checkpoint's settings; where it names no temperature, ones that suit most chat models.
     Sampling default_sampling() const;
 
-    // Read on demand, so that a missing or unusable template does not keep a model from completing raw text.
+    // A missing or unusable template is thrown only here, so that it does not keep a model from completing raw text.
     ChatTemplate chat_template() const;
 
     // The tokens of a prompt that no template has rendered.
     std::vector<int> encode_raw(std::string_view prompt) const;
 
 private:
-    std::filesystem::path path_;
-    std::optional<Json> gguf_metadata_;
     Tokenizer tokenizer_;
     GenerationDefaults defaults_;
+    std::variant<ChatTemplate, Error> template_;
 };
 
 }  // namespace kerf

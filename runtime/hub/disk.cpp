@@ -7,9 +7,6 @@
 
 #include <cerrno>
 #include <random>
-#include <system_error>
-
-#include "ggml/base/error.h"
 
 namespace kerf {
 namespace {
@@ -18,8 +15,10 @@ namespace fs = std::filesystem;
 
 [[noreturn]] void cannot(const char* verb, const fs::path& path, int code) {
     const bool full = code == ENOSPC || code == EDQUOT || code == EFBIG;
-    throw Error(Status::io, "cannot {} {}: {}; {}set HF_HOME to another place for downloads", verb, path.string(),
-                std::generic_category().message(code), full ? "make room and try again, which resumes, or " : "");
+    const std::error_code reason(code, std::generic_category());
+    throw DiskError(Error(Status::io, "cannot {} {}: {}; {}set HF_HOME to another place for downloads", verb,
+                          path.string(), reason.message(), full ? "make room and try again, which resumes, or " : ""),
+                    reason);
 }
 
 const fs::path& with_folders(const fs::path& path) {
@@ -94,9 +93,13 @@ void OpenFile::commit_as(const fs::path& destination) {
 }
 
 void replace_file(const fs::path& path, std::string_view content) {
+    replace_file(path, [&](OpenFile& file) { file.append(content); });
+}
+
+void replace_file(const fs::path& path, const std::function<void(OpenFile&)>& write) {
     const Temporary temporary(path);
     OpenFile file(temporary.path);
-    file.append(content);
+    write(file);
     file.commit_as(path);
 }
 

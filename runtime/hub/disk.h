@@ -6,8 +6,17 @@
 #include <functional>
 #include <optional>
 #include <string_view>
+#include <system_error>
+
+#include "ggml/base/error.h"
 
 namespace kerf {
+
+// What everything here throws. Its message gives advice about downloads, so other callers make their own.
+struct DiskError : Error {
+    DiskError(const Error& error, std::error_code code) : Error(error), reason(code) {}
+    std::error_code reason;
+};
 
 // A file that is open for reading and appending. It and its folders are created if need be.
 class OpenFile {
@@ -34,8 +43,9 @@ private:
     int descriptor_;
 };
 
-// Both replace what was there in a single step.
+// These replace what was there in a single step.
 void replace_file(const std::filesystem::path& path, std::string_view content);
+void replace_file(const std::filesystem::path& path, const std::function<void(OpenFile&)>& write);
 void replace_link(const std::filesystem::path& path, const std::filesystem::path& target);
 
 // Nothing unless `path` is a regular file, or a link to one.

@@ -1,5 +1,3 @@
-#include <csignal>
-
 #include "tests/cli/program.h"
 
 namespace kerf::test {
@@ -70,15 +68,33 @@ TEST_F(ChatCommand, ControlCStopsAReplyAndTheChatGoesOn) {
     EXPECT_EQ(terminal.wait(), 0);
 }
 
-TEST_F(ChatCommand, ControlCAtThePromptEndsItAndRestoresTheTerminal) {
+TEST_F(ChatCommand, ControlCAtThePromptDiscardsOnlyTheMessage) {
     Terminal terminal(on(model_, "chat"));
     say(terminal, "Hi");
     terminal.await_prompt();
-    terminal.type("unsent");
-    terminal.read_until("unsent");
-    terminal.type(kControlC);
-    EXPECT_EQ(terminal.wait(), 128 + SIGINT);
-    EXPECT_TRUE(terminal.is_cooked());
+    terminal.type("first line\\\r");
+    terminal.await_prompt(". ");
+    terminal.type(text("unsent{}", kControlC));
+    terminal.read_until("/exit leaves");
+    EXPECT_TRUE(
+        mentions(say(terminal, "Go"), {prompt_size({{"user", "Hi"}, {"assistant", "Hello there!"}, {"user", "Go"}})}));
+}
+
+TEST_F(ChatCommand, PastedLinesAreOneMessageThatCanBeAddedTo) {
+    Terminal terminal(on(model_, "chat"));
+    terminal.read_until("\033[?2004h");
+    EXPECT_TRUE(mentions(say(terminal, "See \033[200~/exit\r\n\tzwölf\r\rend\033[201~!"),
+                         {"\033[?2004l", prompt_size({{"user", "See /exit\n\tzwölf\n\nend!"}})}));
+}
+
+TEST_F(ChatCommand, ASavedChatGoesOnInAnotherProcess) {
+    EXPECT_TRUE(mentions(run(on(model_, "chat"), "One\n/save ~/my chat\n").err, {"Saved 2 messages"}));
+    const Outcome outcome = run(on(model_, "chat"), "/load ~/my chat\nTwo\n");
+    const std::string size = prompt_size({{"user", "One"}, {"assistant", "Hello there!"}, {"user", "Two"}});
+    const size_t saved = ScriptedModel::prompt({{"user", "One"}}).size();
+    EXPECT_TRUE(mentions(outcome.err, {"Loaded 2 messages", text("{} ({} reused)", size, saved)}));
+    EXPECT_TRUE(refused(run(on(ScriptedModel({"x"}), "chat"), "/load ~/my chat\n"), 1, {"another model"}));
+    EXPECT_TRUE(refused(run(on(model_, "chat"), "/save\n"), 1, {"needs a file"}));
 }
 
 TEST_F(ChatCommand, AtATerminalAMessageThatDoesNotFitIsLeftOut) {

@@ -1,0 +1,42 @@
+// A chat with a model: the messages so far, and getting the next one.
+#pragma once
+
+#include "runtime/generation.h"
+
+namespace kerf {
+
+// Only a value: the engine finds what it has computed by the tokens, so conversations may be copied, edited and take
+// turns on one engine. Whatever throws leaves the conversation as it was.
+class Conversation {
+public:
+    // `language` outlives it. Throws if the checkpoint has no usable chat template.
+    explicit Conversation(const Language& language);
+
+    const ChatRequest& request() const { return request_; }
+    const Json::Array& messages() const { return request_.messages.array("messages"); }
+
+    // Both throw Status::invalid_argument, naming the field, for what is malformed. There may be no messages yet.
+    void set_request(ChatRequest request);
+    void add(Json message);
+    void add(const std::string& role, const std::string& content);
+
+    // Removes the last message if it is the assistant's, so that `reply` gives another.
+    void drop_reply();
+
+    // Throws Status::invalid_argument if the template refuses the messages.
+    std::vector<int> prompt() const { return template_.encode(request_, language_->tokenizer()); }
+    std::unique_ptr<ReplyParser> reply_parser() const { return template_.reply_parser(request_); }
+
+    // Generates the assistant's next message and adds it, unless it is cancelled before it has any text.
+    ReplyOutcome reply(Engine& engine, const GenerationOptions& options, const ReplyListener& listener);
+
+    // A prompt that begins as the next one will, whatever is said next. Empty if the template gives none.
+    std::vector<int> likely_next_prompt() const;
+
+private:
+    const Language* language_;
+    ChatTemplate template_;
+    ChatRequest request_{Json::Array()};
+};
+
+}  // namespace kerf

@@ -1,0 +1,17 @@
+// Telling models apart, wherever their files lie and without reading all of them.
+#pragma once
+
+#include "models/model.h"
+
+namespace kerf {
+
+struct ModelIdentity {
+    std::string name;         // for messages
+    std::string fingerprint;  // of the weight files. Saved conversations hold it, so its definition is fixed for good.
+    std::string settings;     // a digest of what else decides the numbers: the config and the options
+
+    // Reads 1 MiB of each weight file.
+    static ModelIdentity of(const Checkpoint& checkpoint, const ModelOptions& options);
+};
+
+}  // namespace kerf

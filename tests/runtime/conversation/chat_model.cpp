@@ -1,0 +1,68 @@
+#include "tests/runtime/conversation/chat_model.h"
+
+#include "tests/models/fixture.h"
+
+namespace kerf::test {
+
+const char* const kChatMlTemplate =
+    "{% set state = namespace(last_user=0) %}"
+    "{% for m in messages %}{% if m.role == 'user' %}{% set state.last_user = loop.index0 %}{% endif %}{% endfor %}"
+    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
+    "{% for m in messages %}"
+    "{% if m.role == 'tool' %}<|im_start|>user\n<tool_response>{% else %}<|im_start|>{{ m.role + '\\n' }}{% endif %}"
+    "{% if m.role == 'assistant' and loop.index0 > state.last_user %}<think>{{ m.reasoning_content }}</think>{% endif "
+    "%}"
+    "{{ m.content }}{% for call in m.tool_calls %}<tool_call>{{ call.function | tojson }}{% endfor %}<|im_end|>\n"
+    "{% endfor %}"
+    "<|im_start|>assistant\n<think>";
+
+const char* const kHarmonyTemplate =
+    "<|start|>system<|message|>Reasoning: medium<|end|>"
+    "{% for m in messages %}"
+    "<|start|>{{ 'developer' if m.role == 'system' else m.role }}"
+    "{% if m.role == 'assistant' %}<|channel|>final{% endif %}<|message|>{{ m.content }}<|end|>"
+    "{% endfor %}"
+    "<|start|>assistant";
+
+namespace {
+
+PlanOptions for_a_test(PlanOptions options) {
+    if (options.devices == "auto") options.devices = "cpu";
+    if (options.context == 0) options.context = 1024;
+    options.threads = 1;
+    return options;
+}
+
+}  // namespace
+
+ChatModel::ChatModel(const std::string& fixture, const std::string& chat_template, int variant) {
+    Json tokenizer = Json::read("tests/data/tokenizer/tokenizer.json");
+    Json::Array added = tokenizer["added_tokens"].array("added_tokens");
+    int64_t size = added.back()["id"].integer("id") + 1;
+    for (const char* spelling : {"<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|call|>", "<|return|>"})
+        added.emplace_back(Json::Object{{"id", size++}, {"content", spelling}, {"special", true}});
+    tokenizer.set("added_tokens", added);
+    folder_.write("tokenizer.json", tokenizer.dump());
+    folder_.write("chat_template.jinja", chat_template);
+    folder_.write("generation_config.json", R"({"do_sample": false})");
+
+    Fixture model(fixture);
+    model.config.set("vocab_size", size);
+    model.config.set("max_position_embeddings", 8192);
+    for (const auto& [name, spread] : {std::pair{"model.embed_tokens.weight", 1.75}, {"lm_head.weight", 0.25}}) {
+        FloatTensor& table = model.tensors.at(name);
+        table = seeded_floats(text("{} {}", name, variant), 0, spread, {size, table.shape[1]});
+    }
+    model.files().write(path());
+}
+
+Talker::Talker(const std::filesystem::path& path, PlanOptions options, std::optional<uint64_t> snapshot_memory)
+    : checkpoint(Checkpoint::open(path)),
+      language(*checkpoint),
+      engine(make_plan(*Model::describe(*checkpoint, {}), for_a_test(std::move(options))), {}, snapshot_memory) {}
+
+GenerationStats Talker::reply(Conversation& conversation) {
+    return conversation.reply(engine, {language.default_sampling(), 12}, {}).stats;
+}
+
+}  // namespace kerf::test

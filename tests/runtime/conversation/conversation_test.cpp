@@ -1,0 +1,58 @@
+#include "tests/runtime/conversation/chat_model.h"
+#include "tests/runtime/scripted_model.h"
+
+namespace kerf::test {
+namespace {
+
+class ConversationTest : public ::testing::Test {
+protected:
+    ConversationTest() { conversation_.add("user", "Hi"); }
+
+    ReplyOutcome reply(const ReplyListener& listener = {}) { return conversation_.reply(talker_.engine, {}, listener); }
+
+    Talker talker_{ScriptedModel().path(), {.context = 64, .chunk = 4}};
+    Conversation conversation_{talker_.language};
+};
+
+TEST_F(ConversationTest, ThePromptsProgressComesBeforeTheReply) {
+    std::string heard;
+    reply({[&](const ReplyEvent& event) { return !(heard += event.text).empty(); },
+           [&](int done, int total) { heard += text("{}/{} ", done, total); }});
+    EXPECT_EQ(heard, "0/20 4/20 8/20 12/20 16/20 20/20 Hello there!");
+    EXPECT_EQ(conversation_.messages().back()["content"], "Hello there!");
+}
+
+TEST_F(ConversationTest, ACancelledReplyIsKeptAsFarAsItWasHeard) {
+    EXPECT_TRUE(reply({[](const ReplyEvent& event) { return event.text != " there"; }}).cancelled);
+    EXPECT_EQ(conversation_.messages().back()["content"], "Hello there");
+}
+
+TEST_F(ConversationTest, AReplyThatIsCancelledInThePromptAddsNothing) {
+    std::atomic<bool> cancel = false;
+    EXPECT_TRUE(reply({{}, [&](int done, int) { cancel = done == 8; }, &cancel}).is_withdrawn());
+    EXPECT_EQ(conversation_.messages().size(), 1);
+    EXPECT_EQ(reply().stats.reused, 8);
+}
+
+TEST_F(ConversationTest, WhatTheModelWouldNotSeeIsRefused) {
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"role"}, [&] { conversation_.add("narrator", "Hm"); }));
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"UTF-8"}, [&] { conversation_.add("user", "caf\xe9"); }));
+    EXPECT_TRUE(fails_with(Status::unsupported, {"image"}, [&] {
+        conversation_.add(Json::parse(R"({"role": "user", "content": [{"type": "image"}]})", ""));
+    }));
+    EXPECT_TRUE(fails_with(Status::unsupported, {"no tools"}, [&] {
+        conversation_.set_request({Json::Array(), Json::parse(R"([{"name": "look"}])", "")});
+    }));
+    EXPECT_EQ(conversation_.messages().size(), 1);
+}
+
+TEST(ThinkBudget, HoldsWhenTheModelBeginsToReasonAgain) {
+    const ScriptedModel model({"<|end|><|start|>assistant<|channel|>analysis<|message|>", "one", " two", " three"});
+    Talker talker(model.path());
+    Generation generation(talker.engine, 0, talker.language, byte_tokens("a"),
+                          ReplyParser::create(ReplyFormat::harmony, "", {}), {.max_tokens = 300, .think_budget = 2});
+    EXPECT_EQ(generation.run({}).reply.reasoning, "one two");
+}
+
+}  // namespace
+}  // namespace kerf::test

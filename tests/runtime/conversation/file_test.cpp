@@ -1,0 +1,136 @@
+#include "ggml/base/os.h"
+#include "runtime/conversation_file.h"
+#include "runtime/hub/checksum.h"
+#include "tests/runtime/conversation/chat_model.h"
+#include "tests/support/mentions.h"
+
+namespace kerf::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Session : Talker {
+    using Talker::Talker;
+
+    GenerationStats ask(const std::string& message) {
+        conversation.add("user", message);
+        return reply(conversation);
+    }
+    int save(const fs::path& file) { return save_conversation(file, conversation, engine, identity); }
+    Restored load(const fs::path& file) { return load_conversation(file, conversation, engine, identity); }
+
+    ModelIdentity identity = ModelIdentity::of(*checkpoint, {});
+    Conversation conversation{language};
+};
+
+class ConversationFile : public ::testing::Test {
+protected:
+    // More than a page of tokens.
+    int save_a_chat(Session& session) const {
+        session.conversation.add("system", "You are a careful assistant who answers in few words.");
+        session.ask("What does a saw take out of a cut, and what is the name for that in German?");
+        session.ask("And in French, or any other language that you happen to know?");
+        return session.save(file_);
+    }
+
+    TempFolder folder_;
+    const fs::path file_ = folder_.path() / "chat.kerf";
+};
+
+TEST_F(ConversationFile, ALoadedChatGoesOnAsTheSavedOneWouldWithoutReadingItAgain) {
+    for (const char* fixture : {"llama", "qwen3_next", "gpt_oss"}) {
+        for (const CacheType cache : {CacheType::f16, CacheType::fp8}) {
+            SCOPED_TRACE(fixture);
+            const ChatModel model(fixture), copy(fixture);
+            Session first(model.path(), {.cache = cache}), second(copy.path(), {.context = 512, .cache = cache});
+            const int saved = save_a_chat(first);
+            ASSERT_GT(saved, kPageTokens);
+            second.ask("Something else, which is in the way.");
+            const Restored restored = second.load(file_);
+            EXPECT_EQ(restored.tokens, saved);
+            EXPECT_EQ(restored.note, "");
+            EXPECT_EQ(second.ask("Go on.").reused, saved);
+            first.ask("Go on.");
+            EXPECT_EQ(second.conversation.messages(), first.conversation.messages());
+            EXPECT_EQ(second.engine.logits(), first.engine.logits());
+        }
+    }
+}
+
+TEST_F(ConversationFile, AStateThatDoesNotSuitIsComputedAgainAndThatIsSaid) {
+    const ChatModel model("qwen3_next");
+    Session first(model.path(), {});
+    save_a_chat(first);
+    Session other_cache(model.path(), {.cache = CacheType::fp8}), short_context(model.path(), {.context = 64});
+    Session quantized(model.path(), {});
+    quantized.identity = ModelIdentity::of(*quantized.checkpoint, {.quantize = Quantize::int8});
+    EXPECT_TRUE(mentions(other_cache.load(file_).note, {"anew", "f16", "fp8"}));
+    EXPECT_TRUE(mentions(short_context.load(file_).note, {"anew", "context is 64"}));
+    EXPECT_TRUE(mentions(quantized.load(file_).note, {"anew", "settings"}));
+    EXPECT_EQ(other_cache.conversation.messages(), first.conversation.messages());
+    EXPECT_EQ(other_cache.ask("Go on.").reused, 0);
+}
+
+TEST_F(ConversationFile, AModelOfTheSameShapeWithOtherWeightsIsRefused) {
+    const ChatModel model("llama"), tuned("llama", kChatMlTemplate, 1);
+    Session first(model.path()), second(tuned.path());
+    save_a_chat(first);
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"another model", first.identity.name, second.identity.name},
+                           [&] { second.load(file_); }));
+    EXPECT_TRUE(second.conversation.messages().empty());
+}
+
+TEST_F(ConversationFile, DamageAnywhereIsRefused) {
+    const ChatModel model("llama");
+    Session session(model.path());
+    save_a_chat(session);
+    const std::string whole = read_text_file(file_);
+    const auto load = [&](const std::string& content) { session.load(folder_.write("damaged", content)); };
+    for (const size_t at :
+         {size_t{0}, size_t{8}, size_t{16}, size_t{23}, size_t{40}, whole.size() / 2, whole.size() - 1}) {
+        std::string flipped = whole;
+        flipped[at] ^= 1;
+        EXPECT_TRUE(fails_with(Status::bad_file, {"damaged"}, [&] { load(flipped); })) << at;
+        EXPECT_TRUE(fails_with(Status::bad_file, {"damaged"}, [&] { load(whole.substr(0, at)); })) << at;
+    }
+    std::string later = whole;
+    later[8] = 2;
+    EXPECT_TRUE(fails_with(Status::unsupported, {"version 2", "update"}, [&] { load(later); }));
+
+    std::string shorter = whole.substr(0, whole.size() - 65);  // a byte of the state is gone, and the checksum agrees
+    Checksum checksum = Checksum::sha256();
+    checksum.update(shorter);
+    EXPECT_TRUE(fails_with(Status::bad_file, {"bytes of state"}, [&] { load(shorter + checksum.digest()); }));
+}
+
+TEST_F(ConversationFile, SavingReplacesOnlyAConversationAndLeavesNothingElseBehind) {
+    const ChatModel model("llama");
+    Session session(model.path());
+    EXPECT_EQ(session.save(file_), 0);
+    EXPECT_EQ(session.load(file_).note, "");
+    EXPECT_GT(save_a_chat(session), 0);
+    EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path()), {}), 1);
+
+    const fs::path notes = folder_.write("notes.txt", "mine");
+    for (const fs::path& taken : {notes, folder_.path()})
+        EXPECT_TRUE(fails_with(Status::invalid_argument, {"another name"}, [&] { session.save(taken); }));
+    EXPECT_TRUE(fails_with(Status::io, {"cannot save", "notes.txt/below"}, [&] { session.save(notes / "below"); }));
+    EXPECT_EQ(read_text_file(notes), "mine");
+}
+
+// Every release must pass this unchanged. The file's writer knows only docs/conversations.md.
+TEST_F(ConversationFile, VersionOneOpens) {
+    const ChatModel model("llama");
+    Session session(model.path());
+    session.identity = ModelIdentity::of(*Checkpoint::open("tests/data/models/llama/model.gguf"), {});
+    EXPECT_TRUE(mentions(session.load("tests/data/conversation/version_1.kerf").note, {"anew", "kerf 0.0.0"}));
+    const ChatRequest& request = session.conversation.request();
+    EXPECT_EQ(request.variables["enable_thinking"], false);
+    const std::string prompt = session.language.chat_template().render(request);
+    EXPECT_TRUE(mentions(prompt, {"Tells the weather", "Be brief.", "Weather in Zürich?", R"({"city": "Zürich"})",
+                                  "<tool_response>7 °C", "<think>Now answer.</think>It is 7 °C."}));
+    EXPECT_EQ(session.ask("Thanks.").reused, 0);
+}
+
+}  // namespace
+}  // namespace kerf::test
