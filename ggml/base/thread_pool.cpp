@@ -31,6 +31,9 @@ ThreadPool::ThreadPool(int threads) : shares_(std::max(threads, 1)) {
     } catch (const std::system_error& error) {
         stop();
         throw Error(Status::out_of_memory, "cannot start {} threads ({}); ask for fewer", threads, error.what());
+    } catch (...) {
+        stop();
+        throw;
     }
 }
 
