@@ -3,6 +3,7 @@ project(kerf VERSION 0.1.0 LANGUAGES CXX)
 
 option(KERF_CUDA "Build the CUDA backend if nvcc is found" ON)
 option(KERF_TESTS "Build the tests" OFF)
+option(KERF_EXAMPLES "Build the examples" OFF)
 option(KERF_WERROR "Treat warnings as errors" OFF)
 set(KERF_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
@@ -54,6 +55,11 @@ add_subdirectory(runtime/chat)
 add_subdirectory(runtime)
 add_subdirectory(cli)
 
+install(TARGETS kerf)
+
+if(KERF_EXAMPLES OR KERF_TESTS)
+  add_subdirectory(examples)
+endif()
 if(KERF_TESTS)
   enable_testing()
   add_subdirectory(tests)

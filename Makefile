@@ -1,9 +1,10 @@
 # A thin front for CMake. Each target first installs the apt packages that it needs and that are missing.
 #
-#   make         builds build/kerf
+#   make         builds build/kerf, build/libkerf.so and build/libkerf.a
 #   make run     downloads MODEL and streams its answer to PROMPT
 #   make test    builds and runs the tests; those on real weights need KERF_TEST_MODEL=$(build/kerf pull MODEL)
 #   make lint    checks the format, and runs clang-tidy, ruff and mypy
+#   make install installs those under PREFIX, with kerf.h, a pkg-config file and a CMake package
 #   make clean   removes the build
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
@@ -12,6 +13,7 @@ PROMPT ?= Why is the sky blue?
 CUDA_ARCH ?=
 # More options for CMake, such as -DKERF_CUDA=OFF. The build folder remembers them.
 CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 BUILD = build
 
@@ -27,14 +29,14 @@ configure = cmake -S . -B $(BUILD) --log-level=NOTICE '-DKERF_CUDA_ARCH=$(subst 
             $(CMAKE_FLAGS) >&2
 compile = cmake --build $(BUILD) -j $(JOBS) >&2 --target
 
-.PHONY: all run test lint clean
+.PHONY: all run test lint install clean
 .NOTPARALLEL:
 .SILENT:
 
 all:
 	tools/install_packages.sh build
 	$(configure)
-	$(compile) kerf
+	$(compile) kerf kerf_shared kerf_static
 
 run:
 	tools/install_packages.sh build download
@@ -52,6 +54,9 @@ lint:
 	tools/install_packages.sh build test lint
 	$(configure) -DKERF_TESTS=ON
 	tools/lint.sh $(BUILD) $(JOBS)
+
+install: all
+	cmake --install $(BUILD) --prefix '$(patsubst ~/%,$(HOME)/%,$(PREFIX))' >&2
 
 clean:
 	rm -rf $(BUILD)

@@ -41,6 +41,7 @@ for job; do
             ;;
         test)
             package libgtest-dev
+            program pkg-config
             ;;
         lint)
             program clang-format

@@ -1,0 +1,143 @@
+#include "runtime/api/shared_model.h"
+#include "runtime/chat/conversation.h"
+#include "runtime/conversation_file.h"
+
+struct kerf_chat {
+    std::shared_ptr<kerf::api::SharedModel> model;
+    kerf::Conversation conversation;
+    std::string history;  // as kerf_chat_get_history last gave it
+    std::atomic<bool> busy = false;
+};
+
+namespace kerf::api {
+namespace {
+
+// Refuses a second use of a chat, from a callback or from another thread, instead of corrupting it.
+class ChatInUse {
+public:
+    explicit ChatInUse(kerf_chat* chat) : chat_(required(chat, "chat")) {
+        if (chat->busy.exchange(true))
+            throw Error(Status::invalid_argument, "this chat is busy with another call; wait until that returns");
+    }
+    ChatInUse(const ChatInUse&) = delete;
+    ChatInUse& operator=(const ChatInUse&) = delete;
+    ~ChatInUse() { chat_->busy = false; }
+
+private:
+    kerf_chat* chat_;
+};
+
+template <class Body>
+kerf_status using_chat(kerf_chat* chat, const Body& body) {
+    return guarded([&] {
+        const ChatInUse in_use(chat);
+        body();
+    });
+}
+
+// Null for NULL.
+Json parse_argument(const char* document, const char* name) {
+    Json parsed;
+    if (document) reading_request([&] { parsed = Json::parse(document, name); });
+    return parsed;
+}
+
+// `next` becomes the chat's conversation if a reply begins. Returns the calls to make.
+std::vector<Reply::ToolCall> reply(kerf_chat& chat, Conversation next, const ReplyCall& call) {
+    ReplyOutcome outcome;
+    chat.model->with_engine(call.options.cancel,
+                            [&](Engine& engine) { outcome = next.reply(engine, call.generation, call.listener); });
+    if (!outcome.is_withdrawn()) chat.conversation = std::move(next);
+    if (!call.conclude(outcome, chat.model->info().context)) return {};
+    return outcome.reply.tool_calls;
+}
+
+}  // namespace
+}  // namespace kerf::api
+
+using namespace kerf;
+using namespace kerf::api;
+
+kerf_status kerf_chat_new(kerf_model* model, const kerf_chat_options* options, kerf_chat** chat) {
+    return guarded([&] {
+        *required(chat, "chat") = nullptr;
+        const kerf_chat_options known = read_struct(options, "kerf_chat_options");
+        ChatRequest request{Json::Array(), parse_argument(known.tools, "tools"),
+                            parse_argument(known.variables, "variables")};
+        if (known.think) request.set_thinking(parse_thinking(known.think));
+        Conversation conversation(required(model, "model")->shared->language());
+        conversation.set_request(std::move(request));
+        if (known.system) conversation.add("system", known.system);
+        *chat = new kerf_chat{model->shared, std::move(conversation)};
+    });
+}
+
+void kerf_chat_free(kerf_chat* chat) { delete chat; }
+
+kerf_status kerf_chat_add(kerf_chat* chat, const kerf_message* message) {
+    return using_chat(chat, [&] {
+        const kerf_message known = read_struct(required(message, "message"), "kerf_message");
+        chat->conversation.add(known.role ? known.role : "user", required(known.text, "text"));
+    });
+}
+
+kerf_status kerf_chat_reply(kerf_chat* chat, const kerf_reply_options* options, kerf_reply_info* info) {
+    return guarded([&] {
+        std::optional<ChatInUse> in_use(std::in_place, chat);
+        const ReplyCall call(chat->model->language(), options, info);
+        const std::vector<Reply::ToolCall> tool_calls = reply(*chat, chat->conversation, call);
+        in_use.reset();
+        if (!call.options.on_tool_call) return;
+        for (const auto& [name, arguments] : tool_calls)
+            call.options.on_tool_call(name.c_str(), arguments.c_str(), call.options.user);
+    });
+}
+
+kerf_status kerf_chat_send(kerf_chat* chat, const char* text, kerf_text_callback on_answer, void* user) {
+    return using_chat(chat, [&] {
+        Conversation next = chat->conversation;
+        next.add("user", required(text, "text"));
+        const kerf_reply_options options{.size = sizeof options, .on_answer = on_answer, .user = user};
+        reply(*chat, std::move(next), ReplyCall(chat->model->language(), &options, nullptr));
+    });
+}
+
+kerf_status kerf_chat_drop_reply(kerf_chat* chat) {
+    return using_chat(chat, [&] { chat->conversation.drop_reply(); });
+}
+
+kerf_status kerf_chat_get_history(kerf_chat* chat, const char** messages) {
+    return using_chat(chat, [&] {
+        required(messages, "messages");
+        chat->history = chat->conversation.request().messages.dump();
+        *messages = chat->history.c_str();
+    });
+}
+
+kerf_status kerf_chat_set_history(kerf_chat* chat, const char* messages) {
+    return using_chat(chat, [&] {
+        ChatRequest request = chat->conversation.request();
+        request.messages = parse_argument(required(messages, "messages"), "messages");
+        chat->conversation.set_request(std::move(request));
+    });
+}
+
+kerf_status kerf_chat_save(kerf_chat* chat, const char* path) {
+    return using_chat(chat, [&] {
+        required(path, "path");
+        const ModelIdentity identity = chat->model->identity();
+        chat->model->with_engine(
+            nullptr, [&](Engine& engine) { save_conversation(path, chat->conversation, engine, identity); });
+    });
+}
+
+kerf_status kerf_chat_load(kerf_chat* chat, const char* path) {
+    return using_chat(chat, [&] {
+        required(path, "path");
+        const ModelIdentity identity = chat->model->identity();
+        Restored restored;
+        chat->model->with_engine(
+            nullptr, [&](Engine& engine) { restored = load_conversation(path, chat->conversation, engine, identity); });
+        if (!restored.note.empty()) chat->model->log(KERF_LOG_WARNING, restored.note);
+    });
+}

@@ -1,0 +1,101 @@
+// The options and the outcome of a reply, and raw completion.
+#include <random>
+
+#include "runtime/api/shared_model.h"
+
+namespace kerf::api {
+namespace {
+
+Sampling sampling_of(const Language& language, const kerf_sampling* given) {
+    Sampling sampling = language.default_sampling();
+    const kerf_sampling wanted = read_struct(given, "kerf_sampling");
+    sampling.seed = wanted.seed ? wanted.seed : std::random_device()();
+    if (!given) return sampling;
+    sampling.repeat_penalty =
+        wanted.repeat_penalty == 0 ? 1 : in_range(wanted.repeat_penalty, 0.01F, 100.0F, "repeat_penalty");
+    sampling.presence_penalty = in_range(wanted.presence_penalty, -10.0F, 10.0F, "presence_penalty");
+    sampling.frequency_penalty = in_range(wanted.frequency_penalty, -10.0F, 10.0F, "frequency_penalty");
+    sampling.temperature = in_range(wanted.temperature, 0.0F, 100.0F, "temperature");
+    sampling.top_k = in_range(wanted.top_k, 0, INT32_MAX, "top_k");
+    sampling.top_p = wanted.top_p == 0 ? 1 : in_range(wanted.top_p, 0.0F, 1.0F, "top_p");
+    sampling.min_p = in_range(wanted.min_p, 0.0F, 1.0F, "min_p");
+    return sampling;
+}
+
+GenerationOptions generation_options(const Language& language, const kerf_reply_options& options) {
+    GenerationOptions generation{sampling_of(language, options.sampling)};
+    if (options.max_tokens) generation.max_tokens = in_range(options.max_tokens, 0, INT32_MAX, "max_tokens");
+    if (options.think_budget) generation.think_budget = in_range(options.think_budget, 0, INT32_MAX, "think_budget");
+    for (size_t i = 0; i < options.stop_count; ++i)
+        generation.stop.emplace_back(required(required(options.stop, "stop")[i], "stop[i]"));
+    return generation;
+}
+
+ReplyListener listener_of(const kerf_reply_options& options) {
+    const auto on_event = [options](const ReplyEvent& event) {
+        const kerf_text_callback callback = event.kind == ReplyEvent::Kind::answer      ? options.on_answer
+                                            : event.kind == ReplyEvent::Kind::reasoning ? options.on_reasoning
+                                                                                        : nullptr;
+        return !callback || callback(event.text.c_str(), event.text.size(), options.user);
+    };
+    const auto on_prompt = [options](int done, int total) {
+        if (options.on_progress) options.on_progress(KERF_STAGE_PROMPT, done, total, options.user);
+    };
+    return {on_event, on_prompt, flag_of(options.cancel)};
+}
+
+kerf_finish finish_of(const ReplyOutcome& outcome) {
+    if (outcome.cancelled || outcome.finish == Finish::context) return KERF_FINISH_INTERRUPTED;
+    if (outcome.finish == Finish::length) return KERF_FINISH_LENGTH;
+    return outcome.reply.tool_calls.empty() || outcome.cut_by_stop_text ? KERF_FINISH_STOP : KERF_FINISH_TOOL_CALLS;
+}
+
+}  // namespace
+
+ReplyCall::ReplyCall(const Language& language, const kerf_reply_options* given, kerf_reply_info* to_fill)
+    : info(to_fill) {
+    write_struct({}, info, "kerf_reply_info");
+    options = read_struct(given, "kerf_reply_options");
+    generation = generation_options(language, options);
+    listener = listener_of(options);
+}
+
+bool ReplyCall::conclude(const ReplyOutcome& outcome, int context) const {
+    const GenerationStats& stats = outcome.stats;
+    write_struct<kerf_reply_info>({0, finish_of(outcome), stats.prompt, stats.reused, stats.generated,
+                                   stats.prompt_seconds, stats.generation_seconds},
+                                  info, "kerf_reply_info");
+    if (outcome.cancelled) throw Error(Status::cancelled, "the reply was cancelled");
+    if (outcome.finish == Finish::context)
+        throw Error(Status::context_full, "the reply was cut off, because the context of {} tokens is full", context);
+    return finish_of(outcome) == KERF_FINISH_TOOL_CALLS;
+}
+
+}  // namespace kerf::api
+
+using namespace kerf;
+using namespace kerf::api;
+
+kerf_status kerf_model_get_sampling(const kerf_model* model, kerf_sampling* sampling) {
+    return guarded([&] {
+        const Sampling own = required(model, "model")->shared->language().default_sampling();
+        write_struct<kerf_sampling>({0, own.repeat_penalty, own.presence_penalty, own.frequency_penalty,
+                                     own.temperature, own.top_k, own.top_p, own.min_p},
+                                    required(sampling, "sampling"), "kerf_sampling");
+    });
+}
+
+kerf_status kerf_complete(kerf_model* model, const char* prompt, const kerf_reply_options* options,
+                          kerf_reply_info* info) {
+    return guarded([&] {
+        SharedModel& shared = *required(model, "model")->shared;
+        const Language& language = shared.language();
+        const ReplyCall call(language, options, info);
+        const std::vector<int> tokens = language.encode_raw(required(prompt, "prompt"));
+        shared.with_engine(call.options.cancel, [&](Engine& engine) {
+            Generation generation(engine, 0, language, tokens, ReplyParser::create(ReplyFormat::plain, prompt, {}),
+                                  call.generation);
+            call.conclude(generation.run(call.listener), engine.context());
+        });
+    });
+}

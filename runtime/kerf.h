@@ -1,0 +1,250 @@
+/* kerf: language models inside your program. This is the whole interface, in C99.
+ *
+ * Errors   A function that can fail returns a status, and kerf_last_error() then says what, where and what to try.
+ *          The library never aborts, prints or installs a signal handler.
+ * Structs  Zero a struct, and set its `size` to its sizeof. Zero in any other field means the default, and a NULL
+ *          pointer to options means all defaults. Later releases only add fields at the end, so a program keeps working
+ *          with a newer library. An older library refuses a field that it does not know unless that is zero.
+ * Text     All text is UTF-8. The library copies what it needs of your strings before it returns.
+ * Threads  Any number of threads may use a model. Their computations take turns. A chat is for one thread at a time.
+ *          Callbacks run before the call returns, one at a time, and but for on_progress on the calling thread.
+ *          They must not throw, longjmp, or free what the call is using.
+ * Enums    Later releases may add values.
+ */
+#ifndef KERF_H
+#define KERF_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define KERF_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum kerf_status {
+    KERF_OK = 0,
+    KERF_INVALID_ARGUMENT = 1,
+    KERF_NOT_FOUND = 2,
+    KERF_BAD_FILE = 3,    /* damaged, cut short or contradicting itself */
+    KERF_UNSUPPORTED = 4, /* well formed, but not something that this release runs */
+    KERF_OUT_OF_MEMORY = 5,
+    KERF_CONTEXT_FULL = 6,
+    KERF_IO_ERROR = 7,
+    KERF_NETWORK_ERROR = 8,
+    KERF_DEVICE_ERROR = 9,
+    KERF_CANCELLED = 10,
+    KERF_INTERNAL_ERROR = 11 /* a bug of kerf's */
+} kerf_status;
+
+/* Such as "0.1.0". */
+KERF_API const char* kerf_version(void);
+
+/* The message of this thread's last failure. It is never NULL, and lasts until the thread's next failure. */
+KERF_API const char* kerf_last_error(void);
+
+/* ---- Cancelling ---- */
+
+/* A flag that long calls watch. While it is set they return KERF_CANCELLED, also if they begin later. */
+typedef struct kerf_cancel kerf_cancel;
+
+KERF_API kerf_status kerf_cancel_new(kerf_cancel** cancel);
+KERF_API void kerf_cancel_free(kerf_cancel* cancel); /* Like every _free, it takes NULL too. */
+
+/* Safe from any thread, and in a signal handler. */
+KERF_API void kerf_cancel_set(kerf_cancel* cancel, bool cancelled);
+
+/* ---- Devices ---- */
+
+typedef struct kerf_device {
+    size_t size;
+    const char* name;     /* "cuda:0" or "cpu" */
+    const char* model;    /* "NVIDIA GeForce RTX 3090" */
+    const char* unusable; /* why kerf cannot use it, and the remedy; NULL if it can */
+    uint64_t free_bytes, total_bytes;
+} kerf_device;
+
+/* Calls `visit` for each GPU and then for the CPU. The device lasts for that call. */
+KERF_API kerf_status kerf_list_devices(void (*visit)(const kerf_device* device, void* user), void* user);
+
+/* ---- Models ---- */
+
+typedef struct kerf_model kerf_model;
+
+typedef enum kerf_stage {
+    KERF_STAGE_DOWNLOAD = 0, /* bytes of one file; the total is 0 if it is unknown */
+    KERF_STAGE_LOAD = 1,     /* bytes of weights; this may come from another thread */
+    KERF_STAGE_PROMPT = 2    /* tokens */
+} kerf_stage;
+
+typedef enum kerf_log_level {
+    KERF_LOG_NOTE = 0,
+    KERF_LOG_WARNING = 1 /* what the user would not expect, such as a smaller context or an idle card */
+} kerf_log_level;
+
+typedef void (*kerf_progress_callback)(kerf_stage stage, uint64_t done, uint64_t total, void* user);
+
+/* The strings take what the command line's options of the same names take. */
+typedef struct kerf_model_options {
+    size_t size;
+    const char* devices;    /* "auto", "cpu", "cuda:0" */
+    const uint64_t* memory; /* budgets in bytes for the devices, in order; by default what is free, less a margin */
+    size_t memory_count;
+    int32_t context;         /* in tokens; by default 32768, or less if the model or the memory has less */
+    int32_t threads;         /* by default one per core */
+    const char* quantize;    /* "fp8", "int8" or "int4", for 16-bit weights */
+    const char* kv_cache;    /* "auto" or "fp8" */
+    const char* expert_rows; /* "auto", "separate" or "interleaved" */
+    int64_t snapshot_memory; /* bytes of host memory for prefix reuse; by default up to 4 GiB; negative for none */
+    kerf_progress_callback on_progress;
+    /* The model keeps this and `user` until it and its chats are freed. Chats call it on their own threads. */
+    void (*on_log)(kerf_log_level level, const char* message, void* user);
+    void* user;
+    const kerf_cancel* cancel;
+} kerf_model_options;
+
+typedef struct kerf_model_info {
+    size_t size;
+    int32_t context;    /* in tokens */
+    int32_t vocabulary; /* the number of logits */
+    uint64_t memory;    /* bytes, on all devices together */
+    char devices[128];  /* as the option of that name takes them */
+} kerf_model_info;
+
+/* `name` is a checkpoint folder, a .gguf file, or "org/name[:QUANT]" on Hugging Face. Each of these three downloads
+ * what the standard Hugging Face cache lacks, and a cancelled download is resumed. */
+KERF_API kerf_status kerf_model_download(const char* name, const kerf_model_options* options);
+
+/* What kerf_model_open would do, without allocating. If that does not fit, this fills in `info` all the same, and
+ * returns KERF_OUT_OF_MEMORY with a message that says what would. */
+KERF_API kerf_status kerf_model_plan(const char* name, const kerf_model_options* options, kerf_model_info* info);
+
+/* Takes all device memory that the model will ever need. On failure *model is NULL. */
+KERF_API kerf_status kerf_model_open(const char* name, const kerf_model_options* options, kerf_model** model);
+
+/* The memory is returned once the model's chats are freed too. */
+KERF_API void kerf_model_free(kerf_model* model);
+
+KERF_API kerf_status kerf_model_get_info(const kerf_model* model, kerf_model_info* info);
+
+/* ---- Replies ---- */
+
+/* The steps apply in the order of the fields, and zero turns one off. */
+typedef struct kerf_sampling {
+    size_t size;
+    float repeat_penalty;                      /* divides the logits of tokens in the prompt or the reply */
+    float presence_penalty, frequency_penalty; /* are subtracted from those of tokens in the reply */
+    float temperature;                         /* 0 takes the likeliest token */
+    int32_t top_k;
+    float top_p, min_p;
+    uint32_t seed; /* 0 draws a new one for each reply */
+} kerf_sampling;
+
+/* The checkpoint's own settings, as a start for changes. */
+KERF_API kerf_status kerf_model_get_sampling(const kerf_model* model, kerf_sampling* sampling);
+
+/* Gets `size` bytes of whole characters, and a NUL after them. Returning false cancels the reply. */
+typedef bool (*kerf_text_callback)(const char* text, size_t size, void* user);
+
+typedef struct kerf_reply_options {
+    size_t size;
+    const kerf_sampling* sampling; /* by default the checkpoint's */
+    int32_t max_tokens;            /* by default no limit */
+    int32_t think_budget;          /* tokens of reasoning, after which the model must answer; by default no limit */
+    const char* const* stop;       /* texts before which the reply ends */
+    size_t stop_count;
+    kerf_text_callback on_answer, on_reasoning;
+    /* Called for each call, with its arguments as JSON, once the whole reply is in the history, and only if it ended
+     * by itself. It may use the chat and the model: usually, to kerf_chat_add the result. */
+    void (*on_tool_call)(const char* name, const char* arguments, void* user);
+    kerf_progress_callback on_progress;
+    void* user;
+    const kerf_cancel* cancel;
+} kerf_reply_options;
+
+typedef enum kerf_finish {
+    KERF_FINISH_INTERRUPTED = 0, /* the status says why */
+    KERF_FINISH_STOP = 1,        /* the model ended it, or a stop text did */
+    KERF_FINISH_TOOL_CALLS = 2,  /* the model waits for results */
+    KERF_FINISH_LENGTH = 3       /* max_tokens */
+} kerf_finish;
+
+typedef struct kerf_reply_info {
+    size_t size;
+    int32_t finish; /* a kerf_finish */
+    int32_t prompt_tokens;
+    int32_t reused_tokens; /* those of the prompt that were not computed again */
+    int32_t reply_tokens;
+    double prompt_seconds, reply_seconds;
+} kerf_reply_info;
+
+/* Continues `prompt` as it is, with no chat template. All text goes to on_answer. `info` may be NULL. */
+KERF_API kerf_status kerf_complete(kerf_model* model, const char* prompt, const kerf_reply_options* options,
+                                   kerf_reply_info* info);
+
+/* ---- Chats ---- */
+
+typedef struct kerf_chat kerf_chat;
+
+typedef struct kerf_chat_options {
+    size_t size;
+    const char* system;    /* the first message */
+    const char* tools;     /* JSON, as "tools" in a request to OpenAI */
+    const char* think;     /* "off", "on", "low", "medium" or "high"; by default what the template does */
+    const char* variables; /* a JSON object of further variables for the chat template */
+} kerf_chat_options;
+
+typedef struct kerf_message {
+    size_t size;
+    const char* role; /* "user" (the default), "assistant", "system", or "tool" for results, in the calls' order */
+    const char* text; /* the spelling of a special token stays text */
+} kerf_message;
+
+/* A chat holds only its messages, so it is cheap, and a model may have any number. On failure *chat is NULL. */
+KERF_API kerf_status kerf_chat_new(kerf_model* model, const kerf_chat_options* options, kerf_chat** chat);
+KERF_API void kerf_chat_free(kerf_chat* chat);
+
+KERF_API kerf_status kerf_chat_add(kerf_chat* chat, const kerf_message* message);
+
+/* Generates the assistant's next message, and adds it to the history. `info` may be NULL. With KERF_CANCELLED and
+ * KERF_CONTEXT_FULL the history keeps as much of the reply as there is. Any other failure leaves it as it was. */
+KERF_API kerf_status kerf_chat_reply(kerf_chat* chat, const kerf_reply_options* options, kerf_reply_info* info);
+
+/* Adds a message of the user's and replies with the default options. If no reply begins, the message is not kept. */
+KERF_API kerf_status kerf_chat_send(kerf_chat* chat, const char* text, kerf_text_callback on_answer, void* user);
+
+/* Removes the last message if it is the assistant's, so that kerf_chat_reply gives another. */
+KERF_API kerf_status kerf_chat_drop_reply(kerf_chat* chat);
+
+/* The history as JSON, like "messages" in a request to OpenAI. The text lasts until the next call with this chat.
+ * After setting it, the next reply computes only what follows the last turn that both histories share. */
+KERF_API kerf_status kerf_chat_get_history(kerf_chat* chat, const char** messages);
+KERF_API kerf_status kerf_chat_set_history(kerf_chat* chat, const char* messages);
+
+/* The file holds the history, the chat's options, and what the model has computed for them. Every later release loads
+ * it, but only for the same model: another is KERF_INVALID_ARGUMENT. If the computed part does not suit the device or
+ * the release, loading logs that, and the next reply computes it again. Saving replaces only a saved chat. */
+KERF_API kerf_status kerf_chat_save(kerf_chat* chat, const char* path);
+KERF_API kerf_status kerf_chat_load(kerf_chat* chat, const char* path);
+
+/* ---- Tokens ---- */
+
+/* Sets *count, and writes as many of the tokens as `capacity` allows. Adds none, and recognises special tokens. */
+KERF_API kerf_status kerf_tokenize(const kerf_model* model, const char* text, int32_t* tokens, size_t capacity,
+                                   size_t* count);
+
+/* What a token stands for: not always whole characters, and with no NUL after it. It lasts as long as the model. */
+KERF_API kerf_status kerf_token_bytes(const kerf_model* model, int32_t token, const char** bytes, size_t* size);
+
+/* The logits of the token that follows `tokens`. `logits` has room for `capacity` floats, at least the vocabulary.
+ * What earlier calls have computed is reused, so adding one token costs one step. `cancel` may be NULL. */
+KERF_API kerf_status kerf_logits(kerf_model* model, const int32_t* tokens, size_t count, float* logits, size_t capacity,
+                                 const kerf_cancel* cancel);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

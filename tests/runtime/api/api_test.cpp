@@ -1,0 +1,360 @@
+// kerf.h, through the shared library.
+#include <kerf.h>
+
+#include <future>
+#include <thread>
+
+#include "ggml/base/os.h"
+#include "tests/runtime/conversation/chat_model.h"
+#include "tests/runtime/scripted_model.h"
+#include "tests/support/mentions.h"
+
+namespace kerf::test {
+namespace {
+
+template <class Handle>
+using Owned = std::unique_ptr<Handle, void (*)(Handle*)>;
+
+template <class Struct>
+Struct sized(Struct value = {}) {
+    value.size = sizeof value;
+    return value;
+}
+
+::testing::AssertionResult ok(kerf_status status) {
+    if (status == KERF_OK) return ::testing::AssertionSuccess();
+    return ::testing::AssertionFailure() << status << ": " << kerf_last_error();
+}
+
+::testing::AssertionResult refused(kerf_status status, kerf_status expected,
+                                   std::initializer_list<std::string_view> words) {
+    if (status != expected) return ::testing::AssertionFailure() << status << ": " << kerf_last_error();
+    return mentions(kerf_last_error(), words);
+}
+
+kerf_model_options on_cpu(kerf_model_options options = {}) {
+    options.devices = "cpu";
+    options.threads = 2;
+    if (!options.context) options.context = 1024;
+    return sized(options);
+}
+
+Owned<kerf_model> open(const std::filesystem::path& path, const kerf_model_options& options = on_cpu()) {
+    kerf_model* model = nullptr;
+    EXPECT_TRUE(ok(kerf_model_open(path.c_str(), &options, &model)));
+    return {model, kerf_model_free};
+}
+
+Owned<kerf_cancel> new_cancel() {
+    kerf_cancel* cancel = nullptr;
+    EXPECT_TRUE(ok(kerf_cancel_new(&cancel)));
+    return {cancel, kerf_cancel_free};
+}
+
+// A chat, and what its callbacks have heard of the last reply.
+struct Client {
+    explicit Client(kerf_model* model, kerf_chat_options chat_options = {}) {
+        kerf_chat* made = nullptr;
+        chat_options.size = sizeof chat_options;
+        EXPECT_TRUE(ok(kerf_chat_new(model, &chat_options, &made)));
+        chat.reset(made);
+    }
+
+    template <std::string Client::*Part>
+    static bool hear(const char* text, size_t size, void* user) {
+        Client& self = *static_cast<Client*>(user);
+        EXPECT_EQ(text[size], '\0');
+        (self.*Part).append(text, size);
+        return !self.on_text || self.on_text();
+    }
+
+    kerf_reply_options listening(kerf_reply_options options) {
+        answer = reasoning = "";
+        options.on_answer = hear<&Client::answer>;
+        options.on_reasoning = hear<&Client::reasoning>;
+        options.user = this;
+        return sized(options);
+    }
+
+    kerf_status reply(const kerf_reply_options& options = {}) {
+        const kerf_reply_options whole = listening(options);
+        return kerf_chat_reply(chat.get(), &whole, &info);
+    }
+
+    kerf_status ask(const std::string& text, const kerf_reply_options& options = {}) {
+        const kerf_message message{sizeof message, nullptr, text.c_str()};
+        EXPECT_TRUE(ok(kerf_chat_add(chat.get(), &message)));
+        return reply(options);
+    }
+
+    std::string history() const {
+        const char* messages = "";
+        EXPECT_TRUE(ok(kerf_chat_get_history(chat.get(), &messages)));
+        return messages;
+    }
+
+    Owned<kerf_chat> chat{nullptr, kerf_chat_free};
+    std::string answer, reasoning;
+    std::function<bool()> on_text;
+    kerf_reply_info info = sized<kerf_reply_info>();
+};
+
+TEST(Api, AChatStreamsKeepsItsHistoryAndOutlivesItsModelsHandle) {
+    Client client(open(ScriptedModel(kThinkingScript).path()).get(), {.system = "Be brief"});
+    ASSERT_TRUE(ok(client.ask("Hi")));
+    EXPECT_EQ(client.reasoning, "one two three");
+    EXPECT_EQ(client.answer, "Yes");
+    EXPECT_EQ(client.info.finish, KERF_FINISH_STOP);
+    EXPECT_EQ(client.info.prompt_tokens, ScriptedModel::prompt({{"system", "Be brief"}, {"user", "Hi"}}).size());
+    EXPECT_EQ(client.history(), R"([{"role":"system","content":"Be brief"},{"role":"user","content":"Hi"},)"
+                                R"({"role":"assistant","content":"Yes","reasoning_content":"one two three"}])");
+
+    ASSERT_TRUE(ok(kerf_chat_drop_reply(client.chat.get())));
+    ASSERT_TRUE(ok(client.reply({.think_budget = 1})));
+    EXPECT_EQ(client.reasoning, "one");
+    EXPECT_EQ(client.info.reused_tokens, client.info.prompt_tokens - 1);
+
+    ASSERT_TRUE(ok(kerf_chat_set_history(client.chat.get(), R"([{"role": "user", "content": "Other"}])")));
+    ASSERT_TRUE(ok(client.reply({.max_tokens = 2})));
+    EXPECT_EQ(client.info.prompt_tokens, ScriptedModel::prompt({{"user", "Other"}}).size());
+    EXPECT_EQ(client.info.finish, KERF_FINISH_LENGTH);
+}
+
+TEST(Api, RawCompletionTokensAndLogits) {
+    const auto model = open(ScriptedModel().path());
+    Client client(model.get());
+    const char* const stop[] = {"ere"};
+    const kerf_reply_options options = client.listening({.stop = stop, .stop_count = 1});
+    ASSERT_TRUE(ok(kerf_complete(model.get(), "abc", &options, nullptr)));
+    EXPECT_EQ(client.answer, "Hello th");
+
+    std::vector<int32_t> tokens(3, -1);
+    size_t count = 0;
+    ASSERT_TRUE(ok(kerf_tokenize(model.get(), "a<|im_end|>bc", tokens.data(), 2, &count)));
+    EXPECT_EQ(count, 4);
+    EXPECT_EQ(tokens, (std::vector<int32_t>{'a', ScriptedModel::turn_end, -1}));
+
+    std::vector<float> logits(ScriptedModel::kVocabulary);
+    ASSERT_TRUE(ok(kerf_logits(model.get(), tokens.data(), 2, logits.data(), logits.size(), nullptr)));
+    EXPECT_NEAR(logits[ScriptedModel::first_piece], ScriptedModel::kLogit, 1e-3);
+    const char* bytes = nullptr;
+    ASSERT_TRUE(ok(kerf_token_bytes(model.get(), ScriptedModel::first_piece, &bytes, &count)));
+    EXPECT_EQ(std::string(bytes, count), "Hello");
+    EXPECT_TRUE(
+        refused(kerf_logits(model.get(), tokens.data(), 2, logits.data(), 5, nullptr), KERF_INVALID_ARGUMENT, {"288"}));
+    EXPECT_TRUE(refused(kerf_logits(model.get(), tokens.data(), 3, logits.data(), logits.size(), nullptr),
+                        KERF_INVALID_ARGUMENT, {"-1"}));
+}
+
+TEST(Api, ASeedMakesSamplingRepeatable) {
+    const auto model = open(ChatModel("llama").path());
+    kerf_sampling sampling = sized<kerf_sampling>();
+    ASSERT_TRUE(ok(kerf_model_get_sampling(model.get(), &sampling)));
+    EXPECT_EQ(sampling.temperature, 0);
+    sampling.temperature = 2;
+    const auto reply_with = [&](uint32_t seed) {
+        sampling.seed = seed;
+        Client client(model.get());
+        EXPECT_TRUE(ok(client.ask("Hi", {.sampling = &sampling, .max_tokens = 12})));
+        return client.history();
+    };
+    reply_with(5);  // so that the others reuse the same prefix
+    EXPECT_EQ(reply_with(5), reply_with(5));
+    EXPECT_NE(reply_with(5), reply_with(6));
+    sampling.top_p = NAN;
+    EXPECT_TRUE(refused(Client(model.get()).ask("Hi", {.sampling = &sampling}), KERF_INVALID_ARGUMENT, {"top_p"}));
+}
+
+TEST(Api, OnlyTheCallsOfAWholeReplyAreMadeAndTheirCallbackMayAddResults) {
+    const ScriptedModel script(
+        {"<tool_call>\n<function=add>\n<parameter=x>\n1", "2\n</parameter>\n</function>\n</tool_call>", "<|im_end|>"});
+    script.folder.write("chat_template.jinja", "{% if tools %}<tool_call>{% endif %}{{ messages[-1].content }}");
+    const char* tools = R"([{"name": "add", "parameters": {"properties": {"x": {"type": "integer"}}}}])";
+    Client client(open(script.path()).get(), {.tools = tools});
+    const auto call = [](const char* name, const char* arguments, void* user) {
+        const std::string result = text("{} got {}", name, Json::parse(arguments, "arguments")["x"].integer("x"));
+        const kerf_message message{sizeof message, "tool", result.c_str()};
+        EXPECT_TRUE(ok(kerf_chat_add(static_cast<Client*>(user)->chat.get(), &message)));
+    };
+    const char* const stop[] = {"2"};
+    ASSERT_TRUE(ok(client.ask("Go", {.max_tokens = 1, .on_tool_call = call})));
+    ASSERT_TRUE(ok(client.ask("Go", {.stop = stop, .stop_count = 1, .on_tool_call = call})));
+    EXPECT_FALSE(mentions(client.history(), {"add got"}));
+    ASSERT_TRUE(ok(client.ask("Go", {.on_tool_call = call})));
+    EXPECT_EQ(client.info.finish, KERF_FINISH_TOOL_CALLS);
+    EXPECT_TRUE(client.history().ends_with(R"({"role":"tool","content":"add got 12"}])")) << client.history();
+}
+
+TEST(Api, AFullContextIsAStatusAndTrimsNothing) {
+    Client client(open(ScriptedModel({"x", "y"}).path(), on_cpu({.context = 24})).get());
+    EXPECT_TRUE(refused(kerf_chat_send(client.chat.get(), "Far too long for that", nullptr, nullptr), KERF_CONTEXT_FULL,
+                        {"24"}));
+    EXPECT_EQ(client.history(), "[]");
+    EXPECT_TRUE(refused(client.ask("Hi"), KERF_CONTEXT_FULL, {"cut off"}));
+    EXPECT_EQ(client.info.finish, KERF_FINISH_INTERRUPTED);
+    EXPECT_TRUE(mentions(client.history(), {R"("xyxy")"}));
+}
+
+TEST(Api, AnotherThreadCancelsAReplyAndOneThatWaitsForItsTurn) {
+    const auto model = open(ScriptedModel({"x", "y"}).path());
+    const auto stop_first = new_cancel(), stop_second = new_cancel();
+    Client first(model.get()), second(model.get());
+    first.on_text = [&] {
+        auto waiting =
+            std::async(std::launch::async, [&] { return second.ask("Me too", {.cancel = stop_second.get()}); });
+        EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+        kerf_cancel_set(stop_second.get(), true);
+        EXPECT_EQ(waiting.get(), KERF_CANCELLED);
+        std::thread(kerf_cancel_set, stop_first.get(), true).join();
+        return true;
+    };
+    EXPECT_EQ(first.ask("Hi", {.cancel = stop_first.get()}), KERF_CANCELLED);
+    EXPECT_TRUE(first.history().ends_with(R"("content":"x"}])"));
+    EXPECT_EQ(second.history(), R"([{"role":"user","content":"Me too"}])");
+    kerf_cancel_set(stop_second.get(), false);
+    EXPECT_TRUE(ok(second.reply({.max_tokens = 3, .cancel = stop_second.get()})));
+}
+
+TEST(Api, ACallbackThatComputesIsRefusedInsteadOfWaitingForItself) {
+    const auto model = open(ScriptedModel().path());
+    Client client(model.get()), other(model.get());
+    client.on_text = [&] {
+        EXPECT_TRUE(refused(other.ask("Hi"), KERF_INVALID_ARGUMENT, {"callback"}));
+        EXPECT_TRUE(refused(kerf_chat_drop_reply(client.chat.get()), KERF_INVALID_ARGUMENT, {"busy"}));
+        return false;
+    };
+    EXPECT_EQ(client.ask("Hi"), KERF_CANCELLED);
+    EXPECT_TRUE(ok(other.reply()));
+}
+
+TEST(Api, ChatsOnSeveralThreadsAndTwoModelsGetWhatTheyGetAlone) {
+    const ChatModel files[] = {ChatModel("qwen3_next"), ChatModel("gpt_oss", kHarmonyTemplate)};
+    const Owned<kerf_model> models[] = {open(files[0].path()), open(files[1].path())};
+    const auto converse = [](kerf_model* model, int topic) {
+        Client client(model, {.system = "Be brief."});
+        for (int turn = 0; turn < 3; ++turn) EXPECT_TRUE(ok(client.ask(text("{} {}", topic, turn), {.max_tokens = 6})));
+        return client.history();
+    };
+    std::vector<std::future<std::string>> together(4);
+    for (int i = 0; i < 4; ++i) together[i] = std::async(std::launch::async, converse, models[i % 2].get(), i);
+    for (int i = 0; i < 4; ++i) EXPECT_EQ(together[i].get(), converse(open(files[i % 2].path()).get(), i));
+}
+
+TEST(Api, ClosingAModelUnmapsItsFilesAndEndsItsThreads) {
+    const ScriptedModel files;
+    const auto threads = [] { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); };
+    auto model = open(files.path());
+    const auto while_open = threads();
+    EXPECT_TRUE(mentions(read_text_file("/proc/self/maps"), {files.path()}));
+    model.reset();
+    EXPECT_FALSE(mentions(read_text_file("/proc/self/maps"), {files.path()}));
+    while (threads() >= while_open) std::this_thread::yield();  // a joined thread may stay listed for a moment
+}
+
+TEST(Api, ASavedChatLoadsWithItsOptionsAndTheLogSaysIfItMustBeReadAgain) {
+    const ChatModel files("qwen3_next");
+    const TempFolder folder;
+    const std::string file = folder.path() / "chat.kerf";
+    Client first(open(files.path()).get(), {.tools = R"([{"name": "look"}])"});
+    ASSERT_TRUE(ok(first.ask("Hi", {.max_tokens = 4})));
+    ASSERT_TRUE(ok(kerf_chat_save(first.chat.get(), file.c_str())));
+    ASSERT_TRUE(ok(first.ask("More", {.max_tokens = 4})));
+    for (const std::string cache : {"auto", "fp8"}) {
+        std::string log;
+        const auto on_log = [](kerf_log_level, const char* message, void* all) {
+            *static_cast<std::string*>(all) += message;
+        };
+        Client second(open(files.path(), on_cpu({.kv_cache = cache.c_str(), .on_log = on_log, .user = &log})).get());
+        ASSERT_TRUE(ok(kerf_chat_load(second.chat.get(), file.c_str())));
+        ASSERT_TRUE(ok(second.ask("More", {.max_tokens = 4})));
+        EXPECT_EQ(second.info.prompt_tokens, first.info.prompt_tokens);
+        EXPECT_EQ(second.info.reused_tokens, cache == "auto" ? first.info.reused_tokens : 0);
+        EXPECT_EQ(static_cast<bool>(mentions(log, {"anew"})), cache == "fp8") << log;
+    }
+}
+
+TEST(Api, APlanAgreesWithTheModelAndLoadingCanBeCancelled) {
+    const ScriptedModel files;
+    kerf_model_options options = on_cpu({.context = 100});
+    kerf_model_info planned = sized<kerf_model_info>(), loaded = planned;
+    ASSERT_TRUE(ok(kerf_model_plan(files.path().c_str(), &options, &planned)));
+    ASSERT_TRUE(ok(kerf_model_get_info(open(files.path(), options).get(), &loaded)));
+    EXPECT_EQ(loaded.memory, planned.memory);
+    EXPECT_EQ(text("{} {} {}", loaded.devices, loaded.context, loaded.vocabulary), "cpu 100 288");
+
+    const uint64_t too_little = planned.memory / 2;
+    const kerf_model_options poor = on_cpu({.memory = &too_little, .memory_count = 1});
+    EXPECT_TRUE(refused(kerf_model_plan(files.path().c_str(), &poor, &planned), KERF_OUT_OF_MEMORY, {"does not fit"}));
+    EXPECT_GT(planned.memory, too_little);
+
+    const auto cancel = new_cancel();
+    options.cancel = cancel.get();
+    options.user = cancel.get();
+    options.on_progress = [](kerf_stage stage, uint64_t, uint64_t, void* flag) {
+        kerf_cancel_set(static_cast<kerf_cancel*>(flag), stage == KERF_STAGE_LOAD);
+    };
+    kerf_model* model = nullptr;
+    EXPECT_EQ(kerf_model_open(files.path().c_str(), &options, &model), KERF_CANCELLED);
+    EXPECT_EQ(model, nullptr);
+}
+
+TEST(Api, TheCpuIsTheLastDevice) {
+    std::string last;
+    const auto visit = [](const kerf_device* device, void* name) { *static_cast<std::string*>(name) = device->name; };
+    ASSERT_TRUE(ok(kerf_list_devices(visit, &last)));
+    EXPECT_EQ(last, "cpu");
+}
+
+TEST(Api, StructsFromALaterReleaseWorkUnlessTheySetWhatIsNew) {
+    const ScriptedModel files;
+    struct {
+        kerf_model_options known = on_cpu();
+        int64_t added = 0;
+    } options;
+    struct {
+        kerf_model_info known{};
+        int64_t added = 7;
+    } info;
+    options.known.size = sizeof options;
+    info.known.size = sizeof info;
+    EXPECT_TRUE(ok(kerf_model_plan(files.path().c_str(), &options.known, &info.known)));
+    EXPECT_EQ(info.known.size, sizeof info);
+    EXPECT_EQ(info.added, 0);
+    options.added = 1;
+    EXPECT_TRUE(refused(kerf_model_download(files.path().c_str(), &options.known), KERF_UNSUPPORTED, {"update"}));
+    options.known.size = 0;
+    EXPECT_TRUE(refused(kerf_model_download(files.path().c_str(), &options.known), KERF_INVALID_ARGUMENT,
+                        {"sizeof(kerf_model_options)"}));
+}
+
+// Programs that are already built depend on these. A struct may grow only at its end, and then kFirstSize needs them.
+static_assert(sizeof(kerf_device) == 48 && sizeof(kerf_model_options) == 104 && sizeof(kerf_model_info) == 152);
+static_assert(sizeof(kerf_sampling) == 40 && sizeof(kerf_reply_options) == 88 && sizeof(kerf_reply_info) == 40);
+static_assert(sizeof(kerf_chat_options) == 40 && sizeof(kerf_message) == 24);
+
+TEST(Api, MistakesAreStatusesThatNameTheArgument) {
+    const ScriptedModel files;
+    const auto model = open(files.path());
+    Client client(model.get());
+    kerf_model* none = nullptr;
+    kerf_chat* no_chat = nullptr;
+    const kerf_model_options odd = on_cpu({.quantize = "int3"});
+    const kerf_chat_options broken = sized<kerf_chat_options>({.tools = "[{"});
+    const kerf_status invalid = KERF_INVALID_ARGUMENT;
+    EXPECT_TRUE(
+        refused(kerf_model_open((files.path() + "/absent").c_str(), nullptr, &none), KERF_NOT_FOUND, {"absent"}));
+    EXPECT_TRUE(refused(kerf_model_open(nullptr, nullptr, &none), invalid, {"name"}));
+    EXPECT_TRUE(refused(kerf_model_open(files.path().c_str(), &odd, &none), invalid, {"quantize", "int4"}));
+    EXPECT_TRUE(refused(kerf_chat_new(nullptr, nullptr, &no_chat), invalid, {"model"}));
+    EXPECT_TRUE(refused(kerf_chat_new(model.get(), &broken, &no_chat), invalid, {"tools", "JSON"}));
+    EXPECT_TRUE(refused(kerf_chat_reply(nullptr, nullptr, nullptr), invalid, {"chat"}));
+    EXPECT_TRUE(refused(client.reply(), invalid, {"empty"}));
+    EXPECT_TRUE(refused(kerf_chat_set_history(client.chat.get(), "{}"), invalid, {"messages"}));
+    EXPECT_TRUE(refused(kerf_chat_send(client.chat.get(), "\xff", nullptr, nullptr), invalid, {"UTF-8"}));
+    std::thread([] { EXPECT_STREQ(kerf_last_error(), ""); }).join();
+    kerf_chat_free(no_chat);
+    kerf_model_free(none);
+}
+
+}  // namespace
+}  // namespace kerf::test
