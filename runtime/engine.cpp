@@ -54,6 +54,13 @@ void Engine::begin_penalties(int slot, std::span<const int> prompt) {
 }
 
 std::vector<int> Engine::step(std::span<const Feed> feeds, const std::atomic<bool>* cancel) {
+    std::vector<int> drawn = unchecked_step(feeds, cancel);
+    if (std::count(drawn.begin(), drawn.end(), kNonFiniteLogits) == 0) return drawn;
+    for (const Feed& feed : feeds) clear(feed.slot);
+    report_non_finite();
+}
+
+std::vector<int> Engine::unchecked_step(std::span<const Feed> feeds, const std::atomic<bool>* cancel) {
     for (const Feed& feed : feeds) check_fits(*this, tokens(feed.slot).size() + feed.tokens.size());
     try {
         return run(feeds, cancel);
@@ -82,15 +89,22 @@ std::vector<int> Engine::run(std::span<const Feed> feeds, const std::atomic<bool
     program_->read(sampled_, rows);
     std::vector<int> drawn;
     int row = -1;
-    for (const Feed& feed : feeds)
-        if (feed.outputs) drawn.push_back(static_cast<int>(rows[row += feed.outputs]));
-    if (std::count(drawn.begin(), drawn.end(), kNonFiniteLogits)) report_non_finite();
+    for (const Feed& feed : feeds) {
+        if (!feed.outputs) continue;
+        drawn.push_back(static_cast<int>(rows[row += feed.outputs]));
+        if (drawn.back() == kNonFiniteLogits) clear(feed.slot);
+    }
     return drawn;
 }
 
-std::vector<float> Engine::logits() {
+std::vector<float> Engine::unchecked_logits() {
     std::vector<float> rows(static_cast<size_t>(outputs_) * vocabulary());
     program_->read(logits_, rows);
+    return rows;
+}
+
+std::vector<float> Engine::logits() {
+    std::vector<float> rows = unchecked_logits();
     if (!std::all_of(rows.begin(), rows.end(), [](float logit) { return std::isfinite(logit); })) report_non_finite();
     return rows;
 }

@@ -65,9 +65,14 @@ public:
     // The last step's logits, [outputs, vocabulary].
     std::vector<float> logits();
 
+    // The same two, for feeds that must not fail one another. One whose logits are not finite draws kNonFiniteLogits,
+    // and its slot alone is cleared.
+    std::vector<int> unchecked_step(std::span<const Feed> feeds, const std::atomic<bool>* cancel = nullptr);
+    std::vector<float> unchecked_logits();
+    [[noreturn]] void report_non_finite() const;
+
 private:
     std::vector<int> run(std::span<const Feed> feeds, const std::atomic<bool>* cancel);
-    [[noreturn]] void report_non_finite() const;
 
     std::unique_ptr<Program> program_;
     ValueId logits_, sampled_;

@@ -62,7 +62,7 @@ std::vector<ReplyEvent> Generation::advance(const Engine::Feed& fed, std::option
 
     pending_.clear();
     fed_ = 0;
-    if (language_.is_stop(*drawn)) {
+    if (!options_.ignore_stop_tokens && language_.is_stop(*drawn)) {
         ++stats_.generated;
         return end(Finish::stop);
     }

@@ -14,6 +14,7 @@ struct GenerationOptions {
     int max_tokens = INT32_MAX;
     std::vector<std::string> stop;
     std::optional<int> think_budget;  // tokens of reasoning, after which the model is made to answer
+    bool ignore_stop_tokens = false;  // they then count as text, so that a reply has a known length
 };
 
 enum class Finish : uint8_t { not_yet, stop, length, context };
