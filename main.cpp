@@ -2,6 +2,7 @@
 #include <new>
 
 #include "cli/commands.h"
+#include "cli/foreign_flags.h"
 #include "cli/terminal.h"
 #include "ggml/base/text.h"
 
@@ -19,6 +20,7 @@ struct Command {
 constexpr Command kCommands[] = {
     {"run", run, "Stream one reply to a prompt"},
     {"chat", chat, "Hold a conversation in the terminal"},
+    {"serve", serve, "Serve the OpenAI API over HTTP"},
     {"plan", plan, "Show what would be loaded where, without loading it"},
     {"pull", pull, "Download a model from Hugging Face"},
     {"devices", devices, "List the devices"},
@@ -39,7 +41,7 @@ int fail(int status, std::string_view message) {
     return status;
 }
 
-int dispatch(const std::string& name, std::vector<std::string> arguments) {
+int dispatch(const std::string& name, const std::vector<std::string>& arguments) {
     if (name == "--help" || name == "-h" || name == "help" || name == "--version") {
         print(name == "--version" ? "kerf " KERF_VERSION "\n" : overview());
         return 0;
@@ -48,12 +50,13 @@ int dispatch(const std::string& name, std::vector<std::string> arguments) {
         std::find_if(std::begin(kCommands), std::end(kCommands), [&](const Command& c) { return name == c.name; });
     if (command == std::end(kCommands)) return fail(2, text("there is no command '{}'; see `kerf --help`", name));
     try {
-        Flags flags(name, command->summary, std::move(arguments));
+        Flags flags(name, command->summary, arguments);
         command->function(flags);
     } catch (const HelpShown&) {
         return 0;
     } catch (const UsageError& error) {
-        return fail(2, text("{}; see `kerf {} --help`", error.what(), name));
+        // The hint replaces the error, which for -ngl would be about the value "gl" of -n.
+        return fail(2, text("{}; see `kerf {} --help`", foreign_flag_hint(arguments).value_or(error.what()), name));
     }
     return 0;
 }

@@ -7,6 +7,7 @@ namespace kerf::cli {
 
 void run(Flags& flags);
 void chat(Flags& flags);
+void serve(Flags& flags);
 void plan(Flags& flags);
 void pull(Flags& flags);
 void devices(Flags& flags);

@@ -37,7 +37,8 @@ void Loader::add_options(Flags& flags) {
                  });
     flags.option("--ctx", "N", "Context per sequence, in tokens (default 32768, or the model's limit)",
                  integer_into(plan.context, 1, kMaxContext));
-    flags.option("--parallel", "N", "Sequences at once (default 1)", integer_into(plan.parallel, 1, 256));
+    flags.option("--parallel", "N", text("Sequences at once (default {})", plan.parallel),
+                 integer_into(plan.parallel, 1, 256));
     flags.option("--snapshot-memory", "SIZE",
                  "Host memory for prefix reuse (default: 4G, or a quarter of what is free)",
                  [this](const std::string& size) { snapshot_memory_ = size == "0" ? 0 : parse_size(size); });

@@ -27,6 +27,7 @@ public:
     PlanOptions& options() { return plan_options_; }
     std::optional<uint64_t>& snapshot_memory() { return snapshot_memory_; }
 
+    const std::string& name() const { return name_; }
     Checkpoint& checkpoint();
     const Model& model();
     ModelIdentity identity() { return ModelIdentity::of(checkpoint(), model_options_); }

@@ -33,6 +33,8 @@ private:
     bool in_reasoning_ = false, line_open_ = false;
 };
 
+}  // namespace
+
 std::string speed_line(const GenerationStats& stats, const Device& device) {
     const auto rate = [](int tokens, double seconds) {
         return tokens > 0 && seconds > 0 ? text(" at {:.1f} tok/s", tokens / seconds) : "";
@@ -43,8 +45,6 @@ std::string speed_line(const GenerationStats& stats, const Device& device) {
                 rate(stats.generated ? stats.prompt - stats.reused : 0, stats.prompt_seconds), stats.generated,
                 rate(stats.generated - 1, stats.generation_seconds));
 }
-
-}  // namespace
 
 GenerationFlags::GenerationFlags(Flags& flags) {
     flags.group("Generation (defaults come from the checkpoint)");

@@ -1,4 +1,4 @@
-// The flags and the output that `run` and `chat` share.
+// The flags and the output that `run`, `chat` and `serve` share.
 #pragma once
 
 #include "cli/flags.h"
@@ -28,6 +28,9 @@ private:
     std::vector<std::string> stop_;
     int max_tokens_ = INT32_MAX;
 };
+
+// The tokens of a prompt and its reply, and how fast they went.
+std::string speed_line(const GenerationStats& stats, const Device& device);
 
 // Calls `generate` with a listener that writes the answer to stdout as it comes and the reasoning to
 // `reasoning_stream`. The progress and the speed go to stderr.

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pty.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -63,6 +65,47 @@ Outcome run(const Command& command, const std::string& input) {
         launcher.exec();
     }
     return {status_of(child), read_text_file(streams[1]), read_text_file(streams[2])};
+}
+
+Background::Background(const Command& command) : log_(::memfd_create("log", MFD_CLOEXEC)) {
+    const Launcher launcher(command);
+    ::fcntl(log_, F_SETFL, O_APPEND);
+    child_ = ::fork();
+    if (child_ == 0) {
+        ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // for a test that crashes
+        for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(log_, stream);
+        launcher.exec();
+    }
+    if (child_ < 0) throw Error(Status::io, "cannot run a program");
+}
+
+Background::~Background() {
+    if (child_ > 0) {
+        ::kill(child_, SIGKILL);
+        ::waitpid(child_, nullptr, 0);
+    }
+    ::close(log_);
+}
+
+std::string Background::await_line(std::string_view words) {
+    std::string log;
+    for (int waited = 0; waited < kSilenceMilliseconds; ++waited) {
+        const bool ended = child_ < 0 || ::waitpid(child_, nullptr, WNOHANG) != 0;
+        if (ended) child_ = -1;
+        char buffer[4096];
+        for (ssize_t size = 0; (size = ::pread(log_, buffer, sizeof buffer, std::ssize(log))) > 0;)
+            log.append(buffer, size);
+        const size_t start = log.find(words), end = log.find('\n', start);
+        if (end != std::string::npos) return log.substr(start, end - start).substr(words.size());
+        if (ended) break;
+        ::usleep(1000);
+    }
+    throw Error(Status::io, "the program did not write '{}', but: {}", words, log);
+}
+
+int Background::stop(int signal) {
+    if (child_ > 0) ::kill(child_, signal);
+    return status_of(std::exchange(child_, -1));
 }
 
 Terminal::Terminal(const Command& command) {

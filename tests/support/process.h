@@ -27,6 +27,25 @@ std::ostream& operator<<(std::ostream& stream, const Outcome& outcome);
 
 Outcome run(const Command& command, const std::string& input = "");
 
+// A program that runs beside the test, with both its outputs in one log. It is killed if the test ends first.
+class Background {
+public:
+    explicit Background(const Command& command);
+    Background(const Background&) = delete;
+    Background& operator=(const Background&) = delete;
+    ~Background();
+
+    // The rest of the first line of the log that holds `words`. Throws, with the log, if no such line comes.
+    std::string await_line(std::string_view words);
+
+    // Sends the signal, waits for the program's end, and gives its status.
+    int stop(int signal);
+
+private:
+    int log_ = -1;
+    pid_t child_ = -1;
+};
+
 // A program whose standard streams are a pseudo-terminal. A wait throws, with the screen's content, if the program
 // hangs.
 class Terminal {

@@ -1,0 +1,71 @@
+#include "cli/foreign_flags.h"
+
+#include <algorithm>
+
+#include "ggml/base/text.h"
+
+namespace kerf::cli {
+namespace {
+
+struct Hint {
+    std::string_view vllm, llama_cpp;  // spellings, separated by spaces
+    std::string_view advice;
+};
+
+constexpr Hint kHints[] = {
+    {"--tensor-parallel-size -tp --pipeline-parallel-size -pp --device",
+     "--device -dev --main-gpu -mg --tensor-split -ts",
+     "kerf takes the devices by name, with --devices; `kerf devices` lists them"},
+    {"--cpu-offload-gb", "-ngl --n-gpu-layers --gpu-layers --cpu-moe --n-cpu-moe --override-tensor -ot",
+     "kerf places the layers itself; --devices names the devices, and --memory limits what it takes of them"},
+    {"--gpu-memory-utilization", "", "kerf takes a size, such as --memory 20G, and by default what is free"},
+    {"--max-model-len", "--ctx-size -c", "kerf's is --ctx N, in tokens per sequence"},
+    {"--max-num-seqs", "-np", "kerf's is --parallel N"},
+    {"--quantization -q", "",
+     "kerf reads the format from the checkpoint; --quantize fp8|int8|int4 quantizes 16-bit weights while loading"},
+    {"--dtype", "", "kerf uses the weights as they are stored; --quantize fp8|int8|int4 makes 16-bit ones smaller"},
+    {"--kv-cache-dtype", "--cache-type-k -ctk --cache-type-v -ctv", "kerf's is --kv-cache auto|fp8"},
+    {"--model", "--model -m --hf-repo -hf",
+     "kerf takes the model without a flag: a folder, a .gguf file, or org/name[:QUANT]"},
+    {"--enable-auto-tool-choice --tool-call-parser --reasoning-parser", "--jinja --reasoning-format",
+     "leave it out: kerf uses the checkpoint's chat template, and tells the format of reasoning and calls from it"},
+    {"--chat-template", "--chat-template --chat-template-file",
+     "kerf uses the checkpoint's own, or a chat_template.jinja that you put in its folder"},
+    {"--enable-prefix-caching --enable-chunked-prefill", "--cont-batching -cb --cache-reuse --flash-attn -fa",
+     "leave it out: kerf always does that"},
+    {"--max-num-batched-tokens", "--batch-size -b --ubatch-size -ub",
+     "leave it out: kerf sizes its steps to the memory, as `kerf plan` shows"},
+    {"--trust-remote-code", "", "leave it out: kerf never runs a checkpoint's code"},
+    {"--download-dir", "", "kerf downloads to the Hugging Face cache, which HF_HOME moves"},
+    {"--allowed-origins", "", "`kerf serve` takes --cors-origin ORIGIN"},
+    {"", "--alias -a", "`kerf serve` takes --served-model-name NAME"},
+    {"", "--n-predict --predict", "kerf's is -n"},
+    {"", "--system-prompt -sys", "kerf's is --system TEXT"},
+    {"", "--reasoning-budget", "kerf's are --think-budget N and --think off"},
+};
+
+std::optional<std::string> hint_for(std::string_view flag) {
+    std::string spelling(flag);
+    std::ranges::replace(spelling, '_', '-');  // both programs take either
+    const auto among = [&](std::string_view list) { return std::ranges::count(split(list, ' '), spelling) > 0; };
+    if (!spelling.starts_with('-')) return std::nullopt;
+    for (const Hint& hint : kHints) {
+        std::vector<std::string> owners;
+        if (among(hint.vllm)) owners.emplace_back("vLLM");
+        if (among(hint.llama_cpp)) owners.emplace_back("llama.cpp");
+        if (!owners.empty()) return text("{} is a flag of {}; {}", flag, join(owners, " and "), hint.advice);
+    }
+    return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> foreign_flag_hint(const std::vector<std::string>& arguments) {
+    for (const std::string_view argument : arguments) {
+        if (argument == "--") break;
+        if (auto hint = hint_for(argument.substr(0, argument.find('=')))) return hint;
+    }
+    return std::nullopt;
+}
+
+}  // namespace kerf::cli

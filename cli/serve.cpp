@@ -1,0 +1,144 @@
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+
+#include "cli/commands.h"
+#include "cli/loading.h"
+#include "cli/server/api.h"
+#include "cli/terminal.h"
+#include "ggml/base/error.h"
+#include "ggml/base/os.h"
+#include "runtime/text/excerpt.h"
+
+namespace kerf::cli {
+namespace {
+
+using namespace server;
+
+// Makes SIGTERM and SIGINT end the program with status 0: in good order while it serves, and at once before that, when
+// there is nothing to finish. A second signal does not wait either.
+class StopSignals {
+public:
+    StopSignals() {
+        for (const int number : {SIGTERM, SIGINT}) std::signal(number, on_signal);
+        std::signal(SIGPIPE, SIG_IGN);  // the reader of the log may leave
+    }
+    ~StopSignals() { target = nullptr; }
+
+    const Event& begin_serving() {
+        target = &stop_;
+        return stop_;
+    }
+
+private:
+    static void on_signal(int) {
+        const Event* stop = target.exchange(nullptr);
+        if (!stop) std::_Exit(0);
+        stop->set();
+    }
+
+    static inline std::atomic<const Event*> target = nullptr;
+    Event stop_;
+};
+
+void prepare_chat(ServedModel& model) {
+    try {
+        const ChatTemplate found = model.language.chat_template();
+        if (found.takes_tools() && found.reply_format() == ReplyFormat::plain)
+            note("warning: kerf does not know this model's format for tool calls, so they will come as text");
+    } catch (const Error& error) {
+        if (model.defaults.needs_template()) throw;
+        model.why_no_conversation = text("only /v1/completions can be used, because {}", error.what());
+        return note("warning: " + model.why_no_conversation);
+    }
+    model.new_conversation = model.defaults.new_conversation(model.language);
+}
+
+// Whether a plan for a longer context gives up nothing for it. The CPU's memory is everybody's, so half is left alone.
+bool is_as_good(const Plan& longer, const Plan& usual) {
+    if (!longer.fits() || longer.warnings != usual.warnings) return false;
+    const Program& program = *longer.program;
+    return program.capacity().tokens == usual.program->capacity().tokens &&
+           (program.device().kind == Device::cuda || program.footprint().total() <= longer.budget / 2);
+}
+
+// Doubles the default context, up to the model's limit, for as long as there is memory to spare.
+void grow_context(Loader& loader) {
+    const Plan usual = loader.plan();
+    if (!usual.fits()) return;
+    const int limit = std::min(loader.model().info().max_context, kMaxContext);
+    int& chosen = loader.options().context;
+    for (int context = usual.program->capacity().context; context < limit; context = chosen) {
+        const int before = std::exchange(chosen, std::min(2 * context, limit));
+        if (is_as_good(loader.plan(), usual)) continue;
+        chosen = before;
+        return;
+    }
+}
+
+void log_refusal(const RequestHead& head, const Refusal& refusal) {
+    // A message may quote the client, who must not be able to write lines of the log.
+    const std::string message = join(split(refusal.message.substr(0, 500), '\n'), " ");
+    note(text("{}: {} {}", head.path.empty() ? "a connection" : excerpt(head.method + " " + head.path), refusal.status,
+              valid_utf8(message)));
+}
+
+}  // namespace
+
+void serve(Flags& flags) {
+    Loader loader(flags);
+    loader.options().parallel = 4;
+    std::string host = "127.0.0.1";
+    int port = 8080, queue_length = 64, timeout = 60;
+    std::optional<std::string> name, api_key = environment("KERF_API_KEY");
+    Access access;
+    flags.option("--host", "ADDRESS", "Where to listen (default 127.0.0.1; 0.0.0.0 is everywhere)", text_into(host));
+    flags.option("--port", "N", "The port (default 8080; 0 takes a free one)", integer_into(port, 0, 65535));
+    flags.option("--api-key", "KEY", "What clients must send as a bearer token (or KERF_API_KEY)", text_into(api_key));
+    flags.option("--served-model-name", "NAME", "The name that requests must use (default: any)", text_into(name));
+    flags.option("--queue", "N", "Requests that may wait; further ones get 429 (default 64)",
+                 integer_into(queue_length, 0, kMaxConnections));
+    flags.option("--timeout", "SECONDS", "How long a client may idle or take to send (default 60)",
+                 integer_into(timeout, 1, 86400));
+    flags.repeatable("--cors-origin", "ORIGIN", "Let web pages from here call the server; repeatable", access.origins);
+    flags.repeatable("--allowed-host", "NAME", "Accept this Host header too; repeatable", access.hosts);
+    GenerationFlags defaults(flags);
+    loader.add_options(flags);
+    flags.parse();
+    if (api_key == "") throw UsageError("--api-key is empty; leave it out to serve without a key");
+
+    StopSignals signals;
+    const Listener listener(host, port);  // before the model, so that a taken port is reported at once
+    access.api_key = api_key.value_or("");
+    access.any_host = !listener.is_loopback() && access.hosts.empty();
+    access.hosts.push_back(host);
+    if (!listener.is_loopback() && !api_key)
+        note(text("warning: anyone who can reach {} can use the model; --api-key keeps them out", listener.url()));
+
+    loader.model();  // a model that kerf cannot run is the first thing to report
+    const Language language(loader.checkpoint());
+    ServedModel model{.name = valid_utf8(name.value_or(loader.name())),
+                      .any_name = !name,
+                      .language = language,
+                      .defaults = defaults};
+    prepare_chat(model);
+    if (loader.options().context == 0) grow_context(loader);
+    Engine engine = loader.load();
+    model.device = engine.device();
+    model.context = engine.context();
+    model.vocabulary = engine.vocabulary();
+
+    Scheduler scheduler(engine, language, queue_length);
+    Api api(model, access, scheduler);
+    const HttpService service{.handle = [&](Exchange& exchange) { api.handle(exchange); },
+                              .refused = log_refusal,
+                              .stopping = [&] { scheduler.stop(); },
+                              .timeout = std::chrono::seconds(timeout)};
+    const Event& stop = signals.begin_serving();
+    note(text("serving {} on {}: {} at once, with a context of {} tokens each", model.name, engine.device().name(),
+              engine.slots(), engine.context()));
+    note(text("listening on {}/v1", listener.url()));
+    serve_http(listener, service, stop);
+}
+
+}  // namespace kerf::cli
