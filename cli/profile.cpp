@@ -10,8 +10,9 @@
 namespace kerf::cli {
 namespace {
 
-constexpr std::array kOpNames = {"embed", "rms_norm", "linear", "rope", "attention",      "causal_conv", "gated_delta",
-                                 "route", "experts",  "add",    "gate", "select_outputs", "sample"};
+constexpr std::array kOpNames = {"embed",       "rms_norm",   "linear",  "rope",    "attention", "causal_conv",
+                                 "gated_delta", "route",      "experts", "add",     "gate",      "select_outputs",
+                                 "sample",      "all_reduce", "gather",  "collect", "answer"};
 static_assert(kOpNames.size() == std::variant_size_v<Op>);
 
 std::string label(const Op& op) {
@@ -26,9 +27,9 @@ double weight_bytes(const Op& op, const Graph& graph, const std::unordered_map<W
                     int tokens) {
     if (std::holds_alternative<op::Embed>(op)) return 0;
     const auto* experts = std::get_if<op::Experts>(&op);
-    const size_t routed = experts ? experts->experts.size() : 0;
+    const size_t routed = experts && !experts->ticket ? experts->experts.size() : 0;
     const double chosen =
-        experts ? 1 - std::pow(1 - graph.values[experts->ids].width / static_cast<double>(routed), tokens) : 0;
+        routed ? 1 - std::pow(1 - graph.values[experts->ids].width / static_cast<double>(routed), tokens) : 0;
     double bytes = 0;
     size_t index = 0;
     for (const WeightPtr& weight : weights_of(op))

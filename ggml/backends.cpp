@@ -1,4 +1,5 @@
 // The one place that knows every backend.
+#include "ggml/base/error.h"
 #include "ggml/base/os.h"
 #include "ggml/cpu/backend.h"
 #include "ggml/cuda/backend.h"
@@ -7,6 +8,12 @@
 #include "ggml/scalar/backend.h"
 
 namespace kerf {
+
+std::string names_of(const std::vector<Device>& devices) {
+    std::string names;
+    for (const Device& device : devices) names += (names.empty() ? "" : ",") + device.name();
+    return names;
+}
 
 Device cpu_device(int threads) {
     Device device = scalar_device(threads);
@@ -30,6 +37,9 @@ std::unique_ptr<Program> compile(const Graph& graph, const Device& device, const
 
     if (device.kind == Device::cpu) return cpu::compile(fuse(graph), device, capacity);
 
+    for (const Op& op : graph.ops)
+        if (const auto* experts = std::get_if<op::Experts>(&op); experts && experts->ticket)
+            throw Error(Status::unsupported, "{} cannot leave experts in RAM", device.name());
     return cuda::compile(fuse(graph), device, capacity);
 }
 

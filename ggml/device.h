@@ -26,10 +26,16 @@ struct Device {
     int multiprocessors = 0;
     int shared_memory = 0;  // the most that one block may have
     bool dependent_launch = false;
-    double bandwidth = 0;  // of its memory by the data sheet, in bytes per second
+    double bandwidth = 0;             // of its memory by the data sheet, in bytes per second
+    bool shares_host_memory = false;  // it has none of its own, like the GB10
 
-    std::string name() const { return kind == cuda ? "cuda:" + std::to_string(index) : "cpu"; }
+    std::string label;  // the name of what is not one device of this machine: "sm_86", "cuda:0,cuda:1"
+
+    std::string name() const { return !label.empty() ? label : kind == cuda ? "cuda:" + std::to_string(index) : "cpu"; }
 };
+
+// As --devices takes them: "cuda:0,cuda:1".
+std::string names_of(const std::vector<Device>& devices);
 
 // `threads` = 0 takes every core that the process may use.
 Device cpu_device(int threads = 0);

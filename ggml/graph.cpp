@@ -15,7 +15,8 @@ std::vector<Projection> projections_of(const Op& op) {
         for (const op::Linear::Part& part : linear->parts) all.push_back(part.projection);
     if (const auto* experts = std::get_if<op::Experts>(&op)) {
         const auto add = [&](const Mlp& mlp) { all.insert(all.end(), {mlp.gate, mlp.up, mlp.down}); };
-        for (const Mlp& mlp : experts->experts) add(mlp);
+        if (!experts->ticket)
+            for (const Mlp& mlp : experts->experts) add(mlp);
         if (experts->shared) add(*experts->shared);
     }
     return all;
@@ -56,6 +57,10 @@ Ids inputs_of(const Op& op) {
                                  return Ids{o.gate, o.x};
                              },
                              [](const op::Sample& o) { return Ids{o.logits}; },
+                             [](const op::AllReduce& o) {
+                                 return Ids{o.x, o.residual};
+                             },
+                             [](const op::Collect&) { return Ids{}; },
                              [](const auto& o) { return Ids{o.x}; },
                          },
                          op);
@@ -74,6 +79,11 @@ Ids outputs_of(const Op& op) {
                           [](const op::Route& o) {
                               return Ids{o.ids, o.weights};
                           },
+                          [](const op::Gather& o) { return o.out == kNoValue ? Ids{} : Ids{o.out}; },
+                          [](const op::Collect& o) {
+                              return Ids{o.x, o.ids, o.weights};
+                          },
+                          [](const op::Answer&) { return Ids{}; },
                           [](const auto& o) { return Ids{o.out}; },
                       },
                       op);

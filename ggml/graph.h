@@ -85,12 +85,31 @@ struct DeltaShape {
     }
 };
 
+class Link;
+class Mailbox;
+
+// One of the devices of a tensor split (link.h). All of them meet the ops that exchange values in the same order.
+struct Rank {
+    std::shared_ptr<Link> link;
+    int index = 0;
+    explicit operator bool() const { return link != nullptr; }
+};
+
+// One use of a mailbox (mailbox.h).
+struct Ticket {
+    std::shared_ptr<Mailbox> mailbox;
+    uint32_t number = 0;
+    explicit operator bool() const { return mailbox != nullptr; }
+};
+
 // Fields marked "fused" are set by the fusion pass alone. The scalar kernels run graphs that have none.
 namespace op {
 
+// Token t gives row t - first of the table, or zeros if there is no such row: a rank holds part of the vocabulary.
 struct Embed {
     WeightPtr table;
     ValueId out;
+    int first, vocabulary;
 };
 
 struct RmsNorm {
@@ -161,6 +180,7 @@ struct Route {
 
 // The sum over a token's slots of weights[slot] * experts[ids[slot]](x), plus sigmoid(shared_gate) * shared(x).
 // Routed experts have one shape, but each matrix may have its own type and order.
+// With a ticket they stay in RAM, and their sum comes by mail. They are then not among the op's weights and constants.
 struct Experts {
     ValueId x, ids, weights;
     std::vector<Mlp> experts;
@@ -170,6 +190,7 @@ struct Experts {
     ValueId out;
     Norm norm;                    // fused: of x
     ValueId residual = kNoValue;  // fused
+    Ticket ticket;
 };
 
 struct Add {
@@ -192,10 +213,38 @@ struct Sample {
     ValueId logits, out;
 };
 
+// out = ((x of rank 0 + x of rank 1) + ...) + residual, added in that order, so that every rank gets the same bits.
+struct AllReduce {
+    ValueId x;         // kNoValue, on a rank whose share is empty, counts as zeros
+    ValueId residual;  // may be kNoValue; it is the same on every rank
+    Rank rank;
+    ValueId out;
+};
+
+// Gives rank 0 the x of all ranks, side by side in each row.
+struct Gather {
+    ValueId x;
+    std::vector<int> widths;  // of each rank's x
+    Rank rank;
+    ValueId out;  // kNoValue on the other ranks
+};
+
+// A mailbox's server waits for a request with the first of these, and sends back x with the second.
+struct Collect {
+    Ticket ticket;
+    ValueId x, ids, weights;
+};
+
+struct Answer {
+    ValueId x;
+    Ticket ticket;
+};
+
 }  // namespace op
 
 using Op = std::variant<op::Embed, op::RmsNorm, op::Linear, op::Rope, op::Attention, op::CausalConv, op::GatedDelta,
-                        op::Route, op::Experts, op::Add, op::Gate, op::SelectOutputs, op::Sample>;
+                        op::Route, op::Experts, op::Add, op::Gate, op::SelectOutputs, op::Sample, op::AllReduce,
+                        op::Gather, op::Collect, op::Answer>;
 
 std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);

@@ -1,9 +1,10 @@
 #include "ggml/host_program.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "ggml/base/error.h"
+#include "ggml/host_transport.h"
+#include "ggml/mailbox.h"
 #include "ggml/scalar/choice.h"
 
 namespace kerf {
@@ -31,6 +32,10 @@ void HostProgram::load_shared() {
         KERF_ASSERT(values.size() == static_cast<size_t>(constant->size));
         std::copy(values.begin(), values.end(), reinterpret_cast<float*>(constant_memory_.data() + offset));
     }
+    for (const Op& op : graph().ops) {
+        if (const auto* reduce = std::get_if<op::AllReduce>(&op)) transport_ = &HostTransport::of(*reduce->rank.link);
+        if (const auto* gather = std::get_if<op::Gather>(&op)) transport_ = &HostTransport::of(*gather->rank.link);
+    }
 }
 
 float* HostProgram::data(ValueId value) const {
@@ -43,6 +48,11 @@ const float* HostProgram::data(const ConstantPtr& constant) const {
 
 int HostProgram::rows(ValueId value, const Step& step) const {
     return graph().values[value].rows == Rows::tokens ? static_cast<int>(step.tokens.size()) : step.outputs();
+}
+
+std::span<float> HostProgram::floats(ValueId value, const Step& step) const {
+    if (value == kNoValue) return {};
+    return {data(value), static_cast<size_t>(rows(value, step)) * width(value)};
 }
 
 float* HostProgram::recurrent_state(StateId state, const Run& run) const {
@@ -59,8 +69,6 @@ std::vector<StateArray> HostProgram::recurrent_arrays() const {
             {StateOf::slot, state_memory_.data() + state_offsets_[id], graph().states[id].floats * sizeof(float)});
     return arrays;
 }
-
-void HostProgram::copy(void* to, const void* from, size_t bytes) const { std::memcpy(to, from, bytes); }
 
 uint16_t* HostProgram::history(int slot) const {
     return reinterpret_cast<uint16_t*>(state_memory_.data() + history_offset_) + int64_t{slot} * history_width_;
@@ -114,6 +122,34 @@ void HostProgram::compute(const op::Sample& op, const Step& step) const {
             static_cast<float>(scalar::sample({data(op.logits) + row * vocabulary, vocabulary}, run.sampling,
                                               run.start + run.length - 1, history(run.slot)));
     }
+}
+
+void HostProgram::compute(const op::AllReduce& op, const Step& step) const {
+    const std::span<float> out = floats(op.out, step), residual = floats(op.residual, step);
+    transport_->sum(op.rank.index, floats(op.x, step), out);
+    for (size_t i = 0; i < residual.size(); ++i) out[i] += residual[i];
+}
+
+void HostProgram::compute(const op::Gather& op, const Step& step) const {
+    transport_->share(op.rank.index, floats(op.x, step), [&](HostTransport::Parts parts) {
+        float* out = data(op.out);
+        for (int64_t row = 0; out && row < rows(op.x, step); ++row)
+            for (size_t rank = 0; rank < parts.size(); ++rank)
+                out = std::copy_n(parts[rank].data() + row * op.widths[rank], op.widths[rank], out);
+    });
+}
+
+void HostProgram::compute(const op::Collect& op, const Step& step) const {
+    const Mailbox::Fields& mail = op.ticket.mailbox->fields();
+    op.ticket.mailbox->await(mail.asked, op.ticket.number);
+    for (const auto& [from, value] : {std::pair{mail.x, op.x}, {mail.ids, op.ids}, {mail.weights, op.weights}})
+        std::copy_n(from, floats(value, step).size(), data(value));
+}
+
+void HostProgram::compute(const op::Answer& op, const Step& step) const {
+    const Mailbox::Fields& mail = op.ticket.mailbox->fields();
+    std::ranges::copy(floats(op.x, step), mail.result);
+    Mailbox::raise(mail.answered, op.ticket.number);
 }
 
 }  // namespace kerf

@@ -10,6 +10,8 @@
 
 namespace kerf {
 
+class HostTransport;
+
 class HostProgram : public Program {
 public:
     void write(ValueId value, std::span<const float> rows) final;
@@ -38,9 +40,15 @@ protected:
     void compute(const op::Route& op, const Step& step) const;
     void compute(const op::SelectOutputs& op, const Step& step) const;
     void compute(const op::Sample& op, const Step& step) const;
+    void compute(const op::AllReduce& op, const Step& step) const;
+    void compute(const op::Gather& op, const Step& step) const;
+    void compute(const op::Collect& op, const Step& step) const;
+    void compute(const op::Answer& op, const Step& step) const;
+
+    // The step's rows of a value. Empty for kNoValue.
+    std::span<float> floats(ValueId value, const Step& step) const;
 
 private:
-    void copy(void* to, const void* from, size_t bytes) const final;
     uint16_t* history(int slot) const;
 
     MemoryPlan values_;
@@ -51,6 +59,7 @@ private:
     int history_width_ = 0;
     HostMemory value_memory_, constant_memory_, state_memory_;
     std::unique_ptr<ThreadPool> pool_;
+    HostTransport* transport_ = nullptr;  // of a rank
 };
 
 }  // namespace kerf

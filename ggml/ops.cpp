@@ -1,5 +1,7 @@
 #include "ggml/ops.h"
 
+#include <numeric>
+
 #include "ggml/base/error.h"
 
 namespace kerf {
@@ -62,9 +64,12 @@ Tensor output(Tensor x) {
     return x;
 }
 
-Tensor embed(Graph& graph, const WeightPtr& table) {
-    const Tensor out = new_value(graph, Rows::tokens, table->inputs());
-    return record(out, op::Embed{table, out.id});
+Tensor embed(Graph& graph, const WeightPtr& table) { return embed(graph, table, 0, table->rows()); }
+
+Tensor embed(Graph& graph, const WeightPtr& rows, int first, int vocabulary) {
+    KERF_ASSERT(first >= 0 && first + rows->rows() <= vocabulary);
+    const Tensor out = new_value(graph, Rows::tokens, rows->inputs());
+    return record(out, op::Embed{rows, out.id, first, vocabulary});
 }
 
 Tensor rms_norm(Tensor x, const Norm& norm) {
@@ -169,6 +174,36 @@ Tensor sample(Tensor logits) {
     KERF_ASSERT(rows_of(logits) == Rows::outputs);
     const Tensor out = result(logits, 1);
     return record(out, op::Sample{logits.id, out.id});
+}
+
+Tensor all_reduce(const Rank& rank, Tensor x, Tensor residual) {
+    const Tensor like = x.graph ? x : residual;
+    KERF_ASSERT(rank && like.graph != nullptr);
+    if (residual.graph) expect_alike("all_reduce", like, residual);
+    const Tensor out = result(like, like.width());
+    return record(out, op::AllReduce{x.id, residual.id, rank, out.id});
+}
+
+Tensor gather(const Rank& rank, Tensor x, std::vector<int> widths) {
+    expect_size("gather", "the input's width", x.width(), widths.at(rank.index));
+    const Tensor out = rank.index == 0 ? result(x, std::accumulate(widths.begin(), widths.end(), 0)) : Tensor{};
+    record(x, op::Gather{x.id, std::move(widths), rank, out.id});
+    return out;
+}
+
+Tensor by_mail(Tensor experts, const Ticket& ticket) {
+    auto& recorded = std::get<op::Experts>(experts.graph->ops.back());
+    KERF_ASSERT(recorded.out == experts.id);
+    recorded.ticket = ticket;
+    return experts;
+}
+
+void serve_experts(Graph& graph, const Ticket& ticket, std::vector<Mlp> routed, int chosen, Gating gating) {
+    const Tensor x = new_value(graph, Rows::tokens, routed.at(0).gate.weight->inputs());
+    const Routing routing{result(x, chosen), result(x, chosen)};
+    record(x, op::Collect{ticket, x.id, routing.ids.id, routing.weights.id});
+    const Tensor sum = experts(x, routing, std::move(routed), gating);
+    record(sum, op::Answer{sum.id, ticket});
 }
 
 }  // namespace kerf

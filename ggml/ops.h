@@ -37,4 +37,13 @@ Tensor gated(Gating gating, Tensor gate, Tensor x);
 Tensor select_outputs(Tensor x);
 Tensor sample(Tensor logits);
 
+// For the ranks of a tensor split. An empty Tensor stands for an empty share, or for no residual.
+Tensor embed(Graph& graph, const WeightPtr& rows, int first, int vocabulary);
+Tensor all_reduce(const Rank& rank, Tensor x, Tensor residual = {});
+Tensor gather(const Rank& rank, Tensor x, std::vector<int> widths);  // empty but on rank 0
+
+// Has the routed experts of the `experts` just recorded run by a mailbox's server, whose graph `serve_experts` builds.
+Tensor by_mail(Tensor experts, const Ticket& ticket);
+void serve_experts(Graph& graph, const Ticket& ticket, std::vector<Mlp> routed, int chosen, Gating gating);
+
 }  // namespace kerf

@@ -1,18 +1,29 @@
 #include "ggml/program.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "ggml/base/error.h"
 #include "ggml/base/numeric.h"
 
 namespace kerf {
 
+Footprint& Footprint::operator+=(const Footprint& other) {
+    weights += other.weights;
+    cache += other.cache;
+    scratch += other.scratch;
+    host += other.host;
+    return *this;
+}
+
 Program::Program(Graph graph, Device device, const Capacity& capacity)
     : graph_(std::move(graph)), device_(std::move(device)), capacity_(capacity) {
     for (const Op& op : graph_.ops)
         if (const auto* embed = std::get_if<op::Embed>(&op))
-            embedded_tokens_ = std::min(embedded_tokens_, embed->table->rows());
+            embedded_tokens_ = std::min(embedded_tokens_, embed->vocabulary);
 }
+
+void Program::copy(void* to, const void* from, size_t bytes) const { std::memcpy(to, from, bytes); }
 
 int Program::sampled_width() const {
     for (const Op& op : graph_.ops)

@@ -17,7 +17,10 @@ namespace kerf {
 // Every byte that a program takes on its device.
 struct Footprint {
     uint64_t weights = 0, cache = 0, scratch = 0;
+    uint64_t host = 0;  // of a card's program: pinned memory, which is not on the device and not in the total
+
     uint64_t total() const { return weights + cache + scratch; }
+    Footprint& operator+=(const Footprint& other);
 };
 
 // How one weight is stored, and what multiplies by it when decoding.
@@ -59,10 +62,19 @@ public:
 
     virtual void load(const LoadProgress& progress) = 0;
 
+    // What loading has found that the user should know, such as a link between cards that does not work.
+    virtual std::vector<std::string> warnings() const { return {}; }
+
     // Checks the step against the capacity, and runs it. It may return before the device has finished.
     // If another thread sets `cancel`, it throws Status::cancelled within a few ops. The slots' own states are then
     // unknown, and so are the pages from each run's start on.
     void run(const Step& step, const std::atomic<bool>* cancel = nullptr);
+
+    // Waits until the device has finished all that it was given, and throws if that failed, or gave up on a peer.
+    virtual void finish() {}
+
+    // The longest step that uses the graph's mailbox. In longer ones the device fetches those experts and runs them.
+    virtual int mailed_tokens() const { return capacity_.tokens; }
 
     // The leading rows of an external value. `read` waits for the step.
     virtual void write(ValueId value, std::span<const float> rows) = 0;
@@ -76,12 +88,12 @@ public:
     virtual bool time_ops(std::vector<double>* /*seconds*/) { return false; }
 
     // The state of one slot or page of a loaded program, less the history, in a layout of the backend's own.
-    uint64_t state_bytes(StateOf owner) const;
-    void read_state(StateOf owner, int index, std::span<uint8_t> state);
-    void write_state(StateOf owner, int index, std::span<const uint8_t> state);
+    virtual uint64_t state_bytes(StateOf owner) const;
+    virtual void read_state(StateOf owner, int index, std::span<uint8_t> state);
+    virtual void write_state(StateOf owner, int index, std::span<const uint8_t> state);
 
     // Programs of one model, in one release, can exchange states if these are equal.
-    std::string state_layout() const;
+    virtual std::string state_layout() const;
 
 protected:
     Program(Graph graph, Device device, const Capacity& capacity);
@@ -90,12 +102,13 @@ protected:
 
     // For `execute` to call between ops.
     bool cancellable() const { return cancel_ != nullptr; }
+    const std::atomic<bool>* cancel_flag() const { return cancel_; }
     void throw_if_cancelled() const;
 
-    virtual std::vector<StateArray> state_arrays() const = 0;
+    virtual std::vector<StateArray> state_arrays() const { return {}; }
 
     // Between the host and the device, after the last step. It is complete on return.
-    virtual void copy(void* to, const void* from, size_t bytes) const = 0;
+    virtual void copy(void* to, const void* from, size_t bytes) const;
 
     // The width of the logits that the graph samples from, or 0.
     int sampled_width() const;

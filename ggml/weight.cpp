@@ -53,23 +53,34 @@ public:
     SelectedRows(std::string name, const Shape& shape, WeightPtr source, std::vector<RowRange> ranges)
         : Weight(std::move(name), source->type(), shape), source_(std::move(source)), ranges_(std::move(ranges)) {}
 
+    // Rows that lie close together are read at once, with those between them: a read has a cost of its own.
     void read(int first, int count, WeightRows& out) const override {
+        constexpr int kLargestStep = 32;
+        const std::vector<int> rows = source_rows(first, count);
         WeightRows piece;
-        int at = 0;
-        for (const RowRange& range : ranges_) {
-            const int taken = std::min(range.count - first, count - at), from = range.first + first * range.step;
-            first = std::max(first - range.count, 0);
-            if (taken <= 0) continue;
-            if (taken == count && range.step == 1) return source_->read(from, count, out);
-            if (at == 0) out.reset(type(), count, cols());
-            source_->read(from, (taken - 1) * range.step + 1, piece);
-            for (int row = 0; row < taken; ++row) out.copy_rows(piece, row * range.step, 1, at++);
+        for (int begin = 0, end = 0; begin < count; begin = end) {
+            for (++end; end < count && rows[end] > rows[end - 1] && rows[end] <= rows[end - 1] + kLargestStep;) ++end;
+            const int span = rows[end - 1] - rows[begin] + 1;
+            if (end - begin == count && span == count) return source_->read(rows[0], count, out);
+            if (begin == 0) out.reset(type(), count, cols());
+            source_->read(rows[begin], span, piece);
+            for (int at = begin; at < end; ++at) out.copy_rows(piece, rows[at] - rows[begin], 1, at);
         }
-        KERF_ASSERT(at == count);
     }
     std::vector<int> order() const override { return source_->order(); }
 
 private:
+    std::vector<int> source_rows(int first, int count) const {
+        std::vector<int> rows;
+        for (const RowRange& range : ranges_) {
+            for (int i = first; i < range.count && std::ssize(rows) < count; ++i)
+                rows.push_back(range.first + i * range.step);
+            first = std::max(first - range.count, 0);
+        }
+        KERF_ASSERT(std::ssize(rows) == count);
+        return rows;
+    }
+
     WeightPtr source_;
     std::vector<RowRange> ranges_;
 };

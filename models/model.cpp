@@ -5,6 +5,7 @@
 
 #include "models/architectures.h"
 #include "models/blocks/rotary.h"
+#include "models/split/stages.h"
 
 namespace kerf {
 namespace {
@@ -55,6 +56,7 @@ public:
 
     const ModelInfo& info() const override { return info_; }
     Tensor build(Graph& graph) const override { return decoder_(graph); }
+    SplitModel split(const Partition& partition) const override { return split_decoder(decoder_, partition); }
 
 private:
     Decoder decoder_;
@@ -73,11 +75,13 @@ std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOption
     if (options.expert_rows != ExpertRows::detect && !dialect->needed_expert_rows())
         dialect->note("--expert-rows has no effect: this checkpoint's layout leaves no doubt");
 
-    const auto is_sparse = [](const Layer& layer) { return std::holds_alternative<Mixture>(layer.feed_forward); };
+    const ModelSizes sizes = sizes_of(decoder);
+    const auto is_sparse = [](const ModelSizes::Layer& layer) { return layer.routed_experts > 0; };
     ModelInfo info{.architecture = architecture.name,
-                   .vocabulary = decoder.head.weight->rows(),
+                   .vocabulary = decoder.vocabulary,
                    .max_context = context_limit(dialect->config()),
-                   .has_experts = std::any_of(decoder.layers.begin(), decoder.layers.end(), is_sparse),
+                   .has_experts = std::ranges::any_of(sizes.layers, is_sparse),
+                   .sizes = sizes,
                    .notes = checkpoint.notes()};
     info.notes.insert(info.notes.end(), dialect->notes().begin(), dialect->notes().end());
     return std::make_unique<DecoderModel>(std::move(decoder), std::move(info));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ggml/ops.h"
+#include "models/split/partition.h"
 #include "quant/checkpoint.h"
 #include "quant/quantize.h"
 
@@ -25,6 +26,7 @@ struct ModelInfo {
     int vocabulary = 0;        // columns of the logits
     int max_context = 0;
     bool has_experts = false;
+    ModelSizes sizes;
     std::vector<std::string> notes;  // for the plan: the checkpoint's, and the model's own
 };
 
@@ -38,6 +40,9 @@ public:
 
     // Records the forward pass, from the step's tokens to the logits [outputs, vocabulary].
     virtual Tensor build(Graph& graph) const = 0;
+
+    // Cuts the weights, and records each device's part of the forward pass and of sampling.
+    virtual SplitModel split(const Partition& partition) const = 0;
 };
 
 }  // namespace kerf

@@ -62,15 +62,20 @@ std::vector<RowRange> rows_in_each(int count, int period, int first, int length)
 
 Projection select_part(const Projection& whole, std::string_view part, const std::vector<RowRange>& ranges) {
     const std::string suffix = part.empty() ? "" : text("[{}]", part);
-    const WeightPtr weight = select_rows(whole.weight->name() + suffix, whole.weight, ranges);
-    if (!whole.bias) return {weight, nullptr};
-    return {weight, lazy_constant(whole.bias->name + suffix, weight->rows(), [bias = whole.bias, ranges] {
-                const std::vector<float> all = bias->read();
-                std::vector<float> selected;
-                for (const RowRange& range : ranges)
-                    for (int i = 0; i < range.count; ++i) selected.push_back(all[range.first + i * range.step]);
-                return selected;
-            })};
+    return {select_rows(whole.weight->name() + suffix, whole.weight, ranges),
+            whole.bias ? select_values(whole.bias, ranges) : nullptr};
+}
+
+ConstantPtr select_values(const ConstantPtr& whole, const std::vector<RowRange>& ranges) {
+    int size = 0;
+    for (const RowRange& range : ranges) size += range.count;
+    return lazy_constant(whole->name, size, [whole, ranges] {
+        const std::vector<float> all = whole->read();
+        std::vector<float> selected;
+        for (const RowRange& range : ranges)
+            for (int i = 0; i < range.count; ++i) selected.push_back(all[range.first + i * range.step]);
+        return selected;
+    });
 }
 
 Projection concatenate(const Projection& top, const Projection& bottom) {

@@ -11,6 +11,8 @@ std::vector<RowRange> rows_in_each(int count, int period, int first, int length)
 // The given outputs of a projection, bias included. They are named after it: "q_proj[gate]", or "q_proj" for no `part`.
 Projection select_part(const Projection& whole, std::string_view part, const std::vector<RowRange>& ranges);
 
+ConstantPtr select_values(const ConstantPtr& whole, const std::vector<RowRange>& ranges);
+
 // The outputs of `top`, then those of `bottom`. Both have one shape and a bias; differing types are refused.
 Projection concatenate(const Projection& top, const Projection& bottom);
 

@@ -196,6 +196,9 @@ private:
 
 }  // namespace
 
-OperationPtr compile_op(const op::Experts& op, Context& context) { return std::make_unique<Experts>(op, context); }
+OperationPtr compile_op(const op::Experts& op, Context& context) {
+    KERF_ASSERT(!op.ticket);  // the CPU is who answers the mail
+    return std::make_unique<Experts>(op, context);
+}
 
 }  // namespace kerf::cpu

@@ -34,13 +34,16 @@ public:
 
     void run(const Step& step) override {
         context_.parallel(context_.rows(op_.out, step), [&](int row, int thread) {
-            WeightRows unpacked;
-            unpack_row(table_.matrix, step.tokens[row], op_.table->cols(), unpacked);
             float* out = context_.row(op_.out, row);
+            std::fill_n(out, op_.table->inputs(), 0.0F);
+            const int held = step.tokens[row] - op_.first;
+            if (held < 0 || held >= op_.table->rows()) return;
+
+            WeightRows unpacked;
+            unpack_row(table_.matrix, held, op_.table->cols(), unpacked);
             if (!op_.table->reordered()) return unpacked.dequantize(0, out);
 
             unpacked.dequantize(0, stored_[thread]);
-            std::fill_n(out, op_.table->inputs(), 0.0F);
             const std::span<const int> order = table_.column_order();
             for (size_t col = 0; col < order.size(); ++col)
                 if (order[col] >= 0) out[order[col]] += stored_[thread][col];

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "ggml/host_program.h"
+#include "ggml/mailbox.h"
 #include "ggml/scalar/kernels.h"
 
 namespace kerf::scalar {
@@ -27,12 +28,16 @@ public:
         // Windowed layers keep every token too: a ring is an optimization, and this backend checks those.
         for (const State& state : graph().states)
             cache_offsets_.push_back(caches_.add(capacity.pages * page_bytes(state)));
+        for (const Op& op : graph().ops)
+            if (const auto* experts = std::get_if<op::Experts>(&op); experts && experts->ticket)
+                mailbox_ = experts->ticket.mailbox.get();
     }
 
     Footprint footprint() const override {
         Footprint footprint = shared_footprint();
         for (const Placement& placement : placements()) footprint.weights += placement.bytes;
         footprint.cache += caches_.size();
+        if (mailbox_) footprint.host = mailbox_->bytes(mailed_tokens());
         return footprint;
     }
 
@@ -46,6 +51,10 @@ public:
     void load(const LoadProgress& progress) override {
         load_shared();
         cache_memory_ = HostMemory(caches_.size());
+        if (mailbox_) {
+            mail_memory_ = HostMemory(mailbox_->bytes(mailed_tokens()));
+            mailbox_->open(mail_memory_.data(), mailed_tokens());
+        }
         const std::vector<Placement> all = placements();
         uint64_t done = 0, total = 0;
         for (const Placement& placement : all) {
@@ -99,8 +108,10 @@ private:
     }
 
     void compute(const op::Embed& op, const Step& step) const {
+        std::ranges::fill(floats(op.out, step), 0.0F);
         for (int token = 0; token < rows(op.out, step); ++token)
-            matrices_.at(op.table).dequantize(step.tokens[token], row(op.out, token));
+            if (const int held = step.tokens[token] - op.first; held >= 0 && held < op.table->rows())
+                matrices_.at(op.table).dequantize(held, row(op.out, token));
     }
 
     void compute(const op::RmsNorm& op, const Step& step) const {
@@ -199,6 +210,15 @@ private:
             for (size_t j = 0; j < size; ++j) row(op.out, uses[i].token)[j] += uses[i].weight * x[i * size + j];
     }
 
+    void ask_by_mail(const op::Experts& op, const Step& step) const {
+        const Mailbox::Fields& mail = mailbox_->fields();
+        for (const auto& [value, to] : {std::pair{op.x, mail.x}, {op.ids, mail.ids}, {op.weights, mail.weights}})
+            std::ranges::copy(floats(value, step), to);
+        Mailbox::raise(mail.asked, op.ticket.number);
+        mailbox_->await(mail.answered, op.ticket.number);
+        std::copy_n(mail.result, floats(op.out, step).size(), data(op.out));
+    }
+
     void compute(const op::Experts& op, const Step& step) const {
         const int tokens = rows(op.x, step);
         std::vector<std::vector<Use>> routed(op.experts.size());
@@ -209,15 +229,20 @@ private:
                     .push_back({token, row(op.weights, token)[slot]});
             if (op.shared) shared.push_back({token, sigmoid(data(op.shared_gate)[token])});
         }
-        std::fill(data(op.out), row(op.out, tokens), 0.0F);
-        for (size_t expert = 0; expert < routed.size(); ++expert) apply(op, op.experts[expert], routed[expert]);
+        if (op.ticket) {
+            ask_by_mail(op, step);
+        } else {
+            std::ranges::fill(floats(op.out, step), 0.0F);
+            for (size_t expert = 0; expert < routed.size(); ++expert) apply(op, op.experts[expert], routed[expert]);
+        }
         if (op.shared) apply(op, *op.shared, shared);
     }
 
     std::unordered_map<WeightPtr, Matrix> matrices_;
     Layout caches_;
     std::vector<uint64_t> cache_offsets_;
-    HostMemory cache_memory_;
+    HostMemory cache_memory_, mail_memory_;
+    Mailbox* mailbox_ = nullptr;  // whose client this is
 };
 
 }  // namespace

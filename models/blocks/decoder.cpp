@@ -1,16 +1,35 @@
 #include "models/blocks/decoder.h"
 
 namespace kerf {
+namespace {
 
-Tensor Layer::operator()(Tensor x) const {
-    x = x + std::visit([&](const auto& block) { return block(rms_norm(x, mixer_norm)); }, mixer);
-    return x + std::visit([&](const auto& block) { return block(rms_norm(x, feed_forward_norm)); }, feed_forward);
+// x + block(norm(x)), of which each rank computes a part.
+template <class Block>
+Tensor add_block(Tensor x, const Norm& norm, const std::optional<Block>& block, const Rank& rank) {
+    const Tensor y = block ? std::visit([&](const auto& typed) { return typed(rms_norm(x, norm)); }, *block) : Tensor{};
+    return rank ? all_reduce(rank, y, x) : x + y;
 }
 
-Tensor Decoder::operator()(Graph& graph) const {
-    Tensor x = embed(graph, embedding);  // [tokens, width]
-    for (const Layer& layer : layers) x = layer(x);
-    return linear(rms_norm(select_outputs(x), norm), head);  // [outputs, vocabulary]
+}  // namespace
+
+Tensor Layer::operator()(Tensor x, const Rank& rank) const {
+    x = add_block(x, mixer_norm, mixer, rank);
+    return add_block(x, feed_forward_norm, feed_forward, rank);
+}
+
+Tensor Decoder::embed_tokens(Graph& graph) const {
+    const Tensor x = embed(graph, embedding, first_embedded, vocabulary);
+    return rank ? all_reduce(rank, x) : x;
+}
+
+Tensor Decoder::apply_layers(Tensor x) const {
+    for (const Layer& layer : layers) x = layer(x, rank);
+    return x;
+}
+
+Tensor Decoder::logits(Tensor x) const {
+    const Tensor own = linear(rms_norm(select_outputs(x), norm), head);
+    return rank ? gather(rank, own, head_rows) : own;
 }
 
 Decoder Decoder::read(const Module& model, Gain gain, const Reader<Mixer>& mixer,
@@ -20,7 +39,7 @@ Decoder Decoder::read(const Module& model, Gain gain, const Reader<Mixer>& mixer
     config.choice("hidden_act", {"silu", "swish"}, "silu");
 
     // Errors in the head reach the logits undamped: at 4 bits it alone costs a small model a tenth in perplexity.
-    Decoder decoder;
+    Decoder decoder{width, vocabulary};
     if (config.flag("tie_word_embeddings", false)) {
         decoder.head = model["embed_tokens"].sensitive().projection(vocabulary, width);
         decoder.embedding = decoder.head.weight;

@@ -16,9 +16,11 @@ SwiGlu SwiGlu::read(const Module& module, int hidden, Bias bias) {
 
 Tensor Mixture::operator()(Tensor x) const {
     const Tensor logits = linear(x, router);  // [tokens, experts]
-    if (!shared) return experts(x, route(logits, chosen, renormalize), routed, gating);
-    const Tensor shared_gate = linear(x, shared->gate);
-    return experts(x, route(logits, chosen, renormalize), routed, gating, shared->mlp, shared_gate);
+    const Tensor shared_gate = shared ? linear(x, shared->gate) : Tensor{};
+    const Routing routing = route(logits, chosen, renormalize);
+    const Tensor sum =
+        shared ? experts(x, routing, routed, gating, shared->mlp, shared_gate) : experts(x, routing, routed, gating);
+    return ticket ? by_mail(sum, ticket) : sum;
 }
 
 Mixture Mixture::read(const Module& router, const Module& experts, int hidden, ExpertShape::Fusion fusion) {

@@ -28,6 +28,7 @@ struct Mixture {
     bool renormalize = true;
     Gating gating;
     std::optional<Shared> shared;
+    Ticket ticket;  // set if the routed experts stay in RAM
 
     static Mixture read(const Module& router, const Module& experts, int hidden, ExpertShape::Fusion fusion);
 

@@ -51,11 +51,18 @@ double worst_error(std::span<const float> got, std::span<const float> expected, 
     return *std::max_element(errors.begin(), errors.end());
 }
 
-Runner::Runner(const Graph& graph, const Device& device, Capacity capacity)
-    : pages_(capacity.slots), positions_(capacity.slots) {
+Runner::Runner(Capacity& capacity) : pages_(capacity.slots), positions_(capacity.slots) {
     capacity.pages = ceil_div(capacity.context, kPageTokens) * capacity.slots;
     for (int page = capacity.pages - 1; page >= 0; --page) pages_[page % capacity.slots].push_back(page);
+}
+
+Runner::Runner(const Graph& graph, const Device& device, Capacity capacity) : Runner(capacity) {
     program_ = compile(graph, device, capacity);
+    program_->load({});
+}
+
+Runner::Runner(const Split& split, Capacity capacity) : Runner(capacity) {
+    program_ = compile_split(split, capacity).program;
     program_->load({});
 }
 

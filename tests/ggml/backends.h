@@ -6,7 +6,7 @@
 #include <map>
 
 #include "ggml/ops.h"
-#include "ggml/program.h"
+#include "ggml/split_program.h"
 
 namespace kerf::test {
 
@@ -46,6 +46,7 @@ public:
 
     // The pool is sized here, for `slots` sequences of `context` tokens.
     Runner(const Graph& graph, const Device& device, Capacity capacity);
+    Runner(const Split& split, Capacity capacity);
 
     // One step. `result` is filled with NaN beforehand, so that whatever a kernel leaves unwritten shows.
     std::vector<float> step(const std::vector<Feed>& feeds, const Inputs& inputs, Tensor result,
@@ -55,6 +56,8 @@ public:
     Program& program() { return *program_; }
 
 private:
+    explicit Runner(Capacity& capacity);  // sets its pages
+
     std::unique_ptr<Program> program_;
     std::vector<std::vector<int>> pages_;
     std::vector<int> positions_;

@@ -1,4 +1,5 @@
-kerf_library(test_models SOURCES tensors.cpp fixture.cpp logits.cpp builder.cpp LINK kerf_models kerf_test_backends)
+kerf_library(test_models SOURCES tensors.cpp fixture.cpp logits.cpp builder.cpp synthetic.cpp
+             LINK kerf_models kerf_test_backends)
 target_compile_options(kerf_test_models PRIVATE -O2)  # it makes weights by the million
 
 kerf_test(models SOURCES *_test.cpp LINK kerf_test_models)

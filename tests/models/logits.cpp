@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ggml/base/error.h"
+#include "tests/models/synthetic.h"
 
 namespace kerf::test {
 namespace {
@@ -14,12 +15,17 @@ constexpr float kBarred = -1e4F;
 
 using Matrices = std::vector<std::vector<float>>;
 
+Capacity capacity_for(const std::vector<int>& steps, CacheType cache = CacheType::f16) {
+    const int longest = *std::max_element(steps.begin(), steps.end());
+    return {.tokens = longest,
+            .outputs = longest,
+            .context = std::accumulate(steps.begin(), steps.end(), 0),
+            .cache = cache};
+}
+
 // Runs the steps, and returns all rows of each of `results`.
-Matrices run(Graph& graph, const Device& device, const std::vector<int>& tokens, const std::vector<int>& steps,
-             CacheType cache, const Runner::Inputs& inputs, const std::vector<ValueId>& results) {
-    for (const ValueId result : results) output({&graph, result});
-    const int longest = *std::max_element(steps.begin(), steps.end()), total = static_cast<int>(tokens.size());
-    Runner runner(graph, device, {.tokens = longest, .outputs = longest, .context = total, .cache = cache});
+Matrices run(Runner runner, Graph& graph, const std::vector<int>& tokens, const std::vector<int>& steps,
+             const Runner::Inputs& inputs, const std::vector<ValueId>& results) {
     Matrices all(results.size());
     auto next = tokens.begin();
     for (const int length : steps) {
@@ -32,6 +38,32 @@ Matrices run(Graph& graph, const Device& device, const std::vector<int>& tokens,
         }
     }
     return all;
+}
+
+// The ids that each router chooses, in order, with that router's weight.
+std::vector<std::pair<ValueId, WeightPtr>> choices_in(const Graph& graph) {
+    std::map<ValueId, WeightPtr> weight_behind;
+    std::vector<std::pair<ValueId, WeightPtr>> choices;
+    for (const Op& op : graph.ops) {
+        if (const auto* linear = std::get_if<op::Linear>(&op))
+            weight_behind[linear->parts[0].out] = linear->parts[0].projection.weight;
+        if (const auto* route = std::get_if<op::Route>(&op))
+            choices.emplace_back(route->ids, weight_behind.at(route->logits));
+    }
+    return choices;
+}
+
+// Lets the host read what each router chooses, and returns the values to read.
+std::vector<ValueId> expose_choices(Split& split) {
+    std::vector<ValueId> exposed;
+    for (const auto& [whole, router] : choices_in(split.whole)) {
+        exposed.push_back(output({&split.whole, whole}).id);
+        for (Split::Stage& stage : split.stages)
+            for (Split::Part& rank : stage.ranks)
+                for (const auto& [own, its_router] : choices_in(rank.graph))
+                    if (its_router == router) rank.ports.push_back({whole, output({&rank.graph, own}).id});
+    }
+    return exposed;
 }
 
 // Adds a new input to the logits of every router. Gives, for each, that input and the logits as they were.
@@ -82,30 +114,41 @@ std::vector<float> logits_of(const Model& model, const Device& device, const std
     return run_sequence(device, model.build(graph), steps, {}, tokens);
 }
 
+std::vector<float> logits_of(const Model& model, const Partition& partition, const std::vector<int>& tokens,
+                             const std::vector<int>& steps) {
+    SplitModel parts = model.split(partition);
+    return run({parts.split, capacity_for(steps)}, parts.split.whole, tokens, steps, {}, {parts.logits})[0];
+}
+
 void expect_agreement_with_scalar(const Model& model, const Device& device, const std::vector<int>& steps,
+                                  CacheType cache) {
+    expect_agreement_with_scalar(model, tensor_split(model, device, {1}), steps, cache);
+}
+
+void expect_agreement_with_scalar(const Model& model, const Partition& partition, const std::vector<int>& steps,
                                   CacheType cache) {
     const int vocabulary = model.info().vocabulary, total = std::accumulate(steps.begin(), steps.end(), 0);
     std::vector<int> tokens(total);
     for (int i = 0; i < total; ++i) tokens[i] = static_cast<int>(mix_bits(i) % vocabulary);
 
-    Graph tuned;
-    std::vector<ValueId> results{model.build(tuned).id};
-    for (const Op& op : tuned.ops)
-        if (const auto* route = std::get_if<op::Route>(&op)) results.push_back(route->ids);
-    const Matrices got = run(tuned, device, tokens, steps, cache, {}, results);
+    SplitModel tuned = model.split(partition);
+    std::vector<ValueId> results = expose_choices(tuned.split);
+    results.insert(results.begin(), tuned.logits);
+    const Matrices got = run({tuned.split, capacity_for(steps, cache)}, tuned.split.whole, tokens, steps, {}, results);
 
     Graph scalar;
-    results = {model.build(scalar).id};
+    results = {output(model.build(scalar)).id};
     Matrices masks(got.size());
     Runner::Inputs inputs;
     for (const auto& [mask, logits] : add_router_masks(scalar)) {
         const size_t at = results.size();
         inputs[mask] = masks[at] = mask_of(got[at], total, scalar.values[mask].width);
-        results.push_back(logits);
+        results.push_back(output({&scalar, logits}).id);
     }
-    const Matrices expected = run(scalar, scalar_device(), tokens, {total}, CacheType::f16, inputs, results);
+    const Matrices expected =
+        run({scalar, scalar_device(), capacity_for({total})}, scalar, tokens, {total}, inputs, results);
 
-    expect_quantized_tolerance(row_errors(got[0], expected[0], vocabulary), device, cache);
+    expect_quantized_tolerance(row_errors(got[0], expected[0], vocabulary), partition.devices.back(), cache);
     for (size_t at = 1; at < results.size(); ++at)
         EXPECT_LT(regret(expected[at], masks[at], scalar.values[results[at]].width), kNearTie) << "router " << at;
 }

@@ -16,6 +16,8 @@ double median(std::vector<double> errors);
 // Feeds `tokens` in steps of the given lengths.
 std::vector<float> logits_of(const Model& model, const Device& device, const std::vector<int>& tokens,
                              const std::vector<int>& steps);
+std::vector<float> logits_of(const Model& model, const Partition& partition, const std::vector<int>& tokens,
+                             const std::vector<int>& steps);
 
 // Expects a tuned device to give the scalar one's logits, for a model with quantized weights whose routers renormalize.
 //
@@ -23,6 +25,8 @@ std::vector<float> logits_of(const Model& model, const Device& device, const std
 // So the scalar device is made to take the experts that the tuned one took, and it is checked separately that by the
 // scalar device's own router logits each such choice was right or a near-tie. No position is exempt.
 void expect_agreement_with_scalar(const Model& model, const Device& device, const std::vector<int>& steps,
+                                  CacheType cache = CacheType::f16);
+void expect_agreement_with_scalar(const Model& model, const Partition& partition, const std::vector<int>& steps,
                                   CacheType cache = CacheType::f16);
 
 // Expects errors within the tolerance of a tuned device that runs quantized weights.

@@ -4,6 +4,7 @@
 
 #include "tests/models/builder.h"
 #include "tests/models/logits.h"
+#include "tests/models/synthetic.h"
 #include "tests/support/support.h"
 
 namespace kerf::test {
@@ -56,7 +57,17 @@ std::unique_ptr<Model> requantized_gpt_oss_20b() {
     return builder.files.describe();
 }
 
+// With the tuned kernels, and far more closely with the scalar ones.
+void expect_the_same_on_two(const Model& model, const Device& device, CacheType cache) {
+    expect_agreement_with_scalar(model, tensor_split(model, device, {1, 1}), {2, 1}, cache);
+    const std::vector<int> tokens = {7, 299, 150};
+    EXPECT_LT(worst_error(logits_of(model, tensor_split(model, scalar_device(), {1, 1}), tokens, {3}),
+                          logits_of(model, scalar_device(), tokens, {3}), model.info().vocabulary),
+              kPreciseTolerance);
+}
+
 // The model agrees with the scalar device, the weight of this name has this type, and no weight is on a slow kernel.
+// A card, and the best of the CPU's instruction sets, also run it split in two.
 void expect_fast_and_right(const Model& model, const Device& device, const std::string& weight, Codes codes,
                            CacheType cache = CacheType::f16) {
     Graph graph;
@@ -71,6 +82,8 @@ void expect_fast_and_right(const Model& model, const Device& device, const std::
     }
     EXPECT_GT(found, 0) << weight;
     expect_agreement_with_scalar(model, device, kSteps, cache);
+    if (device.kind == Device::cuda || device.instruction_set == cpu_device().instruction_set)
+        expect_the_same_on_two(model, device, cache);
 }
 
 TEST_P(TunedBackend, Qwen35BInAutoRoundWithQuantizedDeltaGatesOf32Outputs) {

@@ -1,0 +1,38 @@
+// Which devices run which part of a model: what the planner chooses, and what Model::split carries out.
+#pragma once
+
+#include "ggml/split_program.h"
+
+namespace kerf {
+
+struct Partition {
+    // Consecutive layers, each cut over these devices. The first stage also has the embedding, and the last the head.
+    struct Stage {
+        std::vector<int> devices;
+        std::vector<double> shares;  // positive, in any unit
+        int layers = 0;
+    };
+
+    std::vector<Device> devices;
+    std::vector<Stage> stages;
+
+    // The first so many layers that have experts leave the routed ones to this device, a CPU.
+    int expert_layers = 0, expert_device = 0;
+};
+
+struct SplitModel {
+    Split split;
+    ValueId logits = kNoValue, sampled = kNoValue;  // of the whole graph
+};
+
+// About how many bytes the weights take on any backend.
+struct ModelSizes {
+    struct Layer {
+        double rest = 0, routed_experts = 0;
+    };
+    double embedding = 0, head = 0;
+    bool tied = false;
+    std::vector<Layer> layers;
+};
+
+}  // namespace kerf

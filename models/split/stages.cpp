@@ -1,0 +1,102 @@
+#include "models/split/stages.h"
+
+#include "ggml/link.h"
+#include "ggml/mailbox.h"
+#include "models/split/shards.h"
+
+namespace kerf {
+namespace {
+
+Mixture* mixture_of(Layer& layer) { return layer.feed_forward ? std::get_if<Mixture>(&*layer.feed_forward) : nullptr; }
+
+// Leaves the routed experts of up to `wanted` layers to the stage's mailbox. Returns how many layers that were.
+int mail_experts(Decoder& decoder, int wanted, int device, Split::Stage& stage) {
+    Split::Part server{.device = device};
+    int count = 0;
+    for (Layer& layer : decoder.layers) {
+        Mixture* mixture = mixture_of(layer);
+        if (!mixture || count == wanted) continue;
+        if (!stage.mailbox) stage.mailbox = std::make_shared<Mailbox>(decoder.width, mixture->chosen);
+        mixture->ticket = {stage.mailbox, static_cast<uint32_t>(++count)};
+        serve_experts(server.graph, mixture->ticket, mixture->routed, mixture->chosen, mixture->gating);
+    }
+    if (count) stage.experts = std::move(server);
+    return count;
+}
+
+Split::Part build_part(const Decoder& shard, int device, const SplitModel& model) {
+    Split::Part part{.device = device};
+    Tensor x = shard.embedding ? shard.embed_tokens(part.graph) : input(part.graph, shard.width);
+    if (!shard.embedding) part.in = x.id;
+    x = shard.apply_layers(x);
+    if (!shard.head.weight) {
+        if (shard.rank.index == 0) part.out = output(x).id;
+    } else if (const Tensor logits = shard.logits(x); shard.rank.index == 0) {
+        part.ports = {{model.logits, output(logits).id}, {model.sampled, output(sample(logits)).id}};
+    }
+    return part;
+}
+
+void build_ranks(const Decoder& decoder, const Partition::Stage& described, const SplitModel& model,
+                 Split::Stage& stage) {
+    if (described.devices.size() == 1) return stage.ranks.push_back(build_part(decoder, described.devices[0], model));
+    std::vector<Device> devices;
+    devices.reserve(described.devices.size());
+    for (const int device : described.devices) devices.push_back(model.split.devices[device]);
+    stage.link = std::make_shared<Link>(std::move(devices));
+    for (Decoder& shard : cut_decoder(decoder, described.shares)) {
+        shard.rank = {stage.link, static_cast<int>(stage.ranks.size())};
+        stage.ranks.push_back(build_part(shard, described.devices[shard.rank.index], model));
+    }
+}
+
+// Everything that decides which heads of which layers a device has.
+std::string describe_cut(const Partition& partition) {
+    std::vector<std::string> stages;
+    for (const Partition::Stage& stage : partition.stages) {
+        stages.push_back(text("{} layers in shares of", stage.layers));
+        for (const double share : stage.shares) stages.back() += text(" {}", share);
+    }
+    return join(stages, ", ");
+}
+
+}  // namespace
+
+ModelSizes sizes_of(const Decoder& decoder) {
+    ModelSizes sizes{bytes_of(*decoder.embedding), bytes_of(*decoder.head.weight),
+                     decoder.embedding == decoder.head.weight};
+    for (const Layer& layer : decoder.layers) {
+        const Mixture* mixture = layer.feed_forward ? std::get_if<Mixture>(&*layer.feed_forward) : nullptr;
+        const double routed = mixture ? bytes_of(mixture->routed) : 0;
+        sizes.layers.push_back({bytes_of(layer) - routed, routed});
+    }
+    return sizes;
+}
+
+SplitModel split_decoder(const Decoder& whole, const Partition& partition) {
+    SplitModel model{{.devices = partition.devices, .cut = describe_cut(partition)}};
+    const Tensor logits = output(whole(model.split.whole));
+    model.logits = logits.id;
+    model.sampled = output(sample(logits)).id;
+
+    auto next_layer = whole.layers.begin();
+    int to_mail = partition.expert_layers;
+    for (const Partition::Stage& described : partition.stages) {
+        KERF_ASSERT(described.layers >= 0 && described.layers <= whole.layers.end() - next_layer);
+        KERF_ASSERT(!described.devices.empty() && described.devices.size() == described.shares.size());
+        Decoder decoder{.width = whole.width, .vocabulary = whole.vocabulary, .norm = whole.norm};
+        decoder.layers.assign(next_layer, next_layer + described.layers);
+        next_layer += described.layers;
+        if (&described == &partition.stages.front()) decoder.embedding = whole.embedding;
+        if (&described == &partition.stages.back()) decoder.head = whole.head;
+
+        Split::Stage stage;
+        to_mail -= mail_experts(decoder, to_mail, partition.expert_device, stage);
+        build_ranks(decoder, described, model, stage);
+        model.split.stages.push_back(std::move(stage));
+    }
+    KERF_ASSERT(next_layer == whole.layers.end() && to_mail == 0);
+    return model;
+}
+
+}  // namespace kerf

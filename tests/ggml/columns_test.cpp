@@ -1,0 +1,48 @@
+#include "ggml/columns.h"
+
+#include <gtest/gtest.h>
+
+#include "tests/ggml/random_weights.h"
+
+namespace kerf::test {
+namespace {
+
+TEST(SelectedColumns, HoldExactlyTheNumbersOfTheWholeInEveryType) {
+    Random random(5);
+    for (const WeightType& type : all_weight_types()) {
+        for (const bool reordered : {false, true}) {
+            const int inputs = type.scales == Scales::two_level ? 768 : random.between(500, 800);
+            const WeightPtr whole =
+                reordered ? random.reordered_weight(type, 3, inputs) : random.weight(type, 3, inputs);
+            const int unit = 1 << random.between(0, 7);
+            const std::vector<RowRange> ranges = {
+                {random.between(0, 128 / unit) * unit, random.between(1, 128 / unit) * unit},
+                {256 + random.between(0, 128 / unit) * unit, random.between(1, 100)}};
+            const std::vector<float> all = dequantize(*whole);
+            std::vector<float> expected;
+            for (int row = 0; row < 3; ++row)
+                for (const RowRange& range : ranges)
+                    for (int i = 0; i < range.count; ++i) expected.push_back(all[row * inputs + range.first + i]);
+            EXPECT_EQ(dequantize(*select_columns("part", whole, ranges)), expected) << whole->name();
+        }
+    }
+}
+
+TEST(SelectedColumns, RepeatAScaleOverSmallerGroupsRatherThanAddFiller) {
+    const WeightPtr whole = Random(1).weight({Codes::int4, Scales::f16, Offsets::zero_point, 128}, 2, 1024);
+    for (const auto& [first, group] : {std::pair{0, 128}, {256, 128}, {192, 64}, {16, 16}}) {
+        const WeightPtr part = select_columns("part", whole, {{first, 700}});
+        EXPECT_EQ(part->type().group, group);
+        EXPECT_FALSE(part->reordered());
+    }
+    EXPECT_TRUE(select_columns("part", whole, {{5, 700}})->reordered());
+}
+
+TEST(SelectedColumns, KeepWholeBlocksOfTwoLevelTypes) {
+    const WeightPtr whole = Random(1).weight({Codes::int4, Scales::two_level, Offsets::minimum, 32}, 2, 1024);
+    EXPECT_FALSE(select_columns("part", whole, {{256, 512}})->reordered());
+    EXPECT_EQ(select_columns("part", whole, {{384, 256}})->cols(), 512);
+}
+
+}  // namespace
+}  // namespace kerf::test
