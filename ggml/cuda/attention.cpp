@@ -67,7 +67,7 @@ private:
         const int context = pass_.program.capacity().context,
                   visible = args.window ? std::min(args.window, context) : context;
         const int splits = std::clamp(std::min(pass_.device().multiprocessors / blocks, visible / 128), 1, kMaxSplits);
-        launch_decode_attention(pass_.stream, args, tokens, splits, {partials_, pass_.storage.split_counters()});
+        launch_decode_attention(pass_.stream, args, tokens, splits, partials_);
     }
 
     void prefill(AttentionArgs args, const Run& run) const {

@@ -2,14 +2,29 @@
 //
 // A block serves up to eight query heads of one KV head, so the cache is read once, straight into tensor-core operands.
 // The context is cut into splits according to its length on the device, so one captured launch serves every length.
-// The last block to finish merges the splits, in a fixed order.
+// A second kernel merges the splits, in a fixed order.
 #include "ggml/cuda/kv_cache.cuh"
 
 namespace kerf::cuda {
 namespace {
 
-constexpr int kWarps = 4, kThreads = 32 * kWarps;
 constexpr int kKeys = 16;  // that a warp takes at once
+
+// As many as leave half of the registers to the next kernel.
+constexpr int warps_for(int dim) { return dim > 64 ? 4 : 8; }
+
+// How the keys that a token sees are dealt to splits.
+struct Context {
+    int first, last, start;  // `start` is `first`, rounded down to a warp's keys
+    int split_keys, splits;
+
+    __device__ __forceinline__ Context(int position, int window, unsigned most_splits, unsigned round)
+        : first(window ? max(0, position + 1 - window) : 0), last(position), start(first / kKeys * kKeys) {
+        const unsigned rounds = (last - start) / round + 1, each = (rounds + most_splits - 1) / most_splits;
+        split_keys = each * round;
+        splits = (rounds + each - 1) / each;
+    }
+};
 
 // A softmax-weighted sum that is not yet divided. Scores are in base 2.
 template <int Dim>
@@ -25,26 +40,27 @@ struct WarpAttention {
     float largest = kNoScore, total = 0;  // of head g; `total` covers this lane's keys
     float sums[Dim / 64][4][4] = {};      // [c][i]: elements 64c + 8g + 2i and the next, of heads 2t and 2t + 1
 
-    // Keys [base, base + 16), of which [first, last] are visible. The others may hold anything, and are not read.
+    // Keys [base, base + 16), of which [first, last] are visible. The others may hold anything, so a visible one is
+    // read in their place.
     __device__ __forceinline__ void attend(const HeadCache& cache, const uint4* query, float scale, int base, int first,
                                            int last) {
         const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
         const int64_t entry = cache.entry(base);
         const auto visible = [&](int key) { return base + key >= first && base + key <= last; };
         const auto own_key = [&](int i) { return 2 * t + i % 2 + i / 2 * 8; };
+        const auto entry_of = [&](int key) { return entry + min(max(key, first - base), last - base); };
         CachePiece<Dim, Fp8> keys[2][Dim / 32], values[4][Dim / 64];
 #pragma unroll
         for (int h = 0; h < 2; ++h)
 #pragma unroll
-            for (int c = 0; c < Dim / 32; ++c)
-                if (visible(8 * h + g)) keys[h][c].load(cache.view, false, entry + 8 * h + g, 32 * c + 8 * t);
+            for (int c = 0; c < Dim / 32; ++c) keys[h][c].load(cache.view, false, entry_of(8 * h + g), 32 * c + 8 * t);
 #pragma unroll
         for (int i = 0; i < 4; ++i)
 #pragma unroll
             for (int c = 0; c < Dim / 64; ++c)
-                if (visible(own_key(i))) values[i][c].load(cache.view, true, entry + own_key(i), 64 * c + 8 * g);
+                values[i][c].load(cache.view, true, entry_of(own_key(i)), 64 * c + 8 * g);
 
-        float scores[2][4] = {};
+        float scores[2][4] = {}, more[2][4] = {};  // four chains of products
 #pragma unroll
         for (int c = 0; c < Dim / 32; ++c) {
             const uint4 q = query[4 * c + t];
@@ -52,20 +68,26 @@ struct WarpAttention {
             for (int h = 0; h < 2; ++h) {
                 const uint4 k = keys[h][c].halves();
                 mma(scores[h], q.x, 0, q.y, 0, k.x, k.y);
-                mma(scores[h], q.z, 0, q.w, 0, k.z, k.w);
+                mma(more[h], q.z, 0, q.w, 0, k.z, k.w);
             }
         }
         float p[4], next = largest;
 #pragma unroll
         for (int i = 0; i < 4; ++i)
-            next = fmaxf(next, p[i] = visible(own_key(i)) ? scores[i / 2][i % 2] * scale : -INFINITY);
+            next = fmaxf(next,
+                         p[i] = visible(own_key(i)) ? (scores[i / 2][i % 2] + more[i / 2][i % 2]) * scale : -INFINITY);
         next = warp_max<4>(next);
+        const bool fresh = largest == kNoScore;
         const float keep = exp2f(largest - next);
         largest = next, total *= keep;
 #pragma unroll
         for (int i = 0; i < 4; ++i) total += p[i] = exp2f(p[i] - next);
 
-        const float keeps[2] = {__shfl_sync(kWholeWarp, keep, 8 * t), __shfl_sync(kWholeWarp, keep, 8 * t + 4)};
+        if (__any_sync(kWholeWarp, keep != 1 && !fresh)) {
+            const float keeps[2] = {__shfl_sync(kWholeWarp, keep, 8 * t), __shfl_sync(kWholeWarp, keep, 8 * t + 4)};
+#pragma unroll
+            for (int i = 0; i < Dim / 4; ++i) sums[i / 16][i / 4 % 4][i % 4] *= keeps[i % 2];
+        }
         const Half2 near = pack2(p[0], p[1]), far = pack2(p[2], p[3]);
 #pragma unroll
         for (int c = 0; c < Dim / 64; ++c) {
@@ -77,8 +99,6 @@ struct WarpAttention {
             }
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
-#pragma unroll
-                for (int j = 0; j < 4; ++j) sums[c][i][j] *= keeps[j % 2];
                 mma(sums[c][i], permute(v[0][i], v[1][i], 0x5410), permute(v[0][i], v[1][i], 0x7632),
                     permute(v[2][i], v[3][i], 0x5410), permute(v[2][i], v[3][i], 0x7632), near, far);
             }
@@ -105,127 +125,154 @@ struct Merged {
     float4 sum = {};
     float largest = kNoScore, total = 0;
 
-    __device__ __forceinline__ void add(float4 other, float other_largest, float other_total) {
-        const float next = fmaxf(largest, other_largest), a = exp2f(largest - next), b = exp2f(other_largest - next);
-        sum = {sum.x * a + other.x * b, sum.y * a + other.y * b, sum.z * a + other.z * b, sum.w * a + other.w * b};
-        largest = next, total = total * a + other_total * b;
+    // `largest` already is that of all the partials.
+    __device__ __forceinline__ void add_smaller(float4 other, float other_largest, float other_total) {
+        const float weight = exp2f(other_largest - largest);
+        sum = {sum.x + other.x * weight, sum.y + other.y * weight, sum.z + other.z * weight, sum.w + other.w * weight};
+        total += other_total * weight;
     }
 
     // The sink joins here, once, however many splits there were.
-    __device__ __forceinline__ void finish(const AttentionArgs& args, int token, int head, int element) {
-        if (args.sinks) add({}, args.sinks[head] * kLog2E, 1);
+    __device__ __forceinline__ void finish(const AttentionArgs& args, int token, int head, int element, float sink) {
+        if (args.sinks) total += exp2f(sink * kLog2E - largest);
         const float values[4] = {sum.x, sum.y, sum.z, sum.w};
 #pragma unroll
         for (int i = 0; i < 4; ++i)
             if (element + i < args.head_dim)
-                args.out[(token * args.heads + head) * args.head_dim + element + i] = values[i] / total;
+                args.out[(token * args.heads + head) * args.head_dim + element + i] = __fdividef(values[i], total);
     }
 };
 
+template <int Dim>
+__device__ __forceinline__ Partial<Dim>* partials_of(float* partials, const AttentionArgs& args, int token, int head) {
+    return reinterpret_cast<Partial<Dim>*>(partials) + (token * args.heads + head) * kMaxSplits;
+}
+
 // Grid: (split, KV head and eight of its query heads, token).
 template <int Dim, bool Fp8>
-__global__ void __launch_bounds__(kThreads)
-    decode_attention(const __grid_constant__ AttentionArgs args, const SplitBuffers buffers) {
+__global__ void __launch_bounds__(32 * warps_for(Dim), 2)
+    decode_attention(const __grid_constant__ AttentionArgs args, float* partials) {
+    constexpr int kWarps = warps_for(Dim), kRound = kWarps * kKeys, kRoundsAhead = 2;
+    __shared__ HeadFactors<Dim> factors;
     __shared__ uint4 queries[kDecodeHeads][Dim / 8 + 4];
     __shared__ Partial<Dim> by_warp[kWarps][kDecodeHeads];
-    __shared__ bool finished_last;
+    __shared__ float sinks[kDecodeHeads];
     release_next_kernel();
-    const int warp = threadIdx.x / 32, token = blockIdx.z, split = blockIdx.x;
-    const int group = args.heads / args.cache.kv_heads, blocks_per_group = blocks_for(group, kDecodeHeads);
+    const int token = blockIdx.z, split = blockIdx.x;
+    const int group = args.heads / args.cache.kv_heads, blocks_per_group = (group + kDecodeHeads - 1) / kDecodeHeads;
     const int kv_head = blockIdx.y / blocks_per_group, skipped = blockIdx.y % blocks_per_group * kDecodeHeads;
     const int first_head = kv_head * group + skipped, heads = min(kDecodeHeads, group - skipped);
     const TokenInfo info = args.tokens[token];
     const HeadCache cache{args.cache, args.pages + info.pages, info.slot, kv_head};
+    const Context context(info.position, args.window, gridDim.x, kRound);
+    if (split >= context.splits) return await_inputs();
 
-    const int last = info.position, first = args.window ? max(0, last + 1 - args.window) : 0,
-              start = first / kKeys * kKeys;
-    constexpr int kRound = kWarps * kKeys;
-    const int split_keys = blocks_for(blocks_for(last + 1 - start, gridDim.x), kRound) * kRound;
-    const int splits = blocks_for(last + 1 - start, split_keys);
-    const int begin = start + split * split_keys, end = min(begin + split_keys, last + 1);
-    if (const int key = begin + threadIdx.x / 2;
-        key < end) {  // the first round's entries, while the inputs are awaited
+    // Loads go straight to registers, so it is prefetching that keeps the memory busy while a warp computes.
+    const int begin = context.start + split * context.split_keys,
+              end = min(begin + context.split_keys, context.last + 1);
+    const auto prefetch_keys = [&](int base) {
         constexpr int kBytes = Dim * (Fp8 ? 1 : 2);
-        const uint8_t* entry = (threadIdx.x % 2 ? args.cache.values : args.cache.keys) + cache.entry(key) * kBytes;
-        for (int at = 0; at < kBytes; at += 64) prefetch(entry + at);
-        for (const float* small : {args.q_norm.gain, args.k_norm.gain})
-            if (small && 8 * threadIdx.x < args.head_dim) prefetch(small + 8 * threadIdx.x);
-    }
+        if (base >= end) return;
+        const int64_t entry = cache.entry(base);
+        prefetch_range(args.cache.keys + entry * kBytes, kKeys * kBytes);
+        prefetch_range(args.cache.values + entry * kBytes, kKeys * kBytes);
+        if (Fp8 && lane() < 2) prefetch(args.cache.scales + 2 * entry + lane() * kKeys);
+    };
+    for (int round = 0; round < kRoundsAhead; ++round) prefetch_keys(begin + round * kRound + warp() * kKeys);
+    if (threadIdx.x < heads) sinks[threadIdx.x] = args.sinks ? args.sinks[first_head + threadIdx.x] : 0;
+    const int64_t new_entry = cache.entry(info.position);
+    factors.fill(args, info.position);
     await_inputs();
-    if (split >= splits) return;
 
-    // The last split holds the new token, and appends it.
-    for (int i = warp; i < heads + (split == splits - 1 ? 2 : 0); i += kWarps)
-        prepare_head<Dim>(args, token,
-                          i < heads ? first_head + i : args.heads + (i - heads) * args.cache.kv_heads + kv_head,
-                          queries[i % kDecodeHeads]);
+    // The queries, and then the key and the value, which the last split appends.
+    constexpr int kEach = (kDecodeHeads + 2 + kWarps - 1) / kWarps;
+    const int items = heads + (split == context.splits - 1 ? 2 : 0);
+    const auto kind_of = [&](int i) {
+        return i < heads ? HeadKind::query : i == heads ? HeadKind::key : HeadKind::value;
+    };
+    WarpHead<Dim> own[kEach];
+#pragma unroll
+    for (int j = 0; j < kEach; ++j)
+        if (const int i = warp() + j * kWarps; i < items)
+            own[j].load(args, token, kind_of(i), i < heads ? first_head + i : kv_head);
+#pragma unroll
+    for (int j = 0; j < kEach; ++j) {
+        const int i = warp() + j * kWarps;
+        if (i >= items) break;
+        own[j].prepare(args, factors, kind_of(i));
+        i < heads ? own[j].store_f16(queries[i]) : own[j].template store<Fp8>(args.cache, i > heads, new_entry);
+    }
     __syncthreads();
 
     WarpAttention<Dim, Fp8> attention;
-    const uint4* query = queries[min(threadIdx.x % 32 / 4, heads - 1)];
-    for (int base = begin + warp * kKeys; base < end; base += kRound)
-        attention.attend(cache, query, args.scale * kLog2E, base, first, last);
-    attention.store(by_warp[warp]);
+    const uint4* query = queries[min(lane() / 4, heads - 1)];
+    for (int base = begin + warp() * kKeys; base < end; base += kRound) {
+        prefetch_keys(base + kRoundsAhead * kRound);
+        attention.attend(cache, query, args.scale * kLog2E, base, context.first, context.last);
+    }
+    attention.store(by_warp[warp()]);
     __syncthreads();
 
-    const auto partials_of = [&](int head) {
-        return reinterpret_cast<Partial<Dim>*>(buffers.partials) +
-               (token * args.heads + first_head + head) * kMaxSplits;
-    };
-    for (int item = threadIdx.x; item < heads * Dim / 4; item += kThreads) {
+    for (int item = threadIdx.x; item < heads * Dim / 4; item += 32 * kWarps) {
         const int head = item / (Dim / 4), element = item % (Dim / 4) * 4;
         Merged merged;
 #pragma unroll
-        for (int w = 0; w < kWarps; ++w) {
-            const Partial<Dim>& partial = by_warp[w][head];
-            merged.add(*reinterpret_cast<const float4*>(partial.sum + element), partial.largest, partial.total);
-        }
-        if (splits == 1) {
-            merged.finish(args, token, first_head + head, element);
+        for (const auto& partial : by_warp) merged.largest = fmaxf(merged.largest, partial[head].largest);
+#pragma unroll
+        for (const auto& partial : by_warp)
+            merged.add_smaller(*reinterpret_cast<const float4*>(partial[head].sum + element), partial[head].largest,
+                               partial[head].total);
+        if (context.splits == 1) {
+            merged.finish(args, token, first_head + head, element, sinks[head]);
         } else {
-            Partial<Dim>& out = partials_of(head)[split];
+            Partial<Dim>& out = partials_of<Dim>(partials, args, token, first_head + head)[split];
             *reinterpret_cast<float4*>(out.sum + element) = merged.sum;
             if (element == 0) out.largest = merged.largest, out.total = merged.total;
         }
     }
-    if (splits == 1) return;
+}
 
-    __threadfence();
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        auto* counter = reinterpret_cast<unsigned*>(buffers.counters) + token * args.heads + first_head;
-        finished_last = atomicInc(counter, splits - 1) == splits - 1;
-        __threadfence();
-    }
-    __syncthreads();
-    for (int item = threadIdx.x; finished_last && item < heads * Dim / 4; item += kThreads) {
-        const int head = item / (Dim / 4), element = item % (Dim / 4) * 4;
-        Merged merged;
-        constexpr int kBatch = 16;  // loads in flight
-        for (int first_split = 0; first_split < splits; first_split += kBatch) {
-            float4 sums[kBatch];
-            float2 weights[kBatch];
+constexpr int kMergeThreads = 128, kMergeElements = kMergeThreads / 2;
+
+// Eight lanes take four elements, each lane from every eighth split. Grid: (elements, head, token).
+template <int Dim>
+__global__ void __launch_bounds__(kMergeThreads)
+    merge_splits(const __grid_constant__ AttentionArgs args, float* partials, int most_splits) {
+    release_next_kernel();
+    const int token = blockIdx.z, head = blockIdx.y, element = blockIdx.x * kMergeElements + threadIdx.x / 8 * 4;
+    const int splits = Context(args.tokens[token].position, args.window, most_splits, warps_for(Dim) * kKeys).splits;
+    const float sink = args.sinks ? args.sinks[head] : 0;
+    await_inputs();
+    if (splits == 1) return;
+    float4 sums[kMaxSplits / 8];
+    float2 weights[kMaxSplits / 8];
+    Merged merged;
 #pragma unroll
-            for (int i = 0; i < kBatch; ++i) {
-                const Partial<Dim>& partial = partials_of(head)[min(first_split + i, splits - 1)];
-                sums[i] = __ldcg(reinterpret_cast<const float4*>(partial.sum + element));
-                weights[i] = __ldcg(reinterpret_cast<const float2*>(&partial.largest));
-            }
-#pragma unroll
-            for (int i = 0; i < kBatch; ++i)
-                if (first_split + i < splits) merged.add(sums[i], weights[i].x, weights[i].y);
-        }
-        merged.finish(args, token, first_head + head, element);
+    for (int i = 0; i < kMaxSplits / 8; ++i) {
+        const int split = 8 * i + lane() % 8;
+        const Partial<Dim>& partial = partials_of<Dim>(partials, args, token, head)[split];
+        sums[i] = split < splits ? __ldcg(reinterpret_cast<const float4*>(partial.sum + element)) : float4{};
+        weights[i] = split < splits ? __ldcg(reinterpret_cast<const float2*>(&partial.largest)) : float2{kNoScore, 0};
     }
+#pragma unroll
+    for (const float2& weight : weights) merged.largest = fmaxf(merged.largest, weight.x);
+    merged.largest = warp_max<8>(merged.largest);
+#pragma unroll
+    for (int i = 0; i < kMaxSplits / 8; ++i) merged.add_smaller(sums[i], weights[i].x, weights[i].y);
+    for (float* part : {&merged.sum.x, &merged.sum.y, &merged.sum.z, &merged.sum.w, &merged.total})
+        *part = warp_sum<8>(*part);
+    if (lane() % 8 == 0) merged.finish(args, token, head, element, sink);
 }
 
 }  // namespace
 
-void launch_decode_attention(const Stream& stream, const AttentionArgs& args, int tokens, int splits,
-                             const SplitBuffers& buffers) {
+void launch_decode_attention(const Stream& stream, const AttentionArgs& args, int tokens, int splits, float* partials) {
     const dim3 grid(splits, args.cache.kv_heads * blocks_for(args.heads / args.cache.kv_heads, kDecodeHeads), tokens);
     with_cache_type(args.cache, [&](auto dim, auto fp8) {
-        launch<decode_attention<dim(), fp8()>>(stream, grid, kThreads, 0, args, buffers);
+        launch<decode_attention<dim(), fp8()>>(stream, grid, 32 * warps_for(dim()), 0, args, partials);
+        if (splits > 1)
+            launch<merge_splits<dim()>>(stream, dim3(dim() / kMergeElements, args.heads, tokens), kMergeThreads, 0,
+                                        args, partials, splits);
     });
 }
 

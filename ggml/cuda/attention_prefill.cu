@@ -6,15 +6,31 @@ namespace kerf::cuda {
 namespace {
 
 constexpr int kWarps = 4, kThreads = 32 * kWarps, kRows = 16 * kWarps;
+constexpr int kAppendThreads = 256;
 
-// A warp per head. Grid: (token, heads).
-template <int Dim>
-__global__ void __launch_bounds__(kThreads) append(const __grid_constant__ AttentionArgs args, uint16_t* queries) {
-    begin_kernel();
-    const int head = blockIdx.y * kWarps + threadIdx.x / 32;
-    if (head < args.heads + 2 * args.cache.kv_heads)
-        prepare_head<Dim>(args, blockIdx.x, head,
-                          queries + (static_cast<int64_t>(blockIdx.x) * args.heads + head) * Dim);
+// Prepares the queries, and appends the keys and values. A block per token, and a warp per head.
+template <int Dim, bool Fp8>
+__global__ void __launch_bounds__(kAppendThreads)
+    append(const __grid_constant__ AttentionArgs args, uint16_t* queries) {
+    __shared__ HeadFactors<Dim> factors;
+    release_next_kernel();
+    const TokenInfo info = args.tokens[blockIdx.x];
+    factors.fill(args, info.position);
+    await_inputs();
+    const int kv_heads = args.cache.kv_heads;
+    for (int i = warp(); i < args.heads + 2 * kv_heads; i += kAppendThreads / 32) {
+        const int past = i - args.heads, index = past < 0 ? i : past % kv_heads;
+        const HeadKind kind = past < 0 ? HeadKind::query : past < kv_heads ? HeadKind::key : HeadKind::value;
+        WarpHead<Dim> head;
+        head.load(args, blockIdx.x, kind, index);
+        head.prepare(args, factors, kind);
+        if (kind == HeadKind::query) {
+            head.store_f16(queries + (int64_t{blockIdx.x} * args.heads + index) * Dim);
+        } else {
+            const HeadCache cache{args.cache, args.pages + info.pages, info.slot, index};
+            head.template store<Fp8>(args.cache, kind == HeadKind::value, cache.entry(info.position));
+        }
+    }
 }
 
 // Four 8 x 8 matrices of f16, whose rows the lanes point at.
@@ -185,8 +201,7 @@ void launch_prefill_attention(const Stream& stream, const AttentionArgs& args, i
     const int kv_heads = args.cache.kv_heads,
               row_blocks = blocks_for(static_cast<int64_t>(tokens) * (args.heads / kv_heads), kRows);
     with_cache_type(args.cache, [&](auto dim, auto fp8) {
-        launch<append<dim()>>(stream, dim3(tokens, blocks_for(args.heads + 2 * kv_heads, kWarps)), kThreads, 0, args,
-                              queries);
+        launch<append<dim(), fp8()>>(stream, tokens, kAppendThreads, 0, args, queries);
         launch<prefill_attention<dim(), fp8()>>(stream, row_blocks * kv_heads, kThreads, sizeof(Tiles<dim()>), args,
                                                 tokens, queries);
     });

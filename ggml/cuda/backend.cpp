@@ -48,8 +48,9 @@ public:
         std::unordered_map<WeightPtr, std::pair<std::string, std::string>> kernels;  // and why it is not a faster one
         const Step step = decode_step(1);
         Pass pass = make_pass(step, true);
-        for (const Op& op : graph().ops) {
-            pass.launch(op);
+        for (size_t i = 0; i < graph().ops.size(); ++i) {
+            const Op& op = graph().ops[i];
+            pass.launch(i);
             for (const WeightPtr& weight : weights_of(op))
                 kernels[weight] = {std::holds_alternative<op::Embed>(op) ? "embed"
                                    : pass.declined.empty()               ? "matvec"
@@ -88,7 +89,10 @@ public:
 
     void read(ValueId value, std::span<float> rows) override {
         check_transfer(value, rows.size());
-        copy(rows.data(), storage_.value(value), rows.size_bytes());
+        if (!storage_.in_host_memory(value)) return copy(rows.data(), storage_.value(value), rows.size_bytes());
+        const DeviceScope scope(device().index);
+        check(cudaStreamSynchronize(stream_.get()), "computing");
+        std::copy_n(storage_.value(value), rows.size(), rows.data());
     }
 
     void write_history(int slot, std::span<const uint16_t> history) override {
@@ -129,7 +133,7 @@ private:
                 check(cudaStreamSynchronize(stream_.get()), "computing");
                 throw_if_cancelled();
             }
-            pass.launch(graph().ops[i]);
+            pass.launch(i);
         }
     }
 
@@ -148,8 +152,8 @@ private:
         Pass pass = make_pass(step, dry);
         auto* timestamp = reinterpret_cast<uint64_t*>(timestamps_.get());
         if (timestamp) launch_timestamp(pass.stream, timestamp++);
-        for (const Op& op : graph().ops) {
-            pass.launch(op);
+        for (size_t i = 0; i < graph().ops.size(); ++i) {
+            pass.launch(i);
             if (timestamp) launch_timestamp(pass.stream, timestamp++);
         }
         return pass.scratch_peak;

@@ -158,7 +158,7 @@ private:
         } else if constexpr (C == Codes::e2m1) {
             // An even quad has its sign in bit 7 and its magnitude in bits 3..1; an odd one in bits 0 and 6..4.
             const uint32_t word = words[quad / 2];
-            const uint32_t bytes = quad % 2 ? (word << 7 & 0x80808080) | (word >> 3 & 0x7f7f7f7f) : word;
+            const uint32_t bytes = quad % 2 ? select_bits(0x80808080, word << 7, word >> 3) : word;
             return bytes << 8 * (1 - odd) & both_halves(0x8e00);
         } else if constexpr (C == Codes::iq4) {
             const uint32_t word = words[quad / 2];

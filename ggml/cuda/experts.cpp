@@ -1,5 +1,6 @@
 // op::Experts: two matrix-vector kernels for a few tokens, or products grouped by expert for many.
 #include <algorithm>
+#include <utility>
 
 #include "ggml/base/numeric.h"
 #include "ggml/cuda/products.h"
@@ -18,67 +19,84 @@ public:
         const Storage& storage = pass.storage;
         args_.input =
             with_simple_prologue(pass, {storage.value(op.x), pass.width(op.x), pass.norm(op.norm)}, tokens_, false);
-        args_.table = storage.matrices(table_);
-        args_.ids = storage.value(op.ids);
-        args_.weights = storage.value(op.weights);
+        args_.matrices = storage.matrices(op);
+        args_.route = std::exchange(pass.deferred_route, std::nullopt)
+                          .value_or(RouteArgs{nullptr, static_cast<int>(op.experts.size()), pass.width(op.ids), false,
+                                              storage.value(op.ids), storage.value(op.weights)});
         args_.shared_gate = storage.value(op.shared_gate);
         args_.residual = storage.value(op.residual);
-        args_.experts = static_cast<int>(op.experts.size());
-        args_.chosen = pass.width(op.ids);
-        args_.slots = args_.chosen + (op.shared ? 1 : 0);
+        args_.tokens = tokens_;
+        args_.slots = args_.route.count + (op.shared ? 1 : 0);
+        args_.routed_hidden = hidden_size(op.experts[0]);
+        args_.shared_hidden = op.shared ? hidden_size(*op.shared) : 0;
+        args_.hidden_stride = round_up(std::max(args_.routed_hidden, args_.shared_hidden), kTileRows);
         args_.gating = op.gating;
         args_.out = storage.value(op.out);
     }
 
     void run() {
-        if (tokens_ > kDecodeTokens || !run_matvec()) run_grouped();
+        if (tokens_ <= kDecodeTokens && run_matvec()) return;
+        route_now();
+        run_grouped();
     }
 
 private:
-    int panel_bytes(Role role) const {
-        return std::max(table_.routed[role].panel_bytes, table_.shared[role].panel_bytes);
+    void route_now() {
+        if (args_.route.logits) launch_route(pass_.stream, args_.route, tokens_);
+        args_.route.logits = nullptr;
     }
 
-    // Each (token, slot) is multiplied by itself: so few tokens seldom share an expert.
     bool run_matvec() {
         if (args_.slots > kMatvecMaxJobs) {
             pass_.declined = text("matvec: {} experts a token are more than {}", args_.slots, kMatvecMaxJobs);
             return false;
         }
-        const int multiprocessors = pass_.device().multiprocessors;
-        args_.hidden_stride =
-            round_up(std::max(hidden_size(op_.experts[0]), op_.shared ? hidden_size(*op_.shared) : 0), kTileRows);
-        ExpertArgs up = args_, down = args_;
-
-        const int hidden_tiles = args_.hidden_stride / kTileRows;
-        int cols = 0;
-        bool reordered = false;
-        for (const MatrixLimits& limits :
-             {table_.routed[kGate], table_.routed[kUp], table_.shared[kGate], table_.shared[kUp]}) {
-            cols = std::max(cols, limits.cols);
-            reordered |= limits.reordered;
+        MatvecNeeds up_needs = needs_of({kGate, kUp}, 2);
+        up_needs.starts_early = true;  // or has staged its input by the time that it knows its expert
+        const std::optional<Cut> up = cut_rows(args_.hidden_stride, up_needs, tokens_ * args_.slots, tokens_);
+        const std::optional<Cut> down = cut_rows(args_.input.width, needs_of({kDown}, args_.slots), tokens_, 0);
+        if (!up || !down) {
+            pass_.declined = text("matvec: the experts' inputs do not fit in {} of shared memory",
+                                  bytes_text(pass_.device().shared_memory));
+            return false;
         }
-        up.tiles_per_block =
-            std::min(ceil_div(hidden_tiles, std::max(multiprocessors / args_.slots, 1)), kMaxStrips / 2);
-        const auto up_block =
-            fit_matvec(pass_, {0, std::max(panel_bytes(kGate), panel_bytes(kUp)),
-                               ceil_div(cols, kSegmentCols) * (reordered ? 2 : 1), 2 * up.tiles_per_block, 1});
-
-        const int out_tiles = ceil_div(args_.input.width, kTileRows);
-        const int segments = args_.chosen * ceil_div(table_.routed[kDown].cols, kSegmentCols) +
-                             ceil_div(table_.shared[kDown].cols, kSegmentCols);
-        down.tiles_per_block = std::min(ceil_div(out_tiles, multiprocessors), kMaxStrips);
-        const auto down_block =
-            fit_matvec(pass_, {0, panel_bytes(kDown), segments, args_.slots * down.tiles_per_block, 1});
-        if (!up_block || !down_block) return false;
-
-        up.block = *up_block;
-        down.block = *down_block;
-        up.hidden = down.hidden =
-            pass_.scratch<float>(static_cast<uint64_t>(tokens_) * args_.slots * args_.hidden_stride);
-        launch_experts_up(pass_.stream, up, ceil_div(hidden_tiles, up.tiles_per_block), tokens_);
-        launch_experts_down(pass_.stream, down, ceil_div(out_tiles, down.tiles_per_block), tokens_);
+        if (args_.route.choice_bytes() > up->block.segments_at - kMatvecHeaderBytes)
+            route_now();  // it borrows the rings
+        args_.hidden = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * args_.slots * args_.hidden_stride);
+        args_.reordered = up_needs.own_inputs;
+        for (const auto& [cut, launch] : {std::pair{*up, &launch_experts_up}, {*down, &launch_experts_down}}) {
+            args_.block = cut.block;
+            args_.tiles_per_block = cut.tiles_per_block;
+            launch(pass_.stream, args_);
+        }
         return true;
+    }
+
+    struct Cut {
+        MatvecBlock block;
+        int tiles_per_block;
+    };
+
+    // `together` blocks take the same rows, and `extra` ones take none. Fills the card once if it can.
+    std::optional<Cut> cut_rows(int rows, MatvecNeeds needs, int together, int extra) const {
+        const int tiles = ceil_div(rows, kTileRows),
+                  wave = std::max((pass_.device().multiprocessors - extra) / together, 1);
+        needs.tiles = ceil_div(tiles, round_up(ceil_div(tiles, 3 * kMaxStrips / needs.jobs), wave));
+        needs.blocks = extra + together * ceil_div(tiles, needs.tiles);
+        const std::optional<MatvecBlock> block = fit_matvec(pass_.device(), needs, 4);
+        return block ? std::optional(Cut{*block, needs.tiles}) : std::nullopt;
+    }
+
+    MatvecNeeds needs_of(std::initializer_list<Role> roles, int jobs) const {
+        MatvecNeeds needs{.jobs = jobs};
+        for (const Role role : roles) {
+            for (const MatrixLimits& limits : {table_.routed[role], table_.shared[role]}) {
+                needs.stage_bytes = std::max(needs.stage_bytes, limits.panel_bytes);
+                needs.segments = std::max(needs.segments, ceil_div(limits.cols, kSegmentCols));
+                needs.own_inputs |= limits.reordered || role == kDown;
+            }
+        }
+        return needs;
     }
 
     void run_grouped() {
@@ -86,14 +104,14 @@ private:
         float* shared = op_.shared ? pass_.scratch<float>(tokens_ * width) : nullptr;
         if (op_.shared) run_shared(*op_.shared, shared);
 
-        const int group_count = pairs() / kGemmTokens + std::min(args_.experts, pairs());
+        const int group_count = pairs() / kGemmTokens + std::min(args_.route.experts, pairs());
         sorted_ = {pass_.scratch<int>(pairs()),
                    pass_.scratch<int>(pairs()),
                    pass_.scratch<int>(pairs()),
-                   pass_.scratch<int>(args_.experts),
+                   pass_.scratch<int>(args_.route.experts),
                    pass_.scratch<TokenGroup>(group_count),
                    group_count};
-        launch_sort_pairs(pass_.stream, args_.ids, tokens_, args_.chosen, args_.experts, sorted_);
+        launch_sort_pairs(pass_.stream, args_.route.ids, tokens_, args_.route.count, args_.route.experts, sorted_);
 
         // The gates and ups are spent once the last operand is made, and the results take their place.
         auto* const gates = pass_.scratch<float>(pairs() * std::max(2 * hidden, width));
@@ -109,7 +127,7 @@ private:
             multiply(kUp, x, sorted_.token, ups);
         }
         multiply_own_copies(kDown, {ups, static_cast<int>(hidden), {}, gates, op_.gating}, nullptr, results);
-        launch_combine_experts(pass_.stream, args_, sorted_.row, results, shared, tokens_);
+        launch_combine_experts(pass_.stream, args_, sorted_.row, results, shared);
     }
 
     void run_shared(const Mlp& mlp, float* out) {
@@ -124,7 +142,7 @@ private:
             .multiply(pass_.storage.matrix(mlp.down), nullptr, out);
     }
 
-    int pairs() const { return tokens_ * args_.chosen; }
+    int pairs() const { return tokens_ * args_.route.count; }
 
     Matrix first_expert(Role role) const {
         const Mlp& mlp = op_.experts[0];
@@ -140,12 +158,12 @@ private:
     void multiply_own_copies(Role role, const Input& input, const int* source, float* out) {
         const ScratchScope scope(pass_);
         const Operand x = new_operand(role, pairs());
-        launch_make_operand(pass_.stream, {input, {}, args_.table + role, source, sorted_.expert}, pairs(), x);
+        launch_make_operand(pass_.stream, {input, {}, args_.matrices.table + role, source, sorted_.expert}, pairs(), x);
         multiply(role, x, nullptr, out);
     }
 
     void multiply(Role role, const Operand& x, const int* source, float* out) {
-        GemmArgs args{x, first_expert(role), args_.table + role, sorted_.groups, source};
+        GemmArgs args{x, first_expert(role), args_.matrices.table + role, sorted_.groups, source};
         args.out = out;
         args.tile_stage_bytes = table_.routed[role].header_and_step_bytes;
         run_gemm(pass_, args, sorted_.group_count);

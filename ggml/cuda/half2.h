@@ -27,6 +27,13 @@ KERF_DECODER uint32_t permute(uint32_t a, uint32_t b, uint32_t selector) {
     return result;
 }
 
+// The bits of `a` under the mask, and those of `b` elsewhere.
+KERF_DECODER uint32_t select_bits(uint32_t mask, uint32_t a, uint32_t b) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xe2;" : "=r"(result) : "r"(a), "r"(mask), "r"(b));
+    return result;
+}
+
 KERF_DECODER Half2 fma2(Half2 a, Half2 b, Half2 c) {
     Half2 result;
     asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
@@ -65,6 +72,8 @@ inline uint32_t permute(uint32_t a, uint32_t b, uint32_t selector) {
     }
     return result;
 }
+
+inline uint32_t select_bits(uint32_t mask, uint32_t a, uint32_t b) { return (a & mask) | (b & ~mask); }
 
 inline Half2 pack2(float low, float high) { return to_f16(low) | uint32_t{to_f16(high)} << 16; }
 

@@ -93,58 +93,94 @@ void launch_convolution(const Stream& stream, const float* x, const ConvView& co
                         int run_count, int longest_run, float* out);
 void launch_delta_rule(const Stream& stream, const DeltaArgs& args, int run_count, int longest_run);
 
-// ---- Matrix-vector products, for up to kDecodeTokens tokens (matvec.cu)
+// ---- Matrix-vector products, for up to kDecodeTokens tokens (linear_matvec.cu, experts_matvec.cu)
 
-constexpr int kMatvecMaxWarps = 16, kMatvecStages = 2;
+constexpr int kMatvecMaxWarps = 32, kMatvecMaxThreads = 32 * kMatvecMaxWarps, kMatvecMaxStages = 4;
 constexpr int kMatvecMaxJobs = 16;  // matrices that one block multiplies by
-constexpr int kSegmentCols = 256, kSegmentBytes = 2 * kSegmentCols + 16;
-constexpr int kMatvecFixedBytes = 2048;
+constexpr int kSegmentSteps = 4, kSegmentCols = kSegmentSteps * kStepCols;
+constexpr int kMatvecHeaderBytes = 1152, kStripEntryBytes = 144;
 
-// How a block's shared memory is divided (see strips.cuh).
+// 256 columns of one token, in f16 and in operand order. Its size puts neighbouring tokens in different banks.
+struct Segment {
+    uint4 values[32];
+    float scale, squares;  // what to multiply products by; and of x, for a norm over the whole row
+};
+constexpr int kSegmentBytes = sizeof(Segment);
+
+// A block's warps and shared memory (see strips.cuh). The header and the warps' rings come first.
 struct MatvecBlock {
-    int warps, stage_bytes, segments, strips, tokens;
-
-    KERF_HOST_DEVICE int ring_bytes() const { return warps * kMatvecStages * stage_bytes; }
-    KERF_HOST_DEVICE int input_bytes() const { return segments * tokens * kSegmentBytes; }
-    int shared_bytes() const {
-        return kMatvecFixedBytes + ring_bytes() + input_bytes() + (strips + warps) * tokens * kFactorBytes;
-    }
+    int tokens, warps;
+    int team, team_inverse;  // warps for each job, and 2^16 over that, rounded up
+    int stages, stage_bytes;
+    int early;        // stages that are loaded before the input is
+    int segments;     // of a window of columns
+    bool own_inputs;  // each job stages an input of its own
+    int blocks;
+    int segments_at, strips_at, partials_at, shared_bytes;
 };
 
 struct LinearArgs {
+    static constexpr int kMaxParts = 4;
     struct Part {
         Matrix matrix;
         float* out;
         ConvView conv;
         int first_block, tiles_per_block;
     };
+    MatvecBlock block;
     Input input;
-    Part parts[4];
+    Segment* staged;  // if set, a kernel of its own stages the input here, once for all blocks
     int part_count;
     bool paired;  // parts[0].out = pair(part 0, part 1), and each block takes the same tiles of both
     Gating pair;
     const float* residual;
-    const TokenInfo* tokens;
-    MatvecBlock block;
+    const TokenInfo* tokens;  // null unless a part has a convolution
+    bool in_order;            // some tokens are of one sequence
+
+    // An input too large for shared memory is cut into windows of columns, whose sums a second kernel adds.
+    int patches, windows, strips;
+    float* window_sums;  // [patches, windows, tokens, window_floats()]
+    KERF_HOST_DEVICE int window_floats() const { return strips * kTileRows + 1; }
+
+    Part parts[kMaxParts];
 };
 
-// Expert e is table[3e] (gate), table[3e + 1] (up) and table[3e + 2] (down). The shared expert comes last.
+struct RouteArgs {
+    const float* logits;
+    int experts, count;
+    bool renormalize;
+    float *ids, *weights;
+
+    KERF_HOST_DEVICE int choice_bytes() const { return 8 * (experts + count); }
+};
+
+// The gates, ups and downs of an Experts op. Where all routed experts are alike and evenly spaced, as they are in most
+// checkpoints, finding one takes no load.
+struct ExpertMatrices {
+    const Matrix* table;  // [experts + 1][3], the shared expert last
+    bool regular;
+    int64_t tile_stride, bias_stride;
+    Matrix first[3], shared[3];
+};
+
 struct ExpertArgs {
+    MatvecBlock block;
     Input input;
-    const Matrix* table;
-    const float *ids, *weights, *shared_gate, *residual;
-    int experts, chosen, slots;  // slots counts the shared expert too
+    RouteArgs route;  // with logits, experts_up writes the ids and weights; without, it finds them there
+    const float *shared_gate, *residual;
+    int tokens, slots;  // slots counts the shared expert too
+    int routed_hidden, shared_hidden, hidden_stride;
     Gating gating;
     float* hidden;  // [tokens, slots, hidden_stride]
-    int hidden_stride;
     float* out;
     int tiles_per_block;
-    MatvecBlock block;
+    bool reordered;  // some gate or up has an order of its own
+    ExpertMatrices matrices;
 };
 
-void launch_linear_matvec(const Stream& stream, const LinearArgs& args, int blocks);
-void launch_experts_up(const Stream& stream, const ExpertArgs& args, int blocks_per_expert, int tokens);
-void launch_experts_down(const Stream& stream, const ExpertArgs& args, int blocks, int tokens);
+void launch_linear_matvec(const Stream& stream, const LinearArgs& args);
+void launch_experts_up(const Stream& stream, const ExpertArgs& args);
+void launch_experts_down(const Stream& stream, const ExpertArgs& args);
 
 // ---- Routing (routing.cu)
 
@@ -164,14 +200,13 @@ struct SortedPairs {
     int group_count;
 };
 
-void launch_route(const Stream& stream, const float* logits, int tokens, int experts, int count, bool renormalize,
-                  float* ids, float* weights);
+void launch_route(const Stream& stream, const RouteArgs& args, int tokens);
 void launch_sort_pairs(const Stream& stream, const float* ids, int tokens, int chosen, int experts,
                        const SortedPairs& sorted);
 
 // out = residual + the weighted sum of each token's rows of `results` + sigmoid(shared_gate) * shared
 void launch_combine_experts(const Stream& stream, const ExpertArgs& args, const int* row_of_pair, const float* results,
-                            const float* shared, int tokens);
+                            const float* shared);
 
 // ---- Matrix products for many tokens (operands.cu, gemm.cu)
 
@@ -247,16 +282,8 @@ struct AttentionArgs {
     float scale;
 };
 
-// Scratch for merging splits: for each token and query head, kMaxSplits * (padded_dim + 4) floats, and a counter.
-// The counters start at zero and are left so.
-struct SplitBuffers {
-    float* partials;
-    int* counters;
-};
-
-// One new token for each of `tokens` sequences.
-void launch_decode_attention(const Stream& stream, const AttentionArgs& args, int tokens, int splits,
-                             const SplitBuffers& buffers);
+// One new token for each of `tokens` sequences. `partials` is scratch: [tokens, heads, kMaxSplits, padded_dim + 4].
+void launch_decode_attention(const Stream& stream, const AttentionArgs& args, int tokens, int splits, float* partials);
 
 // `tokens` consecutive tokens of one sequence. `queries` is scratch: f16 [tokens, heads, padded_dim].
 void launch_prefill_attention(const Stream& stream, const AttentionArgs& args, int tokens, uint16_t* queries);

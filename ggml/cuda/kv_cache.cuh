@@ -31,9 +31,14 @@ struct CachePiece {
     uint16_t scale = 0;
 
     __device__ __forceinline__ void load(const CacheView& cache, bool value, int64_t entry, int element) {
-        const uint8_t* address = (value ? cache.values : cache.keys) + (entry * Dim + element) * (Fp8 ? 1 : 2);
-        bits = __ldcg(reinterpret_cast<const decltype(bits)*>(address));
-        if (Fp8) scale = __ldcg(cache.scales + 2 * entry + value);
+        const uint8_t* address =
+            (value ? cache.values : cache.keys) + entry * Dim * (Fp8 ? 1 : 2) + element * (Fp8 ? 1 : 2);
+        if constexpr (Fp8) {
+            bits = __ldcg(reinterpret_cast<const uint2*>(address));
+            scale = __ldcg(cache.scales + 2 * entry + value);
+        } else {
+            bits = load_once(reinterpret_cast<const uint4*>(address));
+        }
     }
 
     __device__ __forceinline__ uint4 halves() const {
@@ -48,30 +53,60 @@ struct CachePiece {
     }
 };
 
-// One head held by a warp: element lane + 32j in values[j], and zeros past the head's end.
+// What one token's queries and keys are multiplied by, element by element: a norm's gains times the rotation. It needs
+// the position alone, so a block fills it before its wait.
+template <int Dim>
+struct HeadFactors {
+    float2 of[2][Dim];  // queries, keys; an element's own factor and its partner's
+
+    __device__ __forceinline__ void fill(const AttentionArgs& args, int position) {
+        for (int i = threadIdx.x; i < Dim; i += blockDim.x) {
+            const auto gains = [&](const NormView& norm) {
+                return norm.gain && i < args.head_dim ? float2{norm.gain[i], norm.gain[rope_partner(args.rotary, i)]}
+                                                      : float2{1, 1};
+            };
+            const float2 q = gains(args.q_norm), k = gains(args.k_norm), turn = rotation(args.rotary, i, position);
+            of[0][i] = {q.x * turn.x, q.y * turn.y};
+            of[1][i] = {k.x * turn.x, k.y * turn.y};
+        }
+        __syncthreads();
+    }
+};
+
+enum class HeadKind : uint8_t { query, key, value };
+
+// One head of a new token, held by a warp: element lane + 32j in values[j], and zeros past the head's end.
 template <int Dim>
 struct WarpHead {
     static constexpr int kCount = Dim / 32;
-    float values[kCount];
+    float values[kCount], partners[kCount];
 
-    __device__ __forceinline__ WarpHead(const float* x, int dim, const NormView& norm, const RotaryView& rotary,
-                                        int position) {
-        float partners[kCount], gains[kCount], frequencies[kCount], squares = 0;
+    // Loading and preparing are apart, so that several heads' loads can be in flight.
+    __device__ __forceinline__ void load(const AttentionArgs& args, int64_t token, HeadKind kind, int head) {
+        const float* rows = kind == HeadKind::query ? args.q : kind == HeadKind::key ? args.k : args.v;
+        const float* x =
+            rows + (token * (kind == HeadKind::query ? args.heads : args.cache.kv_heads) + head) * args.head_dim;
 #pragma unroll
         for (int j = 0; j < kCount; ++j) {
-            const int i = threadIdx.x % 32 + 32 * j, partner = rope_partner(rotary, i);
-            values[j] = i < dim ? __ldcg(x + i) : 0;
-            gains[j] = i < dim && norm.gain ? norm.gain[i] : 1;
-            partners[j] = partner != i ? __ldcg(x + partner) * (norm.gain ? norm.gain[partner] : 1) : 0;
-            frequencies[j] = rope_frequency(rotary, i);
+            const int i = lane() + 32 * j, partner = rope_partner(args.rotary, i);
+            values[j] = i < args.head_dim ? __ldcg(x + i) : 0;
+            partners[j] = partner != i ? __ldcg(x + partner) : 0;
         }
+    }
+
+    // Normalizes and rotates a query or a key.
+    __device__ __forceinline__ void prepare(const AttentionArgs& args, const HeadFactors<Dim>& factors, HeadKind kind) {
+        if (kind == HeadKind::value) return;
+        const NormView& norm = kind == HeadKind::query ? args.q_norm : args.k_norm;
+        float squares = 0;
 #pragma unroll
-        for (int j = 0; j < kCount; ++j) squares += values[j] * values[j];
-        const float scale = norm.gain ? rsqrtf(warp_sum(squares) / dim + norm.eps) : 1;
+        for (const float value : values) squares += value * value;
+        const float scale = norm.gain ? rsqrtf(__fdividef(warp_sum(squares), args.head_dim) + norm.eps) : 1;
 #pragma unroll
-        for (int j = 0; j < kCount; ++j)
-            values[j] = scale * rotate(rotary, threadIdx.x % 32 + 32 * j, frequencies[j], position,
-                                       values[j] * gains[j], partners[j]);
+        for (int j = 0; j < kCount; ++j) {
+            const float2 factor = factors.of[kind == HeadKind::key][lane() + 32 * j];
+            values[j] = scale * (values[j] * factor.x + partners[j] * factor.y);
+        }
     }
 
     __device__ __forceinline__ void store_f16(void* to) const {
@@ -81,9 +116,10 @@ struct WarpHead {
     }
 
     // In E4M3 each key and value has its own scale, so nothing clips and no calibration is needed.
+    template <bool Fp8>
     __device__ __forceinline__ void store(const CacheView& cache, bool value, int64_t entry) const {
         uint8_t* base = value ? cache.values : cache.keys;
-        if (!cache.scales) return store_f16(base + entry * Dim * 2);
+        if (!Fp8) return store_f16(base + entry * Dim * 2);
         float largest = 0, invalid = 0;
 #pragma unroll
         for (int j = 0; j < kCount; ++j) largest = fmaxf(largest, fabsf(values[j])), invalid += values[j] * 0;
@@ -97,28 +133,6 @@ struct WarpHead {
         if (threadIdx.x % 32 == 0) cache.scales[2 * entry + value] = __half_as_ushort(scale);
     }
 };
-
-// One warp prepares one head of a new token. The heads are numbered: queries, keys, values. A query goes to `query`, in
-// f16.
-template <int Dim>
-__device__ __forceinline__ void prepare_head(const AttentionArgs& args, int token, int head, void* query) {
-    const TokenInfo info = args.tokens[token];
-    const int kv_heads = args.cache.kv_heads;
-    const bool is_query = head < args.heads, is_value = head >= args.heads + kv_heads;
-    if (!is_query) head -= args.heads + (is_value ? kv_heads : 0);
-    const float* x = (is_query   ? args.q
-                      : is_value ? args.v
-                                 : args.k) +
-                     (static_cast<int64_t>(token) * (is_query ? args.heads : kv_heads) + head) * args.head_dim;
-    const WarpHead<Dim> prepared(x, args.head_dim,
-                                 is_query   ? args.q_norm
-                                 : is_value ? NormView{}
-                                            : args.k_norm,
-                                 is_value ? RotaryView{} : args.rotary, info.position);
-    if (is_query) return prepared.store_f16(query);
-    prepared.store(args.cache, is_value,
-                   HeadCache{args.cache, args.pages + info.pages, info.slot, head}.entry(info.position));
-}
 
 // Calls use(dim, fp8) with both as compile-time constants.
 template <class Use>

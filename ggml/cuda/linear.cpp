@@ -7,9 +7,15 @@
 namespace kerf::cuda {
 namespace {
 
+// From this many tokens on, it is quicker to stage the input once, in a kernel of its own, than in every block.
+constexpr int kStagedTokens = 3;
+
+// Every block copies its window of the input from L2. Beyond this many segments, more windows take less time.
+constexpr int kMostSegments = 192;
+
 // Gives each block about the same number of bytes, in as few full waves as the limit on strips allows. Returns the
 // number of blocks.
-int divide_among_blocks(LinearArgs& args, int multiprocessors) {
+int divide_among_blocks(LinearArgs& args, int wave) {
     const std::span parts(args.parts, args.paired ? 1 : args.part_count);
     const auto divide = [&](int64_t bytes_per_block) {
         int blocks = 0;
@@ -24,7 +30,7 @@ int divide_among_blocks(LinearArgs& args, int multiprocessors) {
     };
     int64_t low = 0, high = 0;
     for (const LinearArgs::Part& part : parts) high = std::max(high, int64_t{kMaxStrips} * part.matrix.tile_bytes);
-    const int allowed = round_up(divide(high), multiprocessors);
+    const int allowed = round_up(divide(high), wave);
     while (low < high) {
         const int64_t middle = (low + high) / 2;
         if (divide(middle) <= allowed) {
@@ -36,31 +42,55 @@ int divide_among_blocks(LinearArgs& args, int multiprocessors) {
     return divide(high);
 }
 
-bool run_matvec(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
+// Cuts the columns into the fewest windows that leave room for enough warps.
+void plan_matvec(LinearArgs& args, const Device& device, int tokens, bool reordered, bool starts_early) {
+    constexpr int kFewestWarps = 8;
+    const std::span parts(args.parts, args.part_count);
+    MatvecNeeds needs{.tokens = tokens, .jobs = args.paired ? 2 : 1, .own_inputs = args.paired && reordered};
+    needs.starts_early = starts_early;
+    int segments = 0;
+    for (const LinearArgs::Part& part : parts) {
+        needs.stage_bytes = std::max(needs.stage_bytes, part.matrix.format.panel_bytes());
+        segments = std::max(segments, ceil_div(part.matrix.steps, kSegmentSteps));
+    }
+    for (int windows = 1;; ++windows) {
+        needs.segments = ceil_div(segments, windows);
+        args.windows = ceil_div(segments, needs.segments);
+        args.patches = divide_among_blocks(args, std::max(device.multiprocessors / args.windows, 1));
+        needs.blocks = args.patches * args.windows;
+        needs.tiles = 0;
+        for (const LinearArgs::Part& part : parts) needs.tiles = std::max(needs.tiles, part.tiles_per_block);
+        args.strips = needs.tiles * needs.jobs;
+        const std::optional<MatvecBlock> block = fit_matvec(device, needs, needs.segments > 1 ? kFewestWarps : 1);
+        KERF_ASSERT(block || needs.segments > 1);
+        if (!block || (needs.segments > 1 && needs.segments * tokens > kMostSegments)) continue;
+        args.block = *block;
+        return;
+    }
+}
+
+void run_matvec(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
+    static_assert(LinearArgs::kMaxParts == op::Linear::kMaxParts);
     LinearArgs args{};
     args.paired = op.pair.has_value();
     args.pair = op.pair.value_or(Gating{});
     args.residual = pass.storage.value(op.residual);
-    args.tokens = pass.view.tokens;
-    MatvecBlock needs{.tokens = tokens};
     bool reordered = false;
     for (const op::Linear::Part& part : op.parts) {
         const Matrix matrix = pass.storage.matrix(part.projection);
         args.parts[args.part_count++] = {matrix, pass.storage.value(part.out), pass.conv(part.conv)};
-        needs.stage_bytes = std::max(needs.stage_bytes, matrix.format.panel_bytes());
-        needs.segments = std::max(needs.segments, segments_of(matrix));
         reordered |= matrix.order != nullptr;
+        if (part.conv) args.tokens = pass.view.tokens;
     }
-    if (args.paired && reordered) needs.segments *= 2;
-    const int blocks = divide_among_blocks(args, pass.device().multiprocessors);
-    for (const LinearArgs::Part& part : args.parts)
-        needs.strips = std::max(needs.strips, part.tiles_per_block * (args.paired ? 2 : 1));
-    const std::optional<MatvecBlock> block = fit_matvec(pass, needs);
-    if (!block) return false;
-    args.block = *block;
     args.input = with_simple_prologue(pass, input, tokens, !reordered);
-    launch_linear_matvec(pass.stream, args, blocks);
-    return true;
+    const bool staged = tokens >= kStagedTokens && !reordered;
+    args.in_order = pass.longest_run() > 1;
+    plan_matvec(args, pass.device(), tokens, reordered, staged || pass.starts_early());
+    if (args.windows > 1)
+        args.window_sums =
+            pass.scratch<float>(uint64_t{1} * args.patches * args.windows * tokens * args.window_floats());
+    if (staged) args.staged = pass.scratch<Segment>(uint64_t{1} * args.windows * args.block.segments * tokens);
+    launch_linear_matvec(pass.stream, args);
 }
 
 void run_products(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
@@ -87,7 +117,7 @@ void run(Pass& pass, const op::Linear& op) {
     const int tokens = pass.rows(op.x);
     const Input input{pass.storage.value(op.x), pass.width(op.x), pass.norm(op.norm), pass.storage.value(op.input_gate),
                       op.input_gating};
-    if (tokens > kDecodeTokens || !run_matvec(pass, op, input, tokens)) run_products(pass, op, input, tokens);
+    tokens <= kDecodeTokens ? run_matvec(pass, op, input, tokens) : run_products(pass, op, input, tokens);
 }
 
 }  // namespace kerf::cuda

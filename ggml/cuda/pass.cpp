@@ -63,10 +63,13 @@ void run(Pass& pass, const op::GatedDelta& op) {
     launch_delta_rule(pass.stream, args, run_count(pass), pass.longest_run());
 }
 
-void run(Pass& pass, const op::Route& op) {
-    launch_route(pass.stream, pass.storage.value(op.logits), pass.rows(op.logits), pass.width(op.logits), op.count,
-                 op.renormalize, pass.storage.value(op.ids), pass.storage.value(op.weights));
+RouteArgs route_args(const Pass& pass, const op::Route& op) {
+    const Storage& storage = pass.storage;
+    return {storage.value(op.logits), pass.width(op.logits), op.count,
+            op.renormalize,           storage.value(op.ids), storage.value(op.weights)};
 }
+
+void run(Pass& pass, const op::Route& op) { launch_route(pass.stream, route_args(pass, op), pass.rows(op.logits)); }
 
 void run(Pass& pass, const op::SelectOutputs& op) {
     launch_select_rows(pass.stream, pass.storage.value(op.x), pass.view.outputs, pass.rows(op.out), pass.width(op.x),
@@ -100,6 +103,12 @@ int Pass::longest_run() const {
     return longest;
 }
 
+bool Pass::starts_early() const {
+    if (!stream.overlap || current == 0) return false;
+    const Op& before = program.graph().ops[current - 1];
+    return !std::holds_alternative<op::Linear>(before) && !std::holds_alternative<op::Experts>(before);
+}
+
 uint8_t* Pass::take_scratch(uint64_t bytes) {
     uint8_t* memory = storage.op_scratch() + scratch_used;
     scratch_used += round_up(bytes, kAlignment);
@@ -108,10 +117,19 @@ uint8_t* Pass::take_scratch(uint64_t bytes) {
     return memory;
 }
 
-void Pass::launch(const Op& op) {
+void Pass::launch(size_t index) {
+    const std::vector<Op>& ops = program.graph().ops;
+    const Op& op = ops[index];
     const ScratchScope scope(*this);
+    current = index;
     declined.clear();
     if (rows(outputs_of(op)[0]) == 0) return;
+    const auto* route = std::get_if<op::Route>(&op);
+    const auto* experts = index + 1 < ops.size() ? std::get_if<op::Experts>(&ops[index + 1]) : nullptr;
+    if (route && experts && experts->ids == route->ids) {
+        deferred_route = route_args(*this, *route);
+        return;
+    }
     std::visit([&](const auto& typed) { run(*this, typed); }, op);
     if (!stream.dry) check(cudaGetLastError(), "launching a kernel");
 }

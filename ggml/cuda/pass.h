@@ -16,8 +16,11 @@ struct Pass {
     Stream stream;
     const Cublas* cublas = nullptr;
 
+    size_t current = 0;                           // the op that is being launched
     uint64_t scratch_used = 0, scratch_peak = 0;  // by the current op, and by any
     std::string declined;                         // why the current op's matrix-vector kernel did, if it did
+
+    std::optional<RouteArgs> deferred_route;  // left to the Experts op that follows it
 
     const Device& device() const { return program.device(); }
     int width(ValueId value) const { return program.graph().values[value].width; }
@@ -26,6 +29,10 @@ struct Pass {
                                                                   : step.outputs();
     }
     int longest_run() const;
+
+    // Whether the current op's first kernel finds room beside the one before, and so starts well before its input is
+    // ready.
+    bool starts_early() const;
 
     NormView norm(const Norm& norm) const {
         return {storage.constant(norm.gain), norm ? norm.gain->size : 0, norm.eps};
@@ -44,7 +51,8 @@ struct Pass {
         return reinterpret_cast<T*>(take_scratch(count * sizeof(T)));
     }
 
-    void launch(const Op& op);
+    // Op number `index` of the graph. Ops are launched in order.
+    void launch(size_t index);
 
 private:
     uint8_t* take_scratch(uint64_t bytes);

@@ -15,6 +15,16 @@ constexpr unsigned kWholeWarp = 0xffffffff;
 
 constexpr int blocks_for(int64_t count, int per_block) { return static_cast<int>((count + per_block - 1) / per_block); }
 
+__device__ __forceinline__ int lane() { return threadIdx.x % 32; }
+__device__ __forceinline__ int warp() { return threadIdx.x / 32; }
+
+// a / b, in a quarter of the instructions. Exact for 0 <= a < 2^20.
+__device__ __forceinline__ int quotient(int a, int b) {
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(static_cast<float>(b)));
+    return __float2int_rz((static_cast<float>(a) + 0.5F) * inverse);
+}
+
 // Failures are left for cudaGetLastError.
 template <auto Kernel, class... Args>
 void launch(const Stream& stream, dim3 grid, int threads, int shared_bytes, const Args&... args) {
@@ -59,8 +69,61 @@ __device__ __forceinline__ void begin_kernel() {
     await_inputs();
 }
 
+// The cache policy of weights, the cache and recurrent state. Without it they would sweep activations and code out of
+// L2.
+__device__ __forceinline__ uint64_t read_once() {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+template <class T>
+__device__ __forceinline__ T load_once(const T* address) {
+    uint4 bits;
+    asm volatile("ld.global.cg.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "l"(address), "l"(read_once())
+                 : "memory");
+    return __builtin_bit_cast(T, bits);
+}
+
+__device__ __forceinline__ void store_once(float4* address, float4 value) {
+    asm volatile("st.global.L2::cache_hint.v4.f32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(address), "f"(value.x),
+                 "f"(value.y), "f"(value.z), "f"(value.w), "l"(read_once())
+                 : "memory");
+}
+
 __device__ __forceinline__ void prefetch(const void* address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// By the whole block. `values` may be null.
+__device__ __forceinline__ void prefetch_floats(const float* values, int count) {
+#pragma unroll 1
+    for (int i = 16 * threadIdx.x; values && i < count; i += 16 * blockDim.x) prefetch(values + i);
+}
+
+// True for one lane of a whole warp.
+__device__ __forceinline__ bool elected() {
+#if __CUDA_ARCH__ >= 900
+    uint32_t chosen;
+    asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(chosen));
+    return chosen;
+#else
+    return lane() == 0;
+#endif
+}
+
+// By a whole warp, for data that is read once. The address and the size are multiples of 16.
+__device__ __forceinline__ void prefetch_range(const uint8_t* first, uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+    if (elected())
+        asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(first), "r"(bytes),
+                     "l"(read_once()));
+#else
+#pragma unroll 1
+    for (uint32_t at = 64 * lane(); at < bytes; at += 64 * 32) prefetch(first + at);
+#endif
 }
 
 __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
@@ -71,6 +134,11 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
 __device__ __forceinline__ void copy_async(void* to, const void* from, bool present = true) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                  "r"(present ? 16 : 0)
+                 : "memory");
+}
+__device__ __forceinline__ void copy_float_async(float* to, const float* from, bool present) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from),
+                 "r"(present ? 4 : 0)
                  : "memory");
 }
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -108,6 +176,15 @@ __device__ __forceinline__ float warp_max(float value) {
     return value;
 }
 
+// The sum over this lane and those before it, for the first `Lanes` lanes.
+template <int Lanes = 32, class T>
+__device__ __forceinline__ T sum_through_lane(T value) {
+#pragma unroll
+    for (int offset = 1; offset < Lanes; offset *= 2)
+        if (const T other = __shfl_up_sync(kWholeWarp, value, offset); lane() >= offset) value += other;
+    return value;
+}
+
 // Combines a value from each warp, for every thread of the block. `combine` is a warp_sum or the like, and ignores
 // `none`.
 template <class T, class Combine>
@@ -134,21 +211,29 @@ struct RangeScale {
     }
 };
 
-// Element `i` of a head under op::Rope, where `own` is its value and `partner` that of rope_partner(i).
+// values[i] = gating(gates[i], values[i]), with one branch for all.
+template <int N>
+__device__ __forceinline__ void apply_gating(const Gating& gating, const float (&gates)[N], float (&values)[N]) {
+    const auto apply = [&](Gating::Kind kind) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) values[i] = Gating{kind, gating.limit}(gates[i], values[i]);
+    };
+    if (gating.kind == Gating::swiglu) return apply(Gating::swiglu);
+    gating.kind == Gating::glu ? apply(Gating::glu) : apply(Gating::clamped_swiglu);
+}
+
+// Under op::Rope, element i of a head becomes itself times rotation(i).x, plus element rope_partner(i) times .y.
 __device__ __forceinline__ int rope_partner(const RotaryView& rotary, int i) {
     return i < rotary.pairs ? i + rotary.pairs : i < 2 * rotary.pairs ? i - rotary.pairs : i;
 }
-__device__ __forceinline__ float rope_frequency(const RotaryView& rotary, int i) {
-    return i < 2 * rotary.pairs ? rotary.frequencies[i < rotary.pairs ? i : i - rotary.pairs] : 0;
-}
-__device__ __forceinline__ float rotate(const RotaryView& rotary, int i, float frequency, int position, float own,
-                                        float partner) {
-    if (i >= 2 * rotary.pairs) return own;
+__device__ __forceinline__ float2 rotation(const RotaryView& rotary, int i, int position) {
+    if (i >= 2 * rotary.pairs) return {1, 0};
     // Whole turns are removed in f64; in f32 nothing would be left of the angle at long positions.
-    const double turns = position * static_cast<double>(frequency) * 0.15915494309189535;
+    const double frequency = rotary.frequencies[i < rotary.pairs ? i : i - rotary.pairs];
+    const double turns = position * frequency * 0.15915494309189535;
     float sin, cos;
     sincospif(2 * static_cast<float>(turns - rint(turns)), &sin, &cos);
-    return (own * cos + (i < rotary.pairs ? -partner : partner) * sin) * rotary.magnitude;
+    return {cos * rotary.magnitude, (i < rotary.pairs ? -sin : sin) * rotary.magnitude};
 }
 
 }  // namespace kerf::cuda

@@ -9,25 +9,46 @@ namespace kerf::cuda {
 namespace {
 
 constexpr int kReservedSharedBytes = 1024;  // that the system takes from each block
+constexpr int kStaticSharedBytes = 384;     // of a matrix-vector kernel, at most
+constexpr int kBestWarps = 16, kBestStages = 3;
 constexpr uint64_t kUnpackBytes = 128 << 20;
 
 // What a block may use if two are to share a multiprocessor.
 int half_of_shared_memory(const Device& device) { return (device.shared_memory - kReservedSharedBytes) / 2; }
 
+MatvecBlock lay_out(const MatvecNeeds& needs, int team, int stages) {
+    const int warps = team * needs.jobs, strips = needs.tiles * needs.jobs;
+    MatvecBlock block{needs.tokens,
+                      warps,
+                      team,
+                      ceil_div(1 << 16, team),
+                      stages,
+                      needs.stage_bytes,
+                      needs.starts_early ? stages : std::min(1, stages),
+                      needs.segments,
+                      needs.own_inputs,
+                      needs.blocks};
+    block.segments_at = kMatvecHeaderBytes + warps * stages * needs.stage_bytes;
+    block.strips_at =
+        block.segments_at + (needs.own_inputs ? needs.jobs : 1) * needs.segments * needs.tokens * kSegmentBytes;
+    block.partials_at = block.strips_at + strips * kStripEntryBytes;
+    block.shared_bytes = block.partials_at + (strips + warps) * needs.tokens * kFactorBytes;
+    return block;
+}
+
 }  // namespace
 
-std::optional<MatvecBlock> fit_matvec(Pass& pass, MatvecBlock needs) {
-    const auto fit = [&](int bytes, int fewest_warps) {
-        for (needs.warps = kMatvecMaxWarps; needs.warps >= fewest_warps; --needs.warps)
-            if (needs.shared_bytes() <= bytes) return true;
-        return false;
-    };
-    const Device& device = pass.device();
-    // With dependent launch it pays to leave room for the next kernel's block, which then loads while this one works.
-    if ((device.dependent_launch && fit(half_of_shared_memory(device), 8)) || fit(device.shared_memory, 4))
-        return needs;
-    pass.declined = text("matvec: {} input columns do not fit in {} of shared memory", needs.segments * kSegmentCols,
-                         bytes_text(device.shared_memory));
+std::optional<MatvecBlock> fit_matvec(const Device& device, const MatvecNeeds& needs, int fewest_warps) {
+    for (int team = std::max((kBestWarps + needs.jobs / 2) / needs.jobs, 1);
+         team > 0 && team * needs.jobs >= fewest_warps; --team) {
+        for (int stages = kBestStages; stages >= 2; --stages) {
+            MatvecBlock block = lay_out(needs, team, stages);
+            if (block.shared_bytes + kStaticSharedBytes > device.shared_memory) continue;
+            // A kernel that starts early would otherwise put two blocks on some multiprocessors and none on others.
+            block.shared_bytes = std::max(block.shared_bytes, half_of_shared_memory(device) + kStaticSharedBytes);
+            return block;
+        }
+    }
     return std::nullopt;
 }
 

@@ -11,12 +11,17 @@ namespace kerf::cuda {
 constexpr int kCublasTokens = 256;
 
 // The most strips in one matrix-vector block, which bounds its partial sums.
-constexpr int kMaxStrips = 32;
+constexpr int kMaxStrips = 64;
 
-inline int segments_of(const Matrix& matrix) { return (matrix.cols() + kSegmentCols - 1) / kSegmentCols; }
+struct MatvecNeeds {
+    int tokens = 1, jobs = 1, tiles = 0, segments = 0, stage_bytes = 0;
+    bool own_inputs = false;
+    int blocks = 0;
+    bool starts_early = false;  // well before its input is ready
+};
 
-// Completes `needs` with as many warps as shared memory has rings for. If too few fit, says why in pass.declined.
-std::optional<MatvecBlock> fit_matvec(Pass& pass, MatvecBlock needs);
+// Gives the block as many warps and stages as pay off and fit; nothing if that is under `fewest_warps`.
+std::optional<MatvecBlock> fit_matvec(const Device& device, const MatvecNeeds& needs, int fewest_warps);
 
 // Evaluates, into scratch, any prologue that the kernel which follows cannot. The matrix-vector kernel takes more of
 // them.

@@ -37,98 +37,138 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 constexpr int kColumns = 32;  // of a head's state, in one block
-constexpr int kParts = kThreads / kColumns, kQuads = kDeltaKeyDim / kParts / 4;
-constexpr int kDeltaTokens = 32;  // staged at once
+constexpr int kWarps = kThreads / 32, kParts = kThreads / kColumns, kQuads = kDeltaKeyDim / kParts / 4;
 
 struct alignas(16) StagedToken {
     float q[kDeltaKeyDim], k[kDeltaKeyDim];  // normalized
     float v[kColumns];
-    float beta, decay;
+    float beta, keep, overlap;  // overlap = q . k
 };
 
-// One warp.
-__device__ void stage_token(const DeltaArgs& args, int64_t token, float decay, float time_bias, StagedToken& staged) {
-    const int lane = threadIdx.x % 32, head = blockIdx.y, keys = args.key_heads * args.key_dim;
-    const int key_head = args.tiled ? head % args.key_heads : head / (args.value_heads / args.key_heads);
-    const float* row = args.qkv + token * (2 * keys + args.value_heads * args.value_dim);
-    const int column = blockIdx.x * kColumns + lane;
-    const float v = column < args.value_dim ? __ldcg(row + 2 * keys + head * args.value_dim + column) : 0;
-    const float b = __ldcg(args.b + token * args.value_heads + head),
-                a = __ldcg(args.a + token * args.value_heads + head);
-    float q[kDeltaKeyDim / 32], k[kDeltaKeyDim / 32], q_squares = 0, k_squares = 0;
-#pragma unroll
-    for (int j = 0; j < kDeltaKeyDim / 32; ++j) {
-        const int i = lane + 32 * j;
-        q[j] = i < args.key_dim ? __ldcg(row + key_head * args.key_dim + i) : 0;
-        k[j] = i < args.key_dim ? __ldcg(row + keys + key_head * args.key_dim + i) : 0;
-        q_squares += q[j] * q[j], k_squares += k[j] * k[j];
+// Where a block finds its inputs in a token's row, and its head's constants.
+struct DeltaHead {
+    int width, q, k, v;
+    float decay, time_bias;
+
+    __device__ __forceinline__ explicit DeltaHead(const DeltaArgs& args) {
+        const int head = blockIdx.y, keys = args.key_heads * args.key_dim;
+        const int key_head = args.tiled ? head % args.key_heads : head / (args.value_heads / args.key_heads);
+        width = 2 * keys + args.value_heads * args.value_dim;
+        q = key_head * args.key_dim + lane(), k = q + keys;
+        v = 2 * keys + head * args.value_dim + min(blockIdx.x * kColumns + lane(), args.value_dim - 1);
+        decay = args.decay[head], time_bias = args.time_bias[head];
     }
-    const float q_scale = rsqrtf((warp_sum(q_squares) + 1e-6F) * args.key_dim),
-                k_scale = rsqrtf(warp_sum(k_squares) + 1e-6F);
+};
+
+// One token, held by a warp. Loading and staging are apart, so that the loads fly while earlier tokens are worked on.
+struct LoadedToken {
+    static constexpr int kCount = kDeltaKeyDim / 32;
+    float q[kCount], k[kCount], v, b, a;
+
+    __device__ __forceinline__ void load(const DeltaArgs& args, const DeltaHead& head, int64_t token) {
+        const float* row = args.qkv + token * head.width;
+        v = __ldcg(row + head.v);
+        b = __ldcg(args.b + token * args.value_heads + blockIdx.y);
+        a = __ldcg(args.a + token * args.value_heads + blockIdx.y);
 #pragma unroll
-    for (int j = 0; j < kDeltaKeyDim / 32; ++j)
-        staged.q[lane + 32 * j] = q[j] * q_scale, staged.k[lane + 32 * j] = k[j] * k_scale;
-    staged.v[lane] = v;
-    if (lane == 0) staged.beta = sigmoid(b), staged.decay = expf(decay * softplus(a + time_bias));
+        for (int j = 0; j < kCount; ++j) {
+            const bool real = lane() + 32 * j < args.key_dim;
+            q[j] = real ? __ldcg(row + head.q + 32 * j) : 0;
+            k[j] = real ? __ldcg(row + head.k + 32 * j) : 0;
+        }
+    }
+
+    __device__ __forceinline__ void stage(const DeltaArgs& args, const DeltaHead& head, StagedToken& staged) const {
+        const float keep = expf(head.decay * softplus(a + head.time_bias));
+        float q_squares = 0, k_squares = 0, overlap = 0;
+#pragma unroll
+        for (int j = 0; j < kCount; ++j) q_squares += q[j] * q[j], k_squares += k[j] * k[j], overlap += q[j] * k[j];
+        q_squares = warp_sum(q_squares), k_squares = warp_sum(k_squares), overlap = warp_sum(overlap);
+        const float q_scale = rsqrtf((q_squares + 1e-6F) * args.key_dim), k_scale = rsqrtf(k_squares + 1e-6F);
+#pragma unroll
+        for (int j = 0; j < kCount; ++j)
+            staged.q[lane() + 32 * j] = q[j] * q_scale, staged.k[lane() + 32 * j] = k[j] * k_scale;
+        staged.v[lane()] = v;
+        if (lane() == 0) staged.beta = sigmoid(b), staged.keep = keep, staged.overlap = overlap * q_scale * k_scale;
+    }
+};
+
+__device__ float dot(const float4& a, const float4& b, float sum) {
+    return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
 }
 
-__device__ float dot(const float4& a, const float4& b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
+// One token for one eighth of a column. The output is read from the old state and then corrected, which leaves one
+// round of shuffles on the path from token to token.
+__device__ __forceinline__ float advance(float4 (&state)[kQuads], const StagedToken& token, int part, int column) {
+    float4 k[kQuads];
+    float remembered[2] = {}, read[2] = {};
+#pragma unroll
+    for (int j = 0; j < kQuads; ++j) {
+        k[j] = reinterpret_cast<const float4*>(token.k)[j * kParts + part];
+        remembered[j % 2] = dot(state[j], k[j], remembered[j % 2]);
+        read[j % 2] = dot(state[j], reinterpret_cast<const float4*>(token.q)[j * kParts + part], read[j % 2]);
+    }
+    float sums[2] = {remembered[0] + remembered[1], read[0] + read[1]};
+#pragma unroll
+    for (int offset = 32 / kParts; offset < 32; offset *= 2)
+#pragma unroll
+        for (float& sum : sums) sum += __shfl_xor_sync(kWholeWarp, sum, offset);
+    const float keep = token.keep, update = token.beta * (token.v[column] - keep * sums[0]);
+#pragma unroll
+    for (int j = 0; j < kQuads; ++j) {
+        float4& s = state[j];
+        s = {fmaf(k[j].x, update, s.x * keep), fmaf(k[j].y, update, s.y * keep), fmaf(k[j].z, update, s.z * keep),
+             fmaf(k[j].w, update, s.w * keep)};
+    }
+    return keep * sums[1] + update * token.overlap;
+}
 
 // Token by token, with the state in registers: it is read and written once per run. Columns of a state are independent,
-// so a head is spread over several blocks, and a column over eight lanes. Grid: (columns, value head, run).
+// so a head is spread over several blocks, and a column over eight lanes. Each warp stages `Each` tokens at a time.
+// Grid: (columns, value head, run).
+template <int Each>
 __global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ DeltaArgs args) {
-    extern __shared__ StagedToken staged[];
+    constexpr int kAtOnce = Each * kWarps;
+    __shared__ StagedToken staged[kAtOnce];
     release_next_kernel();
     const RunInfo& run = args.runs[blockIdx.z];
     const int length = run.length, first_token = run.first_token;
-    const int head = blockIdx.y, part = threadIdx.x % kParts, local = threadIdx.x / kParts,
-              column = blockIdx.x * kColumns + local;
+    // Neighbouring lanes read the same keys, which shared memory then serves in half the time.
+    const int part = lane() / (32 / kParts), local = warp() * (32 / kParts) + lane() % (32 / kParts);
+    const int column = blockIdx.x * kColumns + local, width = args.value_heads * args.value_dim;
     const bool real = column < args.value_dim;
-    const float decay = args.decay[head], time_bias = args.time_bias[head];
+    const DeltaHead head(args);
     // No other kernel of this step touches the state, so it can be read before the wait.
-    auto* stored =
-        reinterpret_cast<float4*>(args.state) +
-        ((static_cast<int64_t>(run.slot) * args.value_heads + head) * args.value_dim + column) * (kDeltaKeyDim / 4) +
-        part;
+    auto* stored = reinterpret_cast<float4*>(args.state) +
+                   (int64_t{run.slot} * width + blockIdx.y * args.value_dim + column) * (kDeltaKeyDim / 4) + part;
     float4 state[kQuads];
 #pragma unroll
-    for (int j = 0; j < kQuads; ++j) state[j] = real && run.start > 0 ? __ldcg(stored + j * kParts) : float4{};
+    for (int j = 0; j < kQuads; ++j) state[j] = real && run.start > 0 ? load_once(stored + j * kParts) : float4{};
+    float* out = args.out + int64_t{first_token} * width + blockIdx.y * args.value_dim + column;
     await_inputs();
 
-    for (int begin = 0; begin < length; begin += kDeltaTokens) {
-        const int count = min(kDeltaTokens, length - begin);
+    LoadedToken loaded[Each];
+    const auto load = [&](int begin) {
+#pragma unroll
+        for (int i = 0; i < Each; ++i)
+            if (const int token = begin + i * kWarps + warp(); token < length)
+                loaded[i].load(args, head, first_token + token);
+    };
+    load(0);
+    for (int begin = 0; begin < length; begin += kAtOnce) {
         if (begin) __syncthreads();
-        for (int i = threadIdx.x / 32; i < count; i += kThreads / 32)
-            stage_token(args, first_token + begin + i, decay, time_bias, staged[i]);
+#pragma unroll
+        for (int i = 0; i < Each; ++i)
+            if (begin + i * kWarps + warp() < length) loaded[i].stage(args, head, staged[i * kWarps + warp()]);
         __syncthreads();
-        float* out =
-            args.out + (static_cast<int64_t>(first_token + begin) * args.value_heads + head) * args.value_dim + column;
-#pragma unroll 2
-        for (int i = 0; i < count; ++i) {
-            const StagedToken& token = staged[i];
-            float4 k[kQuads];
-            float remembered = 0, read = 0;
-#pragma unroll
-            for (int j = 0; j < kQuads; ++j) {
-                k[j] = reinterpret_cast<const float4*>(token.k)[j * kParts + part];
-                remembered += dot(state[j], k[j]);
-            }
-            const float keep = token.decay,
-                        update = token.beta * (token.v[local] - keep * warp_sum<kParts>(remembered));
-#pragma unroll
-            for (int j = 0; j < kQuads; ++j) {
-                float4& s = state[j];
-                s = {s.x * keep + k[j].x * update, s.y * keep + k[j].y * update, s.z * keep + k[j].z * update,
-                     s.w * keep + k[j].w * update};
-                read += dot(s, reinterpret_cast<const float4*>(token.q)[j * kParts + part]);
-            }
-            read = warp_sum<kParts>(read);
-            if (real && part == 0) out[i * args.value_heads * args.value_dim] = read;
-        }
+        load(begin + kAtOnce);
+#pragma unroll Each
+        for (int i = 0; i < min(kAtOnce, length - begin); ++i, out += width)
+            if (const float read = advance(state, staged[i], part, local); real && part == 0) *out = read;
     }
 #pragma unroll
     for (int j = 0; j < kQuads; ++j)
-        if (real) stored[j * kParts] = state[j];
+        if (real) store_once(stored + j * kParts, state[j]);
 }
 
 }  // namespace
@@ -142,7 +182,8 @@ void launch_convolution(const Stream& stream, const float* x, const ConvView& co
 
 void launch_delta_rule(const Stream& stream, const DeltaArgs& args, int run_count, int longest_run) {
     const dim3 grid(blocks_for(args.value_dim, kColumns), args.value_heads, run_count);
-    launch<delta_rule>(stream, grid, kThreads, min(longest_run, kDeltaTokens) * sizeof(StagedToken), args);
+    longest_run <= kWarps ? launch<delta_rule<1>>(stream, grid, kThreads, 0, args)
+                          : launch<delta_rule<4>>(stream, grid, kThreads, 0, args);
 }
 
 }  // namespace kerf::cuda

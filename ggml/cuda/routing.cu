@@ -1,70 +1,20 @@
 // Choosing experts, and the bookkeeping that turns their work on many tokens into one grouped product.
-#include "ggml/cuda/primitives.cuh"
+#include "ggml/cuda/choice.cuh"
 
 namespace kerf::cuda {
 namespace {
 
-constexpr int kRouteWarps = 4, kHeldLogits = 16;  // a lane's registers cover 512 experts
-constexpr int kThreads = 256, kSortThreads = 1024;
+constexpr int kRouteWarps = 2, kThreads = 256, kSortThreads = 1024;
 
-// Orders like the logit, with NaN on top and both zeros alike; never 0.
-__device__ uint32_t rank_of(float logit) {
-    const uint32_t bits = __float_as_uint(logit != logit ? INFINITY : logit + 0.0F);
-    return bits >> 31 ? ~bits : bits | 0x80000000;
-}
-
-__device__ float logit_of(uint32_t rank) { return __uint_as_float(rank >> 31 ? rank & 0x7fffffff : ~rank); }
-
-// op::Route, a warp per token. Each round takes the best expert that ranks after the one before.
-__global__ void __launch_bounds__(32 * kRouteWarps)
-    route(const float* logits, int tokens, int experts, int count, bool renormalize, float* ids, float* weights) {
+// A warp per token.
+__global__ void __launch_bounds__(32 * kRouteWarps) route(const __grid_constant__ RouteArgs args, int tokens) {
+    extern __shared__ uint4 shared[];
     begin_kernel();
-    const int lane = threadIdx.x % 32;
-    const int64_t token = blockIdx.x * kRouteWarps + threadIdx.x / 32;
-    if (token >= tokens) return;
-    logits += token * experts, ids += token * count, weights += token * count;
-    uint32_t held[kHeldLogits];
-#pragma unroll
-    for (int j = 0; j < kHeldLogits; ++j) held[j] = lane + 32 * j < experts ? rank_of(logits[lane + 32 * j]) : 0;
-    const auto for_each = [&](auto visit) {
-#pragma unroll
-        for (int j = 0; j < kHeldLogits; ++j) visit(held[j], lane + 32 * j);
-        for (int id = lane + 32 * kHeldLogits; id < experts; id += 32) visit(rank_of(logits[id]), id);
-    };
-    uint32_t last_rank = UINT32_MAX;
-    int last_id = -1;
-    float top = 0, total = 0, first_odds = 0;
-    for (int place = 0; place < count; ++place) {
-        uint32_t best_rank = 0;
-        int best_id = 0;
-        for_each([&](uint32_t rank, int id) {
-            if (rank > best_rank && (rank < last_rank || (rank == last_rank && id > last_id)))
-                best_rank = rank, best_id = id;
-        });
-        last_rank = __reduce_max_sync(kWholeWarp, best_rank);
-        last_id = __reduce_min_sync(kWholeWarp, best_rank == last_rank ? best_id : INT32_MAX);
-        if (place == 0) top = logit_of(last_rank);
-        const float odds = expf(logit_of(last_rank) - top);
-        total += odds;
-        if (place % 32 != lane) continue;
-        ids[place] = static_cast<float>(last_id);
-        (place < 32 ? first_odds : weights[place]) = odds;
-    }
-    if (!renormalize) {
-        total = 0;
-        for_each([&](uint32_t rank, int) { total += rank ? expf(logit_of(rank) - top) : 0; });
-        total = warp_sum(total);
-    }
-    for (int place = lane; place < count; place += 32)
-        weights[place] = (place < 32 ? first_odds : weights[place]) / total;
+    if (const int token = blockIdx.x * kRouteWarps + warp(); token < tokens)
+        Choice(args, token, reinterpret_cast<uint8_t*>(shared) + warp() * args.choice_bytes()).publish();
 }
 
-__device__ int sum_of_lanes_before(int value) {
-    int sum = value;
-    for (int offset = 1; offset < 32; offset *= 2)
-        if (const int other = __shfl_up_sync(kWholeWarp, sum, offset); threadIdx.x % 32 >= offset) sum += other;
-    return sum - value;
-}
+__device__ int sum_of_lanes_before(int value) { return sum_through_lane(value) - value; }
 
 // A counting sort, in one block.
 __global__ void __launch_bounds__(kSortThreads)
@@ -104,17 +54,16 @@ __global__ void __launch_bounds__(kThreads)
     if (col >= width) return;
     float sum = shared ? sigmoid(args.shared_gate[token]) * shared[at] : 0;
 #pragma unroll 4
-    for (int64_t pair = token * args.chosen; pair < (token + 1) * args.chosen; ++pair)
-        sum += args.weights[pair] * results[row_of_pair[pair] * width + col];
+    for (int64_t pair = token * args.route.count; pair < (token + 1) * args.route.count; ++pair)
+        sum += args.route.weights[pair] * results[row_of_pair[pair] * width + col];
     args.out[at] = sum + (args.residual ? args.residual[at] : 0);
 }
 
 }  // namespace
 
-void launch_route(const Stream& stream, const float* logits, int tokens, int experts, int count, bool renormalize,
-                  float* ids, float* weights) {
-    launch<route>(stream, blocks_for(tokens, kRouteWarps), 32 * kRouteWarps, 0, logits, tokens, experts, count,
-                  renormalize, ids, weights);
+void launch_route(const Stream& stream, const RouteArgs& args, int tokens) {
+    launch<route>(stream, blocks_for(tokens, kRouteWarps), 32 * kRouteWarps, kRouteWarps * args.choice_bytes(), args,
+                  tokens);
 }
 
 void launch_sort_pairs(const Stream& stream, const float* ids, int tokens, int chosen, int experts,
@@ -123,8 +72,8 @@ void launch_sort_pairs(const Stream& stream, const float* ids, int tokens, int c
 }
 
 void launch_combine_experts(const Stream& stream, const ExpertArgs& args, const int* row_of_pair, const float* results,
-                            const float* shared, int tokens) {
-    launch<combine_experts>(stream, dim3(tokens, blocks_for(args.input.width, kThreads)), kThreads, 0, args,
+                            const float* shared) {
+    launch<combine_experts>(stream, dim3(args.tokens, blocks_for(args.input.width, kThreads)), kThreads, 0, args,
                             row_of_pair, results, shared);
 }
 

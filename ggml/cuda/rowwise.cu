@@ -55,8 +55,8 @@ __global__ void __launch_bounds__(kThreads)
     const int col = blockIdx.y * kThreads + threadIdx.x, i = col % head_dim;
     if (col >= width) return;
     const int64_t head = static_cast<int64_t>(blockIdx.x) * width + col - i;
-    out[head + i] = rotate(rotary, i, rope_frequency(rotary, i), tokens[blockIdx.x].position, x[head + i],
-                           x[head + rope_partner(rotary, i)]);
+    const float2 turn = rotation(rotary, i, tokens[blockIdx.x].position);
+    out[head + i] = x[head + i] * turn.x + x[head + rope_partner(rotary, i)] * turn.y;
 }
 
 __global__ void timestamp(uint64_t* out) {

@@ -1,6 +1,6 @@
 // Drawing the next token (see Sampling in step.h). Many blocks apply the penalties and find the best logit of each
-// chunk. One block then finds the filters' cut-offs by radix selection, without sorting, skipping chunks that lie
-// beyond them.
+// chunk. One block then finds the filters' cut-offs without sorting, skipping chunks that lie beyond them: by counting
+// if top-k leaves a short list, and else by radix selection.
 #include "ggml/cuda/primitives.cuh"
 
 namespace kerf::cuda {
@@ -103,14 +103,9 @@ struct Candidates {
     }
 };
 
-__device__ Count running_sum(Count value) {
-    for (int offset = 1; offset < 32; offset *= 2)
-        if (const Count other = __shfl_up_sync(kWholeWarp, value, offset); threadIdx.x % 32 >= offset) value += other;
-    return value;
-}
-
 // The smallest key at which the candidates' weights add up to wanted(their total), or the current limit if they never
-// do. Weights are integers, so the order of the atomic additions does not matter.
+// do. Weights are integers, so the order of the atomic additions does not matter. Among the best of the chunks, the
+// leading digit is close enough, and the others are rounded up.
 template <bool BestOfChunks, class Weigh, class Wanted>
 __device__ uint32_t cut_off(const Candidates& candidates, Weigh weigh, Wanted wanted) {
     __shared__ Count bins[kDrawThreads], by_warp[32], still_wanted;
@@ -127,10 +122,10 @@ __device__ uint32_t cut_off(const Candidates& candidates, Weigh weigh, Wanted wa
         BestOfChunks ? candidates.for_each_best(count) : candidates.for_each(count);
         __syncthreads();
         const Count own = bins[threadIdx.x];
-        Count through = running_sum(own);
+        Count through = sum_through_lane(own);
         if (threadIdx.x % 32 == 31) by_warp[threadIdx.x / 32] = through;
         __syncthreads();
-        const Count warps = running_sum(by_warp[threadIdx.x % 32]), total = __shfl_sync(kWholeWarp, warps, 31);
+        const Count warps = sum_through_lane(by_warp[threadIdx.x % 32]), total = __shfl_sync(kWholeWarp, warps, 31);
         through += __shfl_sync(kWholeWarp, warps, threadIdx.x / 32) - by_warp[threadIdx.x / 32];
         if (target == 0) target = max(wanted(total), Count{1});
         if (target > total) return candidates.limit;
@@ -138,8 +133,73 @@ __device__ uint32_t cut_off(const Candidates& candidates, Weigh weigh, Wanted wa
         __syncthreads();
         prefix = prefix << kDigitBits | found;
         target = still_wanted;
+        if (BestOfChunks) return min(((prefix + 1) << shift) - 1, candidates.limit);
     }
     return prefix;
+}
+
+__device__ Count odds_of(float distance) { return __float2ull_rn(expf(-distance) * 0x1p40F); }
+
+__device__ Count share_of(Count total, float top_p) { return __double2ull_ru(static_cast<double>(total) * top_p); }
+
+constexpr int kShortList = 256;
+
+// Applies top-k and top-p, and returns this thread's token if they keep it, as (-distance, id). Sets `complete` to
+// false if the candidates are too many.
+__device__ ChunkBest filter_short_list(const Candidates& candidates, const Sampling& sampling, bool& complete) {
+    __shared__ uint32_t keys[kShortList];
+    __shared__ Count odds[kShortList];
+    __shared__ ChunkBest tokens[kShortList];
+    __shared__ int size;
+    if (threadIdx.x == 0) size = 0;
+    __syncthreads();
+    candidates.for_each([&](float distance, int id) {
+        if (const int at = atomicAdd(&size, 1); at < kShortList)
+            keys[at] = Candidates::key(distance), odds[at] = odds_of(distance), tokens[at] = {-distance, id};
+    });
+    __syncthreads();
+    complete = size <= kShortList;
+    if (!complete) return no_choice();
+    int above = 0;
+    Count odds_above = 0;
+    if (threadIdx.x < size) {
+#pragma unroll 4
+        for (int other = 0; other < size; ++other)
+            if (keys[other] < keys[threadIdx.x]) ++above, odds_above += odds[other];
+    }
+    const bool kept = threadIdx.x < size && above < sampling.top_k;
+    const Count total = across_block(kept ? odds[threadIdx.x] : 0, Count{0},
+                                     [](Count value) { return __shfl_sync(kWholeWarp, sum_through_lane(value), 31); });
+    const bool nucleus = sampling.top_p >= 1 || odds_above < max(share_of(total, sampling.top_p), Count{1});
+    return kept && nucleus ? tokens[threadIdx.x] : no_choice();
+}
+
+// This thread's part in the draw.
+__device__ ChunkBest draw_among(Candidates candidates, const RunInfo& run) {
+    const Sampling& sampling = run.sampling;
+    const uint32_t min_p_limit = sampling.min_p > 0 ? Candidates::key(-logf(sampling.min_p)) : UINT32_MAX;
+    const auto noisy = [&](float distance, int id) {
+        return ChunkBest{gumbel_noise(sampling.seed, run.start + run.length - 1, id) - distance, id};
+    };
+    if (sampling.top_k > 0) {
+        const auto one = [](float) { return Count{1}; };
+        const auto top_k = [&](Count) { return static_cast<Count>(sampling.top_k); };
+        candidates.limit = cut_off<true>(candidates, one, top_k);  // the k-th best chunk bounds the k-th best token
+        bool complete = false;
+        const ChunkBest own = filter_short_list(candidates, sampling, complete);
+        if (complete)
+            return own.id != no_choice().id && Candidates::key(-own.logit) <= min_p_limit ? noisy(-own.logit, own.id)
+                                                                                          : no_choice();
+        candidates.limit = cut_off<false>(candidates, one, top_k);
+    }
+    if (sampling.top_p < 1)
+        candidates.limit = cut_off<false>(
+            candidates, [](float distance) { return odds_of(distance); },
+            [&](Count total) { return share_of(total, sampling.top_p); });
+    candidates.limit = min(candidates.limit, min_p_limit);
+    ChunkBest best = no_choice();
+    candidates.for_each([&](float distance, int id) { best = better(best, noisy(distance, id)); });
+    return best;
 }
 
 // A block per run.
@@ -156,29 +216,14 @@ __global__ void __launch_bounds__(kDrawThreads) draw(const __grid_constant__ Sam
     best = block_best(best);
 
     if (sampling.temperature > 0 && best.id != kNonFiniteLogits) {
-        Candidates candidates{args.adjusted + static_cast<int64_t>(blockIdx.x) * args.vocabulary,
-                              chunks,
-                              min(args.vocabulary, sampling.vocabulary),
-                              chunk_count,
-                              best.logit,
-                              sampling.temperature,
-                              Candidates::key(kSampledRange)};
-        if (sampling.top_k > 0) {
-            const auto one = [](float) { return Count{1}; };
-            const auto top_k = [&](Count) { return static_cast<Count>(sampling.top_k); };
-            candidates.limit = cut_off<true>(candidates, one, top_k);  // the k-th best chunk bounds the k-th best token
-            candidates.limit = cut_off<false>(candidates, one, top_k);
-        }
-        if (sampling.top_p < 1)
-            candidates.limit = cut_off<false>(
-                candidates, [](float distance) { return __float2ull_rn(expf(-distance) * 0x1p40F); },
-                [&](Count total) { return __double2ull_ru(static_cast<double>(total) * sampling.top_p); });
-        if (sampling.min_p > 0) candidates.limit = min(candidates.limit, Candidates::key(-logf(sampling.min_p)));
-        best = no_choice();
-        candidates.for_each([&](float distance, int id) {
-            best = better(best, {gumbel_noise(sampling.seed, run.start + run.length - 1, id) - distance, id});
-        });
-        best = block_best(best);
+        const Candidates candidates{args.adjusted + static_cast<int64_t>(blockIdx.x) * args.vocabulary,
+                                    chunks,
+                                    min(args.vocabulary, sampling.vocabulary),
+                                    chunk_count,
+                                    best.logit,
+                                    sampling.temperature,
+                                    Candidates::key(kSampledRange)};
+        best = block_best(draw_among(candidates, run));
     }
     if (threadIdx.x != 0) return;
     args.out[run.output] = static_cast<float>(best.id);

@@ -70,6 +70,35 @@ void Storage::place_weights() {
         const uint64_t order = weights_.add(weight->reordered() ? shape.cols() * sizeof(int) : 0);
         packed_[weight] = {shape, tiles, order, weights_.size() - tiles};
     }
+    for (const Op& op : graph_.ops)
+        if (const auto* experts = std::get_if<op::Experts>(&op)) tables_[experts->out].regular = is_regular(*experts);
+}
+
+bool Storage::is_regular(const op::Experts& op) const {
+    const ExpertMatrices all = matrices(op);
+    const std::vector<const Projection*> projections = expert_projections(op);
+    for (int i = 0; i < 3 * std::ssize(op.experts); ++i) {
+        const Matrix own = matrix(*projections[i]), &first = all.first[i % 3];
+        if (own.order || projections[i]->weight->type() != projections[i % 3]->weight->type() ||
+            own.steps != first.steps || own.tiles != first.tiles + i / 3 * all.tile_stride ||
+            own.bias != (first.bias ? first.bias + i / 3 * all.bias_stride : nullptr))
+            return false;
+    }
+    return true;
+}
+
+ExpertMatrices Storage::matrices(const op::Experts& op) const {
+    ExpertMatrices all{weights_.at<Matrix>(table(op).offset), table(op).regular};
+    const auto fill = [&](const Mlp& mlp, Matrix(&out)[3]) {
+        out[0] = matrix(mlp.gate), out[1] = matrix(mlp.up), out[2] = matrix(mlp.down);
+    };
+    fill(op.experts[0], all.first);
+    if (op.shared) fill(*op.shared, all.shared);
+    if (op.experts.size() == 1) return all;
+    const Matrix second = matrix(op.experts[1].gate);
+    all.tile_stride = second.tiles - all.first[0].tiles;
+    all.bias_stride = second.bias && all.first[0].bias ? second.bias - all.first[0].bias : 0;
+    return all;
 }
 
 void Storage::place_table(const op::Experts& op) {
@@ -90,9 +119,7 @@ void Storage::place_table(const op::Experts& op) {
 
 void Storage::place_states(int sampled_width) {
     for (const State& state : graph_.states) state_floats_.push_back(state.floats);
-    int heads = 0;
     for (const Op& op : graph_.ops) {
-        if (const auto* attention = std::get_if<op::Attention>(&op)) heads = std::max(heads, attention->shape.heads);
         if (const auto* delta = std::get_if<op::GatedDelta>(&op))
             state_floats_[delta->state] = state_floats_[delta->state] / delta->shape.key_dim * kDeltaKeyDim;
     }
@@ -101,7 +128,6 @@ void Storage::place_states(int sampled_width) {
                                          ? cache_shape(state).bytes()
                                          : state_floats_[states_.size()] * capacity_.slots * sizeof(float)));
     history_ = cache_.add(sizeof(uint16_t) * sampled_width * capacity_.slots);
-    counters_ = cache_.add(sizeof(int) * kDecodeTokens * heads);
 }
 
 void Storage::reserve_scratch(uint64_t bytes) { op_scratch_ = scratch_.add(bytes); }
@@ -147,14 +173,20 @@ const float* Storage::constant(const ConstantPtr& constant) const {
     return constant ? weights_.at<float>(constants_.at(constant)) : nullptr;
 }
 
-float* Storage::value(ValueId value) const { return value == kNoValue ? nullptr : scratch_.at<float>(values_[value]); }
+float* Storage::value(ValueId value) const {
+    if (in_host_memory(value)) return reinterpret_cast<float*>(sampled_memory_.get());
+    return value == kNoValue ? nullptr : scratch_.at<float>(values_[value]);
+}
 
 void Storage::load(const Device& device, cudaStream_t stream, const LoadProgress& progress) {
     weights_.allocate("the weights");
     cache_.allocate("the cache");
     scratch_.allocate("scratch");
-    check(cudaMemsetAsync(cache_.at(history_), 0, cache_.size() - history_, stream),
-          "clearing the histories and counters");
+    if (const auto* sample = std::get_if<op::Sample>(&graph_.ops.back())) {
+        sampled_memory_ = allocate_pinned(sizeof(float) * std::max(capacity_.outputs, capacity_.tokens));
+        sampled_ = sample->out;
+    }
+    check(cudaMemsetAsync(cache_.at(history_), 0, cache_.size() - history_, stream), "clearing the histories");
     upload_small_things(stream);
     std::vector<Upload> uploads;
     for (const WeightPtr& weight : graph_.weights()) uploads.push_back({weight.get(), matrix({weight})});

@@ -47,9 +47,10 @@ struct MatrixLimits {
     bool reordered = false;
 };
 
-// The matrices of an Experts op, as ExpertArgs::table lists them.
+// The matrices of an Experts op, as ExpertMatrices::table lists them.
 struct ExpertTable {
     uint64_t offset = 0;
+    bool regular = false;
     MatrixLimits routed[3], shared[3];  // gate, up, down
 };
 
@@ -67,17 +68,19 @@ public:
     const PackedWeight& packed(const WeightPtr& weight) const { return packed_.at(weight); }
     Matrix matrix(const Projection& projection) const;
     const ExpertTable& table(const op::Experts& op) const { return tables_.at(op.out); }
-    const Matrix* matrices(const ExpertTable& table) const { return weights_.at<Matrix>(table.offset); }
+    ExpertMatrices matrices(const op::Experts& op) const;
 
     // Null for a null constant and for kNoValue.
     const float* constant(const ConstantPtr& constant) const;
     float* value(ValueId value) const;
 
+    // The sampled tokens are written straight to pinned memory, which spares every step a copy.
+    bool in_host_memory(ValueId value) const { return value != kNoValue && value == sampled_; }
+
     float* recurrent_state(StateId state) const { return cache_.at<float>(states_[state]); }
     CacheView cache(StateId state) const;
     std::vector<StateArray> state_arrays() const;
     uint16_t* history() const { return cache_.at<uint16_t>(history_); }
-    int* split_counters() const { return cache_.at<int>(counters_); }
 
     uint64_t step_bytes() const { return step_bytes_; }
     uint8_t* step() const { return scratch_.at(step_); }
@@ -87,6 +90,7 @@ public:
 private:
     void place_weights();
     void place_table(const op::Experts& op);
+    bool is_regular(const op::Experts& op) const;
     void place_states(int sampled_width);
     CacheShape cache_shape(const State& state) const;
     void upload_small_things(cudaStream_t stream) const;
@@ -94,13 +98,15 @@ private:
     const Graph& graph_;
     const Capacity& capacity_;
     Region weights_, cache_, scratch_;
+    PinnedMemory sampled_memory_;
+    ValueId sampled_ = kNoValue;
     std::unordered_map<WeightPtr, PackedWeight> packed_;
     std::unordered_map<ConstantPtr, uint64_t> constants_;
     std::unordered_map<ValueId, ExpertTable> tables_;  // by the output of an Experts op
     std::vector<uint64_t> values_, states_;
     std::vector<int64_t> state_floats_;  // per slot, padded
     uint64_t small_bytes_ = 0;           // constants and tables, which lead the weights region
-    uint64_t history_ = 0, counters_ = 0, step_ = 0, step_bytes_ = 0, op_scratch_ = 0;
+    uint64_t history_ = 0, step_ = 0, step_bytes_ = 0, op_scratch_ = 0;
 };
 
 }  // namespace kerf::cuda
