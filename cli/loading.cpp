@@ -1,7 +1,7 @@
 #include "cli/loading.h"
 
 #include "cli/terminal.h"
-#include "ggml/base/text.h"
+#include "ggml/base/error.h"
 
 namespace kerf::cli {
 
@@ -30,10 +30,20 @@ std::unique_ptr<Checkpoint> open_checkpoint(const std::string& model) {
 void Loader::add_options(Flags& flags) {
     PlanOptions& plan = plan_options_;
     flags.group("Loading");
-    flags.option("--devices", "NAME", "auto (default), cpu, or a card such as cuda:0", text_into(plan.devices));
-    flags.option("--memory", "SIZE", "The device's budget, such as 24G (default: what is free, less a margin)",
+    flags.option("--devices", "LIST", "auto (default), or such as cpu, cuda:0,cuda:1 or cuda:0,cpu",
+                 text_into(plan.devices));
+    flags.option("--memory", "LIST", "The devices' budgets, such as 24G,8G (default: what is free, less a margin)",
                  [&plan](const std::string& list) {
                      for (const std::string& size : split(list, ',')) plan.memory.push_back(parse_size(size));
+                 });
+    flags.option("--split", "LIST", "The devices' shares, such as 3,1 (default: equal if that fits, else by budget)",
+                 [&plan](const std::string& list) {
+                     for (const std::string& share : split(list, ','))
+                         plan.shares.push_back(parse_number(share, 0, 1e6F));
+                 });
+    flags.option("--split-mode", "tensor|layer", "Cut every layer (default), or give each device whole layers",
+                 [&plan](const std::string& mode) {
+                     plan.mode = static_cast<SplitMode>(parse_choice(mode, {"tensor", "layer"}));
                  });
     flags.option("--ctx", "N", "Context per sequence, in tokens (default 32768, or the model's limit)",
                  integer_into(plan.context, 1, kMaxContext));
@@ -53,10 +63,11 @@ void Loader::add_options(Flags& flags) {
 
 Checkpoint& Loader::checkpoint() {
     if (checkpoint_) return *checkpoint_;
-    if (plan_options_.precise && plan_options_.cache == CacheType::fp8)
-        throw UsageError("--precise keeps the cache in f32, so it cannot go with --kv-cache fp8");
-    if (plan_options_.precise && plan_options_.devices != "auto" && plan_options_.devices != "cpu")
-        throw UsageError(text("--precise runs on the CPU, so it cannot go with --devices {}", plan_options_.devices));
+    try {
+        plan_options_.check();
+    } catch (const Error& error) {
+        throw UsageError(error.what());
+    }
     checkpoint_ = open_checkpoint(name_);
     return *checkpoint_;
 }
@@ -66,7 +77,22 @@ const Model& Loader::model() {
     return *model_;
 }
 
-Plan Loader::plan() { return make_plan(model(), plan_options_); }
+Plan Loader::plan() {
+    Plan planned = make_plan(model(), plan_options_);
+    if (!planned.fits()) planned.refusal += offer_quantization();
+    return planned;
+}
+
+// The one remedy that the planner cannot try by itself, since it changes the model.
+std::string Loader::offer_quantization() {
+    for (const auto& [how, name] : {std::pair{Quantize::int8, "int8"}, {Quantize::int4, "int4"}}) {
+        ModelOptions changed = model_options_;
+        if (std::exchange(changed.quantize, how) == Quantize::int4) break;
+        if (would_fit(*Model::describe(checkpoint(), changed), plan_options_))
+            return text("; --quantize {} fits", name);
+    }
+    return "";
+}
 
 Engine Loader::load() {
     Plan planned = plan();
@@ -76,6 +102,7 @@ Engine Loader::load() {
         std::move(planned), [&](uint64_t done, uint64_t total) { bar.update("loading", done, total); },
         snapshot_memory_);
     bar.erase();
+    for (const std::string& warning : engine.program().warnings()) note("warning: " + warning);
     if (const std::string warning = engine.snapshot_warning(); !warning.empty()) note("warning: " + warning);
     return engine;
 }

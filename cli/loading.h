@@ -37,6 +37,8 @@ public:
     Engine load();
 
 private:
+    std::string offer_quantization();
+
     std::string name_;
     ModelOptions model_options_;
     PlanOptions plan_options_;

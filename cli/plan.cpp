@@ -11,39 +11,58 @@ namespace {
 
 Json strings(const std::vector<std::string>& list) { return Json::Array(list.begin(), list.end()); }
 
+std::vector<uint64_t> replicated_on(const Plan& plan) {
+    std::vector<std::vector<const Program*>> parts;
+    parts.reserve(plan.devices.size());
+    for (const Plan::Use& use : plan.devices) parts.push_back(use.parts);
+    return replicated_bytes(parts);
+}
+
+// Calls visit(the index of its device, placement) for every shard of every weight.
+template <class Visit>
+void for_each_shard(const Plan& plan, Visit visit) {
+    for (size_t device = 0; device < plan.devices.size(); ++device)
+        for (const Program* part : plan.devices[device].parts)
+            for (const Placement& placement : part->placements()) visit(device, placement);
+}
+
 Json as_json(const Plan& plan, const ModelInfo& info) {
-    const Program& program = *plan.program;
-    const Footprint footprint = program.footprint();
-    const Json::Object device = {{"name", program.device().name()},
-                                 {"weights", footprint.weights},
-                                 {"replicated", 0},
-                                 {"cache", footprint.cache},
-                                 {"scratch", footprint.scratch},
-                                 {"total", footprint.total()},
-                                 {"budget", plan.budget}};
-    Json::Array tensors;
-    for (const Placement& placement : program.placements()) {
+    const std::vector<uint64_t> replicated = replicated_on(plan);
+    Json::Array devices, tensors;
+    for (const Plan::Use& use : plan.devices)
+        devices.emplace_back(Json::Object{{"name", use.device.name()},
+                                          {"layers", use.layers},
+                                          {"share", use.share},
+                                          {"expert_layers", use.expert_layers},
+                                          {"weights", use.footprint.weights},
+                                          {"replicated", replicated[devices.size()]},
+                                          {"cache", use.footprint.cache},
+                                          {"scratch", use.footprint.scratch},
+                                          {"total", use.footprint.total()},
+                                          {"budget", use.budget},
+                                          {"pinned", use.footprint.host}});
+    for_each_shard(plan, [&](size_t device, const Placement& placement) {
         const Weight& weight = *placement.weight;
         tensors.emplace_back(Json::Object{{"name", weight.name()},
-                                          {"device", 0},
+                                          {"device", device},
                                           {"type", weight.type().name()},
                                           {"shape", Json::Array{weight.rows(), weight.inputs()}},
                                           {"padded", Json::Array{placement.padded_rows, placement.padded_cols}},
                                           {"kernel", placement.kernel},
                                           {"bytes", placement.bytes}});
-    }
+    });
     return Json::Object{{"fits", plan.fits()},
                         {"architecture", info.architecture},
-                        {"context", program.capacity().context},
-                        {"chunk", program.capacity().tokens},
+                        {"context", plan.program->capacity().context},
+                        {"chunk", plan.program->capacity().tokens},
                         {"warnings", strings(plan.warnings)},
                         {"notes", strings(info.notes)},
-                        {"devices", Json::Array{device}},
+                        {"devices", std::move(devices)},
                         {"tensors", std::move(tensors)}};
 }
 
-// Weights that differ only in their layer or expert share a row.
-std::string weights_table(const Program& program) {
+// Shards that differ only in their layer, their expert or their device share a row.
+std::string weights_table(const Plan& plan) {
     struct Folded {
         std::vector<std::string> cells;
         std::string first_name;
@@ -52,7 +71,7 @@ std::string weights_table(const Program& program) {
     };
     std::vector<Folded> folded;
     std::map<std::vector<std::string>, size_t> index_of;
-    for (const Placement& placement : program.placements()) {
+    for_each_shard(plan, [&](size_t /*device*/, const Placement& placement) {
         const Weight& weight = *placement.weight;
         const std::vector<std::string> cells = {
             without_indices(weight.name()), weight.type().name() + (weight.reordered() ? ", reordered" : ""),
@@ -62,7 +81,7 @@ std::string weights_table(const Program& program) {
         if (is_new) folded.push_back({cells, weight.name()});
         ++folded[entry->second].count;
         folded[entry->second].bytes += placement.bytes;
-    }
+    });
     std::vector<std::vector<std::string>> rows = {{"weight", "type", "shape", "padded", "kernel", "count", "size"}};
     for (Folded& row : folded) {
         if (row.count == 1) row.cells[0] = row.first_name;
@@ -72,15 +91,35 @@ std::string weights_table(const Program& program) {
     return table(rows);
 }
 
+std::string describe_work(const Plan::Use& use) {
+    const auto layers = [](int count) { return text("{} layer{}", count, count == 1 ? "" : "s"); };
+    if (use.expert_layers) return "the experts of " + layers(use.expert_layers);
+    if (use.parts.empty()) return "nothing";
+    return use.share < 1 ? text("{:.0f}% of {}", 100 * use.share, layers(use.layers)) : layers(use.layers);
+}
+
+std::string devices_table(const Plan& plan) {
+    const std::vector<uint64_t> replicated = replicated_on(plan);
+    std::vector<std::vector<std::string>> rows = {
+        {"device", "runs", "weights", "replicated", "cache", "scratch", "total", "budget"}};
+    uint64_t pinned = 0;
+    for (const Plan::Use& use : plan.devices) {
+        const Footprint& bytes = use.footprint;
+        std::vector<std::string> row = {use.device.name(), describe_work(use)};
+        for (const uint64_t size :
+             {bytes.weights, replicated[rows.size() - 1], bytes.cache, bytes.scratch, bytes.total(), use.budget})
+            row.push_back(bytes_text(size));
+        rows.push_back(std::move(row));
+        pinned += bytes.host;
+    }
+    return table(rows) +
+           (pinned ? text("note: the cards also take {} of the host's memory\n", bytes_text(pinned)) : "");
+}
+
 std::string as_text(const Plan& plan, const ModelInfo& info) {
-    const Program& program = *plan.program;
-    const Footprint footprint = program.footprint();
-    std::string out = text("{}: a context of {} tokens, prompts in steps of {}\n\n", info.architecture,
-                           program.capacity().context, program.capacity().tokens);
-    out += weights_table(program) + "\n";
-    out += table({{"device", "weights", "cache", "scratch", "total", "budget"},
-                  {program.device().name(), bytes_text(footprint.weights), bytes_text(footprint.cache),
-                   bytes_text(footprint.scratch), bytes_text(footprint.total()), bytes_text(plan.budget)}});
+    const Capacity& capacity = plan.program->capacity();
+    std::string out = text("{}: a context of {} tokens, prompts in steps of {}\n\n{}\n{}", info.architecture,
+                           capacity.context, capacity.tokens, weights_table(plan), devices_table(plan));
     for (const std::string& line : info.notes) out += text("note: {}\n", line);
     for (const std::string& line : plan.warnings) out += text("warning: {}\n", line);
     return out;
@@ -91,9 +130,10 @@ std::string as_text(const Plan& plan, const ModelInfo& info) {
 void plan(Flags& flags) {
     Loader loader(flags);
     bool json = false;
-    flags.flag("--json", "Print JSON, with a row for every weight", json);
+    flags.flag("--json", "Print JSON, with a row for every shard of every weight", json);
     loader.add_options(flags);
     flags.parse();
+    loader.options().absent_cards = true;
     const Plan planned = loader.plan();
     const ModelInfo& info = loader.model().info();
     print(json ? as_json(planned, info).dump() + "\n" : as_text(planned, info));

@@ -19,7 +19,7 @@ constexpr int kMaxHeads = 1024;
 constexpr int kMaxHeadDim = 1024;
 constexpr int kMaxExperts = 4096;
 constexpr int kMaxVocabulary = 1 << 22;
-constexpr int kMaxContext = 1 << 30;
+constexpr int kMaxPositions = 1 << 30;
 
 // A null value counts as absent. Without a fallback, an absent value is an error.
 class Config {

@@ -10,7 +10,8 @@ Decoder read_gpt_oss(const Module& model) {
     const Config& config = model.config();
     const Rotary rotary = read_rotary(model, {.theta = 150000});
     const Bias bias{config.flag("attention_bias", true)};
-    const int window = config.size("sliding_window", kMaxContext), hidden = config.size("intermediate_size", kMaxWidth);
+    const int window = config.size("sliding_window", kMaxPositions),
+              hidden = config.size("intermediate_size", kMaxWidth);
     const std::vector<bool> windowed = config.layers_of_type("sliding_attention");
     const Gating gating{Gating::clamped_swiglu, static_cast<float>(config.positive("swiglu_limit", 7))};
     constexpr double kAlpha = 1.702;

@@ -19,7 +19,7 @@ Attention::Options normalized_attention(const Module& model, Gain gain, const Ro
 
 // Attention in every layer. If the config turns the window on, the layers from `first_windowed` up have it.
 Decoder::Reader<Mixer> attention_mixer(const Config& config, const Attention::Options& options, int first_windowed) {
-    const int window = config.flag("use_sliding_window", false) ? config.size("sliding_window", kMaxContext, 0) : 0;
+    const int window = config.flag("use_sliding_window", false) ? config.size("sliding_window", kMaxPositions, 0) : 0;
     const std::vector<bool> windowed = config.layers_of_type("sliding_attention");
     if (window == 0 && std::count(windowed.begin(), windowed.end(), true) > 0)
         throw Error(Status::bad_file, "{} has sliding layers, which need use_sliding_window and sliding_window",

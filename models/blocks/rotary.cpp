@@ -13,10 +13,10 @@ std::string scaling_type(const Config& config) {
     return config.choice("rope.rope_type", {"default", "linear", "llama3", "yarn"}, "default");
 }
 
-int configured_context(const Config& config) { return config.size("max_position_embeddings", kMaxContext); }
+int configured_context(const Config& config) { return config.size("max_position_embeddings", kMaxPositions); }
 
 double trained_context(const Config& config) {
-    return config.size("rope.original_max_position_embeddings", kMaxContext, configured_context(config));
+    return config.size("rope.original_max_position_embeddings", kMaxPositions, configured_context(config));
 }
 
 double yarn_factor(const Config& config) {
@@ -110,7 +110,8 @@ int context_limit(const Config& config) {
     const int configured = configured_context(config);
     // Qwen's model cards turn YaRN on without raising max_position_embeddings.
     if (scaling_type(config) != "yarn" || !config.has("rope.original_max_position_embeddings")) return configured;
-    return static_cast<int>(std::clamp<double>(trained_context(config) * yarn_factor(config), configured, kMaxContext));
+    return static_cast<int>(
+        std::clamp<double>(trained_context(config) * yarn_factor(config), configured, kMaxPositions));
 }
 
 }  // namespace kerf

@@ -67,7 +67,7 @@ void refuse_variants(const Config& config, const std::string& type) {
     };
     refuse_if(config.has("hadamard"), "hadamard", "weights that expect rotated inputs");
     refuse_if(type == "llama" && config.count("num_experts", kMaxExperts, 0) > 0, "num_experts", "experts");
-    refuse_if(type != "gpt_oss" && config.count("sliding_window", kMaxContext, 0) > 0, "sliding_window",
+    refuse_if(type != "gpt_oss" && config.count("sliding_window", kMaxPositions, 0) > 0, "sliding_window",
               "a sliding window from GGUF");
     refuse_if(!config.flag("attention.causal", true), "attention.causal", "bidirectional attention");
     refuse_if(config.size("attention.value_length", kMaxHeadDim, config.head_dim()) != config.head_dim(),

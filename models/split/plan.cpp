@@ -2,108 +2,250 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
+#include <set>
 
 #include "ggml/base/error.h"
-#include "ggml/base/numeric.h"
+#include "models/split/fitter.h"
 
 namespace kerf {
 namespace {
 
-// For what the driver and cuBLAS take for themselves, and on the host for the tokenizer and the loader's strips.
-constexpr uint64_t kMargin = uint64_t{512} << 20;
-constexpr int kSmallestContext = 1024, kSmallestChunk = 64;
-constexpr int kGpuChunk = 4096, kCpuChunk = 512, kLogitsChunk = 512;
+constexpr int kSmallestContext = 1024;
+constexpr int kRoomyChunk = 512;  // another card is taken before steps get shorter than this
 
-// The devices to try, best first.
-std::vector<Device> candidates(const PlanOptions& options, const std::function<std::vector<Device>()>& find_cards,
-                               std::vector<std::string>& warnings) {
-    const std::string& name = options.devices;
-    if (name.find(',') != std::string::npos)
-        throw Error(Status::unsupported,
-                    "--devices {}: a model runs on one device; name one, or leave the choice to kerf", name);
-    if (options.precise && name != "auto" && name != "cpu")
-        throw Error(Status::invalid_argument, "--precise runs on the CPU, not on {}", name);
-    if (options.precise) return {scalar_device(options.threads)};
-    if (name == "cpu") return {cpu_device(options.threads)};
+// The first arrangement that fits a context, or else the one that came closest.
+struct Outcome {
+    Arrangement arrangement;
+    Attempt attempt;
+    std::string shortage;                  // what the closest one before it lacked, not counting last resorts
+    std::vector<std::string> unsupported;  // why others before it could not be compiled
 
-    std::vector<Device> usable;
-    std::vector<std::string> names = {"cpu"};
-    for (Device& card : find_cards()) {
-        names.push_back(card.name());
-        if (name != "auto" && name != card.name()) continue;
-        if (options.threads) card.threads = options.threads;
-        const std::string complaint = text("{} ({}) cannot be used: {}", card.name(), card.model, card.unusable);
-        if (card.unusable.empty()) {
-            usable.push_back(card);
-        } else if (name == "auto") {
-            warnings.push_back(complaint);
-        } else {
-            throw Error(Status::device, "{}", complaint);
-        }
-    }
-    if (name != "auto" && usable.empty())
-        throw Error(Status::not_found, "there is no device {}; this machine has {}", name, join(names, ", "));
-    std::stable_sort(usable.begin(), usable.end(),
-                     [](const Device& a, const Device& b) { return a.free_bytes > b.free_bytes; });
-    if (name == "auto") usable.push_back(cpu_device(options.threads));
-    return usable;
-}
+    bool exists() const { return attempt.compiled.program != nullptr; }
+    bool fits() const { return exists() && attempt.fits(); }
+};
 
 class Planner {
 public:
-    Planner(const Model& model, const PlanOptions& options)
-        : options_(options),
-          wanted_(options.context ? options.context : std::min(kDefaultContext, model.info().max_context)) {
-        const Tensor logits = output(model.build(graph_));
-        logits_ = logits.id;
-        sampled_ = output(sample(logits)).id;
-    }
+    Planner(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler)
+        : model_(model),
+          options_(options),
+          cards_(cards),
+          compiler_(compiler),
+          inventory_(options, cards),
+          fitter_(model, options, inventory_, compiler),
+          wanted_(options.context ? options.context : std::min(kDefaultContext, model.info().max_context)) {}
 
-    int wanted_context() const { return wanted_; }
-
-    // The wanted context if it fits; else, unless the user named it, the largest halving that does.
-    Plan on(const Device& device, uint64_t budget) const {
-        Plan plan = with_context(device, budget, wanted_);
-        if (plan.fits()) return plan;
-        for (int context = wanted_ / 2; context >= kSmallestContext; context /= 2) {
-            Plan smaller = with_context(device, budget, context);
-            if (!smaller.fits()) continue;
-            if (options_.context == 0) {
-                smaller.warnings.push_back(text("the context is {} tokens, because {}", context, plan.refusal));
-                return smaller;
+    // Unless the user has named the context, it is halved until the model fits.
+    Plan plan() const {
+        std::vector<std::string> warnings = inventory_.warnings;
+        if (wanted_ > model_.info().max_context)
+            warnings.push_back(text("the context of {} tokens is beyond the {} that the model was made for", wanted_,
+                                    model_.info().max_context));
+        Outcome outcome = search(wanted_);
+        if (!outcome.exists()) throw Error(Status::unsupported, "{}", join(outcome.unsupported, "; "));
+        std::string refusal;
+        if (!outcome.fits()) {
+            const std::string shortage = describe_needs(outcome.attempt);
+            Outcome smaller = search_below(wanted_);
+            if (smaller.fits() && options_.context == 0) {
+                warnings.push_back(text("the context is {} tokens, because {}{}", context_of(smaller), shortage,
+                                        offer(remedies(wanted_), "holds it")));
+                outcome = std::move(smaller);
+            } else {
+                std::vector<std::string> flags = remedies(least_context());
+                if (smaller.fits()) flags.insert(flags.begin(), text("--ctx {}", context_of(smaller)));
+                refusal = text("the model does not fit: {}{}", shortage, offer(flags, "fits"));
             }
-            plan.refusal += text("; --ctx {} fits", context);
-            break;
         }
-        if (options_.cache != CacheType::fp8 && !options_.precise &&
-            with_context(device, budget, wanted_, CacheType::fp8).fits())
-            plan.refusal += "; --kv-cache fp8 fits";
+        if (outcome.fits()) {
+            explain_choice(outcome, warnings);
+            warn_of_memory_and_idleness(outcome.attempt, warnings);
+        }
+        Plan plan = plan_of(std::move(outcome.attempt));
+        plan.refusal = std::move(refusal);
+        plan.warnings = std::move(warnings);
         return plan;
     }
 
+    bool would_fit() const { return search(least_context()).fits(); }
+
 private:
-    // Gives up prefill speed, by shorter steps, before it gives up.
-    Plan with_context(const Device& device, uint64_t budget, int context, std::optional<CacheType> cache = {}) const {
-        const int preferred = options_.all_logits ? kLogitsChunk : device.kind == Device::cuda ? kGpuChunk : kCpuChunk;
-        for (int chunk = std::min(options_.chunk ? options_.chunk : preferred, context);; chunk /= 2) {
-            const int slots = options_.parallel, tokens = std::max(chunk, slots);
-            const Capacity capacity{tokens,  options_.all_logits ? tokens : slots,   slots,
-                                    context, slots * ceil_div(context, kPageTokens), cache.value_or(options_.cache)};
-            Plan plan{compile(graph_, device, capacity), logits_, sampled_, budget};
-            const Footprint needed = plan.program->footprint();
-            if (needed.total() <= budget) return plan;
-            if (!options_.chunk && chunk > kSmallestChunk && needed.weights + needed.cache < budget) continue;
-            plan.refusal =
-                text("on {} a context of {} tokens needs {} ({} of it weights) but {} is free", device.name(), context,
-                     bytes_text(needed.total()), bytes_text(needed.weights), bytes_text(budget));
-            return plan;
+    enum class Resorts : uint8_t { all, none };
+
+    static int context_of(const Outcome& outcome) { return outcome.attempt.compiled.program->capacity().context; }
+
+    static int smallest_halving(int context) {
+        while (context / 2 >= kSmallestContext) context /= 2;
+        return context;
+    }
+
+    int least_context() const { return options_.context ? wanted_ : smallest_halving(wanted_); }
+
+    Outcome search(int context, Resorts resorts = Resorts::all) const {
+        Outcome outcome;
+        std::vector<Arrangement> cramped, last_resorts;
+        const auto fits = [&](const Arrangement& arrangement, int shortest_chunk) {
+            try {
+                Attempt attempt = fitter_.fit(arrangement, context, shortest_chunk);
+                if (shortest_chunk == kRoomyChunk && !attempt.hopeless) cramped.push_back(arrangement);
+                if (outcome.exists() && attempt.excess >= outcome.attempt.excess) return false;
+                if (!attempt.fits() && !arrangement.last_resort) outcome.shortage = describe_needs(attempt);
+                outcome.arrangement = arrangement;
+                outcome.attempt = std::move(attempt);
+            } catch (const Error& error) {
+                if (error.status() != Status::unsupported) throw;
+                if (!std::ranges::count(outcome.unsupported, error.what()))
+                    outcome.unsupported.emplace_back(error.what());
+            }
+            return outcome.fits();
+        };
+        for (const Arrangement& arrangement : arrangements(inventory_, model_.info(), options_)) {
+            if (arrangement.last_resort) {
+                if (resorts == Resorts::all) last_resorts.push_back(arrangement);
+            } else if (fits(arrangement, kRoomyChunk)) {
+                return outcome;
+            }
+        }
+        for (const std::vector<Arrangement>* others : {&cramped, &last_resorts})
+            for (const Arrangement& arrangement : *others)
+                if (fits(arrangement, Fitter::kShortestChunk)) return outcome;
+        return outcome;
+    }
+
+    // With the largest halving of `context` that fits. The smallest is tried first, as it settles whether any does.
+    Outcome search_below(int context, Resorts resorts = Resorts::all) const {
+        const int smallest = smallest_halving(context);
+        Outcome least = smallest < context ? search(smallest, resorts) : Outcome();
+        for (context /= 2; least.fits() && context > smallest; context /= 2)
+            if (Outcome larger = search(context, resorts); larger.fits()) return larger;
+        return least;
+    }
+
+    // Changes to the options, each of which has been tried and makes this context fit.
+    std::vector<std::string> remedies(int context, Resorts resorts = Resorts::all) const {
+        std::vector<std::string> found;
+        const auto consider = [&](bool applies, const std::string& words, const auto& change) {
+            if (!applies) return;
+            PlanOptions changed = options_;
+            change(changed);
+            if (Planner(model_, changed, cards_, compiler_).search(context, resorts).fits()) found.push_back(words);
+        };
+        const std::string with_cpu = options_.devices + ",cpu";
+        const bool confined = inventory_.named && !options_.precise;
+        consider(options_.cache != CacheType::fp8 && !options_.precise, "--kv-cache fp8",
+                 [](PlanOptions& o) { o.cache = CacheType::fp8; });
+        consider(options_.parallel > 1, "--parallel 1", [](PlanOptions& o) { o.parallel = 1; });
+        consider(!options_.shares.empty(), "leaving out --split", [](PlanOptions& o) { o.shares.clear(); });
+        consider(options_.mode.has_value(), "leaving out --split-mode", [](PlanOptions& o) { o.mode.reset(); });
+        consider(confined && inventory_.cpus().empty(), "--devices " + with_cpu,
+                 [&](PlanOptions& o) { o.devices = with_cpu; });
+        consider(confined && options_.memory.empty() && options_.shares.empty() && !has_absent_cards(),
+                 "--devices auto", [](PlanOptions& o) { o.devices = "auto"; });
+        return found;
+    }
+
+    bool has_absent_cards() const {
+        return std::ranges::any_of(inventory_.devices, [](const Device& device) { return !device.label.empty(); });
+    }
+
+    static std::string offer(const std::vector<std::string>& remedies, std::string_view effect) {
+        std::string offers;
+        for (const std::string& remedy : remedies) offers += text("; {} {}", remedy, effect);
+        return offers;
+    }
+
+    std::string describe_needs(const Attempt& attempt) const {
+        std::vector<std::string> needs;
+        for (int pool = 0; pool < std::ssize(inventory_.pools); ++pool) {
+            const Inventory::Pool& memory = inventory_.pools[pool];
+            if (attempt.needs[pool].total() > 0 || attempt.need(pool) > memory.budget)
+                needs.push_back(text("{} on {} ({} of it weights), where {} is free", bytes_text(attempt.need(pool)),
+                                     memory.name, bytes_text(attempt.needs[pool].weights), bytes_text(memory.budget)));
+        }
+        return text("a context of {} tokens needs {}", attempt.compiled.program->capacity().context,
+                    join(needs, ", and "));
+    }
+
+    // What is slower about the outcome than about the first choice. Empty if nothing much is.
+    std::string describe_concession(const Outcome& outcome) const {
+        const Arrangement& arrangement = outcome.arrangement;
+        const Partition& partition = outcome.attempt.partition;
+        const size_t layers = model_.info().sizes.layers.size();
+        if (arrangement.last_resort && arrangement.spill != Arrangement::Spill::none) {
+            const bool cpu_first = partition.stages[0].devices[0] == arrangement.cpu;
+            if (partition.expert_layers)
+                return text("the experts of {} of {} layers stay in RAM", partition.expert_layers, layers);
+            if (cpu_first && partition.stages[0].layers)
+                return text("{} of {} layers run on the CPU", partition.stages[0].layers, layers);
+            if (cpu_first) return "the embedding stays in RAM";
+        }
+        if (arrangement.mode == SplitMode::layer && !options_.mode) return "the split is by layers";
+        if (!arrangement.last_resort && outcome.unsupported.empty()) return "";
+        return "running on " + outcome.attempt.compiled.program->device().name();
+    }
+
+    void explain_choice(const Outcome& outcome, std::vector<std::string>& warnings) const {
+        const std::string concession = describe_concession(outcome);
+        if (concession.empty()) return;
+        std::vector<std::string> reasons = outcome.unsupported, flags;
+        if (!outcome.shortage.empty()) reasons.insert(reasons.begin(), outcome.shortage);
+        if (outcome.arrangement.last_resort) {
+            const int context = context_of(outcome);
+            flags = remedies(context, Resorts::none);
+            if (const Outcome smaller = search_below(context, Resorts::none); smaller.fits())
+                flags.insert(flags.begin(), text("--ctx {}", context_of(smaller)));
+        }
+        warnings.push_back(text("{}, because {}{}", concession, join(reasons, "; "), offer(flags, "avoids that")));
+    }
+
+    void warn_of_memory_and_idleness(const Attempt& attempt, std::vector<std::string>& warnings) const {
+        for (int pool = 0; pool < std::ssize(inventory_.pools); ++pool)
+            if (const Inventory::Pool& memory = inventory_.pools[pool]; attempt.need(pool) > memory.free)
+                warnings.push_back(text("the plan takes {} on {}, which is within --memory, but only {} is free now",
+                                        bytes_text(attempt.need(pool)), memory.name, bytes_text(memory.free)));
+        const std::vector<int> cards = inventory_.cards();
+        const auto is_idle = [&](int device) { return attempt.compiled.parts[device].empty(); };
+        if (!cards.empty() && std::ranges::all_of(cards, is_idle)) return;  // which has been explained
+        for (const int device : cards.empty() ? inventory_.cpus() : cards) {
+            if (!is_idle(device)) continue;
+            const std::string name = inventory_.devices[device].name();
+            warnings.push_back(inventory_.named || !options_.shares.empty()
+                                   ? text("{} stays idle: its share comes to nothing", name)
+                                   : text("{0} stays idle; --devices {1},{0} uses it too", name,
+                                          attempt.compiled.program->device().name()));
         }
     }
 
+    Plan plan_of(Attempt attempt) const {
+        Plan plan{std::move(attempt.compiled.program), attempt.logits, attempt.sampled};
+        const Partition& partition = attempt.partition;
+        for (int device = 0; device < std::ssize(inventory_.devices); ++device)
+            plan.devices.push_back({inventory_.devices[device], attempt.compiled.parts[device],
+                                    attempt.footprints[device], inventory_.budget(device)});
+        plan.devices[partition.expert_device].expert_layers = partition.expert_layers;
+        std::set<int> pools;
+        for (const Partition::Stage& stage : partition.stages) {
+            for (size_t rank = 0; rank < stage.devices.size(); ++rank) {
+                Plan::Use& use = plan.devices[stage.devices[rank]];
+                use.layers = stage.layers;
+                use.share = stage.shares[rank] / std::accumulate(stage.shares.begin(), stage.shares.end(), 0.0);
+                if (pools.insert(inventory_.pool_of[stage.devices[rank]]).second) plan.budget += use.budget;
+            }
+        }
+        if (partition.expert_layers && !pools.contains(inventory_.host_pool))
+            plan.budget += inventory_.pools[inventory_.host_pool].budget;
+        if (!inventory_.named) std::erase_if(plan.devices, [](const Plan::Use& use) { return use.parts.empty(); });
+        return plan;
+    }
+
+    const Model& model_;
     const PlanOptions& options_;
+    const CardFinder& cards_;
+    const Compiler& compiler_;
+    const Inventory inventory_;
+    const Fitter fitter_;
     const int wanted_;
-    Graph graph_;
-    ValueId logits_, sampled_;
 };
 
 void warn_of_slow_kernels(Plan& plan) {
@@ -120,39 +262,16 @@ void warn_of_slow_kernels(Plan& plan) {
 
 }  // namespace
 
-Plan make_plan(const Model& model, const PlanOptions& options, const std::function<std::vector<Device>()>& cards) {
-    if (options.memory.size() > 1)
-        throw Error(Status::unsupported, "--memory has {} budgets, but a model runs on one device",
-                    options.memory.size());
-    std::vector<std::string> warnings, refusals;
-    const std::vector<Device> devices = candidates(options, cards, warnings);
-    const Planner planner(model, options);
-    if (planner.wanted_context() > model.info().max_context)
-        warnings.push_back(text("the context of {} tokens is beyond the {} that the model was made for",
-                                planner.wanted_context(), model.info().max_context));
-
-    Plan plan;
-    for (const Device& device : devices) {
-        const bool budgeted = !options.memory.empty() && &device == devices.data();
-        Plan attempt =
-            planner.on(device, budgeted ? options.memory[0] : device.free_bytes - std::min(device.free_bytes, kMargin));
-        if (!attempt.fits()) refusals.push_back(attempt.refusal);
-        if (attempt.fits() || !plan.program) plan = std::move(attempt);
-        if (plan.fits()) break;
-    }
-    const Device& chosen = plan.program->device();
-    if (!plan.fits()) {
-        plan.refusal = "the model does not fit: " + join(refusals, "; ");
-    } else if (!refusals.empty()) {
-        warnings.push_back(text("running on {}, because {}", chosen.name(), join(refusals, "; ")));
-    } else {
-        for (const Device& other : devices)
-            if (other.kind == Device::cuda && other.index != chosen.index)
-                warnings.push_back(text("{0} stays idle; --devices {0} uses it instead", other.name()));
-    }
-    plan.warnings.insert(plan.warnings.begin(), warnings.begin(), warnings.end());
+Plan make_plan(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler) {
+    std::optional<std::vector<Device>> found;  // once: every remedy is tried on the same machine
+    const CardFinder remembered = [&] { return found ? *found : found.emplace(cards()); };
+    Plan plan = Planner(model, options, remembered, compiler).plan();
     warn_of_slow_kernels(plan);
     return plan;
+}
+
+bool would_fit(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler) {
+    return Planner(model, options, cards, compiler).would_fit();
 }
 
 }  // namespace kerf

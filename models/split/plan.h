@@ -3,16 +3,18 @@
 
 #include <optional>
 
-#include "ggml/program.h"
+#include "ggml/split_program.h"
 #include "models/model.h"
 
 namespace kerf {
 
 constexpr int kDefaultContext = 32768, kMaxContext = 1 << 24;
 
+enum class SplitMode : uint8_t { tensor, layer };
+
 struct PlanOptions {
-    std::string devices = "auto";  // or "cpu", "cuda:1"
-    std::vector<uint64_t> memory;  // budgets, in the order of the devices
+    std::string devices = "auto";  // or a list: "cpu", "cuda:1,cuda:0,cpu"
+    std::vector<uint64_t> memory;  // budgets, in the order of the devices; for "auto", the cards and then the CPU
     int context = 0;               // per sequence; 0 is the default or the model's limit, and less if that does not fit
     int parallel = 1;
     int threads = 0;  // 0: every core
@@ -20,22 +22,47 @@ struct PlanOptions {
     CacheType cache = CacheType::f16;
     int chunk = 0;            // the most tokens in one step; 0 is as many as pay off and fit
     bool all_logits = false;  // for every token of a step, not just each sequence's last
+
+    std::vector<double> shares;     // in the order of the devices; none is equal if that fits, and else by budget
+    std::optional<SplitMode> mode;  // none is by tensors if that can be done, and else by layers
+    bool absent_cards = false;      // the plan will not be loaded, so the list may hold cards such as "sm_86"
+
+    // Throws Status::invalid_argument if they make no sense, whatever the model and the machine.
+    void check() const;
 };
 
 // A compiled program and its budget. The loader takes this very program, so it cannot disagree with the plan.
 struct Plan {
+    struct Use {
+        Device device;
+        std::vector<const Program*> parts;  // of `program`
+        Footprint footprint;
+        uint64_t budget = 0;  // a card that shares the host's memory has the same one as the CPU
+        int layers = 0;
+        double share = 0;       // of each of those layers
+        int expert_layers = 0;  // others' layers whose routed experts it holds
+    };
+
     std::unique_ptr<Program> program;
     ValueId logits = kNoValue, sampled = kNoValue;
-    uint64_t budget = 0;
-    std::string refusal;  // why it does not fit, and what would; empty if it fits
-    std::vector<std::string>
-        warnings;  // what the user would not expect: a smaller context, an idle card, a slow kernel
+    uint64_t budget = 0;       // of all devices together
+    std::vector<Use> devices;  // those that were named, or else those that were chosen
+    std::string refusal;       // why it does not fit, and what would; empty if it fits
+
+    // What the user would not expect: a smaller context, an idle card, a slow kernel.
+    std::vector<std::string> warnings;
 
     bool fits() const { return refusal.empty(); }
 };
 
-// `cards` is what cuda_devices() gives, and is called only if a GPU might be used.
-Plan make_plan(const Model& model, const PlanOptions& options,
-               const std::function<std::vector<Device>()>& cards = cuda_devices);
+// Gives what cuda_devices() does, and is called only if a GPU might be used.
+using CardFinder = std::function<std::vector<Device>()>;
+
+Plan make_plan(const Model& model, const PlanOptions& options, const CardFinder& cards = cuda_devices,
+               const Compiler& compiler = compile);
+
+// Whether that plan would fit, at much less cost if it would not.
+bool would_fit(const Model& model, const PlanOptions& options, const CardFinder& cards = cuda_devices,
+               const Compiler& compiler = compile);
 
 }  // namespace kerf

@@ -118,6 +118,36 @@ TEST_F(Commands, PlanAccountsForEveryByteAndExitsWithOneIfTheyDoNotFit) {
     EXPECT_TRUE(mentions(run(on(model_, "plan")).out, {"llama", "32768", "down_proj", "budget"}));
 }
 
+TEST_F(Commands, PlanListsEveryShardOfASplitThatThenGivesTheSameReply) {
+    const Json plan =
+        json_of(run(command({"plan", model_.path(), "--json", "--devices", "cpu,cpu", "--split", "3,1"})));
+    std::vector<int64_t> head_rows;
+    for (const Json& shard : plan["tensors"].array("tensors")) {
+        if (shard["name"] != "lm_head") continue;
+        EXPECT_EQ(shard["device"].integer("device"), std::ssize(head_rows));
+        head_rows.push_back(shard["shape"].array("shape")[0].integer("rows"));
+    }
+    EXPECT_EQ(head_rows, (std::vector<int64_t>{224, 64}));
+    EXPECT_GT(plan["devices"].array("devices").at(1)["replicated"].integer("replicated"), 0);
+    EXPECT_TRUE(mentions(run(command({"plan", model_.path(), "--devices", "cpu,cpu", "--split", "3,1"})).out,
+                         {"75% of 1 layer"}));
+
+    for (const char* mode : {"tensor", "layer"})
+        EXPECT_EQ(run(command({"run", model_.path(), "Hi", "--devices", "cpu,cpu,cpu", "--split-mode", mode})).out,
+                  run(on(model_, "run", {"Hi"})).out);
+}
+
+TEST_F(Commands, ARefusalOffersTheMildestQuantizationThatFits) {
+    const auto plan = [&](const std::string& memory, const std::string& quantize) {
+        return run(on(model_, "plan", {"--json", "--ctx", "1", "--memory", memory, "--quantize", quantize}));
+    };
+    for (const char* quantize : {"int8", "int4"}) {
+        const std::string needed = json_of(plan("1G", quantize))["devices"].array("devices").at(0)["total"].dump();
+        EXPECT_TRUE(mentions(plan(needed, "none").err, {text("--quantize {} fits", quantize)}));
+    }
+    EXPECT_FALSE(mentions(plan("1K", "none").err, {"--quantize"}));
+}
+
 TEST_F(Commands, BenchMeasuresEachLengthAtEachDepth) {
     const Json rows = json_of(run(on(model_, "bench", {"-p", "3,9", "-n", "2", "-d", "0,5", "-r", "2", "--json"})));
     std::string tests;

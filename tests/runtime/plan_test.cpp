@@ -116,10 +116,22 @@ TEST_F(Planning, ADeviceThatIsNotThereIsRefusedWithThoseThatAre) {
 }
 
 TEST_F(Planning, OptionsThatCannotBeHonouredAreRefused) {
-    EXPECT_TRUE(fails_with(Status::unsupported, {"one device"}, [&] { plan({.devices = "cpu,cpu"}); }));
-    EXPECT_TRUE(fails_with(Status::unsupported, {"2 budgets"}, [&] { plan({.memory = {kGiB, kGiB}}); }));
-    EXPECT_TRUE(
-        fails_with(Status::invalid_argument, {"--precise"}, [&] { plan({.devices = "cuda:0", .precise = true}); }));
+    const std::pair<PlanOptions, const char*> cases[] = {
+        {{.memory = {kGiB, kGiB}}, "2 budgets"},
+        {{.devices = "cuda:0", .precise = true}, "--precise"},
+        {{.devices = ""}, "--devices takes"},
+        {{.devices = "cpu,"}, "--devices takes"},
+        {{.devices = "auto,cpu"}, "--devices takes"},
+        {{.devices = "cpu,cpu,cpu,cpu,cpu,cpu,cpu,cpu,cpu"}, "at most 8"},
+        {{.devices = "cuda:0,cpu,cpu"}, "only once"},
+        {{.devices = "sm_86"}, "kerf plan"},
+        {{.devices = "sm_75", .absent_cards = true}, "sm_80, sm_86"},
+        {{.shares = {3, 1}}, "each of cpu"},
+        {{.devices = "cpu,cpu", .shares = {1}}, "each of cpu,cpu"},
+        {{.devices = "cpu,cpu", .shares = {0, 0}}, "above 0"},
+    };
+    for (const auto& refused : cases)
+        EXPECT_TRUE(fails_with(Status::invalid_argument, {refused.second}, [&] { plan(refused.first); }));
 }
 
 // Planning touches no device, so these need the CUDA backend but no GPU.
@@ -133,7 +145,7 @@ TEST_F(PlanningForCards, TheCardWithTheMostFreeMemoryIsTakenAndTheOtherSaidToBeI
     const Plan chosen = plan({}, {card(0, 8 * kGiB), card(1, 20 * kGiB)});
     EXPECT_EQ(device_of(chosen), "cuda:1");
     EXPECT_EQ(chosen.budget, 20 * kGiB - kGiB / 2);
-    EXPECT_TRUE(mentions(warnings(chosen), {"cuda:0 stays idle", "--devices cuda:0"}));
+    EXPECT_TRUE(mentions(warnings(chosen), {"cuda:0 stays idle", "--devices cuda:1,cuda:0"}));
 }
 
 TEST_F(PlanningForCards, ANamedCardIsTakenWithoutComment) {
@@ -147,8 +159,17 @@ TEST_F(PlanningForCards, TheCpuTakesWhatNoCardHoldsUnlessACardWasNamed) {
     const Plan automatic = plan({}, cards);
     EXPECT_TRUE(automatic.fits());
     EXPECT_EQ(device_of(automatic), "cpu");
-    EXPECT_TRUE(mentions(warnings(automatic), {"running on cpu, because on cuda:0"}));
+    EXPECT_TRUE(mentions(warnings(automatic), {"running on cpu, because", "on cuda:0"}));
     EXPECT_TRUE(mentions(plan({.devices = "cuda:0"}, cards).refusal, {"does not fit", "on cuda:0"}));
+}
+
+TEST_F(PlanningForCards, CardsThatAreNotThereAreTakenToBeTheBestKnownOfTheirKind) {
+    const Plan two = plan({.devices = "sm_86,sm_120", .memory = {12 * kGiB}, .absent_cards = true});
+    EXPECT_TRUE(two.fits());
+    EXPECT_EQ(two.devices.at(0).budget, 12 * kGiB);
+    EXPECT_EQ(two.devices.at(1).budget, 30 * kGiB + kGiB / 2);
+    EXPECT_TRUE(mentions(warnings(two), {"sm_120 is taken to be the RTX 5090"}));
+    EXPECT_FALSE(mentions(warnings(two), {"RTX 3090"}));
 }
 
 TEST_F(PlanningForCards, ABudgetIsThatOfTheFirstDevice) {

@@ -1,0 +1,258 @@
+// What the planner chooses on machines with several devices. Scalar programs stand in for the cards, so that these
+// tests need no CUDA backend, and can run what was planned.
+#include "models/split/plan.h"
+#include "tests/models/logits.h"
+#include "tests/models/synthetic.h"
+#include "tests/support/mentions.h"
+#include "tests/support/support.h"
+
+namespace kerf::test {
+namespace {
+
+constexpr uint64_t kMargin = uint64_t{512} << 20, kPlenty = uint64_t{1} << 30;
+constexpr int kLayers = 8, kContext = 2048;
+
+SyntheticModel model_with(bool experts) {
+    SyntheticModel model(64, 512, false, {Codes::f32}, true);
+    Random random(2);
+    model.weights = [&](int rows, int inputs) { return random.weight({Codes::f32}, rows, inputs); };
+    for (int layer = 0; layer < kLayers; ++layer) {
+        Attention attention = model.attention(8, 4, 4);
+        model.add_layer(std::move(attention),
+                        experts ? FeedForward(model.mixture(8, 2, 256, 64)) : SwiGlu{model.mlp(2048)});
+    }
+    model.weights = {};
+    return model;
+}
+
+Device card(int index, uint64_t budget, const std::string& model = "a test card") {
+    return {.kind = Device::cuda, .index = index, .model = model, .free_bytes = budget + kMargin};
+}
+
+std::string warnings(const Plan& plan) { return join(plan.warnings, "\n"); }
+
+std::string names(const Plan& plan) {
+    std::vector<std::string> working;
+    for (const Plan::Use& use : plan.devices)
+        if (!use.parts.empty()) working.push_back(use.device.name());
+    return join(working, ",");
+}
+
+class Placing : public testing::Test {
+protected:
+    // Short steps, unless a test asks for others, so that the weights decide what fits.
+    Plan plan(const Model& model, const std::vector<Device>& cards, PlanOptions options = {}) const {
+        if (options.context == 0) options.context = kContext;
+        if (options.chunk == 0) options.chunk = 16;
+        return plan_as_given(model, cards, options);
+    }
+
+    Plan plan_as_given(const Model& model, const std::vector<Device>& cards, const PlanOptions& options) const {
+        const auto compiler = [&](const Graph& graph, const Device& device, const Capacity& capacity) {
+            for (const Op& op : graph.ops)
+                if (device.kind == Device::cuda && cards_lack_(op))
+                    throw Error(Status::unsupported, "the card lacks an op");
+            Device stand_in = scalar_device(1);
+            stand_in.label = device.name();
+            return compile(graph, stand_in, capacity);
+        };
+        Plan made = make_plan(
+            model, options, [&] { return cards; }, compiler);
+        for (const Plan::Use& use : made.devices) EXPECT_TRUE(!made.fits() || use.footprint.total() <= use.budget);
+        return made;
+    }
+
+    // That many hundredths of what the model takes on one card.
+    uint64_t percent(const Model& model, int hundredths) const {
+        return plan(model, {card(0, kPlenty)}).program->footprint().total() * hundredths / 100;
+    }
+
+    static void expect_right_logits(const Model& model, const Plan& plan) {
+        ASSERT_EQ(plan.refusal, "");
+        const std::vector<int> tokens = {3, 500, 77}, pages = {0};
+        plan.program->load({});
+        plan.program->run({{{0, 0, 3, 1, pages}}, tokens});
+        std::vector<float> got(model.info().vocabulary);
+        plan.program->read(plan.logits, got);
+        const std::vector<float> all = logits_of(model, scalar_device(1), tokens, {3});
+        EXPECT_LT(worst_error(got, std::span(all).last(got.size()), model.info().vocabulary), kPreciseTolerance);
+    }
+
+    const SyntheticModel dense_ = model_with(false), sparse_ = model_with(true);
+    std::function<bool(const Op&)> cards_lack_ = [](const Op&) { return false; };
+};
+
+TEST_F(Placing, ADenseModelTakesAllEqualCardsInEqualShares) {
+    const Plan chosen = plan(dense_, {card(0, kPlenty - 999), card(1, kPlenty / 3, "a small card"), card(2, kPlenty)});
+    EXPECT_EQ(names(chosen), "cuda:0,cuda:2");
+    EXPECT_EQ(chosen.program->device().name(), "cuda:0,cuda:2");
+    EXPECT_EQ(chosen.devices[0].share, 0.5);
+    EXPECT_EQ(warnings(chosen), "cuda:1 stays idle; --devices cuda:0,cuda:2,cuda:1 uses it too");
+    expect_right_logits(dense_, chosen);
+}
+
+TEST_F(Placing, ACardThatIsMostlyInUseIsNoEqual) {
+    EXPECT_EQ(names(plan(dense_, {card(0, kPlenty / 10), card(1, kPlenty)})), "cuda:1");
+}
+
+TEST_F(Placing, AModelWithExpertsTakesAsFewCardsAsHoldIt) {
+    for (const auto& [size, expected] :
+         {std::pair{100, "cuda:0"}, {60, "cuda:0,cuda:1"}, {45, "cuda:0,cuda:1,cuda:2"}}) {
+        const uint64_t budget = percent(sparse_, size);
+        EXPECT_EQ(names(plan(sparse_, {card(0, budget), card(1, budget), card(2, budget)})), expected);
+    }
+}
+
+TEST_F(Placing, SharesAreEqualIfThatFitsAndElseFollowTheBudgets) {
+    const PlanOptions both{.devices = "cuda:0,cuda:1"};
+    EXPECT_EQ(plan(dense_, {card(0, kPlenty), card(1, percent(dense_, 55))}, both).devices[0].share, 0.5);
+    const Plan unequal = plan(dense_, {card(0, percent(dense_, 26)), card(1, percent(dense_, 78))});
+    EXPECT_EQ(warnings(unequal), "");
+    EXPECT_NEAR(unequal.devices.at(0).share, 0.25, 0.02);
+    expect_right_logits(dense_, unequal);
+}
+
+TEST_F(Placing, AnotherCardComesBeforeVeryShortSteps) {
+    const uint64_t budget = plan(sparse_, {card(0, kPlenty)}, {.chunk = 64}).program->footprint().total();
+    const Plan two = plan_as_given(sparse_, {card(0, budget), card(1, budget)}, {.context = kContext});
+    EXPECT_EQ(names(two), "cuda:0,cuda:1");
+    const Plan one = plan_as_given(sparse_, {card(0, budget)}, {.context = kContext});
+    EXPECT_EQ(names(one), "cuda:0");
+    EXPECT_EQ(one.program->capacity().tokens, 64);
+}
+
+TEST_F(Placing, ByLayersEachDeviceGetsItsShareOfThem) {
+    const Plan chosen = plan(dense_, {}, {.devices = "cpu,cpu", .shares = {3, 1}, .mode = SplitMode::layer});
+    EXPECT_EQ(chosen.devices[0].layers, 6);
+    EXPECT_EQ(chosen.devices[1].layers, 2);
+    EXPECT_EQ(warnings(chosen), "");
+    expect_right_logits(dense_, chosen);
+}
+
+TEST_F(Placing, AsFewExpertsStayInRamAsNeedBe) {
+    uint64_t budget = percent(sparse_, 90);
+    for (int layers = 1; layers <= kLayers; ++layers) {
+        const Plan chosen = plan(sparse_, {card(0, budget)});
+        ASSERT_EQ(names(chosen), "cuda:0,cpu");
+        EXPECT_EQ(chosen.devices[0].layers, kLayers);
+        EXPECT_EQ(chosen.devices[1].expert_layers, layers);
+        EXPECT_TRUE(mentions(warnings(chosen), {text("the experts of {} of 8 layers stay in RAM, because", layers)}));
+        if (layers % 4 == 0) expect_right_logits(sparse_, chosen);
+        budget = chosen.devices[0].footprint.total();
+        EXPECT_EQ(plan(sparse_, {card(0, budget--)}).devices.at(1).expert_layers, layers);
+    }
+    EXPECT_GT(plan(sparse_, {card(0, budget)}).devices.at(1).layers, 0);
+}
+
+TEST_F(Placing, TwoCardsLeaveExpertsInRamInEitherMode) {
+    const uint64_t budget = percent(sparse_, 30);
+    for (const SplitMode mode : {SplitMode::tensor, SplitMode::layer}) {
+        const Plan chosen = plan(sparse_, {card(0, budget), card(1, budget)}, {.mode = mode});
+        ASSERT_EQ(names(chosen), "cuda:0,cuda:1,cpu");
+        EXPECT_NEAR(chosen.devices[2].expert_layers, 4.5, 0.5);
+        expect_right_logits(sparse_, chosen);
+    }
+}
+
+TEST_F(Placing, ADenseModelSpillsAsFewLayersAsNeedBe) {
+    const Plan chosen = plan(dense_, {card(0, percent(dense_, 70))});
+    EXPECT_EQ(chosen.devices.at(0).layers, 5);
+    EXPECT_TRUE(mentions(warnings(chosen), {"3 of 8 layers run on the CPU, because", "on cuda:0"}));
+    expect_right_logits(dense_, chosen);
+}
+
+TEST_F(Placing, TheCpuBesideACardGetsOnlyWhatThatCannotHoldUnlessItHasAShare) {
+    const std::vector<Device> cards = {card(0, kPlenty)};
+    const Plan unneeded = plan(dense_, cards, {.devices = "cpu,cuda:0"});
+    EXPECT_EQ(names(unneeded), "cuda:0");
+    EXPECT_EQ(unneeded.devices.size(), 2);
+    EXPECT_EQ(warnings(unneeded), "");
+
+    const Plan shared = plan(dense_, cards, {.devices = "cuda:0,cpu", .shares = {3, 1}});
+    EXPECT_EQ(shared.devices[1].layers, 2);
+    expect_right_logits(dense_, shared);
+    EXPECT_EQ(names(plan(dense_, cards, {.devices = "cuda:0,cpu", .shares = {0, 1}})), "cpu");
+}
+
+TEST_F(Placing, TheContextComesBeforeTheDevicesAndTheOtherChoiceIsOffered) {
+    const std::vector<Device> cards = {card(0, percent(sparse_, 100))};
+    const Plan chosen = plan_as_given(sparse_, cards, {.chunk = 16});
+    EXPECT_EQ(chosen.program->capacity().context, 32768);
+    EXPECT_TRUE(mentions(warnings(chosen), {"--ctx 2048 avoids that"}));
+
+    const Plan confined = plan_as_given(sparse_, cards, {.devices = "cuda:0", .chunk = 16});
+    EXPECT_TRUE(mentions(warnings(confined), {"the context is 2048", "--devices cuda:0,cpu holds it"}));
+}
+
+TEST_F(Placing, ADeviceNamedTwiceIsTwoThatShareItsMemoryAndThreads) {
+    const Plan cards = plan(dense_, {card(0, kPlenty)}, {.devices = "cuda:0,cuda:0,cuda:0", .memory = {kPlenty / 2}});
+    EXPECT_EQ(cards.devices[1].budget, kPlenty / 4);
+    EXPECT_EQ(cards.budget, kPlenty);
+    EXPECT_EQ(plan(dense_, {}, {.devices = "cpu,cpu", .threads = 6}).devices[1].device.threads, 3);
+}
+
+TEST_F(Placing, ADeviceWithNoShareIsSaidToBeIdle) {
+    const Plan chosen = plan(dense_, {card(0, kPlenty), card(1, kPlenty)}, {.shares = {0, 1}});
+    EXPECT_EQ(names(chosen), "cuda:1");
+    EXPECT_TRUE(mentions(warnings(chosen), {"cuda:0 stays idle"}));
+}
+
+TEST_F(Placing, ABudgetBeyondWhatIsFreeIsWarnedOf) {
+    Device full = card(0, 0);
+    full.free_bytes = 1000;
+    EXPECT_TRUE(mentions(warnings(plan(dense_, {full}, {.memory = {kPlenty}})), {"on cuda:0", "only 1000 B is free"}));
+}
+
+TEST_F(Placing, ACardThatSharesTheHostsMemorySharesItsBudget) {
+    Device unified = card(0, kPlenty);
+    unified.shares_host_memory = true;
+    const uint64_t budget = percent(sparse_, 80);
+    EXPECT_TRUE(plan(sparse_, {card(0, kPlenty)}, {.memory = {budget}}).fits());
+    EXPECT_FALSE(plan(sparse_, {unified}, {.memory = {budget}}).fits());
+    EXPECT_FALSE(plan(sparse_, {unified}, {.devices = "cuda:0,cpu", .memory = {budget}, .shares = {1, 1}}).fits());
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"one budget"}, [&] {
+        plan(sparse_, {unified}, {.memory = {budget, budget}});
+    }));
+}
+
+TEST_F(Placing, TheHostPaysForWhatTheCardsPin) {
+    const uint64_t on_card = percent(sparse_, 50);
+    const Plan roomy = plan(sparse_, {card(0, on_card)});
+    const uint64_t pinned = roomy.devices[0].footprint.host, on_host = roomy.devices[1].footprint.total();
+    ASSERT_GT(pinned, 0);
+    const auto expert_layers = [&](uint64_t host) {
+        const Plan tight = plan(sparse_, {card(0, on_card)}, {.memory = {on_card, host}});
+        return tight.fits() ? tight.devices.at(1).expert_layers : 0;
+    };
+    EXPECT_GT(expert_layers(on_host + pinned), 0);
+    EXPECT_EQ(expert_layers(on_host + pinned - 1), 0);
+}
+
+TEST_F(Placing, ARefusalGivesEachDevicesBytesAndOnlyRemediesThatFit) {
+    const uint64_t large = percent(dense_, 80), small = percent(dense_, 30);
+    const std::vector<Device> cards = {card(0, large), card(1, small)};
+    const std::string refusal = plan(dense_, cards, {.devices = "cuda:0,cuda:1", .shares = {1, 1}}).refusal;
+    EXPECT_TRUE(mentions(refusal, {"on cuda:0", bytes_text(large), "on cuda:1", bytes_text(small),
+                                   "leaving out --split fits", "--devices cuda:0,cuda:1,cpu fits"}));
+    for (const char* useless : {"--ctx", "--kv-cache", "--parallel"}) EXPECT_FALSE(mentions(refusal, {useless}));
+    EXPECT_TRUE(mentions(plan(dense_, cards, {.devices = "cuda:0"}).refusal, {"--devices auto fits"}));
+    EXPECT_FALSE(mentions(plan(dense_, cards, {.memory = {1000, 1000, 1000}}).refusal, {" fits"}));
+}
+
+TEST_F(Placing, WhatTheCardsCannotRunMakesWayForTheNextChoice) {
+    cards_lack_ = [](const Op& op) {
+        const auto* experts = std::get_if<op::Experts>(&op);
+        return std::holds_alternative<op::AllReduce>(op) || (experts && experts->ticket);
+    };
+    const uint64_t budget = percent(sparse_, 70);
+    const std::vector<Device> two = {card(0, budget), card(1, budget)};
+    EXPECT_TRUE(mentions(warnings(plan(dense_, {card(0, kPlenty), card(1, kPlenty)})),
+                         {"running on cuda:0, because the card lacks"}));
+    EXPECT_TRUE(mentions(warnings(plan(sparse_, two)), {"the split is by layers", "the card lacks an op"}));
+    EXPECT_TRUE(mentions(warnings(plan(sparse_, {two[0]})), {"layers run on the CPU", "the card lacks an op"}));
+    EXPECT_TRUE(fails_with(Status::unsupported, {"the card lacks an op"},
+                           [&] { plan(sparse_, two, {.devices = "cuda:0,cuda:1", .mode = SplitMode::tensor}); }));
+}
+
+}  // namespace
+}  // namespace kerf::test
