@@ -13,11 +13,13 @@ struct Hint {
 };
 
 constexpr Hint kHints[] = {
-    {"--tensor-parallel-size -tp --pipeline-parallel-size -pp --device",
-     "--device -dev --main-gpu -mg --tensor-split -ts",
-     "kerf takes the devices by name, with --devices; `kerf devices` lists them"},
+    {"--tensor-parallel-size -tp --device", "--device -dev --main-gpu -mg",
+     "kerf takes the devices by name, such as --devices cuda:0,cuda:1; `kerf devices` lists them"},
+    {"--pipeline-parallel-size -pp", "-sm", "kerf's is --split-mode layer, with --devices such as cuda:0,cuda:1"},
+    {"", "--tensor-split -ts", "kerf's is --split, such as --split 3,1"},
     {"--cpu-offload-gb", "-ngl --n-gpu-layers --gpu-layers --cpu-moe --n-cpu-moe --override-tensor -ot",
-     "kerf places the layers itself; --devices names the devices, and --memory limits what it takes of them"},
+     "kerf places the layers itself: with --devices cuda:0,cpu the CPU gets what the card cannot hold, and --memory "
+     "sets their budgets"},
     {"--gpu-memory-utilization", "", "kerf takes a size, such as --memory 20G, and by default what is free"},
     {"--max-model-len", "--ctx-size -c", "kerf's is --ctx N, in tokens per sequence"},
     {"--max-num-seqs", "-np", "kerf's is --parallel N"},

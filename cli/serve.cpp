@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
@@ -56,10 +57,17 @@ void prepare_chat(ServedModel& model) {
 
 // Whether a plan for a longer context gives up nothing for it. The CPU's memory is everybody's, so half is left alone.
 bool is_as_good(const Plan& longer, const Plan& usual) {
-    if (!longer.fits() || longer.warnings != usual.warnings) return false;
-    const Program& program = *longer.program;
-    return program.capacity().tokens == usual.program->capacity().tokens &&
-           (program.device().kind == Device::cuda || program.footprint().total() <= longer.budget / 2);
+    const auto is_same_work = [](const Plan::Use& use, const Plan::Use& before) {
+        return use.device.name() == before.device.name() && use.layers == before.layers && use.share == before.share &&
+               use.expert_layers == before.expert_layers;
+    };
+    const auto crowds_the_host = [](const Plan::Use& use) {
+        return use.device.kind != Device::cuda && use.footprint.cache > 0 && use.footprint.total() > use.budget / 2;
+    };
+    return longer.fits() && longer.warnings == usual.warnings &&
+           longer.program->capacity().tokens == usual.program->capacity().tokens &&
+           std::ranges::equal(longer.devices, usual.devices, is_same_work) &&
+           std::ranges::none_of(longer.devices, crowds_the_host);
 }
 
 // Doubles the default context, up to the model's limit, for as long as there is memory to spare.

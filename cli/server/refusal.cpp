@@ -11,8 +11,8 @@ Refusal Refusal::from(const std::exception& error) {
     const auto* ours = dynamic_cast<const Error*>(&error);
     switch (ours ? ours->status() : Status::internal) {
         case Status::invalid_argument:
-        case Status::unsupported:
-        case Status::context_full: return {400, error.what()};
+        case Status::unsupported: return {400, error.what()};
+        case Status::context_full: return {400, error.what(), "", "context_length_exceeded"};
         default: return {500, error.what()};
     }
 }

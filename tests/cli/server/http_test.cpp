@@ -210,6 +210,7 @@ TEST_F(Http, TheContextGrowsTowardTheModelsLimitAsMemoryAllows) {
 TEST_F(Http, AFlagOfVllmOrLlamaCppIsTranslated) {
     for (const auto& [flag, ours] : std::map<std::string, std::string>{{"--tensor-parallel-size", "--devices"},
                                                                        {"-tp", "--devices"},
+                                                                       {"-ts", "--split"},
                                                                        {"--max-model-len", "--ctx"},
                                                                        {"--max_model_len=1", "--ctx"},
                                                                        {"--quantization", "--quantize"},
