@@ -2,6 +2,7 @@
 
 #include "cli/terminal.h"
 #include "ggml/base/error.h"
+#include "runtime/hub/headers.h"
 
 namespace kerf::cli {
 
@@ -68,7 +69,7 @@ Checkpoint& Loader::checkpoint() {
     } catch (const Error& error) {
         throw UsageError(error.what());
     }
-    checkpoint_ = open_checkpoint(name_);
+    checkpoint_ = plan_only_ ? open_for_planning(name_) : open_checkpoint(name_);
     return *checkpoint_;
 }
 

@@ -28,6 +28,9 @@ public:
     std::optional<uint64_t>& snapshot_memory() { return snapshot_memory_; }
 
     const std::string& name() const { return name_; }
+    // Nothing will be loaded, so the weights need not be downloaded, nor the cards be there.
+    void plan_only() { plan_only_ = plan_options_.absent_cards = true; }
+
     Checkpoint& checkpoint();
     const Model& model();
     ModelIdentity identity() { return ModelIdentity::of(checkpoint(), model_options_); }
@@ -40,6 +43,7 @@ private:
     std::string offer_quantization();
 
     std::string name_;
+    bool plan_only_ = false;
     ModelOptions model_options_;
     PlanOptions plan_options_;
     std::optional<uint64_t> snapshot_memory_;

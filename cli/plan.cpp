@@ -133,7 +133,7 @@ void plan(Flags& flags) {
     flags.flag("--json", "Print JSON, with a row for every shard of every weight", json);
     loader.add_options(flags);
     flags.parse();
-    loader.options().absent_cards = true;
+    loader.plan_only();
     const Plan planned = loader.plan();
     const ModelInfo& info = loader.model().info();
     print(json ? as_json(planned, info).dump() + "\n" : as_text(planned, info));

@@ -72,6 +72,8 @@ std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOption
     const Architecture& architecture = architecture_of(dialect->config());
     Decoder decoder = architecture.read(Module(*dialect, options.quantize));
     account_for_unused(checkpoint, *dialect, architecture.name);
+    if (!checkpoint.has_data())
+        dialect->note("only the headers were read, so what the config says of the weights has not been checked");
     if (options.expert_rows != ExpertRows::detect && !dialect->needed_expert_rows())
         dialect->note("--expert-rows has no effect: this checkpoint's layout leaves no doubt");
 

@@ -18,11 +18,15 @@ class Checkpoint {
 public:
     enum class Container : uint8_t { safetensors, gguf };
 
+    // Files that were fetched for a plan have their headers, and zeros for the rest.
+    enum class Contents : uint8_t { all, headers };
+
     // A folder, its config.json or one of its shards, or a .gguf file (the first, if split).
-    static std::unique_ptr<Checkpoint> open(const std::filesystem::path& path);
+    static std::unique_ptr<Checkpoint> open(const std::filesystem::path& path, Contents contents = Contents::all);
     virtual ~Checkpoint() = default;
 
     virtual Container container() const = 0;
+    virtual bool has_data() const = 0;  // beyond the headers
 
     // The folder, or the first GGUF file.
     virtual const std::filesystem::path& path() const = 0;

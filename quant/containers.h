@@ -13,6 +13,7 @@ public:
         : path_(std::move(path)), config_(std::move(config)), tensors_(std::move(tensors)) {}
 
     const std::filesystem::path& path() const final { return path_; }
+    bool has_data() const final { return tensors_.has_data(); }
     const Json& config() const final { return config_; }
     bool has(const std::string& tensor) const final { return tensors_.has(tensor); }
     TensorShape shape(const std::string& tensor) const final { return tensors_.at(tensor).shape; }
@@ -27,7 +28,7 @@ protected:
     TensorTable tensors_;
 };
 
-std::unique_ptr<Checkpoint> open_safetensors_folder(const std::filesystem::path& folder);
-std::unique_ptr<Checkpoint> open_gguf(const std::filesystem::path& file);
+std::unique_ptr<Checkpoint> open_safetensors_folder(const std::filesystem::path& folder, bool has_data);
+std::unique_ptr<Checkpoint> open_gguf(const std::filesystem::path& file, bool has_data);
 
 }  // namespace kerf

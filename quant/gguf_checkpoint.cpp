@@ -81,11 +81,11 @@ std::vector<std::filesystem::path> part_paths(const std::string& path, const Par
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> open_gguf(const std::filesystem::path& file) {
+std::unique_ptr<Checkpoint> open_gguf(const std::filesystem::path& file, bool has_data) {
     Part named = read_part(file);
     const std::vector<std::filesystem::path> paths = part_paths(file, named);
     const std::string source = paths[0].string();
-    TensorTable tensors(source);
+    TensorTable tensors(source, has_data);
     Json metadata;
     for (int64_t index = 0; index < named.count; ++index) {
         Part other = index == named.index ? Part() : read_part(paths[index]);

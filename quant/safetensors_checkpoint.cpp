@@ -82,10 +82,10 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> open_safetensors_folder(const std::filesystem::path& folder) {
+std::unique_ptr<Checkpoint> open_safetensors_folder(const std::filesystem::path& folder, bool has_data) {
     const std::vector<std::string> shards = find_shards(folder);
     Json config = read_model_json(folder / "config.json");
-    TensorTable tensors(folder.string());
+    TensorTable tensors(folder.string(), has_data);
     for (const std::string& shard : shards) {
         const std::filesystem::path path = folder / shard;
         const auto file = open_model_file(path);

@@ -36,7 +36,7 @@ StoredTensor StoredTensor::slice(int index, int count) const {
         throw Error(Status::bad_file, "tensor {} has shape {}, but the model has {} experts", name, shape_text(shape),
                     count);
     const uint64_t part = size / count;
-    return {{name, dtype, TensorShape(shape.begin() + 1, shape.end()), offset + index * part, part}, file};
+    return {{name, dtype, TensorShape(shape.begin() + 1, shape.end()), offset + index * part, part}, file, has_data};
 }
 
 void StoredTensor::expect_dtype(std::initializer_list<std::string_view> allowed) const {
@@ -63,7 +63,7 @@ void TensorTable::add(TensorInfo info, std::shared_ptr<const MappedFile> file) {
     if (size() == kMaxTensors) throw Error(Status::unsupported, "{} has more than {} tensors", source_, kMaxTensors);
     const auto [entry, added] = entries_.try_emplace(info.name);
     if (!added) throw Error(Status::bad_file, "{} stores tensor {} twice", source_, info.name);
-    entry->second.tensor = {std::move(info), std::move(file)};
+    entry->second.tensor = {std::move(info), std::move(file), has_data_};
 }
 
 const StoredTensor& TensorTable::at(const std::string& name) const {

@@ -34,6 +34,7 @@ struct TensorInfo {
 // A tensor and the file that holds it. These methods are the only way to its data.
 struct StoredTensor : TensorInfo {
     std::shared_ptr<const MappedFile> file;
+    bool has_data = true;  // else it reads as zeros (Checkpoint::Contents)
 
     // Not aligned, even to the element size.
     std::span<const uint8_t> bytes(uint64_t begin, uint64_t count) const;
@@ -54,10 +55,11 @@ struct StoredTensor : TensorInfo {
 class TensorTable {
 public:
     // `source` names the checkpoint in errors.
-    explicit TensorTable(std::string source) : source_(std::move(source)) {}
+    explicit TensorTable(std::string source, bool has_data = true) : source_(std::move(source)), has_data_(has_data) {}
 
     void add(TensorInfo info, std::shared_ptr<const MappedFile> file);
 
+    bool has_data() const { return has_data_; }
     size_t size() const { return entries_.size(); }
     bool has(const std::string& name) const { return entries_.contains(name); }
 
@@ -79,6 +81,7 @@ private:
     };
 
     std::string source_;
+    bool has_data_;
     std::unordered_map<std::string, Entry> entries_;
 };
 

@@ -131,6 +131,7 @@ private:
     ExpertRows expert_rows(const std::vector<Mlp>& experts) {
         needed_expert_rows_ = true;
         if (expert_rows_ != ExpertRows::detect) return expert_rows_;
+        if (!checkpoint_.has_data()) return ExpertRows::interleaved;  // the sizes are the same either way
         expert_rows_ = detect_expert_rows(experts);
         if (expert_rows_ == ExpertRows::detect)
             throw Error(Status::unsupported,

@@ -9,12 +9,17 @@
 namespace kerf {
 namespace {
 
-constexpr int64_t kMaxColumns = 1 << 28;
+constexpr int64_t kMaxColumns = 1 << 28, kLargePrime = 2'654'435'761;
 
 std::vector<int> group_of_each_input(const Grouping& grouping) {
     std::vector<int> groups(grouping.inputs);
     if (!grouping.index) {
         for (int input = 0; input < grouping.inputs; ++input) groups[input] = input / grouping.size;
+        return groups;
+    }
+    if (!grouping.index->has_data) {  // a plan is much the same for any shuffle
+        for (int input = 0; input < grouping.inputs; ++input)
+            groups[input] = static_cast<int>(input * kLargePrime % grouping.inputs) / grouping.size;
         return groups;
     }
     const uint8_t* stored = grouping.index->bytes().data();

@@ -80,9 +80,10 @@ WeightPtr gptq_weight(TensorTable& tensors, const Module& module, const IntegerS
     matrix.codes = tensors.take(module.name + ".qweight", {"I32"}, {packing.words(module.inputs), module.rows});
     matrix.read_codes = gptq_codes(matrix.codes, packing, module.inputs);
     const StoredTensor& zeros = tensors.take(module.name + ".qzeros", {"I32"}, {groups, packing.words(module.rows)});
-    // `desc_act` is not asked: the index itself says whether the inputs are shuffled.
-    if (const std::string index = module.name + ".g_idx"; tensors.has(index))
-        matrix.grouping.set_index(tensors.take(index));
+    // The index itself says whether the inputs are shuffled. `desc_act` is asked only if it cannot be read.
+    const std::string index = module.name + ".g_idx";
+    tensors.ignore(index);
+    if (tensors.has(index) && (tensors.has_data() || scheme.act_order)) matrix.grouping.set_index(tensors.at(index));
     if (scheme.symmetric) stored = StoredZeros::exact;  // they are only checked, and as they stand
     return qweight_matrix(tensors, std::move(matrix), scheme, zeros, gptq_zeros(zeros, packing, groups, stored));
 }

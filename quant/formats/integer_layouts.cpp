@@ -31,7 +31,8 @@ void ignore_zero_bias(TensorTable& tensors, const std::string& bias) {
 
 IntegerScheme IntegerScheme::overridden(const Json& settings) const {
     return {bits_setting(settings, "bits", bits), size_setting(settings, "group_size", group_size),
-            flag_setting(settings, "sym", symmetric)};
+            flag_setting(settings, "sym", symmetric),
+            settings["desc_act"].is_bool() ? settings["desc_act"] == Json(true) : act_order};
 }
 
 IntegerScheme IntegerScheme::read(const Json& settings) {

@@ -10,6 +10,7 @@ struct IntegerScheme {
     int bits = 4;
     int group_size = -1;
     bool symmetric = false;
+    bool act_order = false;
 
     // This scheme with whichever of `bits`, `group_size` and `sym` are among `settings`.
     IntegerScheme overridden(const Json& settings) const;

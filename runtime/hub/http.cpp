@@ -150,13 +150,14 @@ HttpResponse HttpClient::get(const HttpRequest& request) {
 HttpResponse HttpClient::get_once(const Url& url, const HttpRequest& request) {
     Transfer transfer{request, {url}};
     curl_slist authorization{authorization_.data(), nullptr};
-    const std::string range = text("{}-", request.first_byte);
+    const std::string range =
+        text("{}-{}", request.first_byte, request.last_byte ? std::to_string(*request.last_byte) : "");
     std::array<char, CURL_ERROR_SIZE> detail{};
 
     const auto set = [&](CURLoption option, auto value) { curl().easy_setopt(handle_.get(), option, value); };
     set(CURLOPT_URL, url.whole.c_str());
     set(CURLOPT_HTTPHEADER, url.origin == home_origin_ && !authorization_.empty() ? &authorization : nullptr);
-    set(CURLOPT_RANGE, request.first_byte > 0 ? range.c_str() : nullptr);
+    set(CURLOPT_RANGE, request.first_byte > 0 || request.last_byte ? range.c_str() : nullptr);
     set(CURLOPT_ERRORBUFFER, detail.data());
     for (const CURLoption context : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA})
         set(context, &transfer);

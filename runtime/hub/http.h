@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -27,6 +28,8 @@ struct HttpRequest {
     std::function<void(std::string_view bytes)> receive;
     // Called at least about once a second, if set. An exception from either ends the request and is passed on.
     std::function<void()> tick;
+
+    std::optional<uint64_t> last_byte;  // a server may send more
 };
 
 struct HttpResponse {

@@ -107,7 +107,9 @@ HttpResponse HubClient::get_document(const Url& url, std::string& body) {
 }
 
 void HubClient::read(const Revision& revision, const std::string& path, uint64_t offset,
-                     const std::function<void(std::string_view)>& receive, const std::function<void()>& tick) {
+                     const std::function<void(std::string_view)>& receive, const std::function<void()>& tick,
+                     uint64_t end) {
+    struct HasEnough {};
     const uint64_t size = revision.files.at(path).size;
     const std::string what = text("{} of {}", path, repository_);
     // Every attempt starts at the hub, since the addresses that it redirects to expire.
@@ -116,13 +118,22 @@ void HubClient::read(const Revision& revision, const std::string& path, uint64_t
     const auto take = [&](std::string_view bytes) {
         if (bytes.size() > size - offset)
             throw Error(Status::network, "the hub sent more than the {} bytes that it lists for {}", size, what);
-        receive(bytes);
-        offset += bytes.size();
+        const std::string_view wanted = bytes.substr(0, end - offset);
+        receive(wanted);
+        offset += wanted.size();
+        if (wanted.size() < bytes.size()) throw HasEnough();
     };
-    for (int failures = 0; offset < size;) {
+    end = std::min(end, size);
+    const std::optional<uint64_t> last_byte = end < size ? std::optional(end - 1) : std::nullopt;
+    for (int failures = 0; offset < end;) {
         const uint64_t start = offset;
-        HttpResponse response = http_.get({.url = url, .first_byte = start, .receive = take, .tick = tick});
-        if (offset == size) return;
+        HttpResponse response;
+        try {
+            response = http_.get({url, start, take, tick, last_byte});
+        } catch (const HasEnough&) {
+            return;  // from a server that ignores the end of a range
+        }
+        if (offset == end) return;
         if (response.has_success_status() && response.interruption.empty()) response.interruption = "it ended early";
         failures = offset > start ? 1 : failures + 1;
         prepare_retry(response, failures, what, tick);

@@ -19,10 +19,11 @@ public:
     // The head of the main branch.
     Revision current_revision();
 
-    // Passes each byte of a file of `revision` to `receive` once, in order, from `offset` to the end. `tick` is called
-    // at least about once a second.
+    // Passes each byte of a file of `revision` to `receive` once, in order, from `offset` up to `end` or that of the
+    // file. `tick` is called at least about once a second.
     void read(const Revision& revision, const std::string& path, uint64_t offset,
-              const std::function<void(std::string_view)>& receive, const std::function<void()>& tick);
+              const std::function<void(std::string_view)>& receive, const std::function<void()>& tick,
+              uint64_t end = UINT64_MAX);
 
 private:
     HttpResponse get_document(const Url& url, std::string& body);

@@ -51,8 +51,10 @@ void MockServer::serve(int connection) {
     std::string head;
     char byte = 0;
     while (!head.ends_with("\r\n\r\n") && ::recv(connection, &byte, 1, 0) == 1) head += byte;
-    const Request request{between(head, "GET ", " "), between(head, "Authorization: ", "\r"),
-                          std::stoull("0" + between(head, "Range: bytes=", "-"))};
+    Request request{between(head, "GET ", " "), between(head, "Authorization: ", "\r"),
+                    std::stoull("0" + between(head, "Range: bytes=", "-"))};
+    if (const std::string last = between(head, text("Range: bytes={}-", request.first_byte), "\r"); !last.empty())
+        request.last_byte = std::stoull(last);
     Reply reply = answer_(request);
     {
         const std::lock_guard lock(mutex_);
@@ -111,11 +113,12 @@ Reply MockHub::answer_with_file(const Request& request) {
     const auto file = files_.find(unescape(between(request.target, "/content/", "?")));
     if (file == files_.end()) return {404};
     const std::string& content = file->second;
-    if (request.first_byte == 0) return {.body = content};
+    if (request.first_byte == 0 && !request.last_byte) return {.body = content};
     if (request.first_byte >= content.size()) return {416};
+    const size_t last = std::min(request.last_byte.value_or(SIZE_MAX), content.size() - 1);
     return {206,
-            {text("Content-Range: bytes {}-{}/{}", request.first_byte, content.size() - 1, content.size())},
-            content.substr(request.first_byte)};
+            {text("Content-Range: bytes {}-{}/{}", request.first_byte, last, content.size())},
+            content.substr(request.first_byte, last + 1 - request.first_byte)};
 }
 
 Reply MockHub::listing(size_t first) const {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -14,6 +15,7 @@ struct Request {
     std::string target;
     std::string authorization;
     size_t first_byte = 0;
+    std::optional<size_t> last_byte;
 };
 
 struct Reply {

@@ -1,0 +1,108 @@
+// The headers are written to files of the real size that are otherwise holes, so the usual readers check them as usual.
+#include "runtime/hub/headers.h"
+
+#include <random>
+
+#include "quant/gguf.h"
+#include "quant/safetensors.h"
+#include "runtime/hub/disk.h"
+#include "runtime/hub/download.h"
+#include "runtime/hub/selection.h"
+
+namespace kerf {
+namespace {
+
+namespace fs = std::filesystem;
+
+class TemporaryFolder {
+public:
+    TemporaryFolder() {
+        std::error_code error;
+        std::random_device random;
+        path_ = fs::temp_directory_path(error) / text("kerf-headers-{:08x}{:08x}", random(), random());
+        if (error || !fs::create_directory(path_, error))
+            throw Error(Status::io, "cannot make a temporary folder for the headers: {}; set TMPDIR", error.message());
+        fs::permissions(path_, fs::perms::owner_all, error);
+    }
+    TemporaryFolder(const TemporaryFolder&) = delete;
+    TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+    ~TemporaryFolder() {
+        std::error_code ignored;
+        fs::remove_all(path_, ignored);
+    }
+
+    const fs::path& path() const { return path_; }
+
+private:
+    fs::path path_;
+};
+
+// How much of a file holds its header, as far as its `start` tells. A GGUF does not say, so that is a guess.
+uint64_t header_bytes(const std::string& path, const std::string& start, uint64_t size) {
+    const std::span bytes(reinterpret_cast<const uint8_t*>(start.data()), start.size());
+    if (!path.ends_with(".gguf")) return safetensors_header_size(bytes, size, path);
+    return parse_gguf_header(bytes, size, path) ? start.size() : 2 * start.size();
+}
+
+std::string fetch_header(HubClient& hub, const Revision& revision, const std::string& path) {
+    constexpr uint64_t kFirstRequest = 128 << 10;
+    const uint64_t size = revision.files.at(path).size;
+    std::string start;
+    for (uint64_t wanted = kFirstRequest; start.size() < std::min(wanted, size);
+         wanted = header_bytes(path, start, size))
+        hub.read(
+            revision, path, start.size(), [&](std::string_view bytes) { start += bytes; }, [] {}, wanted);
+    return start;
+}
+
+void write_hollow(const fs::path& path, const std::string& start, uint64_t size) {
+    OpenFile(path).append(start);
+    std::error_code error;
+    fs::resize_file(path, size, error);
+    if (error)
+        throw Error(Status::io, "cannot write {}: {}; set TMPDIR to another disk", path.string(), error.message());
+}
+
+// What was opened stays mapped once the folder is gone.
+std::unique_ptr<Checkpoint> open_headers(const ModelName& name, const HubSettings& settings) {
+    HubClient hub(settings, name.repository);
+    const Revision revision = hub.current_revision();
+    const TemporaryFolder folder;
+    const RepositoryCache cache(folder.path(), name.repository);
+    const DownloadProgress silent;
+    const auto obtain = [&](const std::string& path) {
+        Downloader{hub, cache, revision, settings, silent}.fetch({path});
+        return cache.snapshot_file(revision, path);
+    };
+    const Selection selection = select_files(name, revision, obtain);
+    for (const std::string& path : selection.paths) {
+        if (path.ends_with("config.json")) {
+            obtain(path);
+        } else if (path.ends_with(".safetensors") || path.ends_with(".gguf")) {
+            const fs::path file = cache.snapshot_file(revision, path);
+            write_hollow(file, fetch_header(hub, revision, path), revision.files.at(path).size);
+        }
+    }
+    return Checkpoint::open(
+        selection.gguf.empty() ? cache.snapshot(revision) : cache.snapshot_file(revision, selection.gguf),
+        Checkpoint::Contents::headers);
+}
+
+std::optional<fs::path> find_on_disk(const std::string& model, HubSettings settings) {
+    const bool may_ask_the_hub = !std::exchange(settings.offline, true);
+    try {
+        return resolve_model(model, {}, settings);
+    } catch (const Error& error) {
+        if (!may_ask_the_hub || error.status() != Status::not_found) throw;
+        return std::nullopt;
+    }
+}
+
+}  // namespace
+
+std::unique_ptr<Checkpoint> open_for_planning(const std::string& model, const HubSettings& settings) {
+    const std::optional<fs::path> path = find_on_disk(model, settings);
+    return path ? Checkpoint::open(*path) : open_headers(ModelName::parse(model), settings);
+}
+
+}  // namespace kerf
