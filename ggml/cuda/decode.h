@@ -27,6 +27,7 @@ struct alignas(4 * N) Words {
 
 template <Codes C>
 struct Decoder {
+    static constexpr Codes kCodes = C;
     static constexpr int kBits = code_bits(C);
     static constexpr int kPanelSteps = kBits < 8 ? 4 : kBits == 8 ? 2 : 1;
     static constexpr int kStepBytes = kTileRows * kStepCols * kBits / 8;
@@ -36,11 +37,18 @@ struct Decoder {
     template <int Steps>
     static KERF_DECODER void scales(const Format& format, const uint8_t* header, int first, int lane,
                                     Affine (&out)[Steps]) {
+        scales_at(format, header, first * kStepCols + lane % 4 * 16, kStepCols, lane, out);
+    }
+
+    // For columns `first`, `first + stride` and so on of that panel.
+    template <int Count>
+    static KERF_DECODER void scales_at(const Format& format, const uint8_t* header, int first, int stride, int lane,
+                                       Affine (&out)[Count]) {
         if constexpr (!kFloat) {
             const auto each = [&](auto set) {
                 KERF_UNROLL
-                for (int i = 0; i < Steps; ++i)
-                    set(out[i], (((first + i) * kStepCols + lane % 4 * 16) >> format.group_shift) * 8 + lane / 4);
+                for (int i = 0; i < Count; ++i)
+                    set(out[i], ((first + i * stride) >> format.group_shift) * 8 + lane / 4);
             };
             if constexpr (C == Codes::e2m1) {
                 if (format.scales == Scales::e8m0)
@@ -75,6 +83,15 @@ struct Decoder {
                 }
             }
         }
+    }
+
+    // The codes alone, for a kernel that scales its sums instead. Pairs 2, 3, 6 and 7 are kExcess times too large.
+    static constexpr int kExcess = C == Codes::int4 ? 16 : 1;
+    static KERF_DECODER void unscaled_step(const uint8_t* codes, int lane, Fragment& out) {
+        uint32_t words[kBits];
+        load_codes(codes, lane, words);
+        KERF_UNROLL
+        for (int i = 0; i < 16; ++i) out.pair[i / 8][i % 8] = code_pair(words, i / 2, i % 2);
     }
 
 private:

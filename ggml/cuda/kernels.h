@@ -103,6 +103,7 @@ constexpr int kMatvecHeaderBytes = 1152, kStripEntryBytes = 144;
 // 256 columns of one token, in f16 and in operand order. Its size puts neighbouring tokens in different banks.
 struct Segment {
     uint4 values[32];
+    float totals[8];       // of each 32 values
     float scale, squares;  // what to multiply products by; and of x, for a norm over the whole row
 };
 constexpr int kSegmentBytes = sizeof(Segment);

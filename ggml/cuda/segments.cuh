@@ -72,7 +72,11 @@ private:
         const auto pair = [&](int i) {
             return pack2(x.value[operand_column(i)] * range.up, x.value[operand_column(i + 1)] * range.up);
         };
-        segment.values[lane()] = {pair(0), pair(2), pair(4), pair(6)};
+        const uint4 values = segment.values[lane()] = {pair(0), pair(2), pair(4), pair(6)};
+        constexpr Half2 kOnes = both_halves(0x3c00);
+        float totals[4] = {};
+        mma(totals, values.x, values.y, values.z, values.w, kOnes, kOnes);
+        if (lane() % 4 == 0) segment.totals[lane() / 4] = totals[0] + totals[2];
         if (lane() == 0) segment.scale = range.down;
     }
 

@@ -8,7 +8,7 @@
 // A small layer gives a warp one or two panels, so every instruction outside the loop counts as much as one inside.
 #pragma once
 
-#include "ggml/cuda/decode.h"
+#include "ggml/cuda/panels.cuh"
 #include "ggml/cuda/ring.cuh"
 #include "ggml/cuda/segments.cuh"
 
@@ -96,9 +96,16 @@ public:
     // Begins and ends with a barrier.
     __device__ __forceinline__ void multiply(bool normed) {
         fill_ring(block_.stages);
+        if (threadIdx.x < 2) header().zeros[threadIdx.x] = {};
         __syncthreads();
         if (normed && member_.warp == block_.team - 1) add_squares();
-        with_decoder(format_.codes, [&](auto decoder) { multiply_share(decoder); });
+        with_decoder(format_.codes, [&]<class D>(D) {
+            if constexpr (D::kCodes == Codes::int4 || D::kCodes == Codes::e2m1) {
+                if (block_.tokens == 1 && format_.group_shift >= ByGroups<D>::kGroupShift)
+                    return multiply_share(ByGroups<D>{segments(), header().zeros});
+            }
+            multiply_share(ByTokens<D>{segments(), block_.tokens});
+        });
         commit_copies();
         await_copies<0>();
         __syncthreads();
@@ -130,6 +137,7 @@ private:
     struct Header {
         uint64_t barriers[kMatvecMaxWarps][kMatvecMaxStages];
         float squares[kDecodeTokens];
+        uint4 zeros[2];
     };
     static_assert(sizeof(Header) <= kMatvecHeaderBytes && kTileRows == 16 && kSegmentSteps == 4);
 
@@ -192,58 +200,33 @@ private:
         if (lane() % 4 == 0) header().squares[lane() / 4] = total;
     }
 
-    template <class D>
-    __device__ __forceinline__ void multiply_share(D /*decoder*/) {
-        // Columns of the product beyond the last token repeat it, and are never read.
-        const int last_token = block_.tokens - 1, t = lane() % 4;
-        const int own = min(lane() / 4, last_token), even = min(2 * t, last_token), odd = min(2 * t + 1, last_token);
-        float sums[4] = {};
-        bool began = panel_ == 0;
+    template <class Product>
+    __device__ __forceinline__ void multiply_share(const Product& product) {
+        int stage = 0, lap = 0;
 #pragma unroll 1
-        for (int stage = 0, lap = 0; left_ > 0;) {
-            const unsigned step = panel_ * D::kPanelSteps;
-            const Segment* tokens = segments() + step / kSegmentSteps * block_.tokens;
-            const float scales[2] = {tokens[even].scale, tokens[odd].scale};
-            float low[4] = {}, high[4] = {};  // two chains, so that one multiplies while the other waits
-            ring_.await(stage, lap);
-            multiply_panel<D>(ring_.stage(stage), tokens[own].values + step % kSegmentSteps * 8 + 2 * t, low, high);
-            __syncwarp();
-            if (unloaded_ > 0) load(stage);
-#pragma unroll
-            for (int i = 0; i < 4; ++i) sums[i] += (low[i] + high[i]) * scales[i % 2];
-            if (++stage == block_.stages) stage = 0, lap ^= 1;
-            --left_;
-            if (++panel_ < panels_ && left_ > 0) continue;
-            flush(sums, began, panel_ == panels_);
-            ++tile_, panel_ = 0, began = true;
+        for (; left_ > 0; ++tile_, panel_ = 0) {
+            const int first = panel_, end = min(panels_, first + left_);
+            float sums[4] = {};
+#pragma unroll 1
+            for (; panel_ < end; ++panel_) {
+                ring_.await(stage, lap);
+                product.add(format_, ring_.stage(stage), panel_, sums);
+                __syncwarp();
+                if (unloaded_ > 0) load(stage);
+                if (++stage == block_.stages) stage = 0, lap ^= 1;
+            }
+            product.settle(sums);
+            flush(sums, first == 0, end == panels_);
+            left_ -= end - first;
         }
     }
 
-    // A strip's last panel may be short. The inputs of its missing steps are zeros, and stale codes are finite.
-    template <class D>
-    __device__ __forceinline__ void multiply_panel(const uint8_t* panel, const uint4* x, float (&low)[4],
-                                                   float (&high)[4]) const {
-        Affine affine[D::kPanelSteps] = {};
-        D::scales(format_, panel, 0, lane(), affine);
-#pragma unroll
-        for (int step = 0; step < D::kPanelSteps; ++step) {
-            Fragment w;
-            D::step(panel + format_.header_bytes + step * D::kStepBytes, lane(), affine[step], w);
-            const uint4 a = x[8 * step], b = x[8 * step + 1];
-            mma(low, w.pair[0][0], w.pair[1][0], w.pair[0][1], w.pair[1][1], a.x, a.y);
-            mma(high, w.pair[0][2], w.pair[1][2], w.pair[0][3], w.pair[1][3], a.z, a.w);
-            mma(low, w.pair[0][4], w.pair[1][4], w.pair[0][5], w.pair[1][5], b.x, b.y);
-            mma(high, w.pair[0][6], w.pair[1][6], w.pair[0][7], w.pair[1][7], b.z, b.w);
-        }
-    }
-
-    __device__ __forceinline__ void flush(float (&sums)[4], bool began, bool ended) const {
+    __device__ __forceinline__ void flush(const float (&sums)[4], bool began, bool ended) const {
         const int strip = member_.job * patch_.tiles + tile_, at = strip + member_.warp;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const int token = lane() % 4 * 2 + i % 2;
             if (token < block_.tokens) partials(at, token)[lane() / 4 + i / 2 * 8] = sums[i];
-            sums[i] = 0;
         }
         if (began && lane() == 0) strips()[strip].first = at;
         if (ended && lane() == 0) strips()[strip].last = at;
