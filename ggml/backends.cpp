@@ -37,9 +37,6 @@ std::unique_ptr<Program> compile(const Graph& graph, const Device& device, const
 
     if (device.kind == Device::cpu) return cpu::compile(fuse(graph), device, capacity);
 
-    for (const Op& op : graph.ops)
-        if (const auto* experts = std::get_if<op::Experts>(&op); experts && experts->ticket)
-            throw Error(Status::unsupported, "{} cannot leave experts in RAM", device.name());
     return cuda::compile(fuse(graph), device, capacity);
 }
 

@@ -28,9 +28,10 @@ public:
     using Parts = std::span<const std::span<const float>>;
     void share(int rank, std::span<const float> part, const std::function<void(Parts)>& read);
 
-private:
+    // Returns when every rank has called it as often.
     void meet(int rank);
 
+private:
     const int ranks_;
     const std::chrono::milliseconds patience_;
     std::array<std::span<const float>, kMaxRanks> parts_;

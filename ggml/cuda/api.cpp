@@ -33,7 +33,7 @@ DeviceMemory allocate(uint64_t bytes, std::string_view purpose) {
 
 PinnedMemory allocate_pinned(uint64_t bytes) {
     void* memory = nullptr;
-    check(cudaHostAlloc(&memory, std::max<uint64_t>(bytes, 1), cudaHostAllocPortable),
+    check(cudaHostAlloc(&memory, std::max<uint64_t>(bytes, 1), cudaHostAllocPortable | cudaHostAllocMapped),
           text("pinning {} of host memory", bytes_text(bytes)));
     return PinnedMemory(static_cast<uint8_t*>(memory));
 }
@@ -42,6 +42,12 @@ OwnedStream create_stream() {
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
     return OwnedStream(stream);
+}
+
+OwnedEvent create_event() {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+    return OwnedEvent(event);
 }
 
 void copy_now(void* to, const void* from, size_t bytes, cudaStream_t stream) {

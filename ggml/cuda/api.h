@@ -35,13 +35,17 @@ struct Releaser {
 using DeviceMemory = std::unique_ptr<uint8_t, Releaser<cudaFree>>;
 using PinnedMemory = std::unique_ptr<uint8_t, Releaser<cudaFreeHost>>;
 using OwnedStream = std::unique_ptr<CUstream_st, Releaser<cudaStreamDestroy>>;
+using OwnedEvent = std::unique_ptr<CUevent_st, Releaser<cudaEventDestroy>>;
 using OwnedGraph = std::unique_ptr<CUgraph_st, Releaser<cudaGraphDestroy>>;
 using Executable = std::unique_ptr<CUgraphExec_st, Releaser<cudaGraphExecDestroy>>;
 
 // On the current device.
 DeviceMemory allocate(uint64_t bytes, std::string_view purpose);
-PinnedMemory allocate_pinned(uint64_t bytes);
 OwnedStream create_stream();
+OwnedEvent create_event();
+
+// The kernels and copy engines of every card reach it, at the host's own address.
+PinnedMemory allocate_pinned(uint64_t bytes);
 
 // In stream order, and complete on return.
 void copy_now(void* to, const void* from, size_t bytes, cudaStream_t stream);

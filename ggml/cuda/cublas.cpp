@@ -48,6 +48,7 @@ void check(int status, std::string_view doing) {
 std::unique_ptr<Cublas> Cublas::open(cudaStream_t stream, void* workspace) {
     if (environment("KERF_CUBLAS") == "0" || !functions()) return nullptr;
     std::unique_ptr<Cublas> cublas(new Cublas);
+    cudaGetDevice(&cublas->device_);
     check(functions()->create(&cublas->handle_), "starting");
     check(functions()->set_stream(cublas->handle_, stream), "starting");
     check(functions()->set_workspace(cublas->handle_, workspace, kWorkspaceBytes), "starting");
@@ -55,7 +56,12 @@ std::unique_ptr<Cublas> Cublas::open(cudaStream_t stream, void* workspace) {
 }
 
 Cublas::~Cublas() {
-    if (handle_) functions()->destroy(handle_);
+    if (!handle_) return;
+    int current = device_;
+    cudaGetDevice(&current);
+    cudaSetDevice(device_);
+    functions()->destroy(handle_);
+    cudaSetDevice(current);
 }
 
 void Cublas::multiply(const uint16_t* w, const uint16_t* x, int rows, int cols, int tokens, float* out,

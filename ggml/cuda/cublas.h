@@ -25,6 +25,7 @@ private:
     Cublas() = default;
 
     void* handle_ = nullptr;
+    int device_ = 0;  // which the handle belongs to
 };
 
 }  // namespace kerf::cuda

@@ -32,6 +32,7 @@ void describe(Device& device) {
     device.architecture = 10 * card.major + card.minor;
     device.multiprocessors = card.multiProcessorCount;
     device.shared_memory = static_cast<int>(card.sharedMemPerBlockOptin);
+    device.shares_host_memory = card.integrated != 0;
     if (device.architecture < kOldestArchitecture)
         throw Error(Status::unsupported, "it is sm_{}, and kerf needs sm_80 (Ampere) or later", device.architecture);
     int kilohertz = 0;

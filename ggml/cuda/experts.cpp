@@ -4,6 +4,7 @@
 
 #include "ggml/base/numeric.h"
 #include "ggml/cuda/products.h"
+#include "ggml/cuda/split_kernels.h"
 
 namespace kerf::cuda {
 namespace {
@@ -35,6 +36,7 @@ public:
     }
 
     void run() {
+        if (op_.ticket && !pass_.fetches_experts()) return run_by_mail();
         if (tokens_ <= kDecodeTokens && run_matvec()) return;
         route_now();
         run_grouped();
@@ -44,6 +46,22 @@ private:
     void route_now() {
         if (args_.route.logits) launch_route(pass_.stream, args_.route, tokens_);
         args_.route.logits = nullptr;
+    }
+
+    // The card runs the shared expert, as if none were routed, while the CPU runs the others.
+    void run_by_mail() {
+        const Mailbox::Fields& mail = op_.ticket.mailbox->fields();
+        route_now();
+        launch_ask(pass_.stream, mail, op_.ticket.number, args_.input, args_.route, tokens_);
+        if (op_.shared) {
+            args_.route.count = args_.routed_hidden = 0;
+            args_.slots = 1;
+            args_.hidden_stride = round_up(args_.shared_hidden, kTileRows);
+            if (tokens_ > kDecodeTokens || !run_matvec())
+                launch_combine_experts(pass_.stream, args_, nullptr, nullptr, run_shared());
+        }
+        launch_take_answer(pass_.stream, mail, op_.ticket.number, op_.shared ? args_.out : args_.residual,
+                           tokens_ * args_.input.width, args_.out);
     }
 
     bool run_matvec() {
@@ -101,8 +119,7 @@ private:
 
     void run_grouped() {
         const uint64_t width = args_.input.width, hidden = hidden_size(op_.experts[0]);
-        float* shared = op_.shared ? pass_.scratch<float>(tokens_ * width) : nullptr;
-        if (op_.shared) run_shared(*op_.shared, shared);
+        const float* shared = run_shared();
 
         const int group_count = pairs() / kGemmTokens + std::min(args_.route.experts, pairs());
         sorted_ = {pass_.scratch<int>(pairs()),
@@ -112,6 +129,9 @@ private:
                    pass_.scratch<TokenGroup>(group_count),
                    group_count};
         launch_sort_pairs(pass_.stream, args_.route.ids, tokens_, args_.route.count, args_.route.experts, sorted_);
+
+        const bool fetched = op_.ticket && !pass_.stream.dry;
+        if (fetched) pass_.storage.remote_experts().acquire(pass_.stream.handle);
 
         // The gates and ups are spent once the last operand is made, and the results take their place.
         auto* const gates = pass_.scratch<float>(pairs() * std::max(2 * hidden, width));
@@ -127,10 +147,15 @@ private:
             multiply(kUp, x, sorted_.token, ups);
         }
         multiply_own_copies(kDown, {ups, static_cast<int>(hidden), {}, gates, op_.gating}, nullptr, results);
+        if (fetched) pass_.storage.remote_experts().release(op_, pass_.stream.handle);
         launch_combine_experts(pass_.stream, args_, sorted_.row, results, shared);
     }
 
-    void run_shared(const Mlp& mlp, float* out) {
+    // Returns its result, in scratch, or null if there is no shared expert.
+    const float* run_shared() {
+        if (!op_.shared) return nullptr;
+        const Mlp& mlp = *op_.shared;
+        auto* const out = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * args_.input.width);
         const ScratchScope scope(pass_);
         const int hidden = hidden_size(mlp);
         auto *gate = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * hidden),
@@ -140,14 +165,12 @@ private:
         products.multiply(pass_.storage.matrix(mlp.up), nullptr, up);
         DenseProducts(pass_, {up, hidden, {}, gate, op_.gating}, tokens_)
             .multiply(pass_.storage.matrix(mlp.down), nullptr, out);
+        return out;
     }
 
     int pairs() const { return tokens_ * args_.route.count; }
 
-    Matrix first_expert(Role role) const {
-        const Mlp& mlp = op_.experts[0];
-        return pass_.storage.matrix(role == kGate ? mlp.gate : role == kUp ? mlp.up : mlp.down);
-    }
+    const Matrix& first_expert(Role role) const { return args_.matrices.first[role]; }
 
     Operand new_operand(Role role, int rows) {
         const int stride = table_.routed[role].cols;

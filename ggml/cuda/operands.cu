@@ -1,6 +1,7 @@
 // Conversions on either side of a matrix product: activations and weights to f16, and results back.
 #include "ggml/cuda/decode.h"
 #include "ggml/cuda/primitives.cuh"
+#include "ggml/cuda/split_kernels.h"
 
 namespace kerf::cuda {
 namespace {
@@ -84,9 +85,11 @@ __global__ void __launch_bounds__(kThreads)
 // A thread decodes 16 columns of a token's row, as the lane that holds them in a product would. Grid: (tokens,
 // columns).
 __global__ void __launch_bounds__(kThreads)
-    embed(const __grid_constant__ Matrix table, const TokenInfo* tokens, float* out) {
+    embed(const __grid_constant__ Matrix table, int first_token, const TokenInfo* tokens, float* out) {
     begin_kernel();
-    const int id = tokens[blockIdx.x].id, first = 16 * (blockIdx.y * kThreads + threadIdx.x);
+    const int row = tokens[blockIdx.x].id - first_token;
+    const bool held = row >= 0 && row < table.rows;
+    const int id = held ? row : 0, first = 16 * (blockIdx.y * kThreads + threadIdx.x);
     if (first >= table.cols()) return;
     Fragment w;
     decode_step(table, id / kTileRows, first / kStepCols, id % 8 * 4 + threadIdx.x % 4, w);
@@ -97,7 +100,7 @@ __global__ void __launch_bounds__(kThreads)
         const int col = first + operand_column(i), to = table.order ? table.order[col] : col;
         if (to >= 0 && to < table.inputs)
             out[static_cast<int64_t>(blockIdx.x) * table.inputs + to] =
-                __half2float(__ushort_as_half(pair >> i % 2 * 16)) * factor;
+                held ? __half2float(__ushort_as_half(pair >> i % 2 * 16)) * factor : 0;
     }
 }
 
@@ -117,8 +120,9 @@ void launch_finish_product(const Stream& stream, const Matrix& matrix, const flo
     launch<finish_product>(stream, grid, kThreads, 0, matrix, token_scales, residual, tokens, out);
 }
 
-void launch_embed(const Stream& stream, const Matrix& table, const TokenInfo* tokens, int count, float* out) {
-    launch<embed>(stream, dim3(count, blocks_for(table.cols(), 16 * kThreads)), kThreads, 0, table, tokens, out);
+void launch_embed(const Stream& stream, const Matrix& table, int first, const TokenInfo* tokens, int count,
+                  float* out) {
+    launch<embed>(stream, dim3(count, blocks_for(table.cols(), 16 * kThreads)), kThreads, 0, table, first, tokens, out);
 }
 
 }  // namespace kerf::cuda

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "ggml/base/numeric.h"
+#include "ggml/cuda/products.h"
+#include "ggml/cuda/transport.h"
 
 namespace kerf::cuda {
 namespace {
@@ -10,7 +12,7 @@ namespace {
 int run_count(const Pass& pass) { return static_cast<int>(pass.step.runs.size()); }
 
 void run(Pass& pass, const op::Embed& op) {
-    launch_embed(pass.stream, pass.storage.matrix({op.table}), pass.view.tokens, pass.rows(op.out),
+    launch_embed(pass.stream, pass.storage.matrix({op.table}), op.first, pass.view.tokens, pass.rows(op.out),
                  pass.storage.value(op.out));
 }
 
@@ -89,6 +91,40 @@ void run(Pass& pass, const op::Sample& op) {
     launch_sample(pass.stream, args, run_count(pass));
 }
 
+void run(Pass& pass, const op::AllReduce& op) {
+    if (pass.stream.dry) return;
+    const Storage& storage = pass.storage;
+    pass.transport->all_reduce({op.rank.index, pass.stream, pass.spins}, storage.value(op.x),
+                               storage.value(op.residual), int64_t{pass.rows(op.out)} * pass.width(op.out),
+                               storage.value(op.out));
+}
+
+void run(Pass& pass, const op::Gather& op) {
+    if (pass.stream.dry) return;
+    pass.transport->gather({op.rank.index, pass.stream, pass.spins}, pass.storage.value(op.x), pass.rows(op.x),
+                           pass.storage.value(op.out));
+}
+
+// Whether op `index` is a Linear whose result its block, which ends at an all-reduce, routes by.
+bool is_router(const std::vector<Op>& ops, size_t index) {
+    const auto* linear = std::get_if<op::Linear>(&ops[index]);
+    for (; linear && index < ops.size() && !std::holds_alternative<op::AllReduce>(ops[index]); ++index)
+        if (const auto* route = std::get_if<op::Route>(&ops[index]))
+            return std::ranges::count(linear->parts, route->logits, &op::Linear::Part::out) > 0;
+    return false;
+}
+
+void run_router(Pass& pass, const op::Linear& op) {
+    KERF_ASSERT(op.input_gate == kNoValue && op.residual == kNoValue && !op.pair);
+    const Input input{pass.storage.value(op.x), pass.width(op.x), pass.norm(op.norm)};
+    RouterArgs args{with_simple_prologue(pass, input, pass.rows(op.x), false), pass.rows(op.x)};
+    for (const op::Linear::Part& part : op.parts) {
+        KERF_ASSERT(!part.conv);
+        args.parts[args.part_count++] = {pass.storage.matrix(part.projection), pass.storage.value(part.out)};
+    }
+    launch_router(pass.stream, args);
+}
+
 template <class Other>
 void run(Pass& pass, const Other& /*op*/) {
     throw Error(Status::unsupported, "{} has no kernel for an op of this model; use --devices cpu",
@@ -106,7 +142,13 @@ int Pass::longest_run() const {
 bool Pass::starts_early() const {
     if (!stream.overlap || current == 0) return false;
     const Op& before = program.graph().ops[current - 1];
-    return !std::holds_alternative<op::Linear>(before) && !std::holds_alternative<op::Experts>(before);
+    return !std::holds_alternative<op::Linear>(before) && !std::holds_alternative<op::Experts>(before) &&
+           !std::holds_alternative<op::AllReduce>(before);
+}
+
+bool Pass::fetches_experts() const {
+    const RemoteExperts& remote = storage.remote_experts();
+    return remote.streams() && std::ssize(step.tokens) > remote.mailed_tokens();
 }
 
 uint8_t* Pass::take_scratch(uint64_t bytes) {
@@ -123,14 +165,20 @@ void Pass::launch(size_t index) {
     const ScratchScope scope(*this);
     current = index;
     declined.clear();
-    if (rows(outputs_of(op)[0]) == 0) return;
+    if (index == 0 && fetches_experts() && !stream.dry) storage.remote_experts().start_step(stream.handle);
+    const std::vector<ValueId> outputs = outputs_of(op);
+    if (rows(outputs.empty() ? inputs_of(op)[0] : outputs[0]) == 0) return;
     const auto* route = std::get_if<op::Route>(&op);
     const auto* experts = index + 1 < ops.size() ? std::get_if<op::Experts>(&ops[index + 1]) : nullptr;
     if (route && experts && experts->ids == route->ids) {
         deferred_route = route_args(*this, *route);
         return;
     }
-    std::visit([&](const auto& typed) { run(*this, typed); }, op);
+    if (split && is_router(ops, index)) {
+        run_router(*this, std::get<op::Linear>(op));
+    } else {
+        std::visit([&](const auto& typed) { run(*this, typed); }, op);
+    }
     if (!stream.dry) check(cudaGetLastError(), "launching a kernel");
 }
 

@@ -8,6 +8,8 @@
 
 namespace kerf::cuda {
 
+class CardTransport;
+
 struct Pass {
     const Program& program;
     const Storage& storage;
@@ -15,6 +17,9 @@ struct Pass {
     StepView view;
     Stream stream;
     const Cublas* cublas = nullptr;
+    bool split = false;                  // the program is a rank of a tensor split
+    CardTransport* transport = nullptr;  // of such a rank, once it is loaded
+    bool spins = false;                  // its kernels wait for the other ranks themselves
 
     size_t current = 0;                           // the op that is being launched
     uint64_t scratch_used = 0, scratch_peak = 0;  // by the current op, and by any
@@ -33,6 +38,9 @@ struct Pass {
     // Whether the current op's first kernel finds room beside the one before, and so starts well before its input is
     // ready.
     bool starts_early() const;
+
+    // Whether the step brings the experts that are in RAM to the card, instead of using the mail.
+    bool fetches_experts() const;
 
     NormView norm(const Norm& norm) const {
         return {storage.constant(norm.gain), norm ? norm.gain->size : 0, norm.eps};

@@ -12,12 +12,17 @@
 namespace kerf::cuda {
 namespace {
 
-std::vector<const Projection*> expert_projections(const op::Experts& op) {
-    std::vector<const Projection*> all;
-    const auto add = [&](const Mlp& mlp) { all.insert(all.end(), {&mlp.gate, &mlp.up, &mlp.down}); };
-    for (const Mlp& mlp : op.experts) add(mlp);
-    if (op.shared) add(*op.shared);
-    return all;
+void widen(std::span<MatrixLimits, 3> by_role, const Mlp& mlp) {
+    auto limits = by_role.begin();
+    for (const Projection* projection : {&mlp.gate, &mlp.up, &mlp.down}) {
+        const Matrix shape = packed_shape(*projection->weight);
+        limits->panel_bytes = std::max(limits->panel_bytes, shape.format.panel_bytes());
+        limits->header_and_step_bytes =
+            std::max(limits->header_and_step_bytes, shape.format.header_bytes + shape.format.step_bytes);
+        limits->cols = std::max(limits->cols, shape.cols());
+        limits->reordered |= projection->weight->reordered();
+        ++limits;
+    }
 }
 
 int ring_pages(const State& state, const Capacity& capacity) {
@@ -47,7 +52,8 @@ CacheView CacheShape::view(uint8_t* memory) const {
             padded_dim};
 }
 
-Storage::Storage(const Graph& graph, const Capacity& capacity, int sampled_width) : graph_(graph), capacity_(capacity) {
+Storage::Storage(const Graph& graph, const Capacity& capacity, int sampled_width)
+    : graph_(graph), capacity_(capacity), remote_(graph, capacity) {
     place_weights();
     place_states(sampled_width);
     MemoryPlan plan = plan_memory(graph, capacity);
@@ -74,9 +80,23 @@ void Storage::place_weights() {
         if (const auto* experts = std::get_if<op::Experts>(&op)) tables_[experts->out].regular = is_regular(*experts);
 }
 
+std::vector<const Projection*> Storage::table_projections(const op::Experts& op) const {
+    std::vector<const Projection*> all;
+    if (op.ticket && !remote_.streams()) return all;
+    const auto add = [&](const Mlp& mlp) { all.insert(all.end(), {&mlp.gate, &mlp.up, &mlp.down}); };
+    for (const Mlp& mlp : op.experts) add(mlp);
+    if (op.shared) add(*op.shared);
+    return all;
+}
+
+Matrix Storage::table_entry(const op::Experts& op, const Projection& projection, size_t index) const {
+    return op.ticket && index / 3 < op.experts.size() ? remote_.matrix(op, index) : matrix(projection);
+}
+
 bool Storage::is_regular(const op::Experts& op) const {
+    if (op.ticket) return false;
     const ExpertMatrices all = matrices(op);
-    const std::vector<const Projection*> projections = expert_projections(op);
+    const std::vector<const Projection*> projections = table_projections(op);
     for (int i = 0; i < 3 * std::ssize(op.experts); ++i) {
         const Matrix own = matrix(*projections[i]), &first = all.first[i % 3];
         if (own.order || projections[i]->weight->type() != projections[i % 3]->weight->type() ||
@@ -92,8 +112,12 @@ ExpertMatrices Storage::matrices(const op::Experts& op) const {
     const auto fill = [&](const Mlp& mlp, Matrix(&out)[3]) {
         out[0] = matrix(mlp.gate), out[1] = matrix(mlp.up), out[2] = matrix(mlp.down);
     };
-    fill(op.experts[0], all.first);
     if (op.shared) fill(*op.shared, all.shared);
+    if (op.ticket) {
+        for (int role = 0; role < 3 && remote_.streams(); ++role) all.first[role] = remote_.matrix(op, role);
+        return all;
+    }
+    fill(op.experts[0], all.first);
     if (op.experts.size() == 1) return all;
     const Matrix second = matrix(op.experts[1].gate);
     all.tile_stride = second.tiles - all.first[0].tiles;
@@ -102,19 +126,10 @@ ExpertMatrices Storage::matrices(const op::Experts& op) const {
 }
 
 void Storage::place_table(const op::Experts& op) {
-    const std::vector<const Projection*> projections = expert_projections(op);
     ExpertTable& table = tables_[op.out];
-    table.offset = weights_.add(projections.size() * sizeof(Matrix));
-    for (size_t i = 0; i < projections.size(); ++i) {
-        const Weight& weight = *projections[i]->weight;
-        const Matrix shape = packed_shape(weight);
-        MatrixLimits& limits = (i / 3 < op.experts.size() ? table.routed : table.shared)[i % 3];
-        limits.panel_bytes = std::max(limits.panel_bytes, shape.format.panel_bytes());
-        limits.header_and_step_bytes =
-            std::max(limits.header_and_step_bytes, shape.format.header_bytes + shape.format.step_bytes);
-        limits.cols = std::max(limits.cols, shape.cols());
-        limits.reordered |= weight.reordered();
-    }
+    table.offset = weights_.add(table_projections(op).size() * sizeof(Matrix));
+    for (const Mlp& mlp : op.experts) widen(table.routed, mlp);
+    if (op.shared) widen(table.shared, *op.shared);
 }
 
 void Storage::place_states(int sampled_width) {
@@ -131,6 +146,15 @@ void Storage::place_states(int sampled_width) {
 }
 
 void Storage::reserve_scratch(uint64_t bytes) { op_scratch_ = scratch_.add(bytes); }
+
+Footprint Storage::footprint() const {
+    return Footprint{weights_.size(), cache_.size(), scratch_.size(), sampled_bytes()} += remote_.footprint();
+}
+
+uint64_t Storage::sampled_bytes() const {
+    const bool samples = !graph_.ops.empty() && std::holds_alternative<op::Sample>(graph_.ops.back());
+    return samples ? sizeof(float) * std::max(capacity_.outputs, capacity_.tokens) : 0;
+}
 
 CacheShape Storage::cache_shape(const State& state) const {
     return {state, state.window ? ring_pages(state, capacity_) * capacity_.slots : capacity_.pages, capacity_.cache};
@@ -182,13 +206,13 @@ void Storage::load(const Device& device, cudaStream_t stream, const LoadProgress
     weights_.allocate("the weights");
     cache_.allocate("the cache");
     scratch_.allocate("scratch");
-    if (const auto* sample = std::get_if<op::Sample>(&graph_.ops.back())) {
-        sampled_memory_ = allocate_pinned(sizeof(float) * std::max(capacity_.outputs, capacity_.tokens));
-        sampled_ = sample->out;
+    if (sampled_bytes()) {
+        sampled_memory_ = allocate_pinned(sampled_bytes());
+        sampled_ = std::get<op::Sample>(graph_.ops.back()).out;
     }
+    std::vector<Upload> uploads = remote_.load();
     check(cudaMemsetAsync(cache_.at(history_), 0, cache_.size() - history_, stream), "clearing the histories");
     upload_small_things(stream);
-    std::vector<Upload> uploads;
     for (const WeightPtr& weight : graph_.weights()) uploads.push_back({weight.get(), matrix({weight})});
     upload_weights(uploads, device, progress);
 }
@@ -202,8 +226,9 @@ void Storage::upload_small_things(cudaStream_t stream) const {
     }
     for (const Op& op : graph_.ops) {
         if (const auto* experts = std::get_if<op::Experts>(&op)) {
-            auto* entry = reinterpret_cast<Matrix*>(&image[table(*experts).offset]);
-            for (const Projection* projection : expert_projections(*experts)) *entry++ = matrix(*projection);
+            auto* entries = reinterpret_cast<Matrix*>(image.data() + table(*experts).offset);
+            const std::vector<const Projection*> projections = table_projections(*experts);
+            for (size_t i = 0; i < projections.size(); ++i) entries[i] = table_entry(*experts, *projections[i], i);
         }
     }
     copy_now(weights_.at(0), image.data(), image.size(), stream);

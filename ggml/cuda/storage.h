@@ -3,27 +3,11 @@
 
 #include <unordered_map>
 
-#include "ggml/cuda/api.h"
 #include "ggml/cuda/kernels.h"
-#include "ggml/memory_plan.h"
+#include "ggml/cuda/remote_experts.h"
 #include "ggml/program.h"
 
 namespace kerf::cuda {
-
-// One allocation. Until it is made, its addresses are made up, which lets a step be planned by running it dry.
-class Region : public Layout {
-public:
-    void allocate(std::string_view purpose) { memory_ = cuda::allocate(size(), purpose); }
-
-    template <class T = uint8_t>
-    T* at(uint64_t offset) const {
-        constexpr uintptr_t kImaginary = uintptr_t{1} << 60;
-        return reinterpret_cast<T*>((memory_ ? reinterpret_cast<uintptr_t>(memory_.get()) : kImaginary) + offset);
-    }
-
-private:
-    DeviceMemory memory_;
-};
 
 // A weight in the weights region: its tiles, then its order if it has one.
 struct PackedWeight {
@@ -47,7 +31,7 @@ struct MatrixLimits {
     bool reordered = false;
 };
 
-// The matrices of an Experts op, as ExpertMatrices::table lists them.
+// The matrices of an Experts op, as ExpertMatrices::table lists them. It is empty if the card never runs routed ones.
 struct ExpertTable {
     uint64_t offset = 0;
     bool regular = false;
@@ -60,7 +44,7 @@ public:
 
     // Sets aside the scratch that the busiest op uses.
     void reserve_scratch(uint64_t bytes);
-    Footprint footprint() const { return {weights_.size(), cache_.size(), scratch_.size()}; }
+    Footprint footprint() const;
 
     // Allocates, and uploads the weights and constants.
     void load(const Device& device, cudaStream_t stream, const LoadProgress& progress);
@@ -69,6 +53,7 @@ public:
     Matrix matrix(const Projection& projection) const;
     const ExpertTable& table(const op::Experts& op) const { return tables_.at(op.out); }
     ExpertMatrices matrices(const op::Experts& op) const;
+    const RemoteExperts& remote_experts() const { return remote_; }
 
     // Null for a null constant and for kNoValue.
     const float* constant(const ConstantPtr& constant) const;
@@ -89,15 +74,19 @@ public:
 
 private:
     void place_weights();
+    std::vector<const Projection*> table_projections(const op::Experts& op) const;
+    Matrix table_entry(const op::Experts& op, const Projection& projection, size_t index) const;
     void place_table(const op::Experts& op);
     bool is_regular(const op::Experts& op) const;
     void place_states(int sampled_width);
     CacheShape cache_shape(const State& state) const;
+    uint64_t sampled_bytes() const;
     void upload_small_things(cudaStream_t stream) const;
 
     const Graph& graph_;
     const Capacity& capacity_;
     Region weights_, cache_, scratch_;
+    RemoteExperts remote_;
     PinnedMemory sampled_memory_;
     ValueId sampled_ = kNoValue;
     std::unordered_map<WeightPtr, PackedWeight> packed_;

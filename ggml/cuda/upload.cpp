@@ -25,13 +25,15 @@ struct Worker {
     WeightRows rows;
 
     void upload(const Strip& strip, uint8_t* staging) {
-        const auto& [weight, target] = *strip.upload;
+        const auto& [weight, target, to_host] = *strip.upload;
+        auto* const tiles = const_cast<uint8_t*>(target.tile(strip.first_tile));
+        uint8_t* const packed = to_host ? tiles : staging;
         for (int i = 0; i < strip.tiles; ++i) {
             const int first = (strip.first_tile + i) * kTileRows;
             weight->read(first, std::min(kTileRows, weight->rows() - first), rows);
-            pack_tile(target, rows, staging + static_cast<size_t>(i) * target.tile_bytes);
+            pack_tile(target, rows, packed + static_cast<size_t>(i) * target.tile_bytes);
         }
-        copy_now(const_cast<uint8_t*>(target.tile(strip.first_tile)), staging, strip.bytes(), stream.get());
+        if (!to_host) copy_now(tiles, staging, strip.bytes(), stream.get());
         if (strip.first_tile == 0 && target.order) {
             std::vector<int> order = weight->order();
             order.resize(target.cols(), -1);

@@ -8,6 +8,7 @@ namespace kerf::cuda {
 struct Upload {
     const Weight* weight;
     Matrix target;
+    bool to_host = false;  // the target is in host memory
 };
 
 // Reads, packs and copies the weights in strips on all threads. The host holds one strip per thread, never a whole

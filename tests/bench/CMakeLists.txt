@@ -1,0 +1,3 @@
+add_executable(all_reduce_bench all_reduce.cpp)
+target_link_libraries(all_reduce_bench PRIVATE kerf_ggml)
+add_dependencies(tests all_reduce_bench)

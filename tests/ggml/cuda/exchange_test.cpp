@@ -1,0 +1,201 @@
+// The ranks of a tensor split on cards, by every route. They take all cards of the machine in turn.
+#include <cstdlib>
+#include <thread>
+
+#include "ggml/base/os.h"
+#include "ggml/link.h"
+#include "tests/ggml/backends.h"
+#include "tests/ggml/random_weights.h"
+#include "tests/support/support.h"
+
+namespace kerf::test {
+namespace {
+
+// Each rank has an input of its own, and gives a result or an empty Tensor.
+class Ranks {
+public:
+    using Build = std::function<Tensor(const Rank& rank, Tensor x)>;
+
+    Ranks(const std::vector<Device>& devices, const std::vector<int>& widths, const Build& build) {
+        split.devices = devices;
+        Split::Stage& stage = split.stages.emplace_back();
+        stage.link = std::make_shared<Link>(devices);
+        for (int index = 0; index < std::ssize(devices); ++index) {
+            Split::Part& part = stage.ranks.emplace_back();
+            part.device = index;
+            const auto expose = [&](Tensor own) {
+                split.whole.values.push_back(part.graph.values[output(own).id]);
+                part.ports.push_back({static_cast<ValueId>(split.whole.values.size()) - 1, own.id});
+                return Tensor{&split.whole, part.ports.back().whole};
+            };
+            const Tensor x = input(part.graph, widths[index]), result = build({stage.link, index}, x);
+            inputs.push_back(expose(x));
+            if (result.graph) results.push_back(expose(result));
+        }
+    }
+
+    // One step on random inputs, which are left in `given`. Returns every rank's result.
+    std::vector<std::vector<float>> step(Runner& runner, const std::vector<Runner::Feed>& feeds) {
+        size_t tokens = 0;
+        for (const Runner::Feed& feed : feeds) tokens += feed.length;
+        Runner::Inputs values;
+        given.resize(inputs.size());
+        for (size_t rank = 0; rank < inputs.size(); ++rank)
+            values[inputs[rank].id] = given[rank] = random_.normals(tokens * inputs[rank].width());
+        std::vector<std::vector<float>> got(results.size(), runner.step(feeds, values, results[0]));
+        for (size_t rank = 1; rank < results.size(); ++rank) runner.program().read(results[rank].id, got[rank]);
+        return got;
+    }
+
+    Split split;
+    std::vector<Tensor> inputs, results;
+    std::vector<std::vector<float>> given;
+
+private:
+    Random random_{1};
+};
+
+constexpr Capacity kCapacity{.tokens = 600, .outputs = 600, .slots = 8, .context = 1024};
+
+// Captured steps of one and of eight sequences, among steps that go by the copy engines in one piece and in several.
+const std::vector<std::vector<Runner::Feed>> kSteps = {
+    {{0, 1}}, {{0, 600}}, {{0, 1}, {1, 1}, {2, 1}, {3, 1}, {4, 1}, {5, 1}, {6, 1}, {7, 1}},
+    {{0, 3}}, {{0, 1}},   {{0, 1}}};
+
+class CardExchange : public testing::TestWithParam<std::string> {
+protected:
+    void SetUp() override {
+        cards_ = cuda_devices();
+        std::erase_if(cards_, [](const Device& card) { return !card.unusable.empty(); });
+        if (cards_.empty()) GTEST_SKIP() << "no usable NVIDIA GPU";
+        before_ = environment("KERF_CUDA_LINK").value_or("");
+        setenv("KERF_CUDA_LINK", GetParam().c_str(), 1);
+    }
+
+    void TearDown() override {
+        if (!cards_.empty()) setenv("KERF_CUDA_LINK", before_.c_str(), 1);
+    }
+
+    std::vector<Device> cards(int ranks) const {
+        std::vector<Device> chosen(ranks);
+        for (int rank = 0; rank < ranks; ++rank) chosen[rank] = cards_[rank % cards_.size()];
+        return chosen;
+    }
+
+private:
+    std::vector<Device> cards_;
+    std::string before_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, CardExchange, testing::Values("", "host", "events", "host,events"), [](const auto& route) {
+    return std::string(route.param.starts_with("host") ? "host" : "best") +
+           (route.param.ends_with("events") ? "_events" : "") + "_cuda";
+});
+
+// Three sums in a row reuse both buffers, and the last rank's share of the second is empty.
+Tensor three_sums(const Rank& rank, Tensor x) {
+    const Tensor first = all_reduce(rank, x);
+    const Tensor second = all_reduce(rank, rank.index == rank.link->ranks() - 1 ? Tensor{} : x, first);
+    return all_reduce(rank, x, second);
+}
+
+void expect_three_sums(Ranks& ranks, Runner& runner, const std::vector<Runner::Feed>& feeds) {
+    const std::vector<std::vector<float>> got = ranks.step(runner, feeds);
+    std::vector<float> expected(got[0].size());
+    for (size_t i = 0; i < expected.size(); ++i) {
+        float but_last = 0;
+        for (size_t rank = 0; rank + 1 < got.size(); ++rank) but_last += ranks.given[rank][i];
+        const float all = but_last + ranks.given.back()[i];
+        expected[i] = all + (but_last + all);
+    }
+    for (size_t rank = 0; rank < got.size(); ++rank)
+        EXPECT_TRUE(got[rank] == expected) << "rank " << rank << " of " << got.size() << ", " << expected.size();
+}
+
+TEST_P(CardExchange, EveryRankGetsTheSumInRankOrderBitForBit) {
+    for (const int count : {2, 3}) {
+        Ranks ranks(cards(count), std::vector(count, 2051), three_sums);
+        Runner runner(ranks.split, kCapacity);
+        for (const std::vector<Runner::Feed>& feeds : kSteps) expect_three_sums(ranks, runner, feeds);
+    }
+}
+
+TEST_P(CardExchange, TheFirstRankGathersColumnsOfAnyWidths) {
+    const std::vector<int> widths = {1500, 1, 2051};
+    Ranks ranks(cards(3), widths, [&](const Rank& rank, Tensor x) { return gather(rank, x, widths); });
+    Runner runner(ranks.split, kCapacity);
+    for (const std::vector<Runner::Feed>& feeds : kSteps) {
+        const std::vector<float> got = ranks.step(runner, feeds)[0];
+        std::vector<float> expected;
+        for (size_t row = 0; row < ranks.given[1].size(); ++row) {
+            for (size_t rank = 0; rank < widths.size(); ++rank) {
+                const std::span columns = std::span(ranks.given[rank]).subspan(row * widths[rank], widths[rank]);
+                expected.insert(expected.end(), columns.begin(), columns.end());
+            }
+        }
+        EXPECT_TRUE(got == expected) << ranks.given[1].size() << " rows";
+    }
+}
+
+// The second rank leaves out the last sum, as a card would that has died in the middle of a step.
+TEST_P(CardExchange, AWaitForARankThatNeverAnswersEndsWhenItIsInterrupted) {
+    Ranks ranks(cards(2), {300, 300}, [](const Rank& rank, Tensor x) {
+        return rank.index == 0 ? all_reduce(rank, all_reduce(rank, x)) : all_reduce(rank, x);
+    });
+    Runner runner(ranks.split, kCapacity);
+    for (const int tokens : {1, 20}) {
+        const std::jthread alarm([&] {
+            std::this_thread::sleep_for(std::chrono::milliseconds(100));
+            ranks.split.stages[0].link->transport().interrupt();
+        });
+        EXPECT_TRUE(fails_with(Status::device, {"has failed"}, [&] { ranks.step(runner, {{0, tokens}}); }));
+    }
+}
+
+TEST_P(CardExchange, AnInterruptedLinkFailsOneStepAndThenWorksAgain) {
+    Ranks ranks(cards(2), {2051, 2051}, three_sums);
+    Runner runner(ranks.split, kCapacity);
+    for (const int tokens : {1, 300}) {
+        ranks.split.stages[0].link->transport().interrupt();
+        EXPECT_TRUE(fails_with(Status::device, {"has failed"}, [&] { ranks.step(runner, {{0, tokens}}); }));
+        expect_three_sums(ranks, runner, {{0, 1}});
+        expect_three_sums(ranks, runner, {{0, 300}});
+    }
+}
+
+// One rank is described as a smaller card, and only the other joins a second projection to its router.
+TEST_P(CardExchange, RoutersGiveTheSameBitsOnUnlikeRanks) {
+    constexpr int kWidth = 2300, kExperts = 37;
+    Random random(2);
+    const Norm norm = random.norm(kWidth);
+    const Projection gate = random.projection({Codes::f16}, 1, kWidth);
+    for (const WeightPtr& weight :
+         {random.weight({Codes::f16}, kExperts, kWidth), random.reordered_weight({Codes::f16}, kExperts, kWidth)}) {
+        const Projection router{weight, random.constant(kExperts)};
+        std::vector<Device> devices = cards(2);
+        devices[1].multiprocessors = 20;
+        devices[1].shared_memory = 101376;
+        Ranks ranks(devices, {kWidth, kWidth}, [&](const Rank& rank, Tensor x) {
+            const Tensor normed = rms_norm(all_reduce(rank, x), norm), logits = linear(normed, router);
+            if (rank.index == 0) output(linear(normed, gate));
+            route(logits, 4, true);
+            return logits;
+        });
+        Runner runner(ranks.split, kCapacity);
+        for (const int tokens : {1, 5, 300}) {
+            const std::vector<std::vector<float>> got = ranks.step(runner, {{0, tokens}});
+            EXPECT_TRUE(got[0] == got[1]) << tokens << " tokens";
+
+            Graph graph;
+            const Tensor a = input(graph, kWidth), b = input(graph, kWidth);
+            const std::vector<float> expected =
+                run_sequence(scalar_device(), linear(rms_norm(a + b, norm), router), {tokens},
+                             {{a.id, ranks.given[0]}, {b.id, ranks.given[1]}});
+            // The weights are exact in f16 and all else is f32, so only the order of the sums differs.
+            EXPECT_LT(worst_error(got[0], expected, kExperts), 1e-4) << tokens << " tokens";
+        }
+    }
+}
+
+}  // namespace
+}  // namespace kerf::test

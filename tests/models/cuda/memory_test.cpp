@@ -1,0 +1,176 @@
+// A card's plan is a guarantee: it is what gets allocated, and running out of memory loses nothing.
+#include <cuda_runtime_api.h>
+
+#include <iostream>
+#include <map>
+#include <mutex>
+
+#include "tests/models/fixture.h"
+#include "tests/models/logits.h"
+#include "tests/models/synthetic.h"
+#include "tests/support/support.h"
+
+namespace {
+
+class Ledger {
+public:
+    template <class Allocate>
+    cudaError_t allocate(void** memory, size_t bytes, Allocate really) {
+        const std::lock_guard lock(mutex_);
+        if (++calls == failing_call) return cudaErrorMemoryAllocation;
+        const cudaError_t result = really();
+        if (result == cudaSuccess) held_[*memory] = bytes;
+        return result;
+    }
+
+    void release(void* memory) {
+        const std::lock_guard lock(mutex_);
+        held_.erase(memory);
+    }
+
+    uint64_t bytes() const {
+        uint64_t sum = 0;
+        for (const auto& [memory, size] : held_) sum += size;
+        return sum;
+    }
+
+    int calls = 0, failing_call = 0;
+
+private:
+    std::mutex mutex_;
+    std::map<void*, size_t> held_;
+};
+
+Ledger on_card, pinned;
+
+}  // namespace
+
+extern "C" {
+
+cudaError_t __real_cudaMalloc(void** memory, size_t bytes);
+cudaError_t __real_cudaHostAlloc(void** memory, size_t bytes, unsigned flags);
+cudaError_t __real_cudaFree(void* memory);
+cudaError_t __real_cudaFreeHost(void* memory);
+
+cudaError_t __wrap_cudaMalloc(void** memory, size_t bytes) {
+    return on_card.allocate(memory, bytes, [&] { return __real_cudaMalloc(memory, bytes); });
+}
+
+cudaError_t __wrap_cudaHostAlloc(void** memory, size_t bytes, unsigned flags) {
+    return pinned.allocate(memory, bytes, [&] { return __real_cudaHostAlloc(memory, bytes, flags); });
+}
+
+cudaError_t __wrap_cudaFree(void* memory) {
+    on_card.release(memory);
+    return __real_cudaFree(memory);
+}
+
+cudaError_t __wrap_cudaFreeHost(void* memory) {
+    pinned.release(memory);
+    return __real_cudaFreeHost(memory);
+}
+
+}  // extern "C"
+
+namespace kerf::test {
+namespace {
+
+// Steps are long enough for cuBLAS, and for fetching the experts that are in RAM.
+constexpr Capacity kCapacity{.tokens = 256, .outputs = 2, .slots = 2, .context = 640, .pages = 20};
+
+int64_t free_on_card() {
+    size_t free = 0, total = 0;
+    EXPECT_EQ(cudaMemGetInfo(&free, &total), cudaSuccess);
+    return static_cast<int64_t>(free);
+}
+
+class CardMemory : public testing::TestWithParam<std::string> {
+protected:
+    void SetUp() override {
+        const std::vector<Device> cards = cuda_devices();
+        if (cards.empty()) GTEST_SKIP() << "no NVIDIA GPU";
+        if (!cards[0].unusable.empty()) GTEST_SKIP() << cards[0].unusable;
+        const std::vector<double> shares(GetParam().starts_with("two_ranks") ? 2 : 1, 1);
+        partition_ = tensor_split(*model_, cards[0], shares);
+        if (!GetParam().ends_with("experts_in_ram")) return;
+        for (const ModelSizes::Layer& layer : model_->info().sizes.layers)
+            partition_.expert_layers += layer.routed_experts > 0;
+        partition_.expert_device = static_cast<int>(shares.size());
+        partition_.devices.push_back(cpu_device());
+    }
+
+    void TearDown() override { on_card.failing_call = pinned.failing_call = 0; }
+
+    Footprint planned_for_cards() const {
+        const CompiledSplit compiled = compile_split(model_->split(partition_).split, kCapacity);
+        Footprint sum;
+        for (const std::vector<const Program*>& parts : compiled.parts)
+            for (const Program* part : parts)
+                if (part->device().kind == Device::cuda) sum += part->footprint();
+        return sum;
+    }
+
+    const Fixture fixture_{"qwen3_5_moe"};
+    const std::unique_ptr<Model> model_ = fixture_.describe();
+    Partition partition_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, CardMemory,
+                         testing::Values("one_rank", "two_ranks", "experts_in_ram", "two_ranks_and_experts_in_ram"),
+                         [](const auto& placement) { return placement.param + "_cuda"; });
+
+TEST_P(CardMemory, IsAllocatedAsPlannedAndAFullContextTakesNoMore) {
+    const Footprint planned = planned_for_cards();
+    const int64_t free_before = free_on_card();
+    const auto beside_the_plan = [&] {
+        return bytes_text(std::max<int64_t>(free_before - free_on_card() - static_cast<int64_t>(planned.total()), 0));
+    };
+    SplitModel split = model_->split(partition_);
+    Runner runner(split.split, kCapacity);
+    EXPECT_EQ(on_card.bytes(), planned.total());
+    EXPECT_EQ(pinned.bytes(), planned.host);
+    const std::string once_loaded = beside_the_plan();
+
+    const int calls = on_card.calls + pinned.calls;
+    std::vector<int> steps = {256, 256, 64, 7};
+    steps.resize(steps.size() + kCapacity.context - 583, 1);
+    for (const int length : steps) {
+        const std::vector<float> drawn = runner.step({{0, length, 1}}, {}, {&split.split.whole, split.sampled});
+        ASSERT_GE(drawn.at(0), 0);
+    }
+    EXPECT_EQ(on_card.calls + pinned.calls, calls);
+    std::cout << "Beside the plan, the driver and cuBLAS took " << once_loaded << " on loading and "
+              << beside_the_plan() << " by the end of the context\n";
+}
+
+TEST_P(CardMemory, ThatRunsOutAtAnyAllocationGivesAnErrorAndLeaksNothing) {
+    for (Ledger* ledger : {&on_card, &pinned}) {
+        int failures = 0;
+        for (bool failed = true; failed; failures += failed) {
+            ledger->failing_call = ledger->calls + failures + 1;
+            std::string told;
+            try {
+                // A link that cannot open its first route takes the next, and says so.
+                told = join(Runner(model_->split(partition_).split, kCapacity).program().warnings(), "\n");
+            } catch (const Error& error) {
+                EXPECT_TRUE(error.status() == Status::out_of_memory || error.status() == Status::device);
+                told = error.what();
+            }
+            failed = ledger->calls >= ledger->failing_call;
+            EXPECT_EQ(told.find("out of memory") != std::string::npos, failed) << told;
+            ASSERT_EQ(on_card.bytes() + pinned.bytes(), 0U) << told;
+        }
+        ledger->failing_call = 0;
+        EXPECT_GE(failures, 3);
+    }
+}
+
+// The layers' experts take turns in one buffer, in the first step, and the later ones go by mail.
+TEST_P(CardMemory, HoldsWhatEachOpNeedsInTime) {
+    EXPECT_LT(worst_error(logits_of(*model_, partition_, fixture_.tokens, {70, 1, 9, 3}), fixture_.logits,
+                          model_->info().vocabulary),
+              kTunedTolerance);
+}
+
+}  // namespace
+}  // namespace kerf::test
