@@ -4,6 +4,7 @@
 #   make run     downloads MODEL and streams its answer to PROMPT
 #   make test    builds and runs the tests; those on real weights need KERF_TEST_MODEL=$(build/kerf pull MODEL)
 #   make lint    checks the format, and runs clang-tidy, ruff and mypy
+#   make bench   makes random-weight models in BENCH_DIR and prints the speed tables; LLAMA_BENCH adds llama.cpp
 #   make install installs those under PREFIX, with kerf.h, a pkg-config file and a CMake package
 #   make clean   removes the build
 
@@ -14,6 +15,8 @@ CUDA_ARCH ?=
 # More options for CMake, such as -DKERF_CUDA=OFF. The build folder remembers them.
 CMAKE_FLAGS ?=
 PREFIX ?= /usr/local
+BENCH_DIR ?= $(BUILD)/bench
+LLAMA_BENCH ?=
 JOBS ?= $(shell nproc)
 BUILD = build
 
@@ -29,7 +32,7 @@ configure = cmake -S . -B $(BUILD) --log-level=NOTICE '-DKERF_CUDA_ARCH=$(subst 
             $(CMAKE_FLAGS) >&2
 compile = cmake --build $(BUILD) -j $(JOBS) >&2 --target
 
-.PHONY: all run test lint install clean
+.PHONY: all run test lint bench install clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -54,6 +57,13 @@ lint:
 	tools/install_packages.sh build test lint
 	$(configure) -DKERF_TESTS=ON
 	tools/lint.sh $(BUILD) $(JOBS)
+
+bench:
+	tools/install_packages.sh build test bench
+	$(configure) -DKERF_TESTS=ON
+	$(compile) kerf shapes_bench
+	python3 tests/bench/table.py $(BUILD)/kerf '$(BENCH_DIR)' $(if $(LLAMA_BENCH),--llama-bench '$(LLAMA_BENCH)')
+	$(BUILD)/tests/shapes_bench
 
 install: all
 	cmake --install $(BUILD) --prefix '$(patsubst ~/%,$(HOME)/%,$(PREFIX))' >&2

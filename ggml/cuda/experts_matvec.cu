@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(kMatvecMaxThreads, 1) experts_up(const __grid_
     const Member member(args.block);
     prefetch_floats(args.input.norm.gain, args.input.norm.size);
     if (patch.rows <= 0) return await_inputs();
-    Strips strips(args.block, member, patch);
+    Strips strips(args.block, member, patch, args.tokens > 1);
     const bool alike = routed && args.matrices.regular;
     Matrix matrix = matrix_of(args, alike ? 0 : args.route.experts, member.job);
     if (alike || !routed) strips.divide(matrix);
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(kMatvecMaxThreads, 1) experts_down(const __gri
     const Patch patch(width, index, args.tiles_per_block);
     const Member member(args.block);
     const int expert = published_expert(args, token, member.job);
-    Strips strips(args.block, member, patch);
+    Strips strips(args.block, member, patch, args.tokens > 1);
     const Matrix matrix = matrix_of(args, __shfl_sync(kWholeWarp, expert, 0), 2);
     strips.divide(matrix);
     strips.start_loading(matrix);

@@ -77,6 +77,12 @@ __device__ __forceinline__ uint64_t read_once() {
     return policy;
 }
 
+__device__ __forceinline__ uint64_t read_often() {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
 template <class T>
 __device__ __forceinline__ T load_once(const T* address) {
     uint4 bits;

@@ -9,8 +9,11 @@ namespace kerf::cuda {
 
 class Ring {
 public:
-    __device__ __forceinline__ Ring(uint64_t* barriers, uint8_t* memory, int stage_bytes)
-        : barriers_(shared_address(barriers)), memory_(memory), stage_bytes_(stage_bytes) {
+    __device__ __forceinline__ Ring(uint64_t* barriers, uint8_t* memory, int stage_bytes, bool read_again)
+        : barriers_(shared_address(barriers)),
+          memory_(memory),
+          stage_bytes_(stage_bytes),
+          policy_(read_again ? read_often() : read_once()) {
         if (elected()) {
 #pragma unroll
             for (int stage = 0; stage < kMatvecMaxStages; ++stage)
@@ -38,7 +41,7 @@ public:
         asm volatile(
             "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], "
             "%4;" ::"r"(to),
-            "l"(from), "r"(bytes), "r"(barrier(index)), "l"(read_once())
+            "l"(from), "r"(bytes), "r"(barrier(index)), "l"(policy_)
             : "memory");
 #else
         // No cache policy here: with one, ptxas 13.0 to 13.3 emits illegal instructions.
@@ -82,6 +85,7 @@ private:
     uint32_t barriers_;
     uint8_t* memory_;
     int stage_bytes_;
+    [[maybe_unused]] uint64_t policy_;
 };
 
 }  // namespace kerf::cuda

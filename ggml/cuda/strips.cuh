@@ -38,12 +38,14 @@ struct Member {
 
 class Strips {
 public:
-    __device__ __forceinline__ Strips(const MatvecBlock& block, const Member& member, const Patch& patch)
+    // `read_again` says that other blocks may want the same weights.
+    __device__ __forceinline__ Strips(const MatvecBlock& block, const Member& member, const Patch& patch,
+                                      bool read_again = false)
         : block_(block),
           member_(member),
           patch_(patch),
           ring_(header().barriers[member.warp], ring_memory() + member.warp * block.stages * block.stage_bytes,
-                block.stage_bytes) {}
+                block.stage_bytes, read_again) {}
 
     // Works out this warp's share of its job, within window number `window` of the columns. It takes the matrix's shape
     // alone, so experts that are alike can do this before they are chosen.
