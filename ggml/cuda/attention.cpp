@@ -61,12 +61,14 @@ private:
                 shape.scale};
     }
 
-    // One sequence alone fills the card, so that its result does not depend on its company.
+    // One sequence alone fills the card, with two blocks on each multiprocessor, so that its result does not depend on
+    // its company.
     void decode(const AttentionArgs& args, int tokens) const {
         const int blocks = cache_.kv_heads * ceil_div(args.heads / cache_.kv_heads, kDecodeHeads);
         const int context = pass_.program.capacity().context,
                   visible = args.window ? std::min(args.window, context) : context;
-        const int splits = std::clamp(std::min(pass_.device().multiprocessors / blocks, visible / 128), 1, kMaxSplits);
+        const int splits =
+            std::clamp(std::min(2 * pass_.device().multiprocessors / blocks, visible / 128), 1, kMaxSplits);
         launch_decode_attention(pass_.stream, args, tokens, splits, partials_);
     }
 

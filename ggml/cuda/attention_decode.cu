@@ -152,7 +152,7 @@ __device__ __forceinline__ Partial<Dim>* partials_of(float* partials, const Atte
 template <int Dim, bool Fp8>
 __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
     decode_attention(const __grid_constant__ AttentionArgs args, float* partials) {
-    constexpr int kWarps = warps_for(Dim), kRound = kWarps * kKeys, kRoundsAhead = 2;
+    constexpr int kWarps = warps_for(Dim), kRound = kWarps * kKeys, kRoundsAhead = 1;
     __shared__ HeadFactors<Dim> factors;
     __shared__ uint4 queries[kDecodeHeads][Dim / 8 + 4];
     __shared__ Partial<Dim> by_warp[kWarps][kDecodeHeads];

@@ -183,6 +183,20 @@ void launch_linear_matvec(const Stream& stream, const LinearArgs& args);
 void launch_experts_up(const Stream& stream, const ExpertArgs& args);
 void launch_experts_down(const Stream& stream, const ExpertArgs& args);
 
+// ---- Routers, for up to kDecodeTokens tokens (narrow.cu)
+
+constexpr int kNarrowCols = 8192;
+
+// One or two matrices with no order. The input has no gate and no norm over heads, and its width is a multiple of 4.
+struct NarrowArgs {
+    Input input;
+    Matrix matrices[2];  // the second may have no rows
+    float* out[2];
+    int first_pairs;  // set by the launcher
+};
+
+void launch_narrow_linear(const Stream& stream, NarrowArgs args, int tokens);
+
 // ---- Routing (routing.cu)
 
 constexpr int kGemmTokens = 64;
@@ -254,12 +268,10 @@ void launch_unpack(const Stream& stream, const Matrix& matrix, int first_tile, i
 void launch_finish_product(const Stream& stream, const Matrix& matrix, const float* token_scales, const float* residual,
                            int tokens, float* out);
 
-void launch_embed(const Stream& stream, const Matrix& table, const TokenInfo* tokens, int count, float* out);
-
 // ---- Attention (attention_decode.cu, attention_prefill.cu)
 
 constexpr int kMaxHeadDim = 256;
-constexpr int kDecodeHeads = 8, kMaxSplits = 64;  // query heads in one block; blocks that share a context
+constexpr int kDecodeHeads = 8, kMaxSplits = 128;  // query heads in one block; blocks that share a context
 
 // Keys and values are each [pages, kv_heads, kPageTokens, padded_dim], in f16, or in E4M3 with an f16 scale each.
 struct CacheView {

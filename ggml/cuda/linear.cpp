@@ -93,6 +93,22 @@ void run_matvec(Pass& pass, const op::Linear& op, const Input& input, int tokens
     launch_linear_matvec(pass.stream, args);
 }
 
+// False unless the op is a router that the narrow kernel takes.
+bool run_narrow(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
+    const std::vector<Op>& ops = pass.program.graph().ops;
+    if (pass.current + 1 == ops.size() || !std::holds_alternative<op::Route>(ops[pass.current + 1])) return false;
+    if (op.parts.size() > 2 || op.pair || op.residual != kNoValue || input.gate) return false;
+    if (input.width % 4 || input.width > kNarrowCols || (op.norm && input.norm.size != input.width)) return false;
+    NarrowArgs args{input};
+    for (size_t i = 0; i < op.parts.size(); ++i) {
+        if (op.parts[i].conv || op.parts[i].projection.weight->reordered()) return false;
+        args.matrices[i] = pass.storage.matrix(op.parts[i].projection);
+        args.out[i] = pass.storage.value(op.parts[i].out);
+    }
+    launch_narrow_linear(pass.stream, args, tokens);
+    return true;
+}
+
 void run_products(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
     DenseProducts products(pass, input, tokens);
     float* const first_out = pass.storage.value(op.parts[0].out);
@@ -117,7 +133,8 @@ void run(Pass& pass, const op::Linear& op) {
     const int tokens = pass.rows(op.x);
     const Input input{pass.storage.value(op.x), pass.width(op.x), pass.norm(op.norm), pass.storage.value(op.input_gate),
                       op.input_gating};
-    tokens <= kDecodeTokens ? run_matvec(pass, op, input, tokens) : run_products(pass, op, input, tokens);
+    if (tokens > kDecodeTokens) return run_products(pass, op, input, tokens);
+    if (!run_narrow(pass, op, input, tokens)) run_matvec(pass, op, input, tokens);
 }
 
 }  // namespace kerf::cuda

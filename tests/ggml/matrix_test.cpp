@@ -234,6 +234,24 @@ TEST_P(TunedBackend, FusedProloguesAndEpiloguesMatchTheSeparateOps) {
     }
 }
 
+TEST_P(TunedBackend, ARouterAndTheGateBesideItMatchTheScalarKernel) {
+    for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
+        Random random(seed);
+        const WeightType type = seed % 2 ? random_type(random) : WeightType{Codes::f32};
+        const int width = fitting_width(type, seed % 5 ? 4 * random.between(1, 800) : random.between(1, 300));
+        const int count = random.between(1, 300), tokens = random.between(1, 9);
+        SCOPED_TRACE(text("seed {}: {}, M {}, N {}, K {}", seed, type.name(), tokens, count, width));
+        Graph graph;
+        const Tensor x = input(graph, width), in = seed % 3 ? rms_norm(x, random.norm(width)) : x;
+        const Tensor logits = output(linear(in, random.projection(type, count, width, random.between(0, 1))));
+        const Tensor gate = output(linear(in, random.projection(type, 1, width)));
+        output(route(logits, 1, true).ids);
+        for (const Tensor& result : {logits, gate})
+            expect_same_as_scalar(device(), x, result, tokens, {}, random.normals(tokens * width),
+                                  tolerance(device(), type));
+    }
+}
+
 TEST_P(TunedBackend, WideLayersMatchTheScalarKernel) {
     Random random(5);
     const WeightType type{Codes::int4, Scales::f16, Offsets::none, 128};
