@@ -95,10 +95,9 @@ private:
         int tiles_per_block;
     };
 
-    // `together` blocks take the same rows, and `extra` ones take none. Fills the card once if it can.
+    // `together` blocks take the same rows, and `extra` ones take none and soon leave. Fills the card once if it can.
     std::optional<Cut> cut_rows(int rows, MatvecNeeds needs, int together, int extra) const {
-        const int tiles = ceil_div(rows, kTileRows),
-                  wave = std::max((pass_.device().multiprocessors - extra) / together, 1);
+        const int tiles = ceil_div(rows, kTileRows), wave = std::max(pass_.device().multiprocessors / together, 1);
         needs.tiles = ceil_div(tiles, round_up(ceil_div(tiles, 3 * kMaxStrips / needs.jobs), wave));
         needs.blocks = extra + together * ceil_div(tiles, needs.tiles);
         const std::optional<MatvecBlock> block = fit_matvec(pass_.device(), needs, 4);

@@ -31,6 +31,7 @@ __global__ void __launch_bounds__(32 * kGemmMaxWarps, 2) gemm(const __grid_const
     const Format format = matrix.format;
     const int panel_shift = __ffs(format.panel_steps) - 1;
     const int first_tile = 2 * (blockIdx.y * args.warps + warp), last_tile = matrix.tile_count() - 1;
+    const bool idle = first_tile > last_tile;  // but for loading tokens
     for (int i = threadIdx.x; i < group.count; i += blockDim.x)
         source_row[i] = args.source ? args.source[group.first + i] : group.first + i;
     __syncthreads();
@@ -47,7 +48,7 @@ __global__ void __launch_bounds__(32 * kGemmMaxWarps, 2) gemm(const __grid_const
                                i % 8 * 8);
             const int skipped = (step & (format.panel_steps - 1)) * format.step_bytes;
 #pragma unroll
-            for (int i = 0; i < 2; ++i) {
+            for (int i = 0; i < 2 && !idle; ++i) {
                 const uint8_t* panel = matrix.panel(min(first_tile + i, last_tile), step >> panel_shift);
 #pragma unroll 1
                 for (int at = 16 * lane; at < format.header_bytes + format.step_bytes; at += 512)
@@ -63,6 +64,7 @@ __global__ void __launch_bounds__(32 * kGemmMaxWarps, 2) gemm(const __grid_const
         await_stage(args.stages);
         __syncthreads();
         load(step + args.stages - 1, (stage ? stage : args.stages) - 1);
+        if (idle) continue;
         Fragment w[2];
         with_decoder(format.codes, [&](auto decoder) {
 #pragma unroll
