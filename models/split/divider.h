@@ -12,8 +12,6 @@ public:
     explicit Divider(std::vector<double> shares);
 
     int ranks() const { return static_cast<int>(shares_.size()); }
-    const std::vector<double>& shares() const { return shares_; }  // their sum is 1
-    const std::vector<double>& owed() const { return owed_; }      // the bytes that each rank is short of its share
 
     // Cuts [0, size) at multiples of `unit`: among all ranks, or among those with a part of something else.
     std::vector<RowRange> divide(int size, int unit, double bytes);
@@ -23,7 +21,8 @@ public:
     std::vector<RowRange> divide_groups(int groups, int size, int unit, double bytes);
 
 private:
-    std::vector<double> shares_, owed_;
+    std::vector<double> shares_;  // their sum is 1
+    std::vector<double> owed_;    // the bytes that each rank is short of its share
 };
 
 // Cuts [0, size) by the given weights, at whole tiles of rows where it can, and leaves no range empty.

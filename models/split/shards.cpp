@@ -38,7 +38,7 @@ double block_bytes(const DeltaNet& block) {
 }
 
 double block_bytes(const Mixture& block) {
-    return bytes_of(block.routed) + (block.shared ? block_bytes(block.shared->mlp) : 0);
+    return (block.ticket ? 0 : bytes_of(block.routed)) + (block.shared ? block_bytes(block.shared->mlp) : 0);
 }
 
 // The elements of a range of things that have `size` each, and that start at `offset`.
@@ -213,16 +213,6 @@ public:
         return shards;
     }
 
-    // A step reads next to nothing of an embedding, so its rows can make up for what the ranks are short of elsewhere.
-    Ranges divide_embedding(const Weight& table) const {
-        std::vector<double> due(ranks_);
-        for (int rank = 0; rank < ranks_; ++rank) {
-            const double owed = cached_.owed()[rank] + mixers_.owed()[rank] + feed_forward_.owed()[rank];
-            due[rank] = std::max(cached_.shares()[rank] * bytes_of(table) + owed, 0.0);
-        }
-        return divide_rows(table.rows(), due);
-    }
-
 private:
     // By whole KV heads; or, if the ranks outnumber those, the queries of each among the ranks that then all hold it.
     Ranges divide_queries(const Attention& block, Divider& divider) const {
@@ -240,13 +230,41 @@ private:
     Divider cached_, mixers_, feed_forward_;
 };
 
+struct VocabularyCut {
+    Ranges tokens, logits;  // the rows of the embedding, and of the head
+};
+
+// A step reads next to nothing of an embedding, so its rows make up for what the layers have left uneven. The head,
+// which costs time, follows the shares, except on a rank that would have too much even with no embedding.
+VocabularyCut divide_vocabulary(const Decoder& whole, const std::vector<Decoder>& shards,
+                                const std::vector<double>& shares) {
+    if (!whole.embedding || whole.embedding == whole.head.weight) {
+        const Ranges rows = divide_rows(whole.vocabulary, shares);
+        return {rows, rows};
+    }
+    const double head = whole.head.weight ? bytes_of(*whole.head.weight) : 0;
+    std::vector<double> held(shares.size()), due(shares.size()), of_head = shares;
+    for (size_t rank = 0; rank < shares.size(); ++rank)
+        for (const Layer& layer : shards[rank].layers) held[rank] += bytes_of(layer);
+    const double total = std::accumulate(held.begin(), held.end(), head + bytes_of(*whole.embedding));
+    for (size_t rank = 0; rank < shares.size(); ++rank) {
+        const double share = shares[rank] / std::accumulate(shares.begin(), shares.end(), 0.0);
+        due[rank] = std::max(share * total - held[rank], 0.0);
+        if (head > 0) of_head[rank] = std::min(share * head, due[rank]);
+    }
+    const Ranges logits = divide_rows(whole.vocabulary, of_head);
+    for (size_t rank = 0; rank < shares.size(); ++rank)
+        due[rank] = std::max(due[rank] - head * logits[rank].count / whole.vocabulary, 0.0);
+    return {divide_rows(whole.vocabulary, due), logits};
+}
+
 }  // namespace
 
 double bytes_of(const Weight& weight) {
     constexpr double kScaleBits[] = {0, 16, 16, 32, 8, 8, 8}, kOffsetBits[] = {0, 8, 8};
     const WeightType& type = weight.type();
     const double group_bits = kScaleBits[static_cast<int>(type.scales)] + kOffsetBits[static_cast<int>(type.offsets)];
-    return (code_bits(type.codes) + group_bits / type.group) / 8 * weight.rows() * weight.cols();
+    return ((code_bits(type.codes) + group_bits / type.group) / 8 * weight.cols() + sizeof(float)) * weight.rows();
 }
 
 double bytes_of(const std::vector<Mlp>& experts) {
@@ -277,8 +295,7 @@ std::vector<Decoder> cut_decoder(const Decoder& whole, const std::vector<double>
     }
 
     const bool tied = whole.embedding == whole.head.weight;
-    const Ranges logits = divide_rows(whole.vocabulary, shares);
-    const Ranges tokens = whole.embedding && !tied ? cutter.divide_embedding(*whole.embedding) : logits;
+    const auto [tokens, logits] = divide_vocabulary(whole, shards, shares);
     for (size_t rank = 0; rank < ranks; ++rank) {
         Decoder& shard = shards[rank];
         if (whole.head.weight) shard.head = cut_outputs(whole.head, {logits[rank]});

@@ -13,6 +13,6 @@ std::vector<Decoder> cut_decoder(const Decoder& whole, const std::vector<double>
 // About what they take on any backend.
 double bytes_of(const Weight& weight);
 double bytes_of(const std::vector<Mlp>& experts);
-double bytes_of(const Layer& layer);
+double bytes_of(const Layer& layer);  // less the router, and experts that stay in RAM
 
 }  // namespace kerf

@@ -47,7 +47,8 @@ TEST(Balance, OfTheQwen35BInAutoRoundIsWithin3PercentWithUnder1PercentOfPadding)
 // Its experts are two blocks wide, so most ranks sit out most layers.
 TEST(Balance, OfTheQwen35BInKQuantsLikewise) {
     const SyntheticModel model = qwen_35b(kQ4K, kQ6K);
-    for (const std::vector<double>& shares : {std::vector<double>{3, 1}, {1, 1, 1}, {3, 1, 1, 1, 1}})
+    for (const std::vector<double>& shares :
+         {std::vector<double>{3, 1}, {1, 1, 1}, {3, 1, 1, 1, 1}, std::vector<double>(7, 1)})
         expect_balanced_and_unpadded(model, shares);
 }
 
