@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ggml/base/error.h"
-#include "ggml/base/waiting.h"
 
 namespace kerf {
 
@@ -23,9 +22,14 @@ void HostTransport::sum(int rank, std::span<const float> part, std::span<float> 
     });
 }
 
+void HostTransport::interrupt() noexcept {
+    const std::lock_guard lock(mutex_);
+    interrupted_ = true;
+    changed_.notify_all();
+}
+
 void HostTransport::reset() {
-    meetings_.fill(0);
-    arrivals_ = 0;
+    arrived_ = 0;
     interrupted_ = false;
 }
 
@@ -36,13 +40,28 @@ void HostTransport::share(int rank, std::span<const float> part, const std::func
     meet(rank);
 }
 
-// No rank can come to a meeting before all have come to the last, so one counter serves them all.
+// Spins for about as long as waking would take. The sleep is counted in slices, so that time for which the process was
+// suspended does not use it up.
 void HostTransport::meet(int rank) {
-    const uint64_t everyone = ++meetings_[rank] * ranks_;
-    ++arrivals_;
-    if (!poll_until([&] { return arrivals_ >= everyone || interrupted_; }, patience_))
-        throw Error(Status::device, "one of the split's devices has not answered for {} s", patience_.count() / 1000);
-    if (arrivals_ < everyone) throw Error(Status::device, "another of the split's devices has failed");
+    constexpr std::chrono::microseconds kSpin{30};
+    constexpr std::chrono::milliseconds kSlice{100};
+    std::unique_lock lock(mutex_);
+    const uint64_t meeting = meetings_;
+    if (++arrived_ == ranks_) {
+        arrived_ = 0;
+        ++meetings_;
+        changed_.notify_all();
+    }
+    lock.unlock();
+    for (const auto until = std::chrono::steady_clock::now() + kSpin; std::chrono::steady_clock::now() < until;)
+        if (meetings_ != meeting) return;
+
+    lock.lock();
+    const auto is_over = [&] { return meetings_ != meeting || interrupted_; };
+    for (auto left = patience_; !changed_.wait_for(lock, kSlice, is_over);)
+        if ((left -= kSlice).count() <= 0)
+            throw Error(Status::device, "a peer of rank {} has not answered for {} s", rank, patience_.count() / 1000);
+    if (meetings_ == meeting) throw Error(Status::device, "another of the split's devices has failed");
 }
 
 }  // namespace kerf

@@ -3,6 +3,8 @@
 
 #include <array>
 #include <atomic>
+#include <condition_variable>
+#include <mutex>
 
 #include "ggml/link.h"
 
@@ -21,7 +23,7 @@ public:
 
     // An empty `part` counts as zeros.
     void sum(int rank, std::span<const float> part, std::span<float> total) override;
-    void interrupt() noexcept override { interrupted_ = true; }
+    void interrupt() noexcept override;
     void reset() override;
 
     // Calls `read` with every rank's `part`. No rank returns until all have read.
@@ -35,9 +37,12 @@ private:
     const int ranks_;
     const std::chrono::milliseconds patience_;
     std::array<std::span<const float>, kMaxRanks> parts_;
-    std::array<uint64_t, kMaxRanks> meetings_{};  // that each rank has come to
-    std::atomic<uint64_t> arrivals_ = 0;
-    std::atomic<bool> interrupted_ = false;
+
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    int arrived_ = 0;                     // at the present meeting
+    std::atomic<uint64_t> meetings_ = 0;  // that all have come to
+    bool interrupted_ = false;
 };
 
 }  // namespace kerf

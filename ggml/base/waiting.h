@@ -6,8 +6,8 @@
 
 namespace kerf {
 
-// Polls `done`: eagerly for about a decode step, then between short sleeps. False if `patience` ran out first.
-// Time for which the process was suspended does not count.
+// Polls `done`: without pause for as long as a card takes over a layer, then between short sleeps. False if `patience`
+// ran out first. Time for which the process was suspended does not count.
 bool poll_until(const std::function<bool()>& done, std::chrono::milliseconds patience);
 
 }  // namespace kerf

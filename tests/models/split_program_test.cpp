@@ -1,6 +1,8 @@
 // What a program promises beside its logits holds for one that spans several devices.
 #include <thread>
 
+#include "ggml/base/os.h"
+#include "ggml/mailbox.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/models/synthetic.h"
@@ -16,7 +18,7 @@ constexpr Capacity kCapacity{.tokens = 8, .slots = 2, .context = 256, .pages = 4
 const std::vector<int> kPages = {2, 0, 3, 1};
 
 // A part that does something else before each step.
-class Meddled final : public Program {
+class Meddled : public Program {
 public:
     Meddled(std::unique_ptr<Program> inner, std::function<void()> meddle)
         : Program(inner->graph(), inner->device(), inner->capacity()),
@@ -150,6 +152,39 @@ TEST_F(SplitPrograms, AreCancelledWhileSomePartsAlreadyWaitAndStayUsable) {
         cancel = false;
         EXPECT_EQ(loaded.logits(0, 0, &cancel), expected);
     }
+}
+
+// As a card does in a long prefill: it holds the experts' weights for the step, and sends no mail.
+class Streaming final : public Meddled {
+public:
+    Streaming(Graph graph, const Capacity& capacity)
+        : Meddled(compile(without_tickets(std::move(graph)), scalar_device(1), capacity), [] {}) {}
+    int mailed_tokens() const override { return 2; }
+
+private:
+    static Graph without_tickets(Graph graph) {
+        for (Op& op : graph.ops)
+            if (auto* experts = std::get_if<op::Experts>(&op)) experts->ticket = {};
+        return graph;
+    }
+};
+
+TEST_F(SplitPrograms, LeaveTheCpuOutOfStepsTooLongForTheMail) {
+    const SplitModel model = model_->split({{scalar_device(1), cpu_device(1)}, {{{0}, {1}, 2}}, 2, 1});
+    const CompiledSplit compiled =
+        compile_split(model.split, kCapacity, [](const Graph& graph, const Device& device, const Capacity& capacity) {
+            return device.kind == Device::cpu ? compile(graph, device, capacity)
+                                              : std::make_unique<Streaming>(graph, capacity);
+        });
+    EXPECT_EQ(compiled.parts[1][0]->capacity().tokens, 2);
+    Mailbox& mailbox = *model.split.stages[0].mailbox;
+    const HostMemory memory(mailbox.bytes(2));
+    mailbox.open(memory.data(), 2);
+    compiled.program->load({});
+    compiled.program->run({{{0, 0, 8, 1, kPages}}, kPrompt});
+    std::vector<float> logits(model_->info().vocabulary);
+    compiled.program->read(model.logits, logits);
+    EXPECT_EQ(logits, Loaded(*model_, tensor_split(*model_, scalar_device(1), {1})).logits());
 }
 
 TEST_F(SplitPrograms, RefuseATokenThatNoRankHolds) {
