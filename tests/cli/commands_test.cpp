@@ -137,6 +137,27 @@ TEST_F(Commands, PlanListsEveryShardOfASplitThatThenGivesTheSameReply) {
                   run(on(model_, "run", {"Hi"})).out);
 }
 
+TEST_F(Commands, TheScriptThatChecksASplitComparesEachWayOfRunningIt) {
+    const auto check = [&](const std::string& program) {
+        Command script = command({model_.path(), "cpu,cpu"});
+        script.arguments[0] = "tools/check_split.sh";
+        script.variables["KERF"] = program;
+        return run(script);
+    };
+    const Outcome agreeing = check(KERF_PROGRAM);
+    EXPECT_EQ(agreeing.status, 0) << agreeing;
+    EXPECT_TRUE(mentions(agreeing.out, {"cpu alone", "by layers", "by tensors", "The results agree"}));
+
+    const std::string wrong = home_.write(
+        "wrong",
+        "#!/bin/sh\ncase \"$*\" in perplexity*tensor*) echo 'perplexity 1.5 over 9 tokens';;\n*) exec " KERF_PROGRAM
+        " \"$@\";; esac\n");
+    std::filesystem::permissions(wrong, std::filesystem::perms::owner_all);
+    const Outcome differing = check(wrong);
+    EXPECT_EQ(differing.status, 1);
+    EXPECT_TRUE(mentions(differing.err, {"by tensors", "differs"}));
+}
+
 TEST_F(Commands, ARefusalOffersTheMildestQuantizationThatFits) {
     const auto plan = [&](const std::string& memory, const std::string& quantize) {
         return run(on(model_, "plan", {"--json", "--ctx", "1", "--memory", memory, "--quantize", quantize}));
