@@ -5,6 +5,13 @@
 
 #include "ggml/cuda/primitives.cuh"
 
+// Before CUDA 12.8 only the cluster's form exists. On sm_120, which needs 12.8, that form is a call into the driver.
+#if CUDART_VERSION >= 12080
+#define KERF_OWN_SHARED "shared::cta"
+#else
+#define KERF_OWN_SHARED "shared::cluster"
+#endif
+
 namespace kerf::cuda {
 
 class Ring {
@@ -38,11 +45,10 @@ public:
 #if __CUDA_ARCH__ >= 900
         if (!elected()) return;
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier(index)), "r"(bytes) : "memory");
-        asm volatile(
-            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], "
-            "%4;" ::"r"(to),
-            "l"(from), "r"(bytes), "r"(barrier(index)), "l"(policy_)
-            : "memory");
+        asm volatile("cp.async.bulk." KERF_OWN_SHARED
+                     ".global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(to),
+                     "l"(from), "r"(bytes), "r"(barrier(index)), "l"(policy_)
+                     : "memory");
 #else
         // No cache policy here: with one, ptxas 13.0 to 13.3 emits illegal instructions.
         const auto copy = [&](uint32_t at) {

@@ -57,6 +57,13 @@ Projection random_projection(Random& random, const WeightType& type, int rows, i
             bias ? random.constant(rows, 0.5F) : nullptr};
 }
 
+// Kernels are cut to fit the card, so each case describes it with another number of multiprocessors.
+Device resized(Device device, int seed) {
+    constexpr std::array kCounts = {82, 132, 1, 28, 170};
+    if (device.kind == Device::cuda) device.multiprocessors = kCounts[seed % kCounts.size()];
+    return device;
+}
+
 int random_token_count(Random& random) {
     const int kind = random.between(0, 19);
     return kind < 5    ? 1
@@ -159,7 +166,8 @@ TEST_P(TunedBackend, RandomLinearLayersMatchTheScalarKernel) {
         Graph graph;
         const Tensor x = input(graph, cols);
         const Tensor y = linear(x, random_projection(random, type, rows, cols, reordered, random.between(0, 1)));
-        expect_same_as_scalar(device(), x, y, tokens, {}, random.normals(tokens * cols), tolerance(device(), type));
+        expect_same_as_scalar(resized(device(), seed), x, y, tokens, {}, random.normals(tokens * cols),
+                              tolerance(device(), type));
     }
 }
 
@@ -169,10 +177,11 @@ TEST_P(TunedBackend, RandomExpertLayersMatchTheScalarKernel) {
         const WeightType type = random_type(random);
         const bool mixed = random.between(0, 4) == 0, reordered = random.between(0, 5) == 0,
                    bias = random.between(0, 1);
-        const int tokens = random_token_count(random), count = random.between(1, 12),
-                  chosen = random.between(1, std::min(count, 10));
-        const int width = fitting_width(type, random.between(1, 200)),
-                  hidden = fitting_width(type, random.between(1, 150));
+        const bool many = seed % 29 == 0, wide = seed % 23 == 1;
+        const int tokens = random_token_count(random), count = random.between(1, many ? 300 : 12),
+                  chosen = random.between(1, std::min(count, many ? 18 : 10));
+        const int width = fitting_width(type, random.between(1, wide ? 900 : 200)),
+                  hidden = fitting_width(type, random.between(1, wide ? 700 : 150));
         SCOPED_TRACE(text("seed {}: {}, M {}, {} of {} experts, {} x {}", seed, type.name(), tokens, chosen, count,
                           width, hidden));
         double limit = 0;
@@ -196,7 +205,7 @@ TEST_P(TunedBackend, RandomExpertLayersMatchTheScalarKernel) {
                                                   mlp(fitting_width(type, random.between(1, 200))), shared_gate);
         if (whole_block) y = x + y;
         const std::vector<float> scores = random.normals(tokens * count), gates = random.normals(tokens);
-        expect_same_as_scalar(device(), x, y, tokens, {{logits.id, scores}, {shared_gate.id, gates}},
+        expect_same_as_scalar(resized(device(), seed), x, y, tokens, {{logits.id, scores}, {shared_gate.id, gates}},
                               random.normals(tokens * width), limit);
     }
 }
