@@ -106,6 +106,10 @@ void write(std::string& out, const Json& value, int indent, int level) {
 
 }  // namespace
 
+// libstdc++ 12 takes such a variant to be never without a value, and crashes if its own copy constructor throws.
+Json::Json(const Json& other)
+    : value_(std::visit([](const auto& held) { return decltype(value_)(held); }, other.value_)) {}
+
 Json Json::parse(std::string_view document, std::string_view source) {
     constexpr unsigned flags =
         rapidjson::kParseValidateEncodingFlag | rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;

@@ -30,6 +30,12 @@ public:
     Json(Array value) : value_(std::move(value)) {}
     Json(Object value) : value_(std::move(value)) {}
 
+    Json(const Json& other);
+    Json(Json&&) = default;
+    Json& operator=(const Json&) = default;
+    Json& operator=(Json&&) = default;
+    ~Json() = default;
+
     // `source` names the document in errors (Status::bad_file). NaN and Infinity are read, as Python writes them.
     static Json parse(std::string_view document, std::string_view source);
     static Json read(const std::filesystem::path& path);

@@ -4,6 +4,7 @@ include(GoogleTest)
 # Tests spend their time in the library, so their own code is compiled for a quick build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O0")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+string(COMPARE NOTEQUAL "${KERF_SANITIZE}" "" sanitized)
 
 kerf_library(test_support SOURCES support/*.cpp LINK kerf_base GTest::gtest GTest::gtest_main)
 add_custom_target(tests)
