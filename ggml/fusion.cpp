@@ -86,7 +86,8 @@ private:
         const int head_dim = attention.shape.head_dim;
         const op::Rope *q = private_source<op::Rope>(attention.q), *k = private_source<op::Rope>(attention.k);
         if (q && k && q->head_dim == head_dim && k->head_dim == head_dim &&
-            q->rotary.frequencies == k->rotary.frequencies && q->rotary.magnitude == k->rotary.magnitude) {
+            q->rotary.frequencies == k->rotary.frequencies && q->rotary.magnitude == k->rotary.magnitude &&
+            q->rotary.axes == k->rotary.axes) {
             attention.rotary = q->rotary;
             bypass(attention.q, *q);
             bypass(attention.k, *k);

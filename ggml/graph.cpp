@@ -43,6 +43,9 @@ Ids inputs_of(const Op& op) {
                              [](const op::Attention& o) {
                                  return Ids{o.q, o.k, o.v};
                              },
+                             [](const op::FullAttention& o) {
+                                 return Ids{o.q, o.k, o.v};
+                             },
                              [](const op::GatedDelta& o) {
                                  return Ids{o.qkv, o.b, o.a};
                              },
@@ -100,6 +103,9 @@ std::vector<ConstantPtr> constants_of(const Op& op) {
     using Constants = std::vector<ConstantPtr>;
     Constants all =
         std::visit(Overloaded{
+                       [](const op::LayerNorm& o) {
+                           return Constants{o.norm.gain, o.norm.bias};
+                       },
                        [](const op::RmsNorm& o) { return Constants{o.norm.gain}; },
                        [](const op::Linear& o) {
                            Constants constants{o.norm.gain};

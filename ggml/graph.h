@@ -41,6 +41,15 @@ struct Norm {
     explicit operator bool() const { return gain != nullptr; }
 };
 
+// (x - mean(x)) / sqrt(variance(x) + eps) * gain + bias, over the whole row.
+struct AffineNorm {
+    ConstantPtr gain, bias;
+    float eps = 0;
+};
+
+// x * P(X <= x) for a standard normal X: exactly, or as x * sigmoid(sqrt(8 / pi) * (x + 0.044715 x^3)).
+enum class GeluForm : uint8_t { erf, tanh };
+
 struct Projection {
     WeightPtr weight;
     ConstantPtr bias;  // may be null
@@ -51,6 +60,9 @@ struct Projection {
 struct Rotary {
     ConstantPtr frequencies;
     float magnitude = 1;
+    std::vector<uint8_t> axes;  // for each pair, which of a token's positions (see Step) counts; if empty, the first
+
+    int axis(int pair) const { return axes.empty() ? 0 : axes[pair]; }
     explicit operator bool() const { return frequencies != nullptr; }
 };
 
@@ -106,6 +118,7 @@ struct Ticket {
 namespace op {
 
 // Token t gives row t - first of the table, or zeros if there is no such row: a rank holds part of the vocabulary.
+// Where the step has an embedding for the token, that takes the row's place.
 struct Embed {
     WeightPtr table;
     ValueId out;
@@ -240,11 +253,35 @@ struct Answer {
     Ticket ticket;
 };
 
+struct LayerNorm {
+    ValueId x;
+    AffineNorm norm;
+    ValueId out;
+};
+
+struct Gelu {
+    ValueId x;
+    GeluForm form;
+    ValueId out;
+};
+
+// softmax(q k^T / sqrt(head_dim)) v for each head, over all tokens of the step's only run. It remembers nothing.
+struct FullAttention {
+    ValueId q, k, v;
+    int head_dim;
+    ValueId out;
+};
+
+// Puts consecutive tokens side by side, in a row for each output. The step's outputs must divide its tokens so.
+struct JoinRows {
+    ValueId x, out;
+};
+
 }  // namespace op
 
 using Op = std::variant<op::Embed, op::RmsNorm, op::Linear, op::Rope, op::Attention, op::CausalConv, op::GatedDelta,
                         op::Route, op::Experts, op::Add, op::Gate, op::SelectOutputs, op::Sample, op::AllReduce,
-                        op::Gather, op::Collect, op::Answer>;
+                        op::Gather, op::Collect, op::Answer, op::LayerNorm, op::Gelu, op::FullAttention, op::JoinRows>;
 
 std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);

@@ -6,6 +6,7 @@
 #include "ggml/host_transport.h"
 #include "ggml/mailbox.h"
 #include "ggml/scalar/choice.h"
+#include "ggml/scalar/kernels.h"
 
 namespace kerf {
 
@@ -150,6 +151,26 @@ void HostProgram::compute(const op::Answer& op, const Step& step) const {
     const Mailbox::Fields& mail = op.ticket.mailbox->fields();
     std::ranges::copy(floats(op.x, step), mail.result);
     Mailbox::raise(mail.answered, op.ticket.number);
+}
+
+void HostProgram::compute(const op::LayerNorm& op, const Step& step) const {
+    const int64_t size = width(op.x);
+    pool().for_each_in_shares(rows(op.x, step), [&](int row, int /*thread*/) {
+        scalar::layer_norm(data(op.x) + row * size, data(op.norm.gain), data(op.norm.bias), width(op.x), op.norm.eps,
+                           data(op.out) + row * size);
+    });
+}
+
+void HostProgram::compute(const op::Gelu& op, const Step& step) const {
+    const int64_t size = width(op.x);
+    pool().for_each_in_shares(rows(op.x, step), [&](int row, int /*thread*/) {
+        scalar::gelu(data(op.x) + row * size, width(op.x), op.form, data(op.out) + row * size);
+    });
+}
+
+void HostProgram::compute(const op::JoinRows& op, const Step& step) const {
+    KERF_ASSERT(floats(op.x, step).size() == floats(op.out, step).size());
+    std::ranges::copy(floats(op.x, step), data(op.out));
 }
 
 }  // namespace kerf

@@ -44,6 +44,9 @@ protected:
     void compute(const op::Gather& op, const Step& step) const;
     void compute(const op::Collect& op, const Step& step) const;
     void compute(const op::Answer& op, const Step& step) const;
+    void compute(const op::LayerNorm& op, const Step& step) const;
+    void compute(const op::Gelu& op, const Step& step) const;
+    void compute(const op::JoinRows& op, const Step& step) const;
 
     // The step's rows of a value. Empty for kNoValue.
     std::span<float> floats(ValueId value, const Step& step) const;

@@ -206,4 +206,29 @@ void serve_experts(Graph& graph, const Ticket& ticket, std::vector<Mlp> routed, 
     record(sum, op::Answer{sum.id, ticket});
 }
 
+Tensor layer_norm(Tensor x, const AffineNorm& norm) {
+    for (const ConstantPtr& part : {norm.gain, norm.bias}) expect_size(part->name, "the size", part->size, x.width());
+    const Tensor out = result(x, x.width());
+    return record(out, op::LayerNorm{x.id, norm, out.id});
+}
+
+Tensor gelu(Tensor x, GeluForm form) {
+    const Tensor out = result(x, x.width());
+    return record(out, op::Gelu{x.id, form, out.id});
+}
+
+Tensor full_attention(Tensor q, Tensor k, Tensor v, int head_dim) {
+    KERF_ASSERT(rows_of(q) == Rows::tokens);
+    expect_multiple("full_attention", "the queries' width", q.width(), head_dim);
+    for (const Tensor other : {k, v}) expect_alike("full_attention", q, other);
+    const Tensor out = result(q, q.width());
+    return record(out, op::FullAttention{q.id, k.id, v.id, head_dim, out.id});
+}
+
+Tensor join_rows(Tensor x, int count) {
+    KERF_ASSERT(rows_of(x) == Rows::tokens);
+    const Tensor out = new_value(*x.graph, Rows::outputs, count * x.width());
+    return record(out, op::JoinRows{x.id, out.id});
+}
+
 }  // namespace kerf

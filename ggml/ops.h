@@ -37,6 +37,12 @@ Tensor gated(Gating gating, Tensor gate, Tensor x);
 Tensor select_outputs(Tensor x);
 Tensor sample(Tensor logits);
 
+// For vision towers.
+Tensor layer_norm(Tensor x, const AffineNorm& norm);
+Tensor gelu(Tensor x, GeluForm form);
+Tensor full_attention(Tensor q, Tensor k, Tensor v, int head_dim);
+Tensor join_rows(Tensor x, int count);
+
 // For the ranks of a tensor split. An empty Tensor stands for an empty share, or for no residual.
 Tensor embed(Graph& graph, const WeightPtr& rows, int first, int vocabulary);
 Tensor all_reduce(const Rank& rank, Tensor x, Tensor residual = {});

@@ -70,6 +70,9 @@ public:
     // unknown, and so are the pages from each run's start on.
     void run(const Step& step, const std::atomic<bool>* cancel = nullptr);
 
+    // For a backend to call while it runs a step: between ops, and inside long ones.
+    void throw_if_cancelled() const;
+
     // Waits until the device has finished all that it was given, and throws if that failed, or gave up on a peer.
     virtual void finish() {}
 
@@ -100,10 +103,9 @@ protected:
 
     virtual void execute(const Step& step) = 0;
 
-    // For `execute` to call between ops.
+    // Of the step that is executing.
     bool cancellable() const { return cancel_ != nullptr; }
     const std::atomic<bool>* cancel_flag() const { return cancel_; }
-    void throw_if_cancelled() const;
 
     virtual std::vector<StateArray> state_arrays() const { return {}; }
 

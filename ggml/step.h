@@ -1,6 +1,7 @@
 // One evaluation of a graph: some tokens for each of some sequences.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -75,9 +76,22 @@ struct Run {
     Sampling sampling;
 };
 
+// Where RoPE takes a token to be: in time, and down and across an image.
+using Position = std::array<int, 3>;
+
 struct Step {
     std::vector<Run> runs;
     std::vector<int> tokens;  // of all runs, in order
+
+    // For sequences with images, on a device that takes_images. Each is empty, or has an entry for every token. The
+    // cache and the causal mask go by a token's index in its sequence all the same.
+    std::vector<Position> positions;
+    std::vector<const float*> embeddings;  // null, or host memory that replaces the token's row of the table
+
+    Position position(int row, int index) const {
+        return positions.empty() ? Position{index, index, index} : positions[row];
+    }
+    const float* embedding(int row) const { return embeddings.empty() ? nullptr : embeddings[row]; }
 
     int outputs() const {
         int count = 0;

@@ -37,12 +37,18 @@ struct InputFile {
 };
 
 // Read, not mapped, so that pipes work too.
-std::string read_text(int descriptor, const std::filesystem::path& name) {
+std::string read_bytes(int descriptor, const std::filesystem::path& name, size_t enough) {
     std::string content, piece(1 << 16, '\0');
     while (const ssize_t got = ::read(descriptor, piece.data(), piece.size())) {
         if (got < 0 && errno != EINTR) cannot_read(name, errno);
         if (got > 0) content.append(piece, 0, got);
+        if (content.size() >= enough) break;
     }
+    return content;
+}
+
+std::string read_text(int descriptor, const std::filesystem::path& name) {
+    std::string content = read_bytes(descriptor, name, SIZE_MAX);
     if (content.starts_with("\xEF\xBB\xBF")) content.erase(0, 3);
     return content;
 }
@@ -108,6 +114,10 @@ void* SharedLibrary::symbol(const char* name) const {
 std::string read_text_file(const std::filesystem::path& path) { return read_text(InputFile(path).descriptor, path); }
 
 std::string read_standard_input() { return read_text(STDIN_FILENO, "the standard input"); }
+
+std::string read_file(const std::filesystem::path& path, size_t enough) {
+    return read_bytes(InputFile(path).descriptor, path, enough);
+}
 
 std::optional<std::string> environment(const char* name) {
     const char* value = std::getenv(name);

@@ -69,6 +69,9 @@ private:
 std::string read_text_file(const std::filesystem::path& path);
 std::string read_standard_input();
 
+// At least the first `enough` bytes of a file or a pipe, or all that there are.
+std::string read_file(const std::filesystem::path& path, size_t enough);
+
 // An empty variable counts as unset.
 std::optional<std::string> environment(const char* name);
 

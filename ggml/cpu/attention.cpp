@@ -15,7 +15,7 @@ public:
         : op_(op),
           shape_(op.shape),
           context_(context),
-          cache_(op.shape, context),
+          cache_(op.shape, context, context.cache),
           rotator_(op.rotary, context),
           group_(shape_.heads / shape_.kv_heads),
           dim_(cache_.padded_dim()),
@@ -38,7 +38,7 @@ public:
                 });
             };
             context_.parallel(static_cast<int>(tokens_.size()),
-                              [&](int index, int thread) { prepare(tokens_[index], thread); });
+                              [&](int index, int thread) { prepare(step, tokens_[index], thread); });
             each(blocks_, shape_.kv_heads, &Attention::attend);
             each(splits_, shape_.kv_heads, &Attention::merge);
         }
@@ -97,9 +97,9 @@ private:
 
     float* queries_of(int row, int head) const { return queries_[head] + int64_t{row} * group_ * dim_; }
 
-    void prepare(const Token& token, int thread) const {
+    void prepare(const Step& step, const Token& token, int thread) const {
         const int dim = shape_.head_dim;
-        rotator_.aim(token.position, thread);
+        rotator_.aim(step.position(token.row, token.position), thread);
         const auto prepare_head = [&](ValueId from, int head, const Norm& norm, float* out) {
             const float* x = context_.row(from, token.row) + head * dim;
             if (context_.normalized(norm, x, dim, out) == x) std::copy_n(x, dim, out);

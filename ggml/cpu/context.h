@@ -34,6 +34,7 @@ public:
     int rows(ValueId value, const Step& step) const { return program_.rows(value, step); }
     float* row(ValueId value, int64_t index) const { return program_.data(value) + index * width(value); }
     const float* constant(const ConstantPtr& values) const { return program_.data(values); }
+    void throw_if_cancelled() const { program_.throw_if_cancelled(); }
 
     // Sets `states` to that of each run. Call it once in a step, as it clears those of sequences that start.
     void find_states(StateId state, const Step& step, std::vector<float*>& states) const {

@@ -36,7 +36,7 @@ void write_token(const PageLayout& layout, uint8_t* page, int token, EncodeKey k
 
 }  // namespace
 
-KvCache::KvCache(const AttentionShape& shape, Context& context)
+KvCache::KvCache(const AttentionShape& shape, const Context& context, Region& memory)
     : kernels_(context.kernels),
       layout_(page_layout(shape.head_dim, context.capacity().cache)),
       batch_(context.capacity().tokens),
@@ -49,7 +49,7 @@ KvCache::KvCache(const AttentionShape& shape, Context& context)
         ring_pages_ = static_cast<int>(ceil_div(held, kPageTokens));
         pages_per_head_ = int64_t{capacity.slots} * ring_pages_;
     }
-    pages_ = context.cache.reserve<uint8_t>(static_cast<int64_t>(layout_.bytes), pages_per_head_ * shape.kv_heads);
+    pages_ = memory.reserve<uint8_t>(static_cast<int64_t>(layout_.bytes), pages_per_head_ * shape.kv_heads);
 }
 
 uint8_t* KvCache::page(const Run& run, int position, int head) const {

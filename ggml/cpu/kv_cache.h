@@ -7,7 +7,7 @@ namespace kerf::cpu {
 
 class KvCache {
 public:
-    KvCache(const AttentionShape& shape, Context& context);
+    KvCache(const AttentionShape& shape, const Context& context, Region& memory);
 
     // How many tokens of a run may be appended before any of them attends: more would overwrite what the first sees.
     int batch() const { return batch_; }

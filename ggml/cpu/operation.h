@@ -32,6 +32,7 @@ OperationPtr compile_op(const op::Linear& op, Context& context);
 OperationPtr compile_op(const op::Experts& op, Context& context);
 OperationPtr compile_op(const op::Rope& op, Context& context);
 OperationPtr compile_op(const op::Attention& op, Context& context);
+OperationPtr compile_op(const op::FullAttention& op, Context& context);
 OperationPtr compile_op(const op::CausalConv& op, Context& context);
 OperationPtr compile_op(const op::GatedDelta& op, Context& context);
 

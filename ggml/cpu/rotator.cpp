@@ -16,7 +16,7 @@ public:
             context_.parallel(run.length, [&](int token, int thread) {
                 float* out = context_.row(op_.out, first_row + token);
                 std::copy_n(context_.row(op_.x, first_row + token), width, out);
-                rotator_.aim(run.start + token, thread);
+                rotator_.aim(step.position(first_row + token, run.start + token), thread);
                 for (int col = 0; col < width; col += op_.head_dim) rotator_.turn(out + col, thread);
             });
             first_row += run.length;
@@ -37,11 +37,12 @@ Rotator::Rotator(const Rotary& rotary, Context& context)
       pairs_(rotary ? rotary.frequencies->size : 0),
       turns_(context.per_thread<float>(2 * pairs_)) {}
 
-void Rotator::aim(int position, int thread) const {
+void Rotator::aim(const Position& position, int thread) const {
     if (!rotary_) return;
     const float* frequencies = context_.constant(rotary_.frequencies);
     for (int i = 0; i < pairs_; ++i) {
-        const double angle = static_cast<double>(position) * frequencies[i];  // f32 would lose late positions' phase
+        // f32 would lose late positions' phase.
+        const double angle = static_cast<double>(position[rotary_.axis(i)]) * frequencies[i];
         turns_[thread][i] = static_cast<float>(std::cos(angle) * rotary_.magnitude);
         turns_[thread][pairs_ + i] = static_cast<float>(std::sin(angle) * rotary_.magnitude);
     }

@@ -11,7 +11,7 @@ public:
     Rotator(const Rotary& rotary, Context& context);
 
     // Sets the position by which this thread turns heads.
-    void aim(int position, int thread) const;
+    void aim(const Position& position, int thread) const;
     void turn(float* head, int thread) const;
 
 private:

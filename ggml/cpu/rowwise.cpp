@@ -38,6 +38,10 @@ public:
             std::fill_n(out, op_.table->inputs(), 0.0F);
             const int held = step.tokens[row] - op_.first;
             if (held < 0 || held >= op_.table->rows()) return;
+            if (const float* given = step.embedding(row)) {
+                std::copy_n(given, op_.table->inputs(), out);
+                return;
+            }
 
             WeightRows unpacked;
             unpack_row(table_.matrix, held, op_.table->cols(), unpacked);

@@ -109,9 +109,14 @@ private:
 
     void compute(const op::Embed& op, const Step& step) const {
         std::ranges::fill(floats(op.out, step), 0.0F);
-        for (int token = 0; token < rows(op.out, step); ++token)
-            if (const int held = step.tokens[token] - op.first; held >= 0 && held < op.table->rows())
+        for (int token = 0; token < rows(op.out, step); ++token) {
+            const int held = step.tokens[token] - op.first;
+            if (held < 0 || held >= op.table->rows()) continue;
+            if (const float* given = step.embedding(token))
+                std::copy_n(given, width(op.out), row(op.out, token));
+            else
                 matrices_.at(op.table).dequantize(held, row(op.out, token));
+        }
     }
 
     void compute(const op::RmsNorm& op, const Step& step) const {
@@ -133,8 +138,8 @@ private:
         for_each_run(step, [&](const Run& run, int first) {
             for (int i = 0; i < run.length; ++i)
                 for (int at = 0; at < width(op.x); at += op.head_dim)
-                    rope(row(op.out, first + i) + at, data(op.rotary.frequencies), op.rotary.frequencies->size,
-                         op.rotary.magnitude, run.start + i);
+                    rope(row(op.out, first + i) + at, op.rotary, data(op.rotary.frequencies),
+                         step.position(first + i, run.start + i));
         });
     }
 
@@ -162,6 +167,20 @@ private:
                     shape.sinks ? data(shape.sinks) + head : nullptr, row(op.out, first + i) + head * dim);
             });
         });
+    }
+
+    void compute(const op::FullAttention& op, const Step& step) const {
+        const int dim = op.head_dim, tokens = rows(op.q, step);
+        const AttentionShape shape{.head_dim = dim, .scale = 1 / std::sqrt(static_cast<float>(dim))};
+        std::vector<float> entries(size_t{2} * dim * tokens);  // of one head: each key, then its value
+        const auto entry = [&](int token) { return &entries[size_t{2} * dim * token]; };
+        for (int col = 0; col < width(op.q); col += dim) {
+            for (int token = 0; token < tokens; ++token)
+                std::copy_n(row(op.v, token) + col, dim, std::copy_n(row(op.k, token) + col, dim, entry(token)));
+            pool().for_each(tokens, [&](int token, int) {
+                attend(row(op.q, token) + col, entry, 0, tokens - 1, shape, nullptr, row(op.out, token) + col);
+            });
+        }
     }
 
     void compute(const op::CausalConv& op, const Step& step) const {

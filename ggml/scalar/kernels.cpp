@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numbers>
 #include <numeric>
 
 #include "ggml/base/numeric.h"
@@ -50,9 +51,26 @@ void rms_norm(const float* x, const float* gain, int size, float eps, float* out
     for (int i = 0; i < size; ++i) out[i] = x[i] * scale * gain[i];
 }
 
-void rope(float* head, const float* frequencies, int pairs, float magnitude, int position) {
+void layer_norm(const float* x, const float* gain, const float* bias, int size, float eps, float* out) {
+    const auto mean = static_cast<float>(std::accumulate(x, x + size, 0.0) / size);
+    for (int i = 0; i < size; ++i) out[i] = x[i] - mean;
+    rms_norm(out, gain, size, eps, out);
+    for (int i = 0; i < size; ++i) out[i] += bias[i];
+}
+
+void gelu(const float* x, int size, GeluForm form, float* out) {
+    constexpr float kRoot2 = std::numbers::sqrt2_v<float>, kSlope = 2 * kRoot2 * std::numbers::inv_sqrtpi_v<float>;
+    for (int i = 0; i < size; ++i)
+        out[i] = x[i] * (form == GeluForm::erf ? std::erfc(-x[i] / kRoot2) / 2
+                                               : sigmoid(kSlope * (x[i] + 0.044715F * x[i] * x[i] * x[i])));
+}
+
+void rope(float* head, const Rotary& rotary, const float* frequencies, const Position& position) {
+    const int pairs = rotary.frequencies->size;
+    const float magnitude = rotary.magnitude;
     for (int i = 0; i < pairs; ++i) {
-        const double angle = static_cast<double>(position) * frequencies[i];  // f32 loses the angle at long positions
+        // f32 loses the angle at long positions.
+        const double angle = static_cast<double>(position[rotary.axis(i)]) * frequencies[i];
         const auto cos = static_cast<float>(std::cos(angle) * magnitude),
                    sin = static_cast<float>(std::sin(angle) * magnitude);
         const float a = head[i], b = head[i + pairs];

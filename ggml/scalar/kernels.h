@@ -5,6 +5,7 @@
 
 #include "ggml/base/thread_pool.h"
 #include "ggml/graph.h"
+#include "ggml/step.h"
 
 namespace kerf::scalar {
 
@@ -21,9 +22,11 @@ struct Matrix {
 void linear(const Matrix& w, const float* bias, const float* x, int tokens, float* y, ThreadPool& pool);
 
 void rms_norm(const float* x, const float* gain, int size, float eps, float* out);
+void layer_norm(const float* x, const float* gain, const float* bias, int size, float eps, float* out);
+void gelu(const float* x, int size, GeluForm form, float* out);
 
 // In place, on one head.
-void rope(float* head, const float* frequencies, int pairs, float magnitude, int position);
+void rope(float* head, const Rotary& rotary, const float* frequencies, const Position& position);
 
 // One query head against positions [first, last]. `key(p)` is followed in memory by the value. `sink` may be null.
 void attend(const float* query, const std::function<const float*(int)>& key, int first, int last,
