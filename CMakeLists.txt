@@ -52,6 +52,7 @@ add_subdirectory(runtime/text)
 add_subdirectory(runtime/jinja)
 add_subdirectory(runtime/hub)
 add_subdirectory(runtime/chat)
+add_subdirectory(runtime/images)
 add_subdirectory(runtime)
 add_subdirectory(cli)
 

@@ -121,6 +121,7 @@ void bench(Flags& flags) {
     if (context > limit) throw UsageError(text("the tests need a context of {} tokens, more than {}", context, limit));
     if (loader.options().context == 0) loader.options().context = static_cast<int>(context);
 
+    loader.expect_images({});
     Engine engine = loader.load();
     note(text("on {} ({})", engine.device().name(), engine.device().model));
     Bench runner(engine);

@@ -12,6 +12,7 @@ namespace kerf::cli {
 namespace {
 
 constexpr const char* kHelp =
+    "/image FILE show a PNG or JPEG with the next message\n"
     "/retry      answer the last message again\n"
     "/clear      start a new conversation\n"
     "/save FILE  save the conversation, with what the model has computed for it\n"
@@ -52,9 +53,14 @@ std::optional<Command> parse_command(const std::string& line) {
 
 std::filesystem::path file_of(const Command& command) {
     if (command.argument.empty())
-        throw Error(Status::invalid_argument, "{0} needs a file, as in {0} notes.kerf", command.name);
+        throw Error(Status::invalid_argument, "{0} needs a file, as in {0} {1}", command.name,
+                    command.name == "/image" ? "photo.jpg" : "notes.kerf");
+    // A file that is dropped on a terminal arrives in quotes.
+    const std::string& given = command.argument;
+    if (given.size() > 2 && given.front() == given.back() && (given.front() == '\'' || given.front() == '"'))
+        return given.substr(1, given.size() - 2);
     const std::optional<std::string> home = environment("HOME");
-    return home && command.argument.starts_with("~/") ? *home + command.argument.substr(1) : command.argument;
+    return home && given.starts_with("~/") ? *home + given.substr(1) : given;
 }
 
 class Chat {
@@ -80,8 +86,8 @@ public:
                     obey(*command);
                 } else if (!line->empty()) {
                     Conversation next = conversation_;
-                    next.add("user", *line);
-                    answer(std::move(next));
+                    next.add("user", *line, images_);
+                    if (answer(std::move(next))) images_.clear();
                 }
             } catch (const Error& error) {
                 // A person can try something else, and save what there is. A script must not go on.
@@ -95,6 +101,7 @@ public:
 private:
     void obey(const Command& command) {
         const std::string& name = command.name;
+        if (name == "/image") return attach(file_of(command));
         if (name == "/save") return save(file_of(command));
         if (name == "/load") return load(file_of(command));
         if (name != "/help" && name != "/clear" && name != "/retry")
@@ -103,6 +110,15 @@ private:
         if (name == "/help") return note(kHelp);
         if (name == "/retry") return retry();
         conversation_ = opening_;
+        images_.clear();
+    }
+
+    void attach(const std::filesystem::path& file) {
+        std::string url = read_image_file(file);
+        const ImagePtr image = engine_.images().read(url, file.string());
+        images_.push_back(std::move(url));
+        note(text("The next message shows {} at {} x {} pixels, in {} tokens.", file.string(), image->pixels.width,
+                  image->pixels.height, image->grid.cells()));
     }
 
     void retry() {
@@ -113,13 +129,17 @@ private:
         answer(std::move(next));
     }
 
-    void answer(Conversation next) {
+    // Whether `next` became the conversation.
+    bool answer(Conversation next) {
         const InterruptScope scope;
         const ReplyOutcome outcome = stream_reply(
             engine_, is_terminal(stdout) ? stdout : stderr, &interrupted,
             [&](const ReplyListener& shown) { return next.reply(engine_, flags_.options(language_), shown); });
-        if (outcome.is_withdrawn()) return note("Stopped before the reply began, so the conversation is as it was.");
-        conversation_ = std::move(next);
+        if (outcome.is_withdrawn())
+            note("Stopped before the reply began, so the conversation is as it was.");
+        else
+            conversation_ = std::move(next);
+        return !outcome.is_withdrawn();
     }
 
     void save(const std::filesystem::path& file) {
@@ -140,6 +160,7 @@ private:
     const Language language_;
     const Conversation opening_;
     Conversation conversation_;
+    std::vector<std::string> images_;  // for the next message
     Engine engine_;
 };
 

@@ -3,6 +3,8 @@
 #include "cli/terminal.h"
 #include "ggml/base/error.h"
 #include "runtime/hub/headers.h"
+#include "runtime/images/data_url.h"
+#include "runtime/images/decode.h"
 
 namespace kerf::cli {
 
@@ -26,6 +28,10 @@ std::filesystem::path with_download_progress(
 std::unique_ptr<Checkpoint> open_checkpoint(const std::string& model) {
     return Checkpoint::open(
         with_download_progress([&](const DownloadProgress& progress) { return resolve_model(model, progress); }));
+}
+
+std::string read_image_file(const std::filesystem::path& file) {
+    return image_url(read_file(file, kMaxImageBytes + 1), file.string());
 }
 
 void Loader::add_options(Flags& flags) {
@@ -53,6 +59,10 @@ void Loader::add_options(Flags& flags) {
     flags.option("--snapshot-memory", "SIZE",
                  "Host memory for prefix reuse (default: 4G, or a quarter of what is free)",
                  [this](const std::string& size) { snapshot_memory_ = size == "0" ? 0 : parse_size(size); });
+    flags.option("--image-tokens", "N", "The most tokens for one image (default 1024); 0 leaves the vision tower out",
+                 integer_into(plan.image_tokens, 0, kMaxImageTokens));
+    flags.option("--mmproj", "FILE", "A GGUF's vision tower (default: the mmproj file beside it)",
+                 text_into(model_options_.mmproj));
     flags.option("-t,--threads", "N", "CPU threads (default: one per core)", integer_into(plan.threads, 1, 1024));
     flags.option("--quantize", "fp8|int8|int4", "Quantize 16-bit weights while loading",
                  choice_into(model_options_.quantize, {"none", "fp8", "int8", "int4"}));
@@ -95,8 +105,20 @@ std::string Loader::offer_quantization() {
     return "";
 }
 
+std::vector<std::string> Loader::expect_images(const std::vector<std::string>& files) {
+    std::vector<std::string> urls;
+    for (const std::string& file : files) {
+        urls.push_back(read_image_file(file));
+        decode_image(file_in_url(urls.back(), file), file);
+    }
+    needs_images_ = !files.empty();
+    if (!needs_images_) plan_options_.image_tokens = 0;
+    return urls;
+}
+
 Engine Loader::load() {
     Plan planned = plan();
+    if (needs_images_ && !planned.images) ImageReader(planned.no_images).check_usable();
     for (const std::string& warning : planned.warnings) note("warning: " + warning);
     ProgressBar bar(ProgressBar::Unit::bytes);
     Engine engine(

@@ -17,6 +17,9 @@ std::filesystem::path with_download_progress(
 // Downloads the model first if need be.
 std::unique_ptr<Checkpoint> open_checkpoint(const std::string& model);
 
+// The data URL of an image file, which may be a pipe.
+std::string read_image_file(const std::filesystem::path& file);
+
 class Loader {
 public:
     // Declares MODEL. The options come later in the help, so they are declared apart.
@@ -33,11 +36,15 @@ public:
 
     Checkpoint& checkpoint();
     const Model& model();
-    ModelIdentity identity() { return ModelIdentity::of(checkpoint(), model_options_); }
+    ModelIdentity identity() { return ModelIdentity::of(checkpoint(), model_options_, model().info().mmproj()); }
     Plan plan();
 
     // Prints the plan's warnings, and shows the progress.
     Engine load();
+
+    // For a command that knows all of its images beforehand. Gives their URLs, or throws if they are of no use, before
+    // anything is loaded. Without any, the vision tower is left out.
+    std::vector<std::string> expect_images(const std::vector<std::string>& files);
 
 private:
     std::string offer_quantization();
@@ -47,6 +54,7 @@ private:
     ModelOptions model_options_;
     PlanOptions plan_options_;
     std::optional<uint64_t> snapshot_memory_;
+    bool needs_images_ = false;
     std::unique_ptr<Checkpoint> checkpoint_;
     std::unique_ptr<Model> model_;
 };

@@ -60,21 +60,31 @@ void logits(Flags& flags) {
     Loader loader(flags);
     std::vector<int> tokens;
     std::string path;
+    std::vector<std::string> image_files;
     flags.option("--tokens", "1,2,3", "The token ids", integers_into(tokens, 0), true);
     flags.option("-o,--output", "FILE", "Where to write f32 [tokens, vocabulary], in NumPy's format", text_into(path),
                  true);
     flags.option("--chunk", "N", "Feed N tokens a step; 1 takes the decode kernels",
                  integer_into(loader.options().chunk, 1));
+    flags.repeatable("--image", "FILE", "The image for the next placeholder among the tokens; repeatable", image_files);
     loader.add_options(flags);
     flags.parse();
     loader.options().all_logits = true;
-    if (loader.options().context == 0) loader.options().context = static_cast<int>(tokens.size());
+    const std::vector<std::string> images = loader.expect_images(image_files);
+    if (loader.options().context == 0) {
+        const size_t longest = tokens.size() + images.size() * loader.options().image_tokens;
+        const size_t limit = std::max<size_t>(tokens.size(), loader.model().info().max_context);
+        loader.options().context = static_cast<int>(std::min(longest, limit));
+    }
 
     OutputFile out(path);
     Engine engine = loader.load();
-    const std::string header = npy_header(tokens.size(), engine.vocabulary());
+    const Prompt prompt = engine.images().place(tokens, images);
+    const std::string header = npy_header(prompt.tokens.size(), engine.vocabulary());
     out.write(header.data(), header.size());
-    score(engine, tokens, [&](int, std::span<const float> rows) { out.write(rows.data(), rows.size_bytes()); });
+    score(
+        engine, prompt.tokens, [&](int, std::span<const float> rows) { out.write(rows.data(), rows.size_bytes()); },
+        prompt.images);
     out.finish();
 }
 

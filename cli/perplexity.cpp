@@ -42,6 +42,7 @@ void perplexity(Flags& flags) {
     if (loader.options().context == 0 && predicted <= std::min(kDefaultContext, info.max_context))
         loader.options().context = predicted;
 
+    loader.expect_images({});
     Engine engine = loader.load();
     if (predicted > engine.context())
         note(

@@ -133,6 +133,7 @@ void serve(Flags& flags) {
     if (loader.options().context == 0) grow_context(loader);
     Engine engine = loader.load();
     model.device = engine.device();
+    model.images = &engine.images();
     model.context = engine.context();
     model.vocabulary = engine.vocabulary();
 

@@ -1,1 +1,1 @@
-kerf_library(models SOURCES *.cpp blocks/*.cpp dialects/*.cpp split/*.cpp LINK kerf_quant kerf_ggml)
+kerf_library(models SOURCES *.cpp blocks/*.cpp dialects/*.cpp split/*.cpp vision/*.cpp LINK kerf_quant kerf_ggml)

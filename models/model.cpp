@@ -6,6 +6,7 @@
 #include "models/architectures.h"
 #include "models/blocks/rotary.h"
 #include "models/split/stages.h"
+#include "models/vision/tower.h"
 
 namespace kerf {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 struct Architecture {
     const char* name;
     Decoder (*read)(const Module& model);
+    bool has_vision = false;
 };
 
 constexpr Architecture kArchitectures[] = {
@@ -21,8 +23,8 @@ constexpr Architecture kArchitectures[] = {
     {"qwen3", read_qwen3},
     {"qwen3_moe", read_qwen3_moe},
     {"qwen3_next", read_qwen3_next},
-    {"qwen3_5", read_qwen3_5},
-    {"qwen3_5_moe", read_qwen3_5_moe},
+    {"qwen3_5", read_qwen3_5, true},
+    {"qwen3_5_moe", read_qwen3_5_moe, true},
     {"gpt_oss", read_gpt_oss},
 };
 
@@ -50,6 +52,21 @@ void account_for_unused(const Checkpoint& checkpoint, Dialect& dialect, const ch
     }
 }
 
+// A tower that is missing or unusable does not keep a model from reading text, unless the user has named its file.
+void describe_vision(Checkpoint& checkpoint, const Architecture& architecture, const ModelOptions& options,
+                     Dialect& dialect, ModelInfo& info) {
+    try {
+        if (!architecture.has_vision)
+            throw Error(Status::unsupported, "a {} model has no vision tower; use a Qwen3.5 or 3.6", architecture.name);
+        info.vision =
+            std::make_shared<VisionTower>(VisionTower::read(checkpoint, options.mmproj, dialect.config().width()));
+        if (!info.vision->mmproj.empty()) dialect.note(text("the vision tower is {}", info.mmproj().string()));
+    } catch (const Error& error) {
+        if (!options.mmproj.empty()) throw;
+        info.no_vision = error.what();
+    }
+}
+
 class DecoderModel : public Model {
 public:
     DecoderModel(Decoder decoder, ModelInfo info) : decoder_(std::move(decoder)), info_(std::move(info)) {}
@@ -65,13 +82,14 @@ private:
 
 }  // namespace
 
+std::filesystem::path ModelInfo::mmproj() const { return vision ? vision->mmproj : ""; }
+
 std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOptions& options) {
     const std::unique_ptr<Dialect> dialect = checkpoint.container() == Checkpoint::Container::gguf
                                                  ? gguf_dialect(checkpoint)
                                                  : safetensors_dialect(checkpoint, options.expert_rows);
     const Architecture& architecture = architecture_of(dialect->config());
     Decoder decoder = architecture.read(Module(*dialect, options.quantize));
-    account_for_unused(checkpoint, *dialect, architecture.name);
     if (!checkpoint.has_data())
         dialect->note("only the headers were read, so what the config says of the weights has not been checked");
     if (options.expert_rows != ExpertRows::detect && !dialect->needed_expert_rows())
@@ -85,6 +103,8 @@ std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOption
                    .has_experts = std::ranges::any_of(sizes.layers, is_sparse),
                    .sizes = sizes,
                    .notes = checkpoint.notes()};
+    describe_vision(checkpoint, architecture, options, *dialect, info);
+    account_for_unused(checkpoint, *dialect, architecture.name);
     info.notes.insert(info.notes.end(), dialect->notes().begin(), dialect->notes().end());
     return std::make_unique<DecoderModel>(std::move(decoder), std::move(info));
 }

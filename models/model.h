@@ -12,6 +12,8 @@
 
 namespace kerf {
 
+struct VisionTower;
+
 // Where a GPT-OSS checkpoint with one module per expert has its gate rows (--expert-rows): in `gate_proj`, or on the
 // even rows of `gate_proj` stacked on `up_proj`. Producers write both under the same names.
 enum class ExpertRows : uint8_t { detect, separate, interleaved };
@@ -19,6 +21,7 @@ enum class ExpertRows : uint8_t { detect, separate, interleaved };
 struct ModelOptions {
     Quantize quantize = Quantize::none;
     ExpertRows expert_rows = ExpertRows::detect;
+    std::filesystem::path mmproj;  // a GGUF's vision tower; by default the one beside it
 };
 
 struct ModelInfo {
@@ -28,6 +31,10 @@ struct ModelInfo {
     bool has_experts = false;
     ModelSizes sizes;
     std::vector<std::string> notes;  // for the plan: the checkpoint's, and the model's own
+    std::shared_ptr<const VisionTower> vision;
+    std::string no_vision;  // why there is none
+
+    std::filesystem::path mmproj() const;  // the file that the tower comes from, if not the checkpoint
 };
 
 class Model {

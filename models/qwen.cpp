@@ -12,6 +12,8 @@
 namespace kerf {
 namespace {
 
+constexpr RotaryDefaults kPartialRotary{.fraction = 0.25}, kThreeAxisRotary{.fraction = 0.25, .three_axes = true};
+
 Attention::Options normalized_attention(const Module& model, Gain gain, const RotaryDefaults& rotary = {}) {
     const Bias bias{model.config().flag("attention_bias", false)};
     return {.rotary = read_rotary(model, rotary), .qkv_bias = bias, .output_bias = bias, .head_norm = gain};
@@ -31,9 +33,9 @@ Decoder::Reader<Mixer> attention_mixer(const Config& config, const Attention::Op
     };
 }
 
-Decoder::Reader<Mixer> hybrid_mixer(const Module& model) {
+Decoder::Reader<Mixer> hybrid_mixer(const Module& model, const RotaryDefaults& rotary) {
     const Config& config = model.config();
-    Attention::Options options = normalized_attention(model, Gain::zero_centred, {.fraction = 0.25});
+    Attention::Options options = normalized_attention(model, Gain::zero_centred, rotary);
     options.gated = true;
     const int interval = config.size("full_attention_interval", kMaxLayers, 4);
     const std::vector<bool> recurrent = config.layers_of_type("linear_attention");
@@ -100,16 +102,16 @@ Decoder read_qwen3_moe(const Module& model) {
 }
 
 Decoder read_qwen3_next(const Module& model) {
-    return Decoder::read(model, Gain::zero_centred, hybrid_mixer(model),
+    return Decoder::read(model, Gain::zero_centred, hybrid_mixer(model, kPartialRotary),
                          sparse({.renormalize = model.config().flag("norm_topk_prob", true), .shared_expert = true}));
 }
 
 Decoder read_qwen3_5(const Module& model) {
-    return Decoder::read(model, Gain::zero_centred, hybrid_mixer(model), dense);
+    return Decoder::read(model, Gain::zero_centred, hybrid_mixer(model, kThreeAxisRotary), dense);
 }
 
 Decoder read_qwen3_5_moe(const Module& model) {
-    return Decoder::read(model, Gain::zero_centred, hybrid_mixer(model),
+    return Decoder::read(model, Gain::zero_centred, hybrid_mixer(model, kThreeAxisRotary),
                          sparse({.renormalize = true, .shared_expert = true}));
 }
 

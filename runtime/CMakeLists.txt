@@ -1,3 +1,3 @@
-kerf_library(runtime SOURCES *.cpp LINK kerf_models kerf_text kerf_chat kerf_hub)
+kerf_library(runtime SOURCES *.cpp LINK kerf_models kerf_text kerf_chat kerf_hub kerf_images)
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS KERF_VERSION="${PROJECT_VERSION}")
 add_subdirectory(api)

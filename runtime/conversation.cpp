@@ -2,6 +2,7 @@
 
 #include "ggml/base/error.h"
 #include "runtime/chat/conversation.h"
+#include "runtime/images/data_url.h"
 #include "runtime/text/utf8.h"
 
 namespace kerf {
@@ -12,19 +13,12 @@ Json with_message(Json::Array messages, Json message) {
     return messages;
 }
 
-void check_messages(const Json& messages) {
-    const Json checked = checked_messages(messages);
-    for (const Json& message : checked.array("messages"))
-        if (message["content"].is_array())
-            throw Error(Status::unsupported, "a message holds an image, and kerf reads only text; remove it");
-}
-
 }  // namespace
 
 Conversation::Conversation(const Language& language) : language_(&language), template_(language.chat_template()) {}
 
 void Conversation::set_request(ChatRequest request) {
-    if (request.messages != Json::Array()) check_messages(request.messages);
+    if (request.messages != Json::Array()) checked_messages(request.messages);
     if (!checked_tools(request.tools).is_null() && !template_.takes_tools())
         throw Error(Status::unsupported,
                     "this model's chat template takes no tools; use a model that was made for them");
@@ -34,14 +28,15 @@ void Conversation::set_request(ChatRequest request) {
 
 void Conversation::add(Json message) {
     Json longer = with_message(messages(), std::move(message));
-    check_messages(longer);
+    checked_messages(longer);
     request_.messages = std::move(longer);
 }
 
-void Conversation::add(const std::string& role, const std::string& content) {
+void Conversation::add(const std::string& role, const std::string& content,
+                       const std::vector<std::string>& image_urls) {
     if (const size_t at = find_invalid_utf8(content); at != content.npos)
         throw Error(Status::invalid_argument, "the message is not UTF-8, from byte {} on", at);
-    add(Json::Object{{"role", role}, {"content", content}});
+    add(Json::Object{{"role", role}, {"content", content_with_images(image_urls, content)}});
 }
 
 void Conversation::drop_reply() {
@@ -50,13 +45,13 @@ void Conversation::drop_reply() {
 }
 
 ReplyOutcome Conversation::reply(Engine& engine, const GenerationOptions& options, const ReplyListener& listener) {
-    Generation generation(engine, 0, *language_, prompt(), reply_parser(), options);
+    Generation generation(engine, 0, *language_, engine.images().place(prompt(), request_), reply_parser(), options);
     ReplyOutcome outcome = generation.run(listener);
     if (!outcome.is_withdrawn()) add(outcome.reply.message());
     return outcome;
 }
 
-std::vector<int> Conversation::likely_next_prompt() const {
+std::vector<int> Conversation::likely_next_prompt(const ImageReader& images) const {
     if (messages().empty()) return {};
     ChatRequest next = request_;
     if (const Json& last = messages().back(); last["role"] == "assistant" || last["role"] == "system") {
@@ -64,10 +59,9 @@ std::vector<int> Conversation::likely_next_prompt() const {
         next.messages = with_message(messages(), Json::Object{{"role", role}, {"content", "?"}});
     }
     try {
-        return template_.encode(next, language_->tokenizer());
-    } catch (const Error& error) {
-        if (error.status() != Status::invalid_argument) throw;
-        return {};
+        return images.place(template_.encode(next, language_->tokenizer()), next).tokens;
+    } catch (const Error&) {
+        return {};  // the next reply will say why
     }
 }
 

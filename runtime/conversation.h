@@ -18,20 +18,20 @@ public:
     // Both throw Status::invalid_argument, naming the field, for what is malformed. There may be no messages yet.
     void set_request(ChatRequest request);
     void add(Json message);
-    void add(const std::string& role, const std::string& content);
+    void add(const std::string& role, const std::string& content, const std::vector<std::string>& image_urls = {});
 
     // Removes the last message if it is the assistant's, so that `reply` gives another.
     void drop_reply();
 
-    // Throws Status::invalid_argument if the template refuses the messages.
+    // With a placeholder for each image. Throws Status::invalid_argument if the template refuses the messages.
     std::vector<int> prompt() const { return template_.encode(request_, language_->tokenizer()); }
     std::unique_ptr<ReplyParser> reply_parser() const { return template_.reply_parser(request_); }
 
     // Generates the assistant's next message and adds it, unless it is cancelled before it has any text.
     ReplyOutcome reply(Engine& engine, const GenerationOptions& options, const ReplyListener& listener);
 
-    // A prompt that begins as the next one will, whatever is said next. Empty if the template gives none.
-    std::vector<int> likely_next_prompt() const;
+    // A prompt that begins as the next one will, whatever is said next. Empty if there can be none.
+    std::vector<int> likely_next_prompt(const ImageReader& images) const;
 
 private:
     const Language* language_;

@@ -68,7 +68,7 @@ Restored restore_state(const Sections& file, const std::string& name, Engine& en
     std::vector<int> tokens;
     for (const Json& entry : file.header["tokens"].array(name + ": tokens")) {
         const int64_t token = entry.integer(name + ": a token");
-        if (token < 0 || token >= engine.vocabulary())
+        if (token < INT32_MIN || token >= engine.vocabulary())  // the cells of images are negative
             throw Error(Status::bad_file, "{} has the token {}, which the model has not", name, token);
         tokens.push_back(static_cast<int>(token));
     }
@@ -93,7 +93,7 @@ Restored restore_state(const Sections& file, const std::string& name, Engine& en
 int save_conversation(const fs::path& path, const Conversation& conversation, Engine& engine,
                       const ModelIdentity& model) {
     check_replaceable(path);
-    const int held = engine.reuse_prefix(0, conversation.likely_next_prompt());
+    const int held = engine.reuse_prefix(0, conversation.likely_next_prompt(engine.images()));
     const std::span<const int> tokens = engine.tokens(0);
     const ChatRequest& request = conversation.request();
     const std::string header =

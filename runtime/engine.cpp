@@ -11,8 +11,29 @@ constexpr uint64_t kDefaultSnapshotMemory = uint64_t{4} << 30;
 
 std::unique_ptr<Program> loaded(Plan& plan, const LoadProgress& progress) {
     if (!plan.fits()) throw Error(Status::out_of_memory, "{}", plan.refusal);
-    plan.program->load(progress);
+    if (plan.images && plan.images->is_blank()) {
+        plan.images.reset();
+        plan.no_images = "its vision weights are all zero; use a release that has real ones";
+    }
+    // The two programs report as one.
+    const uint64_t tower = plan.images ? plan.images->program().footprint().weights : 0;
+    uint64_t decoder = 0;
+    const auto report = [&](uint64_t done) {
+        if (progress) progress(done, decoder + tower);
+    };
+    plan.program->load([&](uint64_t done, uint64_t total) {
+        decoder = total;
+        report(done);
+    });
+    if (plan.images)
+        plan.images->load(
+            [&](uint64_t done, uint64_t total) { report(decoder + tower - std::min(tower, total - done)); });
     return std::move(plan.program);
+}
+
+std::unique_ptr<ImageReader> reader_for(const Plan& plan, int context) {
+    if (!plan.images) return std::make_unique<ImageReader>(plan.no_images);
+    return std::make_unique<ImageReader>(plan.images->format(), plan.images->most_tokens(), context);
 }
 
 void check_fits(const Engine& engine, size_t tokens) {
@@ -27,6 +48,8 @@ Engine::Engine(Plan plan, const LoadProgress& progress, std::optional<uint64_t> 
     : program_(loaded(plan, progress)),
       logits_(plan.logits),
       sampled_(plan.sampled),
+      reader_(reader_for(plan, context())),
+      embeddings_(std::move(plan.images), slots()),
       sequences_(*program_, snapshot_memory.value_or(std::min(kDefaultSnapshotMemory, available_host_memory() / 4))) {}
 
 int Engine::reuse_prefix(int slot, std::span<const int> prompt) {
@@ -61,7 +84,11 @@ std::vector<int> Engine::step(std::span<const Feed> feeds, const std::atomic<boo
 }
 
 std::vector<int> Engine::unchecked_step(std::span<const Feed> feeds, const std::atomic<bool>* cancel) {
-    for (const Feed& feed : feeds) check_fits(*this, tokens(feed.slot).size() + feed.tokens.size());
+    for (const Feed& feed : feeds) {
+        const size_t begin = tokens(feed.slot).size(), end = begin + feed.tokens.size();
+        check_fits(*this, end);
+        embeddings_.prepare(feed.slot, feed.images, static_cast<int>(begin), static_cast<int>(end), cancel);
+    }
     try {
         return run(feeds, cancel);
     } catch (const Error& error) {
@@ -76,12 +103,19 @@ std::vector<int> Engine::unchecked_step(std::span<const Feed> feeds, const std::
 }
 
 std::vector<int> Engine::run(std::span<const Feed> feeds, const std::atomic<bool>* cancel) {
+    const bool has_images = std::ranges::any_of(feeds, [](const Feed& feed) { return !feed.images.empty(); });
     Step step;
     for (const Feed& feed : feeds) {
         const int start = static_cast<int>(tokens(feed.slot).size()), length = static_cast<int>(feed.tokens.size());
         sequences_.extend(feed.slot, feed.tokens);
         step.runs.push_back({feed.slot, start, length, feed.outputs, sequences_.pages(feed.slot), feed.sampling});
-        step.tokens.insert(step.tokens.end(), feed.tokens.begin(), feed.tokens.end());
+        for (int index = start; index < start + length; ++index) {
+            const float* cell = embeddings_.of(feed.slot, index);
+            step.tokens.push_back(cell ? 0 : feed.tokens[index - start]);
+            if (!has_images) continue;
+            step.positions.push_back(rotary_position(feed.images, index));
+            step.embeddings.push_back(cell);
+        }
     }
     outputs_ = step.outputs();
     program_->run(step, cancel);
@@ -127,13 +161,14 @@ std::vector<float> next_logits(Engine& engine, std::span<const int> tokens, cons
     return engine.logits();
 }
 
-void score(Engine& engine, std::span<const int> tokens, const std::function<void(int, std::span<const float>)>& take) {
+void score(Engine& engine, std::span<const int> tokens, const std::function<void(int, std::span<const float>)>& take,
+           std::span<const PlacedImage> images) {
     const int count = static_cast<int>(tokens.size());
     check_fits(engine, tokens.size());
     engine.clear(0);
     for (int first = 0; first < count; first += engine.step_tokens()) {
         const int length = std::min(engine.step_tokens(), count - first);
-        const Engine::Feed feed{0, tokens.subspan(first, length), length};
+        const Engine::Feed feed{0, tokens.subspan(first, length), length, {}, images};
         engine.step({&feed, 1});
         take(first, engine.logits());
     }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "models/split/plan.h"
+#include "runtime/images/embeddings.h"
+#include "runtime/images/reader.h"
 #include "runtime/sequences.h"
 
 namespace kerf {
@@ -15,6 +17,7 @@ public:
         std::span<const int> tokens;
         int outputs = 0;  // how many of the last tokens need logits; the very last is also sampled from
         Sampling sampling;
+        std::span<const PlacedImage> images;  // all of the slot's sequence: earlier ones shift the positions
     };
 
     // Throws Status::out_of_memory if the plan does not fit. `snapshot_memory` is the host memory for prefix reuse: by
@@ -27,6 +30,9 @@ public:
     int context() const { return program_->capacity().context; }
     int slots() const { return program_->capacity().slots; }
     int step_tokens() const { return program_->capacity().tokens; }
+
+    // Unlike the rest, this is for any thread at any time.
+    const ImageReader& images() const { return *reader_; }
 
     // What a slot has processed.
     std::span<const int> tokens(int slot) const { return sequences_.tokens(slot); }
@@ -76,6 +82,8 @@ private:
 
     std::unique_ptr<Program> program_;
     ValueId logits_, sampled_;
+    std::unique_ptr<ImageReader> reader_;
+    ImageEmbeddings embeddings_;
     Sequences sequences_;
     int outputs_ = 0;  // of the last step
 };
@@ -86,6 +94,7 @@ std::vector<float> next_logits(Engine& engine, std::span<const int> tokens, cons
 // Feeds a whole sequence to a cleared slot 0, and hands over the logits of each step with the position of their first
 // row. The plan must have all_logits.
 void score(Engine& engine, std::span<const int> tokens,
-           const std::function<void(int first, std::span<const float> logits)>& take);
+           const std::function<void(int first, std::span<const float> logits)>& take,
+           std::span<const PlacedImage> images = {});
 
 }  // namespace kerf

@@ -15,7 +15,7 @@ void append(std::vector<ReplyEvent>& events, const std::vector<ReplyEvent>& more
 
 }  // namespace
 
-Generation::Generation(Engine& engine, int slot, const Language& language, std::vector<int> prompt,
+Generation::Generation(Engine& engine, int slot, const Language& language, Prompt prompt,
                        std::unique_ptr<ReplyParser> parser, const GenerationOptions& options)
     : engine_(engine),
       slot_(slot),
@@ -23,7 +23,8 @@ Generation::Generation(Engine& engine, int slot, const Language& language, std::
       options_(options),
       parser_(std::move(parser)),
       text_(options.stop),
-      pending_(std::move(prompt)) {
+      images_(std::move(prompt.images)),
+      pending_(std::move(prompt.tokens)) {
     if (pending_.empty()) throw Error(Status::invalid_argument, "the prompt is empty");
     if (std::ssize(pending_) >= engine.context())
         throw Error(Status::context_full,
@@ -48,8 +49,8 @@ void Generation::remember_points_passed() {
 Engine::Feed Generation::next_feed(int most) const {
     const size_t end = snapshot_points_.empty() ? pending_.size() : snapshot_points_.front();
     const size_t count = std::min<size_t>(most, end - fed_);
-    return {slot_, std::span(pending_).subspan(fed_, count), fed_ + count == pending_.size() ? 1 : 0,
-            options_.sampling};
+    return {slot_, std::span(pending_).subspan(fed_, count), fed_ + count == pending_.size() ? 1 : 0, options_.sampling,
+            images_};
 }
 
 std::vector<ReplyEvent> Generation::advance(const Engine::Feed& fed, std::optional<int> drawn) {

@@ -46,8 +46,8 @@ class Generation {
 public:
     // Takes over `slot`, and reuses the longest prefix that the engine has. Throws Status::context_full if no token of
     // a reply would fit.
-    Generation(Engine& engine, int slot, const Language& language, std::vector<int> prompt,
-               std::unique_ptr<ReplyParser> parser, const GenerationOptions& options);
+    Generation(Engine& engine, int slot, const Language& language, Prompt prompt, std::unique_ptr<ReplyParser> parser,
+               const GenerationOptions& options);
 
     Finish finish() const { return finish_; }
     const GenerationStats& stats() const { return stats_; }
@@ -77,6 +77,7 @@ private:
     const GenerationOptions options_;
     std::unique_ptr<ReplyParser> parser_;
     TextStream text_;
+    std::vector<PlacedImage> images_;
     std::vector<int> pending_;          // the prompt, and later the newest tokens of the reply
     size_t fed_ = 0;                    // of those
     std::vector<int> snapshot_points_;  // those still ahead in the prompt, rising

@@ -89,15 +89,20 @@ typedef void (*kerf_progress_callback)(kerf_stage stage, uint64_t done, uint64_t
 /* The strings take what the command line's options of the same names take. */
 typedef struct kerf_model_options {
     size_t size;
-    const char* devices;    /* "auto", "cpu", "cuda:0" */
+    const char* devices;    /* "auto", "cpu", "cuda:0,cuda:1" */
     const uint64_t* memory; /* budgets in bytes for the devices, in order; by default what is free, less a margin */
     size_t memory_count;
+    const double* split; /* the devices' shares, in order; by default equal if that fits, else by budget */
+    size_t split_count;
+    const char* split_mode;  /* "tensor" or "layer" */
     int32_t context;         /* in tokens; by default 32768, or less if the model or the memory has less */
     int32_t threads;         /* by default one per core */
     const char* quantize;    /* "fp8", "int8" or "int4", for 16-bit weights */
     const char* kv_cache;    /* "auto" or "fp8" */
     const char* expert_rows; /* "auto", "separate" or "interleaved" */
     int64_t snapshot_memory; /* bytes of host memory for prefix reuse; by default up to 4 GiB; negative for none */
+    int32_t image_tokens;    /* the most for one image; by default 1024; negative leaves the vision weights out */
+    const char* mmproj;      /* the file with a GGUF model's vision weights; by default the one beside it */
     kerf_progress_callback on_progress;
     /* The model keeps this and `user` until it and its chats are freed. Chats call it on their own threads. */
     void (*on_log)(kerf_log_level level, const char* message, void* user);
@@ -107,10 +112,11 @@ typedef struct kerf_model_options {
 
 typedef struct kerf_model_info {
     size_t size;
-    int32_t context;    /* in tokens */
-    int32_t vocabulary; /* the number of logits */
-    uint64_t memory;    /* bytes, on all devices together */
-    char devices[128];  /* as the option of that name takes them */
+    int32_t context;      /* in tokens */
+    int32_t vocabulary;   /* the number of logits */
+    uint64_t memory;      /* bytes, on all devices together */
+    int32_t image_tokens; /* the most for one image; 0 if the model takes none */
+    char devices[128];    /* as the option of that name takes them */
 } kerf_model_info;
 
 /* `name` is a checkpoint folder, a .gguf file, or "org/name[:QUANT]" on Hugging Face. Each of these three downloads
@@ -196,10 +202,18 @@ typedef struct kerf_chat_options {
     const char* variables; /* a JSON object of further variables for the chat template */
 } kerf_chat_options;
 
+/* The bytes of a PNG or JPEG file. Unlike the other structs, this one will never grow. */
+typedef struct kerf_image {
+    const void* bytes;
+    size_t byte_count;
+} kerf_image;
+
 typedef struct kerf_message {
     size_t size;
     const char* role; /* "user" (the default), "assistant", "system", or "tool" for results, in the calls' order */
     const char* text; /* the spelling of a special token stays text */
+    const kerf_image* images; /* they come before the text; the history holds them as data URLs */
+    size_t image_count;
 } kerf_message;
 
 /* A chat holds only its messages, so it is cheap, and a model may have any number. On failure *chat is NULL. */

@@ -40,7 +40,7 @@ std::string folder_name(const fs::path& path) {
 
 }  // namespace
 
-ModelIdentity ModelIdentity::of(const Checkpoint& checkpoint, const ModelOptions& options) {
+ModelIdentity ModelIdentity::of(const Checkpoint& checkpoint, const ModelOptions& options, const fs::path& mmproj) {
     const fs::path& path = checkpoint.path();
     const bool gguf = checkpoint.container() == Checkpoint::Container::gguf;
     Checksum weights = Checksum::sha256(), settings = Checksum::sha256();
@@ -51,6 +51,7 @@ ModelIdentity ModelIdentity::of(const Checkpoint& checkpoint, const ModelOptions
     }
     settings.update(checkpoint.config().dump());
     settings.update(text("{} {}", static_cast<int>(options.quantize), static_cast<int>(options.expert_rows)));
+    if (!mmproj.empty()) add_samples(settings, mmproj);
     return {gguf ? path.filename().string() : folder_name(path), weights.digest(), settings.digest().substr(0, 16)};
 }
 

@@ -160,7 +160,8 @@ void read_chat(Fields& fields, const ServedModel& model, Task& task) {
     Conversation conversation = *model.new_conversation;
     conversation.set_request(with_defaults(ChatRequest::from_openai(std::move(members)), conversation));
     refuse_strict(conversation.request().tools);
-    task.prompt = conversation.prompt();
+    std::vector<int> tokens = conversation.prompt();
+    reading_request([&] { task.prompt = model.images->place(std::move(tokens), conversation.request()); });
     task.parser = conversation.reply_parser();
 }
 
@@ -224,7 +225,7 @@ CompletionRequest read_completion_request(std::string_view body, Endpoint endpoi
     if (!chat && task.options.max_tokens == INT32_MAX) task.options.max_tokens = kDefaultTextTokens;
     read_options(fields, task.options);
     (chat ? read_chat : read_text)(fields, model, task);
-    check_length(task.prompt, chat ? "messages" : "prompt", model.context);
+    check_length(task.prompt.tokens, chat ? "messages" : "prompt", model.context);
     return request;
 }
 

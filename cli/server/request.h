@@ -13,6 +13,7 @@ struct ServedModel {
     bool any_name = true;  // whether a request may call it something else
     int context = 0, vocabulary = 0;
     Device device;
+    const ImageReader* images = nullptr;
     const Language& language;
     std::optional<Conversation> new_conversation;  // with what --system and --think say
     std::string why_no_conversation;

@@ -126,7 +126,7 @@ bool Scheduler::admit() {
         ++running_;
         lock.unlock();
 
-        const int slot = free_slot_for(next.task.prompt);
+        const int slot = free_slot_for(next.task.prompt.tokens);
         last_start_[slot] = ++starts_;
         Job& job = slots_[slot].emplace(std::move(next));
         try {

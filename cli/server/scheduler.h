@@ -15,7 +15,7 @@
 namespace kerf::server {
 
 struct Task {
-    std::vector<int> prompt;
+    Prompt prompt;
     std::unique_ptr<ReplyParser> parser;
     GenerationOptions options;
     std::optional<int> top_logprobs;  // nothing if no log-probabilities are wanted

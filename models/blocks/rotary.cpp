@@ -81,6 +81,17 @@ int rotary_pairs(const Config& config, double default_fraction) {
     return turned / 2;
 }
 
+// Pairs take turns among time, height and width, until the last two have had their sections.
+std::vector<uint8_t> interleaved_axes(const Config& config, int pairs) {
+    const std::string where = config.where("rope.mrope_section");
+    const Json::Array sections =
+        config.has("rope.mrope_section") ? config["rope.mrope_section"].array(where) : Json::Array{11, 11, 10};
+    if (sections.size() < 3) throw Error(Status::bad_file, "{} must have a size for each of three axes", where);
+    std::vector<uint8_t> axes(pairs);
+    for (int i = 0; i < pairs; ++i) axes[i] = i / 3 < sections[i % 3].integer(where) ? i % 3 : 0;
+    return axes;
+}
+
 }  // namespace
 
 Rotary read_rotary(const Module& model, const RotaryDefaults& defaults) {
@@ -103,7 +114,8 @@ Rotary read_rotary(const Module& model, const RotaryDefaults& defaults) {
         return values;
     };
     return {std::make_shared<Constant>(Constant{"rope.frequencies", pairs, read}),
-            type == "yarn" ? static_cast<float>(yarn_magnitude(config)) : 1};
+            type == "yarn" ? static_cast<float>(yarn_magnitude(config)) : 1,
+            defaults.three_axes ? interleaved_axes(config, pairs) : std::vector<uint8_t>()};
 }
 
 int context_limit(const Config& config) {

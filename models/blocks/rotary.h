@@ -8,7 +8,8 @@ namespace kerf {
 // What an architecture takes where its config is silent.
 struct RotaryDefaults {
     double theta = 10000;
-    double fraction = 1;  // of each head that turns
+    double fraction = 1;      // of each head that turns
+    bool three_axes = false;  // M-RoPE
 };
 
 Rotary read_rotary(const Module& model, const RotaryDefaults& defaults = {});

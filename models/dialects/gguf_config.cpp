@@ -43,6 +43,7 @@ constexpr Synonym kKeys[] = {
     {"ssm.inner_size", "ssm.inner_size"},
     {"rope.freq_base", "rope.rope_theta"},
     {"rope.dimension_count", "rope.dimension_count"},
+    {"rope.dimension_sections", "rope.mrope_section"},
     {"rope.scale_linear", "rope.factor"},
     {"rope.scaling.type", "rope.rope_type"},
     {"rope.scaling.factor", "rope.factor"},

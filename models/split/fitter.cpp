@@ -6,6 +6,7 @@
 #include <set>
 
 #include "ggml/base/numeric.h"
+#include "ggml/base/text.h"
 
 namespace kerf {
 namespace {
@@ -103,6 +104,7 @@ Attempt Fitter::balance(const Arrangement& arrangement, int spilled, const Capac
 Attempt Fitter::attempt(Partition partition, const Capacity& capacity) const {
     const SplitModel model = model_.split(partition);
     Attempt made{std::move(partition), compile_split(model.split, capacity, compiler_), model.logits, model.sampled};
+    add_vision(made, capacity.context);
     made.needs.resize(inventory_.pools.size());
     for (size_t device = 0; device < inventory_.devices.size(); ++device) {
         Footprint& footprint = made.footprints.emplace_back();
@@ -113,6 +115,28 @@ Attempt Fitter::attempt(Partition partition, const Capacity& capacity) const {
     for (int pool = 0; pool < std::ssize(made.needs); ++pool)
         made.excess += made.need(pool) - std::min(made.need(pool), inventory_.pools[pool].budget);
     return made;
+}
+
+// The tower is small, so it stays whole. It goes with the output head, which is on a card if anything is.
+void Fitter::add_vision(Attempt& attempt, int context) const {
+    const std::shared_ptr<const VisionTower>& tower = model_.info().vision;
+    if (!tower || options_.image_tokens == 0) {
+        attempt.no_images = tower ? "--image-tokens is 0" : model_.info().no_vision;
+        return;
+    }
+    for (const Partition::Stage& stage : attempt.partition.stages) {
+        for (const int index : stage.devices) {
+            if (inventory_.devices[index].takes_images()) continue;
+            attempt.no_images =
+                text("kerf has no kernels for them on {}; use --devices cpu", inventory_.devices[index].name());
+            return;
+        }
+    }
+    const int device = attempt.partition.stages.back().devices[0], cell = tower->format.cell();
+    const auto made_for = static_cast<int>(ceil_div(tower->format.max_pixels, cell * cell));
+    attempt.images = std::make_unique<ImageEncoder>(tower, inventory_.devices[device],
+                                                    std::min({options_.image_tokens, made_for, context}), compiler_);
+    attempt.compiled.parts[device].push_back(&attempt.images->program());
 }
 
 std::pair<double, double> Fitter::room_and_scratch(const Attempt& attempt, std::vector<int> devices) const {

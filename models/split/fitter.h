@@ -14,6 +14,8 @@ struct Attempt {
     std::vector<Footprint> needs;       // by pool; `host` is the pinned memory that the pool pays for
     uint64_t excess = 0;                // over the budgets, in all
     bool hopeless = false;              // shorter steps would not help
+    std::unique_ptr<ImageEncoder> images;
+    std::string no_images;
 
     uint64_t need(int pool) const { return needs[pool].total() + needs[pool].host; }
     bool fits() const { return excess == 0; }
@@ -34,6 +36,7 @@ private:
     Attempt spill_least(const Arrangement& arrangement, const Capacity& capacity) const;
     Attempt balance(const Arrangement& arrangement, int spilled, const Capacity& capacity) const;
     Attempt attempt(Partition partition, const Capacity& capacity) const;
+    void add_vision(Attempt& attempt, int context) const;
 
     // The bytes that these devices' pools have left beside the weights and the cache, and the scratch that they need.
     std::pair<double, double> room_and_scratch(const Attempt& attempt, std::vector<int> devices) const;

@@ -136,6 +136,8 @@ private:
         consider(options_.cache != CacheType::fp8 && !options_.precise, "--kv-cache fp8",
                  [](PlanOptions& o) { o.cache = CacheType::fp8; });
         consider(options_.parallel > 1, "--parallel 1", [](PlanOptions& o) { o.parallel = 1; });
+        consider(model_.info().vision && options_.image_tokens, "--image-tokens 0",
+                 [](PlanOptions& o) { o.image_tokens = 0; });
         consider(!options_.shares.empty(), "leaving out --split", [](PlanOptions& o) { o.shares.clear(); });
         consider(options_.mode.has_value(), "leaving out --split-mode", [](PlanOptions& o) { o.mode.reset(); });
         consider(confined && inventory_.cpus().empty(), "--devices " + with_cpu,
@@ -219,6 +221,8 @@ private:
 
     Plan plan_of(Attempt attempt) const {
         Plan plan{std::move(attempt.compiled.program), attempt.logits, attempt.sampled};
+        plan.images = std::move(attempt.images);
+        plan.no_images = std::move(attempt.no_images);
         const Partition& partition = attempt.partition;
         for (int device = 0; device < std::ssize(inventory_.devices); ++device)
             plan.devices.push_back({inventory_.devices[device], attempt.compiled.parts[device],

@@ -5,10 +5,12 @@
 
 #include "ggml/split_program.h"
 #include "models/model.h"
+#include "models/vision/encoder.h"
 
 namespace kerf {
 
 constexpr int kDefaultContext = 32768, kMaxContext = 1 << 24;
+constexpr int kDefaultImageTokens = 1024, kMaxImageTokens = 1 << 14;
 
 enum class SplitMode : uint8_t { tensor, layer };
 
@@ -20,8 +22,9 @@ struct PlanOptions {
     int threads = 0;  // 0: every core
     bool precise = false;
     CacheType cache = CacheType::f16;
-    int chunk = 0;            // the most tokens in one step; 0 is as many as pay off and fit
-    bool all_logits = false;  // for every token of a step, not just each sequence's last
+    int chunk = 0;                           // the most tokens in one step; 0 is as many as pay off and fit
+    bool all_logits = false;                 // for every token of a step, not just each sequence's last
+    int image_tokens = kDefaultImageTokens;  // the most for one image; 0 leaves the vision tower out
 
     std::vector<double> shares;     // in the order of the devices; none is equal if that fits, and else by budget
     std::optional<SplitMode> mode;  // none is by tensors if that can be done, and else by layers
@@ -35,7 +38,7 @@ struct PlanOptions {
 struct Plan {
     struct Use {
         Device device;
-        std::vector<const Program*> parts;  // of `program`
+        std::vector<const Program*> parts;  // of `program`, and that of `images`
         Footprint footprint;
         uint64_t budget = 0;  // a card that shares the host's memory has the same one as the CPU
         int layers = 0;
@@ -51,6 +54,9 @@ struct Plan {
 
     // What the user would not expect: a smaller context, an idle card, a slow kernel.
     std::vector<std::string> warnings;
+
+    std::unique_ptr<ImageEncoder> images;
+    std::string no_images;  // why there is none
 
     bool fits() const { return refusal.empty(); }
 };

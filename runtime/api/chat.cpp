@@ -1,6 +1,7 @@
 #include "runtime/api/shared_model.h"
 #include "runtime/chat/conversation.h"
 #include "runtime/conversation_file.h"
+#include "runtime/images/data_url.h"
 
 struct kerf_chat {
     std::shared_ptr<kerf::api::SharedModel> model;
@@ -42,6 +43,18 @@ Json parse_argument(const char* document, const char* name) {
     return parsed;
 }
 
+// Each is read now, so that a bad one never enters the history.
+std::vector<std::string> checked_images(const kerf_message& message, const ImageReader& reader) {
+    std::vector<std::string> urls;
+    for (size_t i = 0; i < message.image_count; ++i) {
+        const kerf_image& image = required(message.images, "images")[i];
+        const std::string name = text("images[{}]", i);
+        urls.push_back(image_url({static_cast<const char*>(required(image.bytes, "bytes")), image.byte_count}, name));
+        reader.read(urls.back(), name);
+    }
+    return urls;
+}
+
 // `next` becomes the chat's conversation if a reply begins. Returns the calls to make.
 std::vector<Reply::ToolCall> reply(kerf_chat& chat, Conversation next, const ReplyCall& call) {
     ReplyOutcome outcome;
@@ -77,7 +90,8 @@ void kerf_chat_free(kerf_chat* chat) { delete chat; }
 kerf_status kerf_chat_add(kerf_chat* chat, const kerf_message* message) {
     return using_chat(chat, [&] {
         const kerf_message known = read_struct(required(message, "message"), "kerf_message");
-        chat->conversation.add(known.role ? known.role : "user", required(known.text, "text"));
+        chat->conversation.add(known.role ? known.role : "user", required(known.text, "text"),
+                               checked_images(known, chat->model->images()));
     });
 }
 

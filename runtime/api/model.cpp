@@ -15,7 +15,8 @@ kerf_model_options read_options(const kerf_model_options* given) { return read_s
 
 ModelOptions model_options(const kerf_model_options& options) {
     return {static_cast<Quantize>(choice(options.quantize, {"none", "fp8", "int8", "int4"}, "quantize")),
-            static_cast<ExpertRows>(choice(options.expert_rows, {"auto", "separate", "interleaved"}, "expert_rows"))};
+            static_cast<ExpertRows>(choice(options.expert_rows, {"auto", "separate", "interleaved"}, "expert_rows")),
+            options.mmproj ? std::filesystem::absolute(options.mmproj) : ""};
 }
 
 PlanOptions plan_options(const kerf_model_options& options) {
@@ -23,9 +24,15 @@ PlanOptions plan_options(const kerf_model_options& options) {
     if (options.devices) plan.devices = options.devices;
     if (options.memory_count)
         plan.memory.assign(required(options.memory, "memory"), options.memory + options.memory_count);
+    if (options.split_count) plan.shares.assign(required(options.split, "split"), options.split + options.split_count);
+    if (options.split_mode)
+        plan.mode = static_cast<SplitMode>(choice(options.split_mode, {"tensor", "layer"}, "split_mode"));
     plan.context = in_range(options.context, 0, kMaxContext, "context");
     plan.threads = in_range(options.threads, 0, 1024, "threads");
+    if (options.image_tokens)
+        plan.image_tokens = in_range(std::max(options.image_tokens, 0), 0, kMaxImageTokens, "image_tokens");
     plan.cache = static_cast<CacheType>(choice(options.kv_cache, {"auto", "fp8"}, "kv_cache"));
+    plan.check();
     return plan;
 }
 
@@ -57,7 +64,8 @@ Plan logged_plan(const Model& model, const PlanOptions& wanted, const kerf_model
 kerf_model_info info_of(const Plan& plan, const Model& model) {
     kerf_model_info info{.context = plan.program->capacity().context,
                          .vocabulary = model.info().vocabulary,
-                         .memory = plan.program->footprint().total()};
+                         .image_tokens = plan.images ? plan.images->most_tokens() : 0};
+    for (const Plan::Use& use : plan.devices) info.memory += use.footprint.total();
     plan.program->device().name().copy(info.devices, sizeof info.devices - 1);
     return info;
 }
@@ -75,6 +83,8 @@ SharedModel::SharedModel(const char* name, const kerf_model_options& options)
       model_(Model::describe(*checkpoint_, model_options_)),
       language_(*checkpoint_),
       engine_(load(options)) {
+    info_.image_tokens = images().most_tokens();
+    for (const std::string& warning : engine_.program().warnings()) log(KERF_LOG_WARNING, warning);
     if (const std::string warning = engine_.snapshot_warning(); !warning.empty()) log(KERF_LOG_WARNING, warning);
 }
 

@@ -17,7 +17,8 @@ public:
 
     const Language& language() const { return language_; }
     const kerf_model_info& info() const { return info_; }
-    ModelIdentity identity() const { return ModelIdentity::of(*checkpoint_, model_options_); }
+    const ImageReader& images() const { return engine_.images(); }
+    ModelIdentity identity() const { return ModelIdentity::of(*checkpoint_, model_options_, model_->info().mmproj()); }
     void log(kerf_log_level level, const std::string& message) const;
 
     // Waits until no other thread uses the engine. Refuses a call from within `use`, which would wait for ever.

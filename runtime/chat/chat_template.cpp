@@ -52,7 +52,7 @@ struct ChatTemplate::Variant {
 
     // All that the user gives the template, as one object.
     Json inputs(const ChatRequest& request) const {
-        Json messages = checked_messages(request.messages), tools = checked_tools(request.tools);
+        Json messages = without_image_urls(checked_messages(request.messages)), tools = checked_tools(request.tools);
         const auto has_image = [](const Json& message) { return message["content"].is_array(); };
         if (!takes_images && std::ranges::any_of(messages.array(""), has_image))
             throw Error(Status::invalid_argument, "this model's chat template takes no images; use a vision model");

@@ -24,7 +24,17 @@ void check_function(const Json& tool_or_call, const std::string& where) {
         throw Error(Status::invalid_argument, "{}.function.name is empty", where);
 }
 
-// A template needs only to know where an image stands, so its data is left behind.
+// OpenAI's clients and transformers put the URL in several places. It may be missing, if only tokens are wanted.
+Json checked_image(const Json& part, const std::string& where) {
+    Json::Object image = {{"type", "image"}};
+    for (const Json* url : {&part["image_url"]["url"], &part["image_url"], &part["url"], &part["image"]}) {
+        if (url->is_null()) continue;
+        image.emplace_back("url", url->string(where + "'s URL"));
+        break;
+    }
+    return image;
+}
+
 Json checked_content(const Json& content, const std::string& where) {
     if (!content.is_array()) return content.is_null() ? "" : content.string(where);
     Json::Array parts;
@@ -38,7 +48,7 @@ Json checked_content(const Json& content, const std::string& where) {
             parts.emplace_back(Json::Object{{"type", type}, {"text", part["text"]}});
         } else if (type == "image" || type == "image_url") {
             has_image = true;
-            parts.emplace_back(Json::Object{{"type", "image"}});
+            parts.push_back(checked_image(part, place));
         } else {
             throw Error(Status::invalid_argument, "{}.type must be \"text\" or \"image_url\", but is {}", place,
                         excerpt(type));
@@ -142,6 +152,28 @@ Json checked_tools(const Json& tools) {
 
 const Json& function_of(const Json& tool_or_call) {
     return tool_or_call["function"].is_null() ? tool_or_call : tool_or_call["function"];
+}
+
+std::vector<std::string> image_urls(const Json& messages) {
+    std::vector<std::string> urls;
+    for (const Json& message : messages.array("")) {
+        if (!message["content"].is_array()) continue;
+        for (const Json& part : message["content"].array(""))
+            if (part["type"] == "image") urls.push_back(part["url"].is_null() ? "" : part["url"].string(""));
+    }
+    return urls;
+}
+
+Json without_image_urls(const Json& messages) {
+    Json::Array result = messages.array("");
+    for (Json& message : result) {
+        if (!message["content"].is_array()) continue;
+        Json::Array parts;
+        for (const Json& part : message["content"].array(""))
+            parts.push_back(part["type"] == "image" ? Json::Object{{"type", "image"}} : part);
+        message.set("content", std::move(parts));
+    }
+    return result;
 }
 
 Json with_one_system_message(const Json& messages) {

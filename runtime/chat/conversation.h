@@ -12,8 +12,9 @@ void reading_request(const std::function<void()>& read);
 
 // Both throw Status::invalid_argument, naming the field, and leave their own results as they are.
 //
-// Messages lose their null members. `developer` becomes `system`; content of text alone becomes one string; a call's
-// arguments become an object; reasoning is given under each name that templates know it by.
+// Messages lose their null members. `developer` becomes `system`; content of text alone becomes one string, and an
+// image {"type": "image", "url"}; a call's arguments become an object; reasoning is given under each name that
+// templates know it by.
 Json checked_messages(const Json& messages);
 Json checked_tools(const Json& tools);  // null if there are none
 
@@ -21,6 +22,11 @@ Json checked_tools(const Json& tools);  // null if there are none
 const Json& function_of(const Json& tool_or_call);
 
 // What follows takes checked messages and tools.
+
+std::vector<std::string> image_urls(const Json& messages);
+
+// A template needs only to know where an image stands.
+Json without_image_urls(const Json& messages);
 
 // For a template that shows only a first system message: joins all of them into one, at the start.
 Json with_one_system_message(const Json& messages);

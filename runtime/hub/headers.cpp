@@ -74,7 +74,8 @@ std::unique_ptr<Checkpoint> open_headers(const ModelName& name, const HubSetting
         Downloader{hub, cache, revision, settings, silent}.fetch({path});
         return cache.snapshot_file(revision, path);
     };
-    const Selection selection = select_files(name, revision, obtain);
+    Selection selection = select_files(name, revision, obtain);
+    if (!selection.mmproj.empty()) selection.paths.push_back(selection.mmproj);
     for (const std::string& path : selection.paths) {
         if (path.ends_with("config.json")) {
             obtain(path);

@@ -51,6 +51,7 @@ fs::path download(const ModelName& name, const RepositoryCache& cache, const Dow
         return cache.snapshot_file(revision, path);
     });
     downloader.fetch(selection.paths);
+    if (!selection.mmproj.empty()) downloader.fetch({selection.mmproj});
     cache.make_current(revision);  // last, so that an update that fails leaves the old revision in use
     return location(cache, revision, selection);
 }

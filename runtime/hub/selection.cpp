@@ -1,5 +1,6 @@
 #include "runtime/hub/selection.h"
 
+#include "models/vision/mmproj.h"
 #include "quant/model_files.h"
 #include "runtime/hub/ascii.h"
 #include "runtime/text/excerpt.h"
@@ -9,10 +10,11 @@ namespace {
 
 using Paths = std::vector<std::string>;
 
-constexpr const char* kSmallFiles[] = {
-    "config.json",          "generation_config.json",  "preprocessor_config.json", "quantization_config.json",
-    "quantize_config.json", "quant_config.json",       "hf_quant_config.json",     "chat_template.jinja",
-    "chat_template.json",   "special_tokens_map.json", "tokenizer_config.json",    "tokenizer.json"};
+constexpr const char* kSmallFiles[] = {"config.json",           "generation_config.json",   "preprocessor_config.json",
+                                       "processor_config.json", "quantization_config.json", "quantize_config.json",
+                                       "quant_config.json",     "hf_quant_config.json",     "chat_template.jinja",
+                                       "chat_template.json",    "special_tokens_map.json",  "tokenizer_config.json",
+                                       "tokenizer.json"};
 constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr const char* kDefaultQuant = "Q4_K_M";
@@ -82,11 +84,15 @@ std::string pick_gguf(const ModelName& name, const Paths& models) {
                 listed(matches.empty() ? models : matches));
 }
 
-Selection select_gguf(const std::string& first) {
+Selection select_gguf(const std::string& first, const Revision& revision) {
     const GgufName name(first);
     Selection selection{{first}, first};
     for (uint64_t part = 2; part <= name.parts; ++part)
         selection.paths.push_back(text("{}-{:05}-of-{:05}.gguf", name.stem, part, name.parts));
+    Paths towers;
+    for (const auto& [path, file] : revision.files)
+        if (is_mmproj_name(path) && path.find('/') == std::string::npos) towers.push_back(path);
+    selection.mmproj = preferred_mmproj(towers);
     return selection;
 }
 
@@ -130,7 +136,7 @@ Selection select_files(const ModelName& name, const Revision& revision,
 
     Selection selection;
     if (weights.empty()) {
-        selection = select_gguf(pick_gguf(name, models));
+        selection = select_gguf(pick_gguf(name, models), revision);
     } else {
         for (const char* path : kSmallFiles)
             if (revision.files.contains(path)) selection.paths.emplace_back(path);

@@ -30,6 +30,26 @@ TEST_F(RealModel, PreciseGreedyReplyIsThatOfTransformers) {
     EXPECT_EQ(outcome.out, recorded_["reply"].string("reply") + "\n") << outcome;
 }
 
+TEST_F(RealModel, AChatAtATerminalRemembersStopsAndGoesOn) {
+    Terminal terminal(command({"chat", folder_, "--devices", "cpu", "--temp", "0"}));
+    const auto say = [&](const std::string& message, std::string_view until) {
+        terminal.await_prompt();
+        terminal.type(message + "\r");
+        terminal.read_until(message);
+        return terminal.read_until(until);
+    };
+    EXPECT_TRUE(mentions(say("What is the capital of France?", "tok/s]"), {"Paris"}));
+    say("Write a long story about a carpenter who lives there.", "Paris");
+    terminal.type("\003");
+    EXPECT_TRUE(mentions(terminal.read_until("tok/s]"), {"reused"}));
+    EXPECT_TRUE(mentions(say("/save ~/chat", "tokens to"), {"Saved 4 messages"}));
+    say("/clear", "\n");
+    say("/load ~/chat", "Loaded 4 messages and the state");
+    EXPECT_TRUE(mentions(say("What is the capital of Italy?", "tok/s]"), {"Rome", "reused"}));
+    say("/exit", "\n");
+    EXPECT_EQ(terminal.wait(), 0);
+}
+
 // f32 throughout: only the order of sums differs.
 TEST_F(RealModel, PrecisePerplexityIsThatOfTransformers) { EXPECT_NEAR(perplexity({"--precise"}), 1, 1e-4); }
 

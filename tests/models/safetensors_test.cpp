@@ -103,9 +103,9 @@ TEST(Safetensors, YarnExtendsTheContextAndOtherScalingsDoNot) {
     EXPECT_EQ(Fixture("llama").describe()->info().max_context, 256);
 }
 
-TEST(Safetensors, NotesTheVisionTowerAndTheDraftHead) {
+TEST(Safetensors, FindsTheVisionTowerAndNotesTheDraftHead) {
     const std::unique_ptr<Model> model = Fixture("qwen3_5").describe();
-    EXPECT_TRUE(has_note(*model, "vision tower (model.visual."));
+    EXPECT_TRUE(model->info().vision) << model->info().no_vision;
     EXPECT_TRUE(has_note(*model, "multi-token prediction head (mtp."));
 }
 

@@ -2,7 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ggml/base/os.h"
+#include "runtime/images/data_url.h"
 #include "tests/cli/server/client.h"
+#include "tests/runtime/conversation/chat_model.h"
 #include "tests/runtime/scripted_model.h"
 #include "tests/support/mentions.h"
 
@@ -216,6 +219,22 @@ TEST_F(Completions, APromptOverTheContextIsRefusedWithBothNumbersEvenInAStream) 
     EXPECT_TRUE(is_error(response, 400, {"256 tokens", "300 tokens"}));
     EXPECT_TRUE(response.json()["error"]["code"] == "context_length_exceeded");
     EXPECT_EQ(content(server_.post(kChat, chat(std::string(237, 'a')))), "Hello");
+}
+
+TEST(Images, CountAsTokensAndAreNotReadAgain) {
+    const ChatModel model("qwen3_5_vision");
+    const Server server(model.path());
+    const auto show = [&](const std::vector<std::string>& urls) {
+        const Json message = Json::Object{{"role", "user"}, {"content", content_with_images(urls, "Hi")}};
+        return server.post(kChat, Json::Object{{"messages", Json::Array{message}}, {"max_tokens", 2}});
+    };
+    const auto count = [](const Json& tokens) { return tokens.integer("a count"); };
+    const std::string url = image_url(read_file("tests/data/images/wide.png", SIZE_MAX), "wide.png");
+    EXPECT_EQ(count(show({url}).json()["usage"]["prompt_tokens"]),
+              count(show({}).json()["usage"]["prompt_tokens"]) + 32);
+    EXPECT_GT(count(show({url}).json()["usage"]["prompt_tokens_details"]["cached_tokens"]), 32);
+    EXPECT_TRUE(is_error(show({url, url.substr(0, 200)}), 400, {"image 2", "cut short"}));
+    EXPECT_TRUE(is_error(show({"photo.png"}), 400, {"fetches no"}));
 }
 
 TEST_F(Completions, AnImageIsRefusedByAModelWithoutVision) {

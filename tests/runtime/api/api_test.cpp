@@ -273,6 +273,35 @@ TEST(Api, ASavedChatLoadsWithItsOptionsAndTheLogSaysIfItMustBeReadAgain) {
     }
 }
 
+TEST(Api, AMessageShowsImagesAndOneThatIsOfNoUseStaysOutOfTheHistory) {
+    const ChatModel files("qwen3_5_vision");
+    const std::string png = read_file("tests/data/images/wide.png", SIZE_MAX);
+    const kerf_image whole{png.data(), png.size()}, cut{png.data(), 99};
+    const auto add = [](const Client& client, const kerf_image& image) {
+        const kerf_message message{sizeof message, nullptr, "Hi", &image, 1};
+        return kerf_chat_add(client.chat.get(), &message);
+    };
+    const auto model = open(files.path(), on_cpu({.image_tokens = 15}));
+    kerf_model_info info = sized<kerf_model_info>();
+    ASSERT_TRUE(ok(kerf_model_get_info(model.get(), &info)));
+    EXPECT_EQ(info.image_tokens, 15);
+
+    Client seeing(model.get()), reading(model.get()), copy(model.get());
+    EXPECT_TRUE(refused(add(seeing, cut), KERF_BAD_FILE, {"images[0]", "cut short"}));
+    EXPECT_EQ(seeing.history(), "[]");
+    ASSERT_TRUE(ok(add(seeing, whole)));
+    ASSERT_TRUE(ok(kerf_chat_set_history(copy.chat.get(), seeing.history().c_str())));
+    ASSERT_TRUE(ok(reading.ask("Hi", {.max_tokens = 3})));
+    auto other = std::async(std::launch::async, [&] { return copy.reply({.max_tokens = 3}); });
+    ASSERT_TRUE(ok(seeing.reply({.max_tokens = 3})));
+    EXPECT_EQ(other.get(), KERF_OK);
+    EXPECT_EQ(seeing.info.prompt_tokens, reading.info.prompt_tokens + 2 * 5);
+    EXPECT_EQ(copy.history(), seeing.history());
+
+    EXPECT_TRUE(refused(add(Client(open(files.path(), on_cpu({.image_tokens = -1})).get()), whole), KERF_UNSUPPORTED,
+                        {"takes no images"}));
+}
+
 TEST(Api, APlanAgreesWithTheModelAndLoadingCanBeCancelled) {
     const ScriptedModel files;
     kerf_model_options options = on_cpu({.context = 100});
@@ -296,6 +325,21 @@ TEST(Api, APlanAgreesWithTheModelAndLoadingCanBeCancelled) {
     kerf_model* model = nullptr;
     EXPECT_EQ(kerf_model_open(files.path().c_str(), &options, &model), KERF_CANCELLED);
     EXPECT_EQ(model, nullptr);
+}
+
+TEST(Api, AModelCanBeSplit) {
+    const ScriptedModel files;
+    const double shares[] = {3, 1};
+    kerf_model_options options = on_cpu({.split = shares, .split_count = 2, .split_mode = "tensor"});
+    kerf_model_info info = sized<kerf_model_info>();
+    EXPECT_TRUE(refused(kerf_model_plan(files.path().c_str(), &options, &info), KERF_INVALID_ARGUMENT, {"split"}));
+    options.devices = "cpu,cpu";
+    const auto model = open(files.path(), options);
+    ASSERT_TRUE(ok(kerf_model_get_info(model.get(), &info)));
+    EXPECT_STREQ(info.devices, "cpu,cpu");
+    Client client(model.get());
+    ASSERT_TRUE(ok(client.ask("Hi")));
+    EXPECT_EQ(client.answer, "Hello there!");
 }
 
 TEST(Api, TheCpuIsTheLastDevice) {
@@ -328,9 +372,9 @@ TEST(Api, StructsFromALaterReleaseWorkUnlessTheySetWhatIsNew) {
 }
 
 // Programs that are already built depend on these. A struct may grow only at its end, and then kFirstSize needs them.
-static_assert(sizeof(kerf_device) == 48 && sizeof(kerf_model_options) == 104 && sizeof(kerf_model_info) == 152);
+static_assert(sizeof(kerf_device) == 48 && sizeof(kerf_model_options) == 144 && sizeof(kerf_model_info) == 160);
 static_assert(sizeof(kerf_sampling) == 40 && sizeof(kerf_reply_options) == 88 && sizeof(kerf_reply_info) == 40);
-static_assert(sizeof(kerf_chat_options) == 40 && sizeof(kerf_message) == 24);
+static_assert(sizeof(kerf_chat_options) == 40 && sizeof(kerf_message) == 40 && sizeof(kerf_image) == 16);
 
 TEST(Api, MistakesAreStatusesThatNameTheArgument) {
     const ScriptedModel files;

@@ -22,7 +22,7 @@ TEST(ChatRequest, TurnsOpenAisFormsIntoThoseOfTemplates) {
             {'id': '1', 'function': {'name': 'cut', 'arguments': '{\'mm\': 2}'}}, {'name': 'rest', 'arguments': ''}]},
         {'role': 'assistant', 'content': 'd', 'tool_calls': []}], 'tools': [], 'add_generation_prompt': false})");
     EXPECT_EQ(got.messages.dump(), json(R"([{'role': 'system', 'content': 'ab'},
-        {'role': 'user', 'content': [{'type': 'image'}, {'type': 'text', 'text': 'c'}]},
+        {'role': 'user', 'content': [{'type': 'image', 'url': 'x'}, {'type': 'text', 'text': 'c'}]},
         {'role': 'assistant', 'reasoning': 'hm', 'tool_calls': [
             {'id': '1', 'function': {'name': 'cut', 'arguments': {'mm': 2}}}, {'name': 'rest', 'arguments': {}}],
          'content': '', 'reasoning_content': 'hm', 'thinking': 'hm'},

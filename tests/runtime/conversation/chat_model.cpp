@@ -12,7 +12,9 @@ const char* const kChatMlTemplate =
     "{% if m.role == 'tool' %}<|im_start|>user\n<tool_response>{% else %}<|im_start|>{{ m.role + '\\n' }}{% endif %}"
     "{% if m.role == 'assistant' and loop.index0 > state.last_user %}<think>{{ m.reasoning_content }}</think>{% endif "
     "%}"
-    "{{ m.content }}{% for call in m.tool_calls %}<tool_call>{{ call.function | tojson }}{% endfor %}<|im_end|>\n"
+    "{% if m.content is string %}{{ m.content }}{% else %}"
+    "{% for part in m.content %}{{ '<|image_pad|>' if part.type == 'image' else part.text }}{% endfor %}{% endif %}"
+    "{% for call in m.tool_calls %}<tool_call>{{ call.function | tojson }}{% endfor %}<|im_end|>\n"
     "{% endfor %}"
     "<|im_start|>assistant\n<think>";
 
@@ -41,15 +43,27 @@ ChatModel::ChatModel(const std::string& fixture, const std::string& chat_templat
     int64_t size = added.back()["id"].integer("id") + 1;
     for (const char* spelling : {"<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|call|>", "<|return|>"})
         added.emplace_back(Json::Object{{"id", size++}, {"content", spelling}, {"special", true}});
+    Fixture model(fixture);
+    if (!model.config["image_token_id"].is_null()) {
+        model.config.set("image_token_id", size);
+        added.emplace_back(Json::Object{{"id", size++}, {"content", "<|image_pad|>"}, {"special", true}});
+        std::filesystem::copy(model.folder / "preprocessor_config.json", path());
+    }
     tokenizer.set("added_tokens", added);
     folder_.write("tokenizer.json", tokenizer.dump());
     folder_.write("chat_template.jinja", chat_template);
     folder_.write("generation_config.json", R"({"do_sample": false})");
 
-    Fixture model(fixture);
-    model.config.set("vocab_size", size);
-    model.config.set("max_position_embeddings", 8192);
-    for (const auto& [name, spread] : {std::pair{"model.embed_tokens.weight", 1.75}, {"lm_head.weight", 0.25}}) {
+    const bool nested = !model.config["text_config"].is_null();
+    Json decoder = nested ? model.config["text_config"] : model.config;
+    decoder.set("vocab_size", size);
+    decoder.set("max_position_embeddings", 8192);
+    if (nested)
+        model.config.set("text_config", decoder);
+    else
+        model.config = decoder;
+    const char* embedding = nested ? "model.language_model.embed_tokens.weight" : "model.embed_tokens.weight";
+    for (const auto& [name, spread] : {std::pair{embedding, 1.75}, {"lm_head.weight", 0.25}}) {
         FloatTensor& table = model.tensors.at(name);
         table = seeded_floats(text("{} {}", name, variant), 0, spread, {size, table.shape[1]});
     }

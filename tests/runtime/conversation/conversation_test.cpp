@@ -37,13 +37,12 @@ TEST_F(ConversationTest, AReplyThatIsCancelledInThePromptAddsNothing) {
 TEST_F(ConversationTest, WhatTheModelWouldNotSeeIsRefused) {
     EXPECT_TRUE(fails_with(Status::invalid_argument, {"role"}, [&] { conversation_.add("narrator", "Hm"); }));
     EXPECT_TRUE(fails_with(Status::invalid_argument, {"UTF-8"}, [&] { conversation_.add("user", "caf\xe9"); }));
-    EXPECT_TRUE(fails_with(Status::unsupported, {"image"}, [&] {
-        conversation_.add(Json::parse(R"({"role": "user", "content": [{"type": "image"}]})", ""));
-    }));
     EXPECT_TRUE(fails_with(Status::unsupported, {"no tools"}, [&] {
         conversation_.set_request({Json::Array(), Json::parse(R"([{"name": "look"}])", "")});
     }));
     EXPECT_EQ(conversation_.messages().size(), 1);
+    conversation_.add("user", "Look", {"data:;base64,"});
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"no images"}, [&] { reply(); }));
 }
 
 TEST(ThinkBudget, HoldsWhenTheModelBeginsToReasonAgain) {

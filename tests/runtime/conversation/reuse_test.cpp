@@ -86,7 +86,9 @@ protected:
     Checked load(int slots = 1, int context = 0) const {
         const std::string& fixture = std::get<0>(GetParam());
         return {ChatModel(fixture, fixture == "gpt_oss" ? kHarmonyTemplate : kChatMlTemplate),
-                {.devices = way().starts_with("cuda") ? "cuda:0" : "cpu",
+                {.devices = way().starts_with("cuda") ? "cuda:0"
+                            : way() == "split"        ? "cpu,cpu"
+                                                      : "cpu",
                  .context = context,
                  .parallel = slots,
                  .precise = way() == "precise",
@@ -102,7 +104,8 @@ protected:
 
 INSTANTIATE_TEST_SUITE_P(, Reuse,
                          ::testing::Combine(::testing::Values("llama", "qwen3_next", "gpt_oss"),
-                                            ::testing::Values("precise", "cpu", "cpu_fp8", "cuda", "cuda_fp8")),
+                                            ::testing::Values("precise", "cpu", "cpu_fp8", "split", "cuda",
+                                                              "cuda_fp8")),
                          [](const auto& run) { return std::get<0>(run.param) + "_" + std::get<1>(run.param); });
 
 TEST_P(Reuse, ATurnARetryAnEditAndANewChatGoOnFromTheLastSharedBoundary) {

@@ -153,13 +153,15 @@ TEST_F(Hub, PassesOverAnIndexLeftFromBeforeQuantizing) {
 TEST_F(Hub, QuantPicksAGguf) {
     Files files;
     for (const char* name :
-         {"m-Q4_K_M", "m-UD-Q4_K_M", "m-UD-Q5_K_XL", "m-BF16", "m.f16", "mmproj-F16", "m-Q2_K", "m-Q2_K_L",
-          "Q8_0/m-Q8_0-00001-of-00002", "Q8_0/m-Q8_0-00002-of-00002", "m-Q6_K-00001-of-00002"})
+         {"m-Q4_K_M", "m-UD-Q4_K_M", "m-UD-Q5_K_XL", "m-BF16", "m.f16", "mmproj-F16", "mmproj-BF16", "m-Q2_K",
+          "m-Q2_K_L", "Q8_0/m-Q8_0-00001-of-00002", "Q8_0/m-Q8_0-00002-of-00002", "m-Q6_K-00001-of-00002"})
         files[name + std::string(".gguf")] = name;
     const fs::path snapshot = repository / "snapshots" / hub.publish(files);
 
     EXPECT_EQ(resolve("org/name:Q8_0"), snapshot / "Q8_0/m-Q8_0-00001-of-00002.gguf");
-    EXPECT_EQ(files_in(snapshot), Files(files.begin(), files.find("m-BF16.gguf")));
+    Files fetched(files.begin(), files.find("m-BF16.gguf"));
+    fetched.insert(*files.find("mmproj-F16.gguf"));
+    EXPECT_EQ(files_in(snapshot), fetched);
     const Files picks = {
         {"", "m-Q4_K_M"},  {":q4_k_m", "m-Q4_K_M"}, {":UD-Q4_K_M", "m-UD-Q4_K_M"}, {":Q5_K_XL", "m-UD-Q5_K_XL"},
         {":F16", "m.f16"}, {":Q2_K", "m-Q2_K"},     {":m-BF16.gguf", "m-BF16"}};

@@ -1,0 +1,85 @@
+#include "models/vision/mmproj.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ggml/base/error.h"
+
+namespace kerf {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string lower(std::string_view name) {
+    std::string lowered(name);
+    for (char& c : lowered) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+    return lowered;
+}
+
+// The rank of a name's precision, and the name without it.
+std::pair<int, std::string> without_precision(std::string_view name) {
+    constexpr std::pair<std::string_view, int> kRanks[] = {{"bf16", 1}, {"f16", 0}, {"f32", 2}, {"q8_0", 3}};
+    std::string rest = lower(name);
+    for (const auto& [precision, rank] : kRanks)
+        if (const size_t at = rest.rfind(precision); at != rest.npos) return {rank, rest.erase(at, precision.size())};
+    return {std::size(kRanks), rest};
+}
+
+std::unique_ptr<Checkpoint> open_checked(const fs::path& path, int text_width) {
+    std::unique_ptr<Checkpoint> file = Checkpoint::open(path);
+    const Json& metadata = file->config();
+    if (metadata["clip.projector_type"] != "qwen3vl_merger")
+        throw Error(Status::unsupported, "{} is not the mmproj file of a Qwen3.5 or 3.6", path.string());
+    if (const Json& width = metadata["clip.vision.projection_dim"]; width != Json(text_width))
+        throw Error(Status::bad_file, "{} belongs to a model of width {}, and this one's is {}", path.string(),
+                    width.dump(), text_width);
+    return file;
+}
+
+std::vector<std::string> mmproj_names_in(const fs::path& folder) {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (fs::directory_iterator entry(folder, error); !error && entry != end(entry); entry.increment(error))
+        if (const std::string name = entry->path().filename().string(); is_mmproj_name(name)) names.push_back(name);
+    std::ranges::sort(names);
+    return names;
+}
+
+}  // namespace
+
+bool is_mmproj_name(std::string_view file_name) {
+    return file_name.ends_with(".gguf") && lower(file_name).find("mmproj") != std::string::npos;
+}
+
+std::string preferred_mmproj(const std::vector<std::string>& names) {
+    std::set<std::string> stems;
+    for (const std::string& name : names) stems.insert(without_precision(name).second);
+    return stems.size() == 1 ? *std::ranges::min_element(names, {}, without_precision) : "";
+}
+
+std::unique_ptr<Checkpoint> open_mmproj(const fs::path& model, const fs::path& named, int text_width) {
+    if (!named.empty()) return open_checked(named, text_width);
+
+    // Publishers put the parts of a split model in a folder of their own, below the mmproj.
+    fs::path folder = fs::absolute(model).parent_path();
+    std::vector<std::string> names = mmproj_names_in(folder), fitting, complaints;
+    if (names.empty() && model.filename().string().find("-00001-of-") != std::string::npos)
+        names = mmproj_names_in(folder = folder.parent_path());
+    for (const std::string& name : names) {
+        try {
+            open_checked(folder / name, text_width);
+            fitting.push_back(name);
+        } catch (const Error& error) {
+            complaints.emplace_back(error.what());
+        }
+    }
+    if (const std::string name = preferred_mmproj(fitting); !name.empty())
+        return open_checked(folder / name, text_width);
+    if (!fitting.empty())
+        throw Error(Status::invalid_argument, "any of {} might belong to {}; name one with --mmproj",
+                    join(fitting, ", "), model.filename().string());
+    throw Error(Status::not_found, "{}; put the model's own beside it, or name it with --mmproj",
+                names.empty() ? text("there is no mmproj file beside {}", model.string()) : join(complaints, "; "));
+}
+
+}  // namespace kerf

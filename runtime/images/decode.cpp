@@ -1,0 +1,74 @@
+#include "runtime/images/decode.h"
+
+#include "ggml/base/error.h"
+#include "runtime/images/metadata.h"
+#include "runtime/images/stb.h"
+
+namespace kerf {
+namespace {
+
+using namespace std::string_view_literals;
+
+struct Signature {
+    size_t offset;
+    std::string_view bytes;
+    const char* format;
+};
+constexpr Signature kOtherFormats[] = {
+    {0, "GIF8", "GIF"},      {8, "WEBP", "WebP"},        {4, "ftypavi", "AVIF"},     {4, "ftyphe", "HEIC"},
+    {4, "ftypmif1", "HEIF"}, {4, "ftyp", "video"},       {0, "BM", "BMP"},           {0, "II*\0"sv, "TIFF"},
+    {0, "MM\0*"sv, "TIFF"},  {0, "\xff\x0a", "JPEG XL"}, {4, "JXL ", "JPEG XL"},     {4, "jP  ", "JPEG 2000"},
+    {0, "%PDF", "PDF"},      {0, "<svg", "SVG"},         {0, "<?xml", "SVG or XML"}, {0, "8BPS", "Photoshop"}};
+
+uint8_t on_white(int color, int alpha) {
+    return static_cast<uint8_t>((color * alpha + 255 * (255 - alpha) + 127) / 255);
+}
+
+// EXIF numbers the eight ways in which stored rows and columns may lie from 1, which is upright.
+Pixels upright_on_white(const uint8_t* rgba, int width, int height, int orientation) {
+    const bool transposed = orientation >= 5;
+    const bool from_right = orientation == 2 || orientation == 3 || orientation >= 7;
+    const bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+    Pixels image{transposed ? height : width, transposed ? width : height};
+    image.rgb.resize(size_t{3} * width * height);
+    uint8_t* out = image.rgb.data();
+    for (int y = 0; y < image.height; ++y) {
+        for (int x = 0; x < image.width; ++x) {
+            const int64_t col = transposed ? y : x, row = transposed ? x : y;
+            const uint8_t* pixel =
+                rgba + 4 * ((from_bottom ? height - 1 - row : row) * width + (from_right ? width - 1 - col : col));
+            for (int channel = 0; channel < 3; ++channel) *out++ = on_white(pixel[channel], pixel[3]);
+        }
+    }
+    return image;
+}
+
+}  // namespace
+
+const char* media_type(std::string_view file, std::string_view name) {
+    if (file.size() > kMaxImageBytes)
+        throw Error(Status::unsupported, "{} is larger than {}, the limit for an image; scale it down", name,
+                    bytes_text(kMaxImageBytes));
+    if (file.starts_with(kPngSignature)) return "image/png";
+    if (file.starts_with("\xff\xd8\xff")) return "image/jpeg";
+    for (const auto& [offset, bytes, format] : kOtherFormats)
+        if (file.size() > offset && file.substr(offset).starts_with(bytes))
+            throw Error(Status::unsupported, "{} is {}; convert it to PNG or JPEG", name, format);
+    throw Error(Status::unsupported, "{} is {}", name, file.empty() ? "empty" : "neither PNG nor JPEG");
+}
+
+Pixels decode_image(std::string_view file, std::string_view name) {
+    media_type(file, name);
+    const ImageMetadata metadata = read_metadata(file);
+    if (metadata.width > kMaxImagePixels / std::max<int64_t>(metadata.height, 1))
+        throw Error(Status::unsupported, "{} has {} x {} pixels, and the limit is {} in all; scale it down", name,
+                    metadata.width, metadata.height, kMaxImagePixels);
+    if (!metadata.complete) throw Error(Status::bad_file, "{} is damaged or cut short", name);
+    Pixels image;
+    decode_with_stb(file, name, metadata.width * metadata.height, [&](const uint8_t* rgba, int width, int height) {
+        image = upright_on_white(rgba, width, height, metadata.orientation);
+    });
+    return image;
+}
+
+}  // namespace kerf

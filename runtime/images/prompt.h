@@ -1,0 +1,40 @@
+// A sequence of tokens, some of which are the cells of images.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "runtime/images/resize.h"
+
+namespace kerf {
+
+// Ready for the vision tower.
+struct Image {
+    Pixels pixels;
+    Grid grid;
+
+    // One for each cell. They are negative, and come from a hash of the pixels, so that prefix reuse, which compares
+    // tokens, tells images apart.
+    std::vector<int> tokens;
+};
+
+using ImagePtr = std::shared_ptr<const Image>;
+
+struct PlacedImage {
+    int first;  // among the sequence's tokens
+    ImagePtr image;
+
+    int end() const { return first + image->grid.cells(); }
+};
+
+struct Prompt {
+    Prompt(std::vector<int> of_text = {}) : tokens(std::move(of_text)) {}
+
+    std::vector<int> tokens;
+    std::vector<PlacedImage> images;  // in order
+};
+
+// An image that begins at p puts its cell (row, col) at (p, p + row, p + col), and text goes on after the largest.
+Position rotary_position(std::span<const PlacedImage> images, int index);
+
+}  // namespace kerf

@@ -1,0 +1,235 @@
+// Whole models with images. The logits are those of transformers (tests/tools/image_fixtures.py).
+#include "ggml/base/os.h"
+#include "runtime/conversation_file.h"
+#include "runtime/images/data_url.h"
+#include "tests/models/fixture.h"
+#include "tests/models/logits.h"
+#include "tests/runtime/conversation/chat_model.h"
+
+namespace kerf::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string url_of(const std::string& name) {
+    return image_url(read_file("tests/data/images/" + name, SIZE_MAX), name);
+}
+
+class Vision : public ::testing::Test {
+protected:
+    fs::path write_checkpoint() const {
+        fixture_.files().write(folder_.path());
+        copy("preprocessor_config.json", "preprocessor_config.json");
+        return folder_.path();
+    }
+
+    fs::path copy(const std::string& name, const std::string& as) const {
+        return folder_.write(as, read_file(fixture_.folder / name, SIZE_MAX));
+    }
+
+    static Engine load(const fs::path& path, PlanOptions options = {.precise = true}, const ModelOptions& how = {}) {
+        if (options.devices == "auto") options.devices = "cpu";
+        options.all_logits = true;
+        return {make_plan(*describe(path, how), options), {}};
+    }
+
+    Prompt prompt(const Engine& engine) const {
+        return engine.images().place(fixture_.tokens, std::vector{url_of("wide.png"), url_of("tall.png")});
+    }
+
+    double error(Engine engine) const {
+        const Prompt placed = prompt(engine);
+        std::vector<float> all;
+        const auto take = [&](int, std::span<const float> rows) { all.insert(all.end(), rows.begin(), rows.end()); };
+        score(engine, placed.tokens, take, placed.images);
+        return worst_error(all, fixture_.logits, engine.vocabulary());
+    }
+
+    ::testing::AssertionResult refuses_images(Engine engine, std::initializer_list<std::string_view> words) const {
+        EXPECT_EQ(std::ssize(next_logits(engine, fixture_.tokens)), engine.vocabulary());  // text still works
+        return fails_with(Status::unsupported, words, [&] { prompt(engine); });
+    }
+
+    Fixture fixture_{"qwen3_5_vision"};
+    TempFolder folder_;
+};
+
+TEST_F(Vision, LogitsMatchTransformersInStepsOfAnyLength) {
+    for (const fs::path& path : {write_checkpoint(), fixture_.folder / "model.gguf"}) {
+        for (const int chunk : {1, 7, 128}) {
+            EXPECT_LT(error(load(path, {.precise = true, .chunk = chunk})), kPreciseTolerance) << path << chunk;
+            EXPECT_LT(error(load(path, {.chunk = chunk})), kTunedTolerance) << path << chunk;
+        }
+    }
+}
+
+TEST_F(Vision, LogitsMatchTransformersOnASplit) {
+    const fs::path path = write_checkpoint();
+    EXPECT_LT(error(load(path, {.devices = "cpu,cpu,cpu", .precise = true})), kPreciseTolerance);
+    EXPECT_LT(error(load(path, {.devices = "cpu,cpu"})), kTunedTolerance);
+    EXPECT_LT(error(load(path, {.devices = "cpu,cpu", .mode = SplitMode::layer})), kTunedTolerance);
+}
+
+TEST_F(Vision, ACardGivesTheSameLogitsOrSaysThatItTakesNoImages) {
+    const std::vector<Device> cards = cuda_devices();
+    if (cards.empty() || !cards[0].unusable.empty()) GTEST_SKIP() << "no NVIDIA GPU";
+    for (const int chunk : {1, 7, 128}) {
+        Engine engine = load(write_checkpoint(), {.devices = "cuda:0", .chunk = chunk});
+        if (cards[0].takes_images())
+            EXPECT_LT(error(std::move(engine)), kTunedTolerance) << chunk;
+        else
+            EXPECT_TRUE(refuses_images(std::move(engine), {"cuda:0", "--devices cpu"}));
+    }
+}
+
+TEST_F(Vision, TheFixtureNoticesEachPartOfTheTowerAndTheAxes) {
+    const Fixture whole = fixture_;
+    for (const char* name : {"pos_embed.weight", "blocks.0.attn.proj.weight", "blocks.1.mlp.linear_fc2.weight",
+                             "blocks.0.norm1.bias", "merger.norm.bias"}) {
+        std::ranges::fill(fixture_.tensors.at(text("model.visual.{}", name)).values, 0.0F);
+        EXPECT_GT(error(load(write_checkpoint())), 10 * kTunedTolerance) << name;
+        fixture_ = whole;
+    }
+    Json decoder = fixture_.config["text_config"], rope = decoder["rope_parameters"];
+    rope.set("mrope_section", Json::Array{8, 0, 0});
+    decoder.set("rope_parameters", rope);
+    fixture_.config.set("text_config", decoder);
+    EXPECT_GT(error(load(write_checkpoint())), 10 * kTunedTolerance);
+}
+
+TEST_F(Vision, ASequenceWithImagesAndOneWithoutShareAStep) {
+    Engine engine = load(write_checkpoint(), {.parallel = 2, .precise = true});
+    const Prompt placed = prompt(engine);
+    const std::vector<int> words = {3, 1, 4, 1, 5};
+    const std::vector<float> alone = next_logits(engine, words);
+    engine.clear(0);
+    const Engine::Feed feeds[] = {{1, words, 1}, {0, placed.tokens, 1, {}, placed.images}};
+    engine.step(feeds);
+    const std::vector<float> both = engine.logits();
+    const int width = engine.vocabulary();
+    EXPECT_LT(worst_error(std::span(both).first(width), alone, width), kPreciseTolerance);
+    EXPECT_LT(worst_error(std::span(both).last(width), std::span(fixture_.logits).last(width), width),
+              kPreciseTolerance);
+}
+
+TEST_F(Vision, WithoutUsableWeightsAnImageIsAnErrorThatSaysWhy) {
+    EXPECT_TRUE(refuses_images(load(write_checkpoint(), {.image_tokens = 0}), {"--image-tokens"}));
+    std::ranges::fill(fixture_.tensors.at("model.visual.patch_embed.proj.weight").values, 0.0F);
+    EXPECT_TRUE(refuses_images(load(write_checkpoint()), {"all zero"}));
+    fixture_.take("model.visual.blocks.1.norm2.bias");
+    EXPECT_TRUE(refuses_images(load(write_checkpoint()), {"blocks.1.norm2.bias"}));
+    std::erase_if(fixture_.tensors, [](const auto& entry) { return entry.first.starts_with("model.visual."); });
+    EXPECT_TRUE(refuses_images(load(write_checkpoint()), {"no vision weights"}));
+    EXPECT_TRUE(refuses_images(load("tests/data/models/llama/model.gguf"), {"llama", "no vision tower"}));
+}
+
+TEST_F(Vision, AGgufTakesTheMmprojBesideItUnlessThatIsInDoubt) {
+    const fs::path model = copy("model.gguf", "model.gguf");
+    EXPECT_TRUE(refuses_images(load(model), {"no mmproj file", "--mmproj"}));
+    copy("model.gguf", "mmproj-of-another-kind.gguf");
+    EXPECT_TRUE(refuses_images(load(model), {"another-kind", "not the mmproj"}));
+    copy("mmproj-BF16.gguf", "mmproj-BF16.gguf");
+    const fs::path half = copy("mmproj-BF16.gguf", "mmproj-F16.gguf");
+    EXPECT_EQ(describe(model)->info().mmproj(), half);
+    const fs::path other = copy("mmproj-BF16.gguf", "tuned.mmproj-F16.gguf");
+    EXPECT_TRUE(refuses_images(load(model), {"tuned.mmproj", "--mmproj"}));
+    EXPECT_LT(error(load(model, {.precise = true}, {.mmproj = other})), kPreciseTolerance);
+    EXPECT_TRUE(fails_with(Status::not_found, {"absent"}, [&] { describe(model, {.mmproj = "absent.gguf"}); }));
+}
+
+TEST_F(Vision, TheTowerIsInThePlan) {
+    const std::unique_ptr<Model> model = describe(write_checkpoint());
+    const auto plan = [&](int image_tokens, std::vector<uint64_t> memory = {}) {
+        return make_plan(*model,
+                         {.devices = "cpu", .memory = std::move(memory), .context = 64, .image_tokens = image_tokens});
+    };
+    const uint64_t text_alone = plan(0).devices[0].footprint.total();
+    const uint64_t tower = plan(32).images->program().footprint().total();
+    EXPECT_EQ(plan(32).devices[0].footprint.total(), text_alone + tower);
+    EXPECT_TRUE(plan(32, {text_alone + tower}).fits());
+    EXPECT_TRUE(plan(0, {text_alone}).fits());
+    EXPECT_NE(plan(32, {text_alone}).refusal.find("--image-tokens 0"), std::string::npos);
+}
+
+class ImageChat : public ::testing::Test {
+protected:
+    Conversation showing(const std::string& name) const {
+        Conversation conversation(warm_.language);
+        conversation.add("system", "Be brief.");
+        conversation.add("user", "What is this? <|image_pad|>", {url_of(name)});
+        return conversation;
+    }
+
+    // Replies, as an engine that has seen nothing does too. Returns the tokens that were reused.
+    int reply(Conversation& conversation) {
+        Talker cold(model_.path());
+        Conversation copy = conversation;
+        cold.reply(copy);
+        const int reused = warm_.reply(conversation).reused;
+        EXPECT_LT(worst_error(warm_.engine.logits(), cold.engine.logits(), cold.engine.vocabulary()),
+                  kPreciseTolerance);
+        return reused;
+    }
+
+    ChatModel model_{"qwen3_5_vision"};
+    Talker warm_{model_.path()};
+};
+
+TEST_F(ImageChat, ReuseGoesByThePixels) {
+    Conversation first = showing("orientation_1.png"), mirrored = showing("orientation_2.png");
+    EXPECT_EQ(reply(first), 0);
+    const int before_image = reply(mirrored);
+    EXPECT_GT(before_image, 0);
+
+    // Another file with the same pixels.
+    Conversation again(warm_.language);
+    again.add("system", "Be brief.");
+    const std::string padded = read_file("tests/data/images/orientation_1.png", SIZE_MAX) + "more";
+    again.add("user", "What is this? <|image_pad|>", {image_url(padded, "padded")});
+    const int past_image = reply(again);
+    EXPECT_GT(past_image, before_image + 8);
+
+    first.add("user", "And this?", {url_of("wide.png")});
+    EXPECT_EQ(reply(first), past_image);
+}
+
+TEST_F(ImageChat, ASavedChatKeepsItsImagesAndTheirState) {
+    Conversation conversation = showing("turned.jpg");
+    reply(conversation);
+    const TempFolder folder;
+    const ModelIdentity identity = ModelIdentity::of(*warm_.checkpoint, {});
+    const int saved = save_conversation(folder.path() / "chat", conversation, warm_.engine, identity);
+    EXPECT_GT(saved, 20);
+
+    Talker later(model_.path());
+    Conversation loaded(later.language);
+    EXPECT_EQ(load_conversation(folder.path() / "chat", loaded, later.engine, identity).tokens, saved);
+    for (Conversation* each : {&conversation, &loaded}) each->add("user", "Sure?");
+    reply(conversation);
+    EXPECT_EQ(later.reply(loaded).reused, saved);
+    EXPECT_EQ(later.engine.logits(), warm_.engine.logits());
+}
+
+TEST_F(ImageChat, CancellingInTheTowerLosesNothing) {
+    Conversation conversation = showing("wide.png");
+    const Prompt prompt = warm_.engine.images().place(conversation.prompt(), conversation.request());
+    Generation generation(warm_.engine, 0, warm_.language, prompt, conversation.reply_parser(), {});
+    generation.step();  // up to the user's message
+    const int held = static_cast<int>(warm_.engine.tokens(0).size());
+    const std::atomic<bool> cancel = true;
+    EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] { generation.step(&cancel); }));
+    EXPECT_EQ(std::ssize(warm_.engine.tokens(0)), held);
+    EXPECT_EQ(reply(conversation), held);
+}
+
+TEST(PublishedTemplate, PlacesImages) {
+    const auto source = reference_file("templates/qwen3.6.jinja");
+    if (!source) GTEST_SKIP() << "the published templates are not here";
+    Talker talker(ChatModel("qwen3_5_vision", read_text_file(*source)).path());
+    Conversation conversation(talker.language);
+    conversation.add("user", "Compare them.", {url_of("wide.png"), url_of("tall.png")});
+    EXPECT_EQ(talker.reply(conversation).prompt, std::ssize(conversation.prompt()) - 2 + 32 + 12);
+}
+
+}  // namespace
+}  // namespace kerf::test
