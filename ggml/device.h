@@ -32,9 +32,6 @@ struct Device {
     std::string label;  // the name of what is not one device of this machine: "sm_86", "cuda:0,cuda:1"
 
     std::string name() const { return !label.empty() ? label : kind == cuda ? "cuda:" + std::to_string(index) : "cpu"; }
-
-    // Whether its backend has the ops of a vision tower, and heeds a step's positions and embeddings.
-    bool takes_images() const { return kind != cuda; }
 };
 
 // As --devices takes them: "cuda:0,cuda:1".

@@ -98,11 +98,8 @@ void Program::run(const Step& step, const std::atomic<bool>* cancel) {
     }
     KERF_ASSERT(tokens > 0 && tokens <= capacity_.tokens && step.tokens.size() == static_cast<size_t>(tokens));
     KERF_ASSERT(step.outputs() <= capacity_.outputs);
-    for (const size_t entries : {step.positions.size(), step.embeddings.size()}) {
+    for (const size_t entries : {step.positions.size(), step.embeddings.size()})
         KERF_ASSERT(entries == 0 || entries == step.tokens.size());
-        if (entries && !device_.takes_images())
-            throw Error(Status::unsupported, "{} cannot compute with images; use --devices cpu", device_.name());
-    }
     cancel_ = cancel;
     execute(step);
 }

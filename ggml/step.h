@@ -83,7 +83,7 @@ struct Step {
     std::vector<Run> runs;
     std::vector<int> tokens;  // of all runs, in order
 
-    // For sequences with images, on a device that takes_images. Each is empty, or has an entry for every token. The
+    // For sequences with images. Each is empty, or has an entry for every token. The
     // cache and the causal mask go by a token's index in its sequence all the same.
     std::vector<Position> positions;
     std::vector<const float*> embeddings;  // null, or host memory that replaces the token's row of the table

@@ -181,7 +181,7 @@ __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
     for (int round = 0; round < kRoundsAhead; ++round) prefetch_keys(begin + round * kRound + warp() * kKeys);
     if (threadIdx.x < heads) sinks[threadIdx.x] = args.sinks ? args.sinks[first_head + threadIdx.x] : 0;
     const int64_t new_entry = cache.entry(info.position);
-    factors.fill(args, info.position);
+    factors.fill(args, info);
     await_inputs();
 
     // The queries, and then the key and the value, which the last split appends.

@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(kAppendThreads)
     __shared__ HeadFactors<Dim> factors;
     release_next_kernel();
     const TokenInfo info = args.tokens[blockIdx.x];
-    factors.fill(args, info.position);
+    factors.fill(args, info);
     await_inputs();
     const int kv_heads = args.cache.kv_heads;
     for (int i = warp(); i < args.heads + 2 * kv_heads; i += kAppendThreads / 32) {
@@ -102,13 +102,14 @@ __global__ void __launch_bounds__(kThreads)
         return static_cast<int64_t>(position_of(row) - info.position) * args.heads + head_of(row);
     };
     const int window = args.window ? args.window : INT32_MAX;
-    const int first = max(0, position_of(0) + 1 - window), last = position_of(kRows - 1);
+    const auto horizon_of = [&](int row) { return args.unmasked ? info.position + tokens - 1 : position_of(row); };
+    const int first = max(0, horizon_of(0) + 1 - window), last = horizon_of(kRows - 1);
 
     for (int i = threadIdx.x; i < kRows * kPieces; i += kThreads)
         copy_async(&tiles.queries[i / kPieces][i % kPieces], queries + index_of(i / kPieces) * Dim + i % kPieces * 8);
     load_tile<Dim, Fp8>(cache, false, first / kKeys * kKeys, first, last, tiles.keys);
 
-    const int positions[2] = {position_of(16 * warp + g), position_of(16 * warp + g + 8)};
+    const int positions[2] = {horizon_of(16 * warp + g), horizon_of(16 * warp + g + 8)};
     const float scale = args.scale * kLog2E;
     float sums[Dim / 8][4] = {}, largest[2] = {kNoScore, kNoScore}, totals[2] = {};
     for (int base = first / kKeys * kKeys; base <= last; base += kKeys) {

@@ -19,8 +19,8 @@ Step decode_step(int sequences) {
 }
 
 bool is_decode_step(const Step& step) {
-    return std::all_of(step.runs.begin(), step.runs.end(),
-                       [](const Run& run) { return run.length == 1 && run.outputs == 1; });
+    return std::ranges::all_of(step.runs, [](const Run& run) { return run.length == 1 && run.outputs == 1; }) &&
+           std::ranges::all_of(step.embeddings, [](const float* row) { return row == nullptr; });
 }
 
 enum class Mode : uint8_t { dry, direct, captured };

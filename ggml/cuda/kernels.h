@@ -23,7 +23,8 @@ constexpr int kDecodeTokens = 8;
 
 struct TokenInfo {
     int id, slot, position;
-    int pages;  // where its run's page table begins in StepView::pages
+    int pages;     // where its run's page table begins in StepView::pages
+    int place[3];  // its Position, for RoPE
 };
 
 struct RunInfo {
@@ -56,10 +57,13 @@ struct Input {
     Gating gating;
 };
 
+constexpr int kAxisPairs = 128;
+
 struct RotaryView {
     const float* frequencies;
     int pairs;  // 0: no rotation
     float magnitude;
+    uint32_t axes[8];  // two bits for each of the first kAxisPairs pairs
 };
 
 // `out` may be the input or its gate.
@@ -68,6 +72,12 @@ void launch_add(const Stream& stream, const float* a, const float* b, int64_t co
 void launch_select_rows(const Stream& stream, const float* x, const int* rows, int count, int width, float* out);
 void launch_rope(const Stream& stream, const float* x, const TokenInfo* tokens, int count, int width, int head_dim,
                  const RotaryView& rotary, float* out);
+
+// ---- Vision (vision.cu)
+
+void launch_layer_norm(const Stream& stream, const float* x, const NormView& norm, const float* bias, int rows,
+                       float* out);
+void launch_gelu(const Stream& stream, const float* x, int64_t count, bool exact, float* out);
 
 // ---- Convolution and the delta rule (recurrent.cu)
 
@@ -293,6 +303,7 @@ struct AttentionArgs {
     const float* sinks;
     int heads, head_dim, window;
     float scale;
+    bool unmasked;  // prefill: every token sees what the last one does
 };
 
 // One new token for each of `tokens` sequences. `partials` is scratch: [tokens, heads, kMaxSplits, padded_dim + 4].

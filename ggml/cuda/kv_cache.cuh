@@ -59,13 +59,13 @@ template <int Dim>
 struct HeadFactors {
     float2 of[2][Dim];  // queries, keys; an element's own factor and its partner's
 
-    __device__ __forceinline__ void fill(const AttentionArgs& args, int position) {
+    __device__ __forceinline__ void fill(const AttentionArgs& args, const TokenInfo& token) {
         for (int i = threadIdx.x; i < Dim; i += blockDim.x) {
             const auto gains = [&](const NormView& norm) {
                 return norm.gain && i < args.head_dim ? float2{norm.gain[i], norm.gain[rope_partner(args.rotary, i)]}
                                                       : float2{1, 1};
             };
-            const float2 q = gains(args.q_norm), k = gains(args.k_norm), turn = rotation(args.rotary, i, position);
+            const float2 q = gains(args.q_norm), k = gains(args.k_norm), turn = rotation(args.rotary, i, token);
             of[0][i] = {q.x * turn.x, q.y * turn.y};
             of[1][i] = {k.x * turn.x, k.y * turn.y};
         }

@@ -14,6 +14,7 @@ int run_count(const Pass& pass) { return static_cast<int>(pass.step.runs.size())
 void run(Pass& pass, const op::Embed& op) {
     launch_embed(pass.stream, pass.storage.matrix({op.table}), op.first, pass.view.tokens, pass.rows(op.out),
                  pass.storage.value(op.out));
+    if (op.first == 0) copy_embeddings(pass, op.out);
 }
 
 void run(Pass& pass, const op::RmsNorm& op) {
@@ -125,11 +126,9 @@ void run_router(Pass& pass, const op::Linear& op) {
     launch_router(pass.stream, args);
 }
 
-template <class Other>
-void run(Pass& pass, const Other& /*op*/) {
-    throw Error(Status::unsupported, "{} has no kernel for an op of this model; use --devices cpu",
-                pass.device().name());
-}
+// A mailbox's server is always the CPU.
+void run(Pass& /*pass*/, const op::Collect& /*op*/) { KERF_ASSERT(false); }
+void run(Pass& /*pass*/, const op::Answer& /*op*/) { KERF_ASSERT(false); }
 
 }  // namespace
 
@@ -137,6 +136,16 @@ int Pass::longest_run() const {
     int longest = 0;
     for (const Run& run : step.runs) longest = std::max(longest, run.length);
     return longest;
+}
+
+RotaryView Pass::rotary(const Rotary& rotary) const {
+    RotaryView turns{storage.constant(rotary.frequencies), rotary ? rotary.frequencies->size : 0, rotary.magnitude};
+    if (rotary.axes.size() > kAxisPairs)
+        throw Error(Status::unsupported, "the GPU's RoPE takes axes for up to {} pairs, not {}; use --devices cpu",
+                    kAxisPairs, rotary.axes.size());
+    for (size_t pair = 0; pair < rotary.axes.size(); ++pair)
+        turns.axes[pair / 16] |= uint32_t{rotary.axes[pair]} << pair % 16 * 2;
+    return turns;
 }
 
 bool Pass::starts_early() const {

@@ -45,9 +45,7 @@ struct Pass {
     NormView norm(const Norm& norm) const {
         return {storage.constant(norm.gain), norm ? norm.gain->size : 0, norm.eps};
     }
-    RotaryView rotary(const Rotary& rotary) const {
-        return {storage.constant(rotary.frequencies), rotary ? rotary.frequencies->size : 0, rotary.magnitude};
-    }
+    RotaryView rotary(const Rotary& rotary) const;
     ConvView conv(const Convolution& conv) const {
         return conv ? ConvView{storage.constant(conv.taps), storage.recurrent_state(conv.state), conv.length}
                     : ConvView{};
@@ -81,5 +79,12 @@ private:
 void run(Pass& pass, const op::Linear& op);
 void run(Pass& pass, const op::Experts& op);
 void run(Pass& pass, const op::Attention& op);
+void run(Pass& pass, const op::LayerNorm& op);
+void run(Pass& pass, const op::Gelu& op);
+void run(Pass& pass, const op::FullAttention& op);
+void run(Pass& pass, const op::JoinRows& op);
+
+// Writes the step's own embeddings over those rows of the value.
+void copy_embeddings(const Pass& pass, ValueId embedded);
 
 }  // namespace kerf::cuda

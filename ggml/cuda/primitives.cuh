@@ -232,10 +232,13 @@ __device__ __forceinline__ void apply_gating(const Gating& gating, const float (
 __device__ __forceinline__ int rope_partner(const RotaryView& rotary, int i) {
     return i < rotary.pairs ? i + rotary.pairs : i < 2 * rotary.pairs ? i - rotary.pairs : i;
 }
-__device__ __forceinline__ float2 rotation(const RotaryView& rotary, int i, int position) {
+__device__ __forceinline__ float2 rotation(const RotaryView& rotary, int i, const TokenInfo& token) {
     if (i >= 2 * rotary.pairs) return {1, 0};
     // Whole turns are removed in f64; in f32 nothing would be left of the angle at long positions.
-    const double frequency = rotary.frequencies[i < rotary.pairs ? i : i - rotary.pairs];
+    const int pair = i < rotary.pairs ? i : i - rotary.pairs;
+    const int axis = pair < kAxisPairs ? rotary.axes[pair / 16] >> pair % 16 * 2 & 3 : 0;
+    const int position = axis == 0 ? token.place[0] : axis == 1 ? token.place[1] : token.place[2];
+    const double frequency = rotary.frequencies[pair];
     const double turns = position * frequency * 0.15915494309189535;
     float sin, cos;
     sincospif(2 * static_cast<float>(turns - rint(turns)), &sin, &cos);

@@ -49,13 +49,13 @@ __global__ void __launch_bounds__(kThreads) select_rows(const float* x, const in
         out[static_cast<int64_t>(blockIdx.x) * width + col] = x[static_cast<int64_t>(rows[blockIdx.x]) * width + col];
 }
 
-__global__ void __launch_bounds__(kThreads)
-    rope(const float* x, const TokenInfo* tokens, int width, int head_dim, const RotaryView rotary, float* out) {
+__global__ void __launch_bounds__(kThreads) rope(const float* x, const TokenInfo* tokens, int width, int head_dim,
+                                                 const __grid_constant__ RotaryView rotary, float* out) {
     begin_kernel();
     const int col = blockIdx.y * kThreads + threadIdx.x, i = col % head_dim;
     if (col >= width) return;
     const int64_t head = static_cast<int64_t>(blockIdx.x) * width + col - i;
-    const float2 turn = rotation(rotary, i, tokens[blockIdx.x].position);
+    const float2 turn = rotation(rotary, i, tokens[blockIdx.x]);
     out[head + i] = x[head + i] * turn.x + x[head + rope_partner(rotary, i)] * turn.y;
 }
 

@@ -24,7 +24,8 @@ uint64_t StepImage::write(const Step& step, uint8_t* image) const {
     for (const Run& run : step.runs) {
         *runs++ = {run.slot, run.start, run.length, token, run.outputs ? output + run.outputs - 1 : -1, run.sampling};
         for (int i = 0; i < run.length; ++i, ++token) {
-            tokens[token] = {step.tokens[token], run.slot, run.start + i, page};
+            const auto [time, down, across] = step.position(token, run.start + i);
+            tokens[token] = {step.tokens[token], run.slot, run.start + i, page, {time, down, across}};
             if (i >= run.length - run.outputs) outputs[output++] = token;
         }
         const int used = ceil_div(run.start + run.length, kPageTokens);

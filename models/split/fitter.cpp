@@ -124,14 +124,6 @@ void Fitter::add_vision(Attempt& attempt, int context) const {
         attempt.no_images = tower ? "--image-tokens is 0" : model_.info().no_vision;
         return;
     }
-    for (const Partition::Stage& stage : attempt.partition.stages) {
-        for (const int index : stage.devices) {
-            if (inventory_.devices[index].takes_images()) continue;
-            attempt.no_images =
-                text("kerf has no kernels for them on {}; use --devices cpu", inventory_.devices[index].name());
-            return;
-        }
-    }
     const int device = attempt.partition.stages.back().devices[0], cell = tower->format.cell();
     const auto made_for = static_cast<int>(ceil_div(tower->format.max_pixels, cell * cell));
     attempt.images = std::make_unique<ImageEncoder>(tower, inventory_.devices[device],

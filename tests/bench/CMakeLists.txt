@@ -1,3 +1,10 @@
 add_executable(all_reduce_bench all_reduce.cpp)
 target_link_libraries(all_reduce_bench PRIVATE kerf_ggml)
-add_dependencies(tests all_reduce_bench)
+
+add_executable(shapes_bench shapes.cpp)
+target_link_libraries(shapes_bench PRIVATE kerf_test_backends)
+
+add_executable(cancel_bench cancel.cpp)
+target_link_libraries(cancel_bench PRIVATE kerf_static)
+
+add_dependencies(tests all_reduce_bench shapes_bench cancel_bench)

@@ -8,13 +8,7 @@
 namespace kerf::test {
 namespace {
 
-class VisionOps : public BackendTest {
-protected:
-    void SetUp() override {
-        BackendTest::SetUp();
-        if (!IsSkipped() && !device().takes_images()) GTEST_SKIP() << "this backend takes no images";
-    }
-};
+class VisionOps : public BackendTest {};
 KERF_INSTANTIATE_BACKENDS(VisionOps, true);
 
 TEST_P(VisionOps, LayerNormMatchesTheFormulaFarFromZero) {

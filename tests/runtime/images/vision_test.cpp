@@ -70,16 +70,14 @@ TEST_F(Vision, LogitsMatchTransformersOnASplit) {
     EXPECT_LT(error(load(path, {.devices = "cpu,cpu", .mode = SplitMode::layer})), kTunedTolerance);
 }
 
-TEST_F(Vision, ACardGivesTheSameLogitsOrSaysThatItTakesNoImages) {
+TEST_F(Vision, LogitsMatchTransformersOnACard) {
     const std::vector<Device> cards = cuda_devices();
     if (cards.empty() || !cards[0].unusable.empty()) GTEST_SKIP() << "no NVIDIA GPU";
-    for (const int chunk : {1, 7, 128}) {
-        Engine engine = load(write_checkpoint(), {.devices = "cuda:0", .chunk = chunk});
-        if (cards[0].takes_images())
-            EXPECT_LT(error(std::move(engine)), kTunedTolerance) << chunk;
-        else
-            EXPECT_TRUE(refuses_images(std::move(engine), {"cuda:0", "--devices cpu"}));
-    }
+    const fs::path path = write_checkpoint();
+    for (const char* devices : {"cuda:0", "cuda:0,cuda:0"})
+        for (const int chunk : {1, 7, 128})
+            EXPECT_LT(error(load(path, {.devices = devices, .chunk = chunk})), kTunedTolerance)
+                << devices << ", " << chunk;
 }
 
 TEST_F(Vision, TheFixtureNoticesEachPartOfTheTowerAndTheAxes) {

@@ -1,0 +1,68 @@
+// The ops of a vision tower, and the way of its results into the decoder.
+#include <cmath>
+
+#include "ggml/base/numeric.h"
+#include "ggml/cuda/pass.h"
+
+namespace kerf::cuda {
+namespace {
+
+void copy_floats(const Pass& pass, float* to, const float* from, size_t count) {
+    if (pass.stream.dry) return;
+    check(cudaMemcpyAsync(to, from, count * sizeof(float), cudaMemcpyDefault, pass.stream.handle), "copying an image");
+}
+
+}  // namespace
+
+void run(Pass& pass, const op::LayerNorm& op) {
+    const Storage& storage = pass.storage;
+    launch_layer_norm(pass.stream, storage.value(op.x), {storage.constant(op.norm.gain), pass.width(op.x), op.norm.eps},
+                      storage.constant(op.norm.bias), pass.rows(op.x), storage.value(op.out));
+}
+
+void run(Pass& pass, const op::Gelu& op) {
+    launch_gelu(pass.stream, pass.storage.value(op.x), int64_t{pass.rows(op.x)} * pass.width(op.x),
+                op.form == GeluForm::erf, pass.storage.value(op.out));
+}
+
+// The prefill kernel does it, without its mask, over a cache that lasts as long as the op.
+void run(Pass& pass, const op::FullAttention& op) {
+    const Storage& storage = pass.storage;
+    const int tokens = pass.rows(op.q), heads = pass.width(op.q) / op.head_dim;
+    const CacheShape shape({State::keys_values, heads, op.head_dim}, ceil_div(tokens, kPageTokens) + 1, CacheType::f16);
+    AttentionArgs args{storage.value(op.q),
+                       storage.value(op.k),
+                       storage.value(op.v),
+                       storage.value(op.out),
+                       pass.view.tokens,
+                       pass.view.pages,
+                       shape.view(pass.scratch<uint8_t>(shape.bytes()))};
+    args.cache.ring_pages = shape.pages;
+    args.cache.one_slot = true;
+    args.heads = heads;
+    args.head_dim = op.head_dim;
+    args.window = tokens;
+    args.scale = 1 / std::sqrt(static_cast<float>(op.head_dim));
+    args.unmasked = true;
+    launch_prefill_attention(pass.stream, args, tokens,
+                             pass.scratch<uint16_t>(int64_t{tokens} * heads * shape.padded_dim));
+}
+
+void run(Pass& pass, const op::JoinRows& op) {
+    const int floats = pass.width(op.x);
+    copy_floats(pass, pass.storage.value(op.out), pass.storage.value(op.x),
+                static_cast<size_t>(pass.rows(op.x)) * floats);
+}
+
+void copy_embeddings(const Pass& pass, ValueId embedded) {
+    const std::vector<const float*>& rows = pass.step.embeddings;
+    const size_t width = pass.width(embedded);
+    for (size_t first = 0, end = 0; first < rows.size(); first = end) {
+        end = first + 1;
+        if (!rows[first]) continue;
+        while (end < rows.size() && rows[end] == rows[end - 1] + width) ++end;
+        copy_floats(pass, pass.storage.value(embedded) + first * width, rows[first], (end - first) * width);
+    }
+}
+
+}  // namespace kerf::cuda
