@@ -90,19 +90,27 @@ const Model& Loader::model() {
 
 Plan Loader::plan() {
     Plan planned = make_plan(model(), plan_options_);
-    if (!planned.fits()) planned.refusal += offer_quantization();
+    if (!planned.fits()) planned.refusal += offer_quantization(planned.program->capacity().context);
     return planned;
 }
 
-// The one remedy that the planner cannot try by itself, since it changes the model.
-std::string Loader::offer_quantization() {
+// The one remedy that the planner cannot try by itself, since it changes the model. The coarser kind is offered only if
+// it gives a longer context.
+std::string Loader::offer_quantization(int wanted_context) {
+    std::string offers;
+    int longest = 0;
     for (const auto& [how, name] : {std::pair{Quantize::int8, "int8"}, {Quantize::int4, "int4"}}) {
         ModelOptions changed = model_options_;
-        if (std::exchange(changed.quantize, how) == Quantize::int4) break;
-        if (would_fit(*Model::describe(checkpoint(), changed), plan_options_))
-            return text("; --quantize {} fits", name);
+        if (std::exchange(changed.quantize, how) == Quantize::int4 || longest == wanted_context) break;
+        const std::unique_ptr<Model> smaller = Model::describe(checkpoint(), changed);
+        if (!would_fit(*smaller, plan_options_)) continue;
+        const int context = make_plan(*smaller, plan_options_).program->capacity().context;
+        if (context <= longest) continue;
+        longest = context;
+        offers += text("; --quantize {} fits", name);
+        if (context < wanted_context) offers += text(" with a context of {}", context);
     }
-    return "";
+    return offers;
 }
 
 std::vector<std::string> Loader::expect_images(const std::vector<std::string>& files) {
@@ -119,6 +127,8 @@ std::vector<std::string> Loader::expect_images(const std::vector<std::string>& f
 Engine Loader::load() {
     Plan planned = plan();
     if (needs_images_ && !planned.images) ImageReader(planned.no_images).check_usable();
+    for (const std::string& line : model().info().notes)
+        if (line.starts_with("--")) note("note: " + line);  // about a flag; `kerf plan` shows the others
     for (const std::string& warning : planned.warnings) note("warning: " + warning);
     ProgressBar bar(ProgressBar::Unit::bytes);
     Engine engine(

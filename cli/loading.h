@@ -47,7 +47,7 @@ public:
     std::vector<std::string> expect_images(const std::vector<std::string>& files);
 
 private:
-    std::string offer_quantization();
+    std::string offer_quantization(int wanted_context);
 
     std::string name_;
     bool plan_only_ = false;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "cli/commands.h"
@@ -5,6 +6,7 @@
 #include "cli/names.h"
 #include "cli/terminal.h"
 #include "ggml/base/error.h"
+#include "runtime/language.h"
 
 namespace kerf::cli {
 namespace {
@@ -17,6 +19,18 @@ std::vector<uint64_t> replicated_on(const Plan& plan) {
     for (const Plan::Use& use : plan.devices) parts.push_back(use.parts);
     return replicated_bytes(parts);
 }
+
+bool is_cpu(const Plan::Use& use) { return use.device.kind != Device::cuda; }
+
+uint64_t pinned_by_cards(const Plan& plan) {
+    uint64_t pinned = 0;
+    for (const Plan::Use& use : plan.devices) pinned += use.footprint.host;
+    return pinned;
+}
+
+// What the cards pin is in the CPU's memory, and counts against its budget.
+uint64_t pinned_on(const Plan::Use& use, const Plan& plan) { return is_cpu(use) ? pinned_by_cards(plan) : 0; }
+uint64_t total_on(const Plan::Use& use, const Plan& plan) { return use.footprint.total() + pinned_on(use, plan); }
 
 // Calls visit(the index of its device, placement) for every shard of every weight.
 template <class Visit>
@@ -38,9 +52,9 @@ Json as_json(const Plan& plan, const ModelInfo& info) {
                                           {"replicated", replicated[devices.size()]},
                                           {"cache", use.footprint.cache},
                                           {"scratch", use.footprint.scratch},
-                                          {"total", use.footprint.total()},
+                                          {"total", total_on(use, plan)},
                                           {"budget", use.budget},
-                                          {"pinned", use.footprint.host}});
+                                          {"pinned", is_cpu(use) ? pinned_by_cards(plan) : use.footprint.host}});
     for_each_shard(plan, [&](size_t device, const Placement& placement) {
         const Weight& weight = *placement.weight;
         tensors.emplace_back(Json::Object{{"name", weight.name()},
@@ -99,21 +113,24 @@ std::string describe_work(const Plan::Use& use) {
 }
 
 std::string devices_table(const Plan& plan) {
+    constexpr uint64_t kNoteworthy = 1 << 20;
     const std::vector<uint64_t> replicated = replicated_on(plan);
-    std::vector<std::vector<std::string>> rows = {
-        {"device", "runs", "weights", "replicated", "cache", "scratch", "total", "budget"}};
-    uint64_t pinned = 0;
+    const uint64_t pinned = pinned_by_cards(plan);
+    const bool has_cpu = std::ranges::any_of(plan.devices, is_cpu), shows_pinned = has_cpu && pinned > 0;
+    std::vector<std::vector<std::string>> rows = {{"device", "runs", "weights", "replicated", "cache", "scratch"}};
+    if (shows_pinned) rows[0].emplace_back("pinned");
+    rows[0].insert(rows[0].end(), {"total", "budget"});
     for (const Plan::Use& use : plan.devices) {
         const Footprint& bytes = use.footprint;
         std::vector<std::string> row = {use.device.name(), describe_work(use)};
-        for (const uint64_t size :
-             {bytes.weights, replicated[rows.size() - 1], bytes.cache, bytes.scratch, bytes.total(), use.budget})
+        for (const uint64_t size : {bytes.weights, replicated[rows.size() - 1], bytes.cache, bytes.scratch})
             row.push_back(bytes_text(size));
+        if (shows_pinned) row.push_back(bytes_text(pinned_on(use, plan)));
+        row.insert(row.end(), {bytes_text(total_on(use, plan)), bytes_text(use.budget)});
         rows.push_back(std::move(row));
-        pinned += bytes.host;
     }
-    return table(rows) +
-           (pinned ? text("note: the cards also take {} of the host's memory\n", bytes_text(pinned)) : "");
+    if (has_cpu || pinned < kNoteworthy) return table(rows);
+    return table(rows) + text("note: {} of the host's memory is pinned as well\n", bytes_text(pinned));
 }
 
 std::string as_text(const Plan& plan, const ModelInfo& info) {
@@ -125,6 +142,16 @@ std::string as_text(const Plan& plan, const ModelInfo& info) {
     return out;
 }
 
+// A plan needs no tokenizer, and that of a remote model is not fetched.
+void warn_of_tokenizer(const Checkpoint& checkpoint, Plan& plan) {
+    if (!checkpoint.has_data()) return;
+    try {
+        const Language language(checkpoint);
+    } catch (const Error& error) {
+        plan.warnings.push_back(text("run, chat and serve will refuse this model: {}", error.what()));
+    }
+}
+
 }  // namespace
 
 void plan(Flags& flags) {
@@ -134,7 +161,8 @@ void plan(Flags& flags) {
     loader.add_options(flags);
     flags.parse();
     loader.plan_only();
-    const Plan planned = loader.plan();
+    Plan planned = loader.plan();
+    warn_of_tokenizer(loader.checkpoint(), planned);
     const ModelInfo& info = loader.model().info();
     print(json ? as_json(planned, info).dump() + "\n" : as_text(planned, info));
     if (!planned.fits()) throw Error(Status::out_of_memory, "{}", planned.refusal);

@@ -67,6 +67,29 @@ void describe_vision(Checkpoint& checkpoint, const Architecture& architecture, c
     }
 }
 
+std::unique_ptr<Dialect> dialect_of(Checkpoint& checkpoint, const ModelOptions& options) {
+    return checkpoint.container() == Checkpoint::Container::gguf ? gguf_dialect(checkpoint)
+                                                                 : safetensors_dialect(checkpoint, options.expert_rows);
+}
+
+double bytes_beside_embedding(const ModelSizes& sizes) {
+    double bytes = sizes.head;
+    for (const ModelSizes::Layer& layer : sizes.layers) bytes += layer.rest + layer.routed_experts;
+    return bytes;
+}
+
+// Quantizing about halves a 16-bit weight at the least, and leaves one that is quantized already as it is.
+void note_vain_quantization(const ModelSizes& stored, const ModelSizes& quantized, Dialect& dialect) {
+    constexpr double kLeastSaving = 0.1;
+    const double before = bytes_beside_embedding(stored), saved = before - bytes_beside_embedding(quantized);
+    if (saved <= 0) {
+        dialect.note("--quantize has no effect: this checkpoint is quantized already");
+    } else if (saved < kLeastSaving * before) {
+        dialect.note(text("--quantize saves only {}: most of this checkpoint is quantized already",
+                          bytes_text(static_cast<uint64_t>(saved))));
+    }
+}
+
 class DecoderModel : public Model {
 public:
     DecoderModel(Decoder decoder, ModelInfo info) : decoder_(std::move(decoder)), info_(std::move(info)) {}
@@ -85,9 +108,7 @@ private:
 std::filesystem::path ModelInfo::mmproj() const { return vision ? vision->mmproj : ""; }
 
 std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOptions& options) {
-    const std::unique_ptr<Dialect> dialect = checkpoint.container() == Checkpoint::Container::gguf
-                                                 ? gguf_dialect(checkpoint)
-                                                 : safetensors_dialect(checkpoint, options.expert_rows);
+    const std::unique_ptr<Dialect> dialect = dialect_of(checkpoint, options);
     const Architecture& architecture = architecture_of(dialect->config());
     Decoder decoder = architecture.read(Module(*dialect, options.quantize));
     if (!checkpoint.has_data())
@@ -96,6 +117,9 @@ std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOption
         dialect->note("--expert-rows has no effect: this checkpoint's layout leaves no doubt");
 
     const ModelSizes sizes = sizes_of(decoder);
+    if (options.quantize != Quantize::none)
+        note_vain_quantization(sizes_of(architecture.read(Module(*dialect_of(checkpoint, options), Quantize::none))),
+                               sizes, *dialect);
     const auto is_sparse = [](const ModelSizes::Layer& layer) { return layer.routed_experts > 0; };
     ModelInfo info{.architecture = architecture.name,
                    .vocabulary = decoder.vocabulary,

@@ -92,9 +92,6 @@ typedef struct kerf_model_options {
     const char* devices;    /* "auto", "cpu", "cuda:0,cuda:1" */
     const uint64_t* memory; /* budgets in bytes for the devices, in order; by default what is free, less a margin */
     size_t memory_count;
-    const double* split; /* the devices' shares, in order; by default equal if that fits, else by budget */
-    size_t split_count;
-    const char* split_mode;  /* "tensor" or "layer" */
     int32_t context;         /* in tokens; by default 32768, or less if the model or the memory has less */
     int32_t threads;         /* by default one per core */
     const char* quantize;    /* "fp8", "int8" or "int4", for 16-bit weights */
@@ -108,6 +105,9 @@ typedef struct kerf_model_options {
     void (*on_log)(kerf_log_level level, const char* message, void* user);
     void* user;
     const kerf_cancel* cancel;
+    const double* split; /* the devices' shares, in order; by default equal if that fits, else by budget */
+    size_t split_count;
+    const char* split_mode; /* "tensor" or "layer" */
 } kerf_model_options;
 
 typedef struct kerf_model_info {

@@ -11,6 +11,7 @@
 namespace kerf {
 namespace {
 
+constexpr uint64_t kGiB = uint64_t{1} << 30;
 constexpr int kSmallestContext = 1024;
 constexpr int kRoomyChunk = 512;  // another card is taken before steps get shorter than this
 
@@ -53,13 +54,15 @@ public:
                                         offer(remedies(wanted_), "holds it")));
                 outcome = std::move(smaller);
             } else {
-                std::vector<std::string> flags = remedies(least_context());
-                if (smaller.fits()) flags.insert(flags.begin(), text("--ctx {}", context_of(smaller)));
-                refusal = text("the model does not fit: {}{}", shortage, offer(flags, "fits"));
+                refusal = "the model does not fit: " + shortage;
+                if (smaller.fits()) refusal += text("; --ctx {} fits", context_of(smaller));
+                refusal += offer_ways_to_fit();
             }
         }
         if (outcome.fits()) {
             explain_choice(outcome, warnings);
+            warn_of_unstreamed_experts(outcome, warnings);
+            warn_of_unused_mode(outcome, warnings);
             warn_of_memory_and_idleness(outcome.attempt, warnings);
         }
         Plan plan = plan_of(std::move(outcome.attempt));
@@ -122,14 +125,39 @@ private:
         return least;
     }
 
+    // The context that `plan` would end up with, or 0 if it would refuse.
+    int fitting_context() const {
+        if (!would_fit()) return 0;
+        int context = wanted_;
+        while (context > least_context() && !search(context).fits()) context /= 2;
+        return context;
+    }
+
     // Changes to the options, each of which has been tried and makes this context fit.
     std::vector<std::string> remedies(int context, Resorts resorts = Resorts::all) const {
         std::vector<std::string> found;
-        const auto consider = [&](bool applies, const std::string& words, const auto& change) {
-            if (!applies) return;
-            PlanOptions changed = options_;
-            change(changed);
+        for (const auto& [words, changed] : changes())
             if (Planner(model_, changed, cards_, compiler_).search(context, resorts).fits()) found.push_back(words);
+        return found;
+    }
+
+    // Those that avert a refusal, each with the context that it gives if that is less than the wanted one.
+    std::string offer_ways_to_fit() const {
+        std::string offers;
+        for (const auto& [words, changed] : changes()) {
+            const int context = Planner(model_, changed, cards_, compiler_).fitting_context();
+            if (context == 0) continue;
+            offers += text("; {} fits", words);
+            if (context < wanted_) offers += text(" with a context of {}", context);
+        }
+        return offers;
+    }
+
+    // The options that might need less memory, and the words for each.
+    std::vector<std::pair<std::string, PlanOptions>> changes() const {
+        std::vector<std::pair<std::string, PlanOptions>> found;
+        const auto consider = [&](bool applies, const std::string& words, const auto& change) {
+            if (applies) change(found.emplace_back(words, options_).second);
         };
         const std::string with_cpu = options_.devices + ",cpu";
         const bool confined = inventory_.named && !options_.precise;
@@ -199,6 +227,36 @@ private:
                 flags.insert(flags.begin(), text("--ctx {}", context_of(smaller)));
         }
         warnings.push_back(text("{}, because {}{}", concession, join(reasons, "; "), offer(flags, "avoids that")));
+    }
+
+    // The shortest steps need no pinned copy of the experts in RAM, because the cards then never fetch them.
+    void warn_of_unstreamed_experts(const Outcome& outcome, std::vector<std::string>& warnings) const {
+        const int tokens = outcome.attempt.compiled.program->capacity().tokens;
+        if (outcome.attempt.partition.expert_layers == 0 || tokens > Fitter::kShortestChunk) return;
+        const Attempt usual = fitter_.fit(outcome.arrangement, context_of(outcome), kMaxContext);
+        const int usual_tokens = usual.compiled.program->capacity().tokens;
+        if (usual_tokens == tokens) return;
+        std::string& warning = warnings.emplace_back(
+            text("prompts are slow: they go in steps of {} tokens, with the experts in RAM run by the CPU, because in "
+                 "steps of {} {}",
+                 tokens, usual_tokens, describe_needs(usual)));
+        const uint64_t on_host = usual.need(inventory_.host_pool);
+        if (on_host == inventory_.pools[inventory_.host_pool].budget + usual.excess)  // nothing else is short
+            warning += text("; a budget of {}G for the CPU avoids that", (on_host + kGiB - 1) / kGiB);
+    }
+
+    void warn_of_unused_mode(const Outcome& outcome, std::vector<std::string>& warnings) const {
+        if (!options_.mode) return;
+        const auto is_working = [](const auto& parts) { return !parts.empty(); };
+        if (std::ranges::count_if(outcome.attempt.compiled.parts, is_working) == 1) {
+            warnings.push_back(text("--split-mode has no effect: the model runs on {} alone",
+                                    outcome.attempt.compiled.program->device().name()));
+        } else if (options_.mode == SplitMode::tensor && outcome.arrangement.spilled) {
+            warnings.push_back(
+                text("--split-mode tensor does not apply to the CPU beside a card: it takes {} whole "
+                     "layers of {}",
+                     *outcome.arrangement.spilled, model_.info().sizes.layers.size()));
+        }
     }
 
     void warn_of_memory_and_idleness(const Attempt& attempt, std::vector<std::string>& warnings) const {

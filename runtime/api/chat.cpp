@@ -1,5 +1,6 @@
 #include "runtime/api/shared_model.h"
 #include "runtime/chat/conversation.h"
+#include "runtime/chat/thinking.h"
 #include "runtime/conversation_file.h"
 #include "runtime/images/data_url.h"
 
@@ -80,6 +81,9 @@ kerf_status kerf_chat_new(kerf_model* model, const kerf_chat_options* options, k
         if (known.think) request.set_thinking(parse_thinking(known.think));
         Conversation conversation(required(model, "model")->shared->language());
         conversation.set_request(std::move(request));
+        if (known.think && !takes_thinking(model->shared->language().chat_template()))
+            model->shared->log(KERF_LOG_WARNING,
+                               "`think` has no effect: this model's chat template has no setting for reasoning");
         if (known.system) conversation.add("system", known.system);
         *chat = new kerf_chat{model->shared, std::move(conversation)};
     });

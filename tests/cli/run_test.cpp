@@ -66,6 +66,14 @@ TEST_F(RunCommand, ReasoningGoesToStderrAndCanBeLimited) {
     EXPECT_FALSE(mentions(reasoning_with({"--think", "off"}), {"one"}));
 }
 
+TEST_F(RunCommand, ReasoningFlagsThatMeanNothingToTheTemplateAreWarnedOf) {
+    const auto told = [&] { return run(on(model_, "run", {"Hi", "--think", "high", "--think-budget", "9"})).err; };
+    EXPECT_FALSE(mentions(told(), {"warning"}));
+    model_.folder.write("chat_template.jinja", "{{ messages[-1].content }}");
+    EXPECT_TRUE(mentions(told(), {"warning: --think has no effect", "warning: --think-budget has no effect"}));
+    EXPECT_FALSE(mentions(run(on(model_, "run", {"Hi"})).err, {"warning"}));
+}
+
 TEST_F(RunCommand, ASeedRepeatsADrawAndTheFiltersNarrowIt) {
     const auto hot = [&](Arguments flags) {
         flags.insert(flags.end(), {"--temp", "100", "-n", "30"});

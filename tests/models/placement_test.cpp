@@ -228,6 +228,47 @@ TEST_F(Placing, TheHostPaysForWhatTheCardsPin) {
     EXPECT_EQ(expert_layers(on_host + pinned - 1), 0);
 }
 
+TEST_F(Placing, StepsTooShortToFetchExpertsAreWarnedOfWithTheBudgetThatAvoidsThem) {
+    const uint64_t on_card = percent(sparse_, 70);
+    const std::vector<Device> cards = {card(0, kPlenty)};
+    const Plan shortest = plan(sparse_, cards, {.memory = {on_card}, .context = 128, .chunk = 64});
+    EXPECT_FALSE(mentions(warnings(shortest), {"prompts are slow"}));
+
+    const uint64_t on_host = shortest.devices.at(1).footprint.total() + shortest.devices[0].footprint.host;
+    const Plan tight = plan_as_given(sparse_, cards, {.memory = {on_card, on_host}, .context = 128});
+    ASSERT_EQ(tight.program->capacity().tokens, 64);
+    EXPECT_TRUE(mentions(warnings(tight), {"prompts are slow", "steps of 64 tokens", "in steps of 128",
+                                           "a budget of 1G for the CPU avoids that"}));
+
+    const Plan roomy = plan_as_given(sparse_, cards, {.memory = {on_card, kPlenty}, .context = 128});
+    EXPECT_EQ(roomy.program->capacity().tokens, 128);
+    EXPECT_FALSE(mentions(warnings(roomy), {"prompts are slow"}));
+}
+
+TEST_F(Placing, ASplitModeThatIsNotFollowedIsWarnedOf) {
+    const auto told = [&](const char* devices, std::vector<double> shares, SplitMode mode) {
+        return warnings(plan(dense_, {card(0, kPlenty), card(1, kPlenty)},
+                             {.devices = devices, .shares = std::move(shares), .mode = mode}));
+    };
+    EXPECT_TRUE(mentions(told("cuda:0,cpu", {1, 1}, SplitMode::tensor), {"--split-mode tensor", "4 whole layers"}));
+    EXPECT_TRUE(mentions(told("cuda:0,cpu", {}, SplitMode::tensor), {"--split-mode has no effect", "cuda:0 alone"}));
+    EXPECT_EQ(told("cuda:0,cpu", {1, 1}, SplitMode::layer), "");
+    EXPECT_EQ(told("cuda:0,cuda:1", {1, 1}, SplitMode::tensor), "");
+}
+
+TEST_F(Placing, ARemedyNamesTheContextThatItGivesIfThatIsSmaller) {
+    const std::vector<Device> cards = {card(0, percent(dense_, 50)), card(1, percent(dense_, 60))};
+    PlanOptions options{.devices = "cuda:0,cuda:1", .chunk = 16, .shares = {9, 1}};
+    const std::string refusal = plan_as_given(dense_, cards, options).refusal;
+    options.shares.clear();
+    const int context = plan_as_given(dense_, cards, options).program->capacity().context;
+    ASSERT_LT(context, kDefaultContext);
+    EXPECT_TRUE(mentions(refusal, {text("leaving out --split fits with a context of {};", context)}));
+
+    options = {.devices = "cuda:0", .memory = {1000}, .chunk = 16};
+    EXPECT_TRUE(plan_as_given(dense_, cards, options).refusal.ends_with("--devices cuda:0,cpu fits"));
+}
+
 TEST_F(Placing, ARefusalGivesEachDevicesBytesAndOnlyRemediesThatFit) {
     const uint64_t large = percent(dense_, 80), small = percent(dense_, 30);
     const std::vector<Device> cards = {card(0, large), card(1, small)};

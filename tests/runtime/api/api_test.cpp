@@ -342,6 +342,23 @@ TEST(Api, AModelCanBeSplit) {
     EXPECT_EQ(client.answer, "Hello there!");
 }
 
+TEST(Api, TheLogWarnsOfOptionsThatComeToNothingAndOfAPlanWithoutATokenizer) {
+    const ScriptedModel files;
+    files.folder.write("chat_template.jinja", "{{ messages[-1].content }}");
+    std::string warnings;
+    const auto on_log = [](kerf_log_level level, const char* message, void* all) {
+        if (level == KERF_LOG_WARNING) *static_cast<std::string*>(all) += message;
+    };
+    const kerf_model_options options = on_cpu({.on_log = on_log, .user = &warnings, .split_mode = "layer"});
+    const Client client(open(files.path(), options).get(), {.think = "high"});
+    EXPECT_TRUE(mentions(warnings, {"--split-mode has no effect", "`think` has no effect"}));
+
+    std::filesystem::remove(files.folder.path() / "tokenizer.json");
+    kerf_model_info info = sized<kerf_model_info>();
+    EXPECT_TRUE(ok(kerf_model_plan(files.path().c_str(), &options, &info)));
+    EXPECT_TRUE(mentions(warnings, {"will not open", "no tokenizer.json"}));
+}
+
 TEST(Api, TheCpuIsTheLastDevice) {
     std::string last;
     const auto visit = [](const kerf_device* device, void* name) { *static_cast<std::string*>(name) = device->name; };
