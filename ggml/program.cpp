@@ -68,6 +68,21 @@ void Program::write_state(StateOf owner, int index, std::span<const uint8_t> sta
     }
 }
 
+void Program::blank_unused(StateOf owner, int tokens, std::span<uint8_t> state) const {
+    KERF_ASSERT(tokens > 0 && state.size() == state_bytes(owner));
+    for (const StateArray& array : state_arrays()) {
+        if (array.owner != owner) continue;
+        const int kept = owner == StateOf::page ? (tokens - 1) % kPageTokens + 1 : std::min(tokens, array.window);
+        if (kept < array.entries) {
+            std::vector<bool> used(array.entries);
+            for (int position = tokens - kept; position < tokens; ++position) used[position % array.entries] = true;
+            for (uint64_t byte = 0; byte < array.item_bytes; ++byte)
+                if (!used[array.entry_of(byte)]) state[byte] = 0;
+        }
+        state = state.subspan(array.item_bytes);
+    }
+}
+
 std::string Program::state_layout() const {
     const char* backend = device_.kind == Device::cuda ? "cuda" : device_.kind == Device::cpu ? "cpu" : "scalar";
     return text("{}, {} cache, {} bytes per slot, {} per page", backend,

@@ -40,6 +40,10 @@ struct StateArray {
     StateOf owner;
     uint8_t* first;
     uint64_t item_bytes;
+
+    // Of keys and values. Position p is in entry p % entries of an item, and a ring needs only its window's.
+    int entries = 0, window = 0;
+    std::function<uint64_t(uint64_t byte)> entry_of;
 };
 
 // Told how many of the weights' bytes are in place. It may throw to cancel, and is called by one thread at a time.
@@ -94,6 +98,10 @@ public:
     virtual uint64_t state_bytes(StateOf owner) const;
     virtual void read_state(StateOf owner, int index, std::span<uint8_t> state);
     virtual void write_state(StateOf owner, int index, std::span<const uint8_t> state);
+
+    // Zeroes the entries that a sequence of `tokens` has no use for, in what was read of its slot or its last page.
+    // They hold what other sequences left there.
+    virtual void blank_unused(StateOf owner, int tokens, std::span<uint8_t> state) const;
 
     // Programs of one model, in one release, can exchange states if these are equal.
     virtual std::string state_layout() const;

@@ -99,6 +99,10 @@ public:
         share_out(owner, state, [&](Program& program, auto own) { program.write_state(owner, index, own); });
     }
 
+    void blank_unused(StateOf owner, int tokens, std::span<uint8_t> state) const override {
+        share_out(owner, state, [&](Program& program, auto own) { program.blank_unused(owner, tokens, own); });
+    }
+
     std::string state_layout() const override {
         std::vector<std::string> layouts = {cut_};
         for (const Program* program : programs_) layouts.push_back(program->state_layout());

@@ -165,12 +165,15 @@ void Sequences::remember(int slot, size_t length) {
 uint64_t Sequences::state_bytes(size_t tokens) const { return slot_bytes_ + page_bytes_ * page_count(tokens); }
 
 void Sequences::export_state(int slot, const std::function<void(std::span<const uint8_t>)>& take) const {
+    const int tokens = static_cast<int>(slots_[slot].tokens.size());
     std::vector<uint8_t> content(slot_bytes_);
     program_->read_state(StateOf::slot, slot, content);
+    program_->blank_unused(StateOf::slot, tokens, content);
     take(content);
     content.resize(page_bytes_);
     for (const int page : slots_[slot].pages) {
         program_->read_state(StateOf::page, page, content);
+        if (page == slots_[slot].pages.back()) program_->blank_unused(StateOf::page, tokens, content);
         take(content);
     }
 }

@@ -36,7 +36,7 @@ public:
     // Snapshots the slot if it holds exactly `length` tokens. An existing snapshot of them becomes the last to go.
     void remember(int slot, size_t length);
 
-    // A sequence's state as bytes: the slot's own, and then each page.
+    // The state of a sequence that is not empty, with no trace of any other: the slot's own, and then each page.
     uint64_t state_bytes(size_t tokens) const;
     void export_state(int slot, const std::function<void(std::span<const uint8_t>)>& take) const;
     void import_state(int slot, std::span<const int> tokens, std::span<const uint8_t> state);

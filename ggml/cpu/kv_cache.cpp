@@ -34,11 +34,21 @@ void write_token(const PageLayout& layout, uint8_t* page, int token, EncodeKey k
     }
 }
 
+// The inverse of the above, and of where the scales go.
+uint64_t token_at(const PageLayout& layout, uint64_t byte) {
+    const int element_bytes = layout.fp8 ? 1 : 2;
+    if (byte >= layout.scales_offset) return (byte - layout.scales_offset) / sizeof(float) % kPageTokens;
+    if (byte >= layout.values_offset) return (byte - layout.values_offset) / element_bytes / kStripRows % kPageTokens;
+    const uint64_t key = byte / element_bytes;
+    return key / kStripRows / layout.head_dim * kStripRows + key % kStripRows;
+}
+
 }  // namespace
 
 KvCache::KvCache(const AttentionShape& shape, const Context& context, Region& memory)
     : kernels_(context.kernels),
       layout_(page_layout(shape.head_dim, context.capacity().cache)),
+      window_(shape.window),
       batch_(context.capacity().tokens),
       pages_per_head_(context.capacity().pages) {
     const Capacity& capacity = context.capacity();
@@ -60,8 +70,12 @@ uint8_t* KvCache::page(const Run& run, int position, int head) const {
 
 StateArray KvCache::state_array(int head) const {
     const uint64_t page_bytes = pages_[1] - pages_[0];
-    return {ring_pages_ ? StateOf::slot : StateOf::page, pages_[head * pages_per_head_],
-            page_bytes * std::max(ring_pages_, 1)};
+    const int pages = std::max(ring_pages_, 1);
+    const auto entry_of = [this, page_bytes](uint64_t byte) {
+        return byte / page_bytes * kPageTokens + token_at(layout_, byte % page_bytes);
+    };
+    const StateOf owner = ring_pages_ ? StateOf::slot : StateOf::page;
+    return {owner, pages_[head * pages_per_head_], page_bytes * pages, pages * kPageTokens, window_, entry_of};
 }
 
 void KvCache::append(const Run& run, int position, int head, const float* key, const float* value) const {

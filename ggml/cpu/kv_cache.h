@@ -25,7 +25,7 @@ private:
 
     const Kernels& kernels_;
     PageLayout layout_;
-    int batch_;
+    int window_, batch_;
     int64_t pages_per_head_;
     int ring_pages_ = 0;
     Buffer<uint8_t> pages_;  // [heads * pages]: consecutive pages of a head make one stream

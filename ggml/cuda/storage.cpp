@@ -175,11 +175,16 @@ std::vector<StateArray> Storage::state_arrays() const {
         }
         const CacheView view = cache(id);
         const StateOf owner = view.ring_pages ? StateOf::slot : StateOf::page;
-        const uint64_t entries = uint64_t{kPageTokens} * view.kv_heads * std::max(view.ring_pages, 1);
-        for (uint8_t* half : {view.keys, view.values})
-            arrays.push_back({owner, half, entries * view.padded_dim * (view.scales ? 1 : 2)});
-        if (view.scales)
-            arrays.push_back({owner, reinterpret_cast<uint8_t*>(view.scales), entries * 2 * sizeof(uint16_t)});
+        const int entries = kPageTokens * std::max(view.ring_pages, 1), heads = view.kv_heads;
+        const auto add = [&](void* first, uint64_t head_bytes) {  // [pages, heads, kPageTokens, head_bytes]
+            const auto entry_of = [=](uint64_t byte) {
+                return byte / head_bytes / kPageTokens / heads * kPageTokens + byte / head_bytes % kPageTokens;
+            };
+            arrays.push_back({owner, static_cast<uint8_t*>(first), head_bytes * heads * entries, entries,
+                              graph_.states[id].window, entry_of});
+        };
+        for (uint8_t* half : {view.keys, view.values}) add(half, view.padded_dim * (view.scales ? 1 : 2));
+        if (view.scales) add(view.scales, 2 * sizeof(uint16_t));
     }
     return arrays;
 }

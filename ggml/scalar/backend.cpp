@@ -85,9 +85,11 @@ private:
 
     std::vector<StateArray> state_arrays() const override {
         std::vector<StateArray> arrays = recurrent_arrays();
-        for (size_t id = 0; id < cache_offsets_.size(); ++id)
-            arrays.push_back(
-                {StateOf::page, cache_memory_.data() + cache_offsets_[id], page_bytes(graph().states[id])});
+        for (size_t id = 0; id < cache_offsets_.size(); ++id) {
+            const uint64_t bytes = page_bytes(graph().states[id]);
+            arrays.push_back({StateOf::page, cache_memory_.data() + cache_offsets_[id], bytes, kPageTokens, 0,
+                              [bytes](uint64_t byte) { return byte * kPageTokens / bytes; }});
+        }
         return arrays;
     }
 

@@ -67,6 +67,29 @@ TEST_P(EveryBackend, AMovedStateContinuesBitForBit) {
     }
 }
 
+TEST_P(EveryBackend, ABlankedStateHasNoTraceOfAnEarlierSequenceAndContinuesBitForBit) {
+    const std::vector<int> pages = {2, 0, 1};
+    const Remembering model;
+    for (const CacheType cache : {CacheType::f16, CacheType::fp8}) {
+        for (const int tokens : {2, 37, 64, 91}) {
+            const auto fresh = model.load(device(), cache, 1, 3), used = model.load(device(), cache, 1, 3);
+            model.run(*used, 0, pages, 0, kBefore);
+            const auto blanked = [&](Program& program, StateOf owner) {
+                const int index = owner == StateOf::slot ? 0 : pages[(tokens - 1) / kPageTokens];
+                std::vector<uint8_t> state(program.state_bytes(owner));
+                program.read_state(owner, index, state);
+                program.blank_unused(owner, tokens, state);
+                if (&program == used.get()) program.write_state(owner, index, state);
+                return state;
+            };
+            for (Program* program : {fresh.get(), used.get()}) model.run(*program, 0, pages, 0, tokens);
+            for (const StateOf owner : {StateOf::slot, StateOf::page})
+                EXPECT_TRUE(blanked(*used, owner) == blanked(*fresh, owner)) << tokens;
+            EXPECT_EQ(model.run(*used, 0, pages, tokens, kAfter), model.run(*fresh, 0, pages, tokens, kAfter));
+        }
+    }
+}
+
 TEST_P(EveryBackend, ACancelledStepLeavesTheProgramUsable) {
     const Remembering model;
     const auto program = model.load(device(), CacheType::f16, 1, 3);
