@@ -61,7 +61,7 @@ GenerationFlags::GenerationFlags(Flags& flags) {
                  number_into(repeat_penalty_, 0.01F, 100));
     flags.option("--seed", "N", "Makes sampling repeatable",
                  [this](const std::string& value) { seed_ = parse_integer(value, 0, INT64_MAX); });
-    flags.repeatable("--stop", "TEXT", "End the reply before this text; repeatable", stop_);
+    flags.repeatable("--stop", "TEXT", "End the answer before this text; repeatable", stop_);
     flags.option("--think", "LEVEL", "Reasoning: on, off, low, medium or high", [this](const std::string& value) {
         thinking_ = static_cast<Thinking>(parse_choice(value, {"off", "on", "low", "medium", "high"}));
     });

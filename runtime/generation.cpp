@@ -13,6 +13,10 @@ void append(std::vector<ReplyEvent>& events, const std::vector<ReplyEvent>& more
     events.insert(events.end(), more.begin(), more.end());
 }
 
+void append_answer(std::vector<ReplyEvent>& events, std::string text) {
+    if (!text.empty()) events.push_back({ReplyEvent::Kind::answer, std::move(text)});
+}
+
 }  // namespace
 
 Generation::Generation(Engine& engine, int slot, const Language& language, Prompt prompt,
@@ -22,7 +26,7 @@ Generation::Generation(Engine& engine, int slot, const Language& language, Promp
       language_(language),
       options_(options),
       parser_(std::move(parser)),
-      text_(options.stop),
+      answer_(options.stop),
       images_(std::move(prompt.images)),
       pending_(std::move(prompt.tokens)) {
     if (pending_.empty()) throw Error(Status::invalid_argument, "the prompt is empty");
@@ -44,6 +48,12 @@ void Generation::remember_points_passed() {
         engine_.remember(slot_, snapshot_points_.front());
         snapshot_points_.erase(snapshot_points_.begin());
     }
+}
+
+int Generation::shared_ahead(std::span<const int> other) const {
+    if (prompt_left() == 0) return 0;
+    const size_t shared = std::ranges::mismatch(pending_, other).in1 - pending_.begin();
+    return static_cast<int>(shared - std::min(shared, fed_));
 }
 
 Engine::Feed Generation::next_feed(int most) const {
@@ -71,11 +81,11 @@ std::vector<ReplyEvent> Generation::advance(const Engine::Feed& fed, std::option
     if (parser_->in_reasoning() && reasoning_tokens_++ >= options_.think_budget.value_or(INT32_MAX)) {
         const int room = std::min(options_.max_tokens, engine_.context() - stats_.prompt);
         for (const int token : language_.tokenizer().encode(parser_->reasoning_end()))
-            if (stats_.generated < room) accept(token, events);  // instead of the draw
+            if (stats_.generated < room) pass_on(parser_->feed(accept(token)), events);  // instead of the draw
     } else {
-        accept(*drawn, events);
+        pass_on(parser_->feed_token(accept(*drawn)), events);
     }
-    if (text_.stopped()) {
+    if (answer_.stopped()) {
         append(events, end(Finish::stop));
     } else if (stats_.generated >= options_.max_tokens) {
         append(events, end(Finish::length));
@@ -85,10 +95,20 @@ std::vector<ReplyEvent> Generation::advance(const Engine::Feed& fed, std::option
     return events;
 }
 
-void Generation::accept(int token, std::vector<ReplyEvent>& events) {
+// Returns the characters that the token completes.
+std::string Generation::accept(int token) {
     ++stats_.generated;
     pending_.push_back(token);
-    append(events, parser_->feed(text_.push(language_.tokenizer().bytes(token))));
+    return characters_.push(language_.tokenizer().bytes(token));
+}
+
+void Generation::pass_on(std::vector<ReplyEvent> parsed, std::vector<ReplyEvent>& events) {
+    for (ReplyEvent& event : parsed) {
+        if (answer_.stopped()) return;
+        const bool is_answer = event.kind == ReplyEvent::Kind::answer;
+        append_answer(events, is_answer ? answer_.push(event.text) : answer_.flush());
+        if (!is_answer) events.push_back(std::move(event));
+    }
 }
 
 std::vector<ReplyEvent> Generation::step(const std::atomic<bool>* cancel) {
@@ -126,15 +146,17 @@ ReplyOutcome Generation::run(const ReplyListener& listener) {
     outcome.cancelled = finish_ == Finish::not_yet;
     if (outcome.cancelled) deliver(end(Finish::stop));
     outcome.finish = finish_;
-    outcome.cut_by_stop_text = text_.stopped();
+    outcome.cut_by_stop_text = answer_.stopped();
     outcome.stats = stats_;
     return outcome;
 }
 
 std::vector<ReplyEvent> Generation::end(Finish why) {
     finish_ = why;
-    std::vector<ReplyEvent> events = parser_->feed(text_.flush());
-    append(events, parser_->finish());
+    std::vector<ReplyEvent> events;
+    pass_on(parser_->feed(characters_.flush()), events);
+    pass_on(parser_->finish(), events);
+    append_answer(events, answer_.flush());
     return events;
 }
 

@@ -12,7 +12,7 @@ namespace kerf {
 struct GenerationOptions {
     Sampling sampling;
     int max_tokens = INT32_MAX;
-    std::vector<std::string> stop;
+    std::vector<std::string> stop;    // looked for in the answer alone
     std::optional<int> think_budget;  // tokens of reasoning, after which the model is made to answer
     bool ignore_stop_tokens = false;  // they then count as text, so that a reply has a known length
 };
@@ -53,6 +53,9 @@ public:
     const GenerationStats& stats() const { return stats_; }
     int prompt_left() const { return stats_.generated ? 0 : static_cast<int>(pending_.size() - fed_); }
 
+    // How many tokens that `other` begins with are in this prompt too, and have yet to be computed.
+    int shared_ahead(std::span<const int> other) const;
+
     // Up to `most` tokens. Once the engine has run them, call `advance` with the token drawn, if the feed had an
     // output.
     Engine::Feed next_feed(int most) const;
@@ -69,14 +72,15 @@ public:
 
 private:
     void remember_points_passed();
-    void accept(int token, std::vector<ReplyEvent>& events);
+    std::string accept(int token);
+    void pass_on(std::vector<ReplyEvent> parsed, std::vector<ReplyEvent>& events);
 
     Engine& engine_;
     const int slot_;
     const Language& language_;
     const GenerationOptions options_;
     std::unique_ptr<ReplyParser> parser_;
-    TextStream text_;
+    TextStream characters_, answer_;  // before the parser and after it
     std::vector<PlacedImage> images_;
     std::vector<int> pending_;          // the prompt, and later the newest tokens of the reply
     size_t fed_ = 0;                    // of those

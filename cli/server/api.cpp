@@ -93,6 +93,7 @@ CompletionRequest Api::read_request(Exchange& exchange, Endpoint endpoint) {
     // Parsed, rendered and tokenized, a body takes many times its size, so large ones take turns.
     std::unique_lock turn(large_request_, std::defer_lock);
     if (body.size() > kLargeBodyBytes) turn.lock();
+    scheduler_.check_room();
     return read_completion_request(body, endpoint, model_);
 }
 

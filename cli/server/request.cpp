@@ -147,6 +147,7 @@ void read_chat(Fields& fields, const ServedModel& model, Task& task) {
     const std::optional<int64_t> top_logprobs = fields.integer("top_logprobs", 0, kMaxTopLogprobs);
     if (fields.flag("logprobs")) task.top_logprobs = top_logprobs.value_or(0);
     if (top_logprobs > 0 && !task.top_logprobs) refuse("top_logprobs", "needs logprobs to be true");
+    if (task.top_logprobs) task.options.think_budget.reset();  // the server's default
     if (const auto budget = fields.integer("thinking_token_budget", 0, INT32_MAX)) task.options.think_budget = *budget;
     if (task.top_logprobs && task.options.think_budget)
         refuse("logprobs", "cannot go with a thinking budget, which puts in tokens that the model did not draw");
@@ -198,6 +199,13 @@ void check_length(const std::vector<int>& prompt, std::string_view field, int co
                   std::string(field), "context_length_exceeded");
 }
 
+// A fine-tune may add tokens to the tokenizer alone. In a step, one of them would fail every request.
+void check_tokens(const std::vector<int>& prompt, std::string_view field, const ServedModel& model) {
+    if (const int largest = std::ranges::max(prompt); largest >= model.vocabulary)
+        refuse(field, text("has the token {}, for which the model has no embedding",
+                           excerpt(model.language.tokenizer().bytes(largest))));
+}
+
 }  // namespace
 
 void ServedModel::check_name(const std::string& requested) const {
@@ -225,7 +233,9 @@ CompletionRequest read_completion_request(std::string_view body, Endpoint endpoi
     if (!chat && task.options.max_tokens == INT32_MAX) task.options.max_tokens = kDefaultTextTokens;
     read_options(fields, task.options);
     (chat ? read_chat : read_text)(fields, model, task);
-    check_length(task.prompt.tokens, chat ? "messages" : "prompt", model.context);
+    const char* field = chat ? "messages" : "prompt";
+    check_length(task.prompt.tokens, field, model.context);
+    check_tokens(task.prompt.tokens, field, model);
     return request;
 }
 

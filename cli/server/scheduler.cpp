@@ -55,15 +55,24 @@ Scheduler::Scheduler(Engine& engine, const Language& language, int queue_length)
       last_start_(engine.slots()),
       thread_([this] { work(); }) {}
 
-std::shared_ptr<Mailbox> Scheduler::submit(Task task) {
-    auto mailbox = std::make_shared<Mailbox>();
-    const std::lock_guard lock(mutex_);
+void Scheduler::refuse_if_full() {
     if (stopping_) throw shutting_down();
     forget_abandoned();
     if (running_ + std::ssize(queue_) >= capacity_)
         throw Refusal(429,
                       text("the server is busy with {} requests; try again, or raise --parallel or --queue", capacity_),
                       "", "rate_limit_exceeded");
+}
+
+void Scheduler::check_room() {
+    const std::lock_guard lock(mutex_);
+    refuse_if_full();
+}
+
+std::shared_ptr<Mailbox> Scheduler::submit(Task task) {
+    auto mailbox = std::make_shared<Mailbox>();
+    const std::lock_guard lock(mutex_);
+    refuse_if_full();
     queue_.push_back({std::move(task), mailbox});
     changed_.notify_one();
     return mailbox;
@@ -120,9 +129,11 @@ bool Scheduler::admit() {
         forget_abandoned();
         changed_.wait(lock, [this] { return stopping_ || running_ || !queue_.empty(); });
         if (stopping_) return false;
-        if (queue_.empty() || running_ == engine_.slots()) return true;
-        Job next = std::move(queue_.front());
-        queue_.pop_front();
+        if (running_ == engine_.slots()) return true;
+        const auto first = std::ranges::find_if_not(queue_, [this](const Job& job) { return gains_by_waiting(job); });
+        if (first == queue_.end()) return true;
+        Job next = std::move(*first);
+        queue_.erase(first);
         ++running_;
         lock.unlock();
 
@@ -138,6 +149,13 @@ bool Scheduler::admit() {
             report(slot, {.failure = Refusal::from(error)});
         }
     }
+}
+
+// Requests that fan out over one long beginning would otherwise each compute it.
+bool Scheduler::gains_by_waiting(const Job& job) const {
+    return std::ranges::any_of(slots_, [&](const std::optional<Job>& running) {
+        return running && running->generation->shared_ahead(job.task.prompt.tokens) >= kPageTokens;
+    });
 }
 
 // The slot whose conversation the prompt continues, if there is one, and else the one that has been idle longest.

@@ -62,6 +62,9 @@ public:
     // The task goes on for as long as the caller holds the mailbox. Throws Refusal if the queue is full.
     std::shared_ptr<Mailbox> submit(Task task);
 
+    // Throws what `submit` would, so that a request need not be prepared in vain.
+    void check_room();
+
     Load load();
 
     // Fails every task, and returns once the engine is idle.
@@ -77,12 +80,14 @@ private:
 
     void work();
     bool admit();
+    bool gains_by_waiting(const Job& job) const;
     int free_slot_for(const std::vector<int>& prompt) const;
     std::vector<Engine::Feed> next_feeds() const;
     void step();
     void advance(const Engine::Feed& feed, std::optional<int> drawn, std::span<const float> logits);
     void report(int slot, Progress progress);
-    void forget_abandoned();
+    void forget_abandoned();  // these two need the lock held
+    void refuse_if_full();
 
     Engine& engine_;
     const Language& language_;

@@ -26,6 +26,8 @@ void check_function(const Json& tool_or_call, const std::string& where) {
 
 // OpenAI's clients and transformers put the URL in several places. It may be missing, if only tokens are wanted.
 Json checked_image(const Json& part, const std::string& where) {
+    if (part["image_url"]["detail"] == "low")
+        throw Error(Status::invalid_argument, "{}.image_url.detail cannot be \"low\"; send a smaller image", where);
     Json::Object image = {{"type", "image"}};
     for (const Json* url : {&part["image_url"]["url"], &part["image_url"], &part["url"], &part["image"]}) {
         if (url->is_null()) continue;
@@ -87,6 +89,8 @@ Json checked_message(const Json& given, const std::string& where) {
         throw Error(Status::invalid_argument, "{}.role must be system, developer, user, assistant or tool, but is {}",
                     where, excerpt(role));
     }
+    for (const char* name : {"function_call", "audio"})
+        if (!given[name].is_null()) throw Error(Status::invalid_argument, "{}.{} is not supported", where, name);
     if (role != "assistant" && given["content"].is_null())
         throw Error(Status::invalid_argument, "{}.content is missing", where);
     message.set("content", checked_content(given["content"], where + ".content"));

@@ -11,6 +11,7 @@ namespace kerf {
 namespace {
 
 constexpr std::string_view kStart = "<|start|>", kChannel = "<|channel|>", kMessage = "<|message|>";
+constexpr char kQuotedBracket = '\xff';  // stands for a '<' that opens no tag; UTF-8 has no such byte
 
 struct Header {
     bool is_analysis = false;
@@ -46,16 +47,30 @@ public:
         if (prompt.ends_with(kMessage) && start != prompt.npos) begin_body(Header(prompt.substr(start)));
     }
 
+    std::vector<ReplyEvent> feed_token(std::string_view text) override {
+        if (text.find("|>", text.find("<|")) != text.npos) return feed(text);
+        std::string plain(text);
+        std::ranges::replace(plain, '<', kQuotedBracket);
+        return feed(plain);
+    }
+
     bool in_reasoning() const override { return !in_header_ && kind_ == Kind::reasoning; }
 
-    // With tools, the model must stay free to call one.
+    // With tools, the model must stay free to call one, unless it has used that freedom to reason again.
     std::string_view reasoning_end() const override {
-        return has_tools_ ? "<|end|><|start|>assistant" : "<|end|><|start|>assistant<|channel|>final<|message|>";
+        return has_tools_ && analyses_ < 2 ? "<|end|><|start|>assistant"
+                                           : "<|end|><|start|>assistant<|channel|>final<|message|>";
     }
 
 private:
     bool step() override { return in_header_ ? read_header() : read_body(); }
     void flush() override {}
+
+    void emit_unquoted(Kind kind, std::string_view text) {
+        std::string plain(text);
+        std::ranges::replace(plain, kQuotedBracket, '<');
+        emit(kind, plain);
+    }
 
     bool read_header() {
         Lookahead ahead = look();
@@ -71,21 +86,22 @@ private:
             take(rest().size());  // the reply broke off within a header
         } else {
             begin_body(Header(""));
-            emit(kind_, take_text("<"));
+            emit_unquoted(kind_, take_text("<"));
         }
         return true;
     }
 
     void begin_body(const Header& header) {
         in_header_ = false;
+        analyses_ += header.is_analysis;
         kind_ = header.is_analysis ? Kind::reasoning : Kind::answer;
         constexpr std::string_view prefix = "functions.";
         const std::string name = header.recipient.substr(header.recipient.starts_with(prefix) ? prefix.size() : 0);
         if (has_tools_ && !name.empty()) {
-            emit(Kind::tool_call, name);
+            emit_unquoted(Kind::tool_call, name);
             kind_ = Kind::tool_arguments;
         } else if (!header.recipient.empty()) {
-            emit(kind_, "to=" + header.recipient + " ");
+            emit_unquoted(kind_, "to=" + header.recipient + " ");
         }
     }
 
@@ -99,13 +115,14 @@ private:
         } else if (must_wait(ahead)) {
             return false;
         } else {
-            emit(kind_, take_text("<"));
+            emit_unquoted(kind_, take_text("<"));
         }
         return true;
     }
 
     bool has_tools_;
     bool in_header_ = true;
+    int analyses_ = 0;
     Kind kind_ = Kind::answer;
 };
 

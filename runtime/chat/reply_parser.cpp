@@ -38,15 +38,17 @@ void Reply::add(const ReplyEvent& event) {
     }
 }
 
+Json Reply::ToolCall::arguments_object() const {
+    const Json parsed = try_parse(arguments).value_or(nullptr);
+    return parsed.is_object() ? parsed : Json::Object{{"unparsed", arguments}};
+}
+
 Json Reply::message() const {
     Json result = Json::Object{{"role", "assistant"}, {"content", answer}};
     if (!reasoning.empty()) result.set("reasoning_content", reasoning);
     Json::Array calls;
     for (const ToolCall& call : tool_calls) {
-        // Templates need an object, and the conversation must be able to go on after a broken call.
-        Json arguments = try_parse(call.arguments).value_or(nullptr);
-        if (!arguments.is_object()) arguments = Json::Object{{"unparsed", call.arguments}};
-        const Json function = Json::Object{{"name", call.name}, {"arguments", std::move(arguments)}};
+        const Json function = Json::Object{{"name", call.name}, {"arguments", call.arguments_object()}};
         calls.emplace_back(Json::Object{{"type", "function"}, {"function", function}});
     }
     if (!calls.empty()) result.set("tool_calls", std::move(calls));

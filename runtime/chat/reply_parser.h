@@ -40,6 +40,9 @@ public:
     // Takes more of the reply, with special tokens spelled out. The stop token that ends the reply is not fed.
     virtual std::vector<ReplyEvent> feed(std::string_view text) = 0;
 
+    // The same for the text of a single token, which lets a format tell its special tokens from a quotation of them.
+    virtual std::vector<ReplyEvent> feed_token(std::string_view text) { return feed(text); }
+
     // Ends the reply, and gives what was held back in case it became markup.
     virtual std::vector<ReplyEvent> finish() = 0;
 
@@ -55,6 +58,9 @@ struct Reply {
     struct ToolCall {
         std::string name;
         std::string arguments;  // JSON text, unless the model broke off or wrote something else
+
+        // For anything but an object, {"unparsed": the text}, so that a conversation can go on after a broken call.
+        Json arguments_object() const;
         bool operator==(const ToolCall&) const = default;
     };
     std::string reasoning, answer;

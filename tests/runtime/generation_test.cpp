@@ -66,6 +66,12 @@ TEST(Generation, AStopStringEndsTheReplyEvenAcrossTokens) {
     EXPECT_EQ(reply.stats.generated, 2);
 }
 
+TEST(Generation, AStopStringIsNotLookedForInTheReasoning) {
+    const auto reply = Speaker(ScriptedModel(kThinkingScript)).reply({.stop = {" two", "\n", "s"}});
+    EXPECT_EQ(reply.reasoning, "one two three");
+    EXPECT_EQ(reply.answer, "Ye");
+}
+
 TEST(Generation, TextThatOnlyBeganAStopStringIsGivenInTheEnd) {
     EXPECT_EQ(Speaker().reply({.stop = {"there!?"}}).answer, "Hello there!");
     EXPECT_EQ(Speaker().reply({.max_tokens = 2, .stop = {"there!"}}).answer, "Hello there");

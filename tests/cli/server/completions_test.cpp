@@ -197,6 +197,7 @@ TEST_F(Completions, AWrongValueIsRefusedByName) {
                               R"("messages": [])",
                               R"("messages": "Hi")",
                               R"("messages": [{"role": "king", "content": "Hi"}])",
+                              R"("messages": [{"role": "assistant", "function_call": {"name": "f"}}])",
                               R"("tools": 3)",
                               R"("tool_choice": "required")",
                               R"("reasoning_effort": "great")",

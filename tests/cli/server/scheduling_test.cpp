@@ -91,6 +91,17 @@ TEST_F(Scheduling, LogitsThatAreNotFiniteFailTheirOwnRequestAlone) {
     EXPECT_TRUE(server.post(kText, Json::Object{{"prompt", "a"}}).choice()["text"] == "Hello there!");
 }
 
+TEST_F(Scheduling, ATokenWithoutAnEmbeddingIsRefusedBeforeItJoinsAStep) {
+    Json tokenizer = Json::read(model_.folder.path() / "tokenizer.json");
+    Json::Array added = tokenizer["added_tokens"].array("");
+    added.emplace_back(Json::Object{{"id", ScriptedModel::kVocabulary}, {"content", "<pad>"}, {"special", false}});
+    tokenizer.set("added_tokens", added);
+    model_.folder.write("tokenizer.json", tokenizer.dump());
+    const Server server = roomy_server(model_, "2");
+    EXPECT_TRUE(is_error(server.post(kChat, chat("What is <pad>?")), 400, {"<pad>", "no embedding"}));
+    EXPECT_EQ(server.get("/health").status, 200);
+}
+
 // With a plain cache, with recurrent states, and with sliding windows.
 class EveryKindOfState : public ::testing::TestWithParam<const char*> {
 protected:
@@ -151,6 +162,21 @@ TEST_P(EveryKindOfState, ANextTurnAndANewChatReuseWhatAnyRequestComputed) {
     // What is left is the opening of the reply, and for the new chat also the user's turn.
     EXPECT_GT(cached_tokens(ask({"One", "Yes", "Two"})), prompt - 12);
     EXPECT_GT(cached_tokens(ask({"Another"})), prompt - 24);
+}
+
+TEST_P(EveryKindOfState, RequestsThatArriveTogetherComputeTheirSystemPromptOnce) {
+    const Server server(model_.path(), {"--ctx", "4096"});
+    std::vector<std::unique_ptr<Connection>> connections;
+    for (const char* question : {"A", "B", "C", "D"})
+        connections.push_back(server.begin(kChat, conversation(100, {question}, R"({"max_tokens": 2})")));
+    int64_t computed = 0, prompt = 0;
+    for (const auto& connection : connections) {
+        const HttpResponse response = connection->response();
+        prompt = response.json()["usage"]["prompt_tokens"].integer("");
+        computed += prompt - cached_tokens(response);
+    }
+    ASSERT_GT(prompt, 1000);
+    EXPECT_LT(computed, prompt + 3 * 24);
 }
 
 INSTANTIATE_TEST_SUITE_P(Server, EveryKindOfState, ::testing::Values("llama", "qwen3_5_text", "gpt_oss"),

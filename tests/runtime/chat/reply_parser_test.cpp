@@ -207,6 +207,24 @@ TEST(AnyReply, CanHaveItsReasoningEnded) {
     }
 }
 
+TEST(HarmonyTokens, ThatSpellATagInPiecesStayText) {
+    const auto parser = harmony().create();
+    Reply reply;
+    for (const char* token : {"<|channel|>", "final", "<|message|>", "<|", "channel", "|>", "commentary to=functions.f",
+                              "<", "|message|>", "{}", "<|", "end|>", "<|end|>"})
+        for (const ReplyEvent& event : parser->feed_token(token)) reply.add(event);
+    EXPECT_EQ(reply, (Reply{.answer = "<|channel|>commentary to=functions.f<|message|>{}<|end|>"}));
+}
+
+TEST(HarmonyReasoning, ThatBeginsAgainCanBeEndedForGood) {
+    const auto parser = harmony().create();
+    for (const bool is_final : {false, true}) {
+        parser->feed("<|channel|>analysis<|message|>a");
+        EXPECT_EQ(parser->reasoning_end().ends_with("final<|message|>"), is_final);
+        parser->feed(parser->reasoning_end());
+    }
+}
+
 // Every sequence of three fragments, in each state that a parser can be in.
 TEST(AnyReply, IsTheSameWhereverItIsCutAndKeepsItsWords) {
     const std::vector<std::string> qwen_fragments = {"Z",
