@@ -144,13 +144,13 @@ private:
 
     void save(const std::filesystem::path& file) {
         const InterruptScope scope;  // so that no half-written file is left beside it
-        const int tokens = save_conversation(file, conversation_, engine_, loader_.identity());
+        const int tokens = save_conversation(file, conversation_, engine_, identity_);
         note(text("Saved {} messages and the state of {} tokens to {}.", conversation_.messages().size(), tokens,
                   file.string()));
     }
 
     void load(const std::filesystem::path& file) {
-        const Restored restored = load_conversation(file, conversation_, engine_, loader_.identity());
+        const Restored restored = load_conversation(file, conversation_, engine_, identity_);
         note(text("Loaded {} messages{}.", conversation_.messages().size(),
                   restored.note.empty() ? text(" and the state of {} tokens", restored.tokens) : "; " + restored.note));
     }
@@ -162,6 +162,7 @@ private:
     Conversation conversation_;
     std::vector<std::string> images_;  // for the next message
     Engine engine_;
+    const ModelIdentity identity_ = loader_.identity();  // now, since the files may be replaced later
 };
 
 }  // namespace

@@ -45,6 +45,7 @@ void Conversation::drop_reply() {
 }
 
 ReplyOutcome Conversation::reply(Engine& engine, const GenerationOptions& options, const ReplyListener& listener) {
+    if (!request_.began) request_.began = std::time(nullptr);  // or a new date would change the prompt's first lines
     Generation generation(engine, 0, *language_, engine.images().place(prompt(), request_), reply_parser(), options);
     ReplyOutcome outcome = generation.run(listener);
     if (!outcome.is_withdrawn()) add(outcome.reply.message());

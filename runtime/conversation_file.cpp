@@ -19,10 +19,14 @@ struct Preamble {
     uint64_t header_bytes = 0;
 };
 constexpr Preamble kCurrent;
-constexpr size_t kChecksumBytes = 64;
+constexpr size_t kChecksumBytes = 64, kPieceBytes = 4 << 20;
 
 std::string_view as_text(std::span<const uint8_t> bytes) {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+void throw_if_set(const std::atomic<bool>* cancel) {
+    if (cancel && *cancel) throw Error(Status::cancelled, "cancelled");
 }
 
 bool has_magic(const MappedFile& file) {
@@ -46,7 +50,7 @@ struct Sections {
     std::span<const uint8_t> state;
 };
 
-Sections checked_sections(const MappedFile& file, const std::string& name) {
+Sections checked_sections(const MappedFile& file, const std::string& name, const std::atomic<bool>* cancel) {
     if (!has_magic(file)) throw Error(Status::bad_file, "{} is not a conversation that kerf saved", name);
     const auto damaged = [&] { return Error(Status::bad_file, "{} is damaged or cut short", name); };
     if (file.bytes().size() < sizeof(Preamble) + kChecksumBytes) throw damaged();
@@ -57,7 +61,10 @@ Sections checked_sections(const MappedFile& file, const std::string& name) {
         throw Error(Status::unsupported, "{} is in version {} of the format, and kerf {} reads up to {}; update kerf",
                     name, preamble.version, version(), kCurrent.version);
     Checksum checksum = Checksum::sha256();
-    checksum.update(as_text(content));
+    for (size_t at = 0; at < content.size(); at += kPieceBytes) {
+        throw_if_set(cancel);
+        checksum.update(as_text(content).substr(at, kPieceBytes));
+    }
     const std::span<const uint8_t> body = content.subspan(sizeof preamble);
     if (checksum.digest() != as_text(file.bytes().last(kChecksumBytes)) || preamble.header_bytes > body.size())
         throw damaged();
@@ -91,7 +98,7 @@ Restored restore_state(const Sections& file, const std::string& name, Engine& en
 }  // namespace
 
 int save_conversation(const fs::path& path, const Conversation& conversation, Engine& engine,
-                      const ModelIdentity& model) {
+                      const ModelIdentity& model, const std::atomic<bool>* cancel) {
     check_replaceable(path);
     const int held = engine.reuse_prefix(0, conversation.likely_next_prompt(engine.images()));
     const std::span<const int> tokens = engine.tokens(0);
@@ -101,15 +108,17 @@ int save_conversation(const fs::path& path, const Conversation& conversation, En
                           {"messages", request.messages},
                           {"tools", request.tools},
                           {"variables", request.variables},
+                          {"began", request.began ? Json(*request.began) : Json()},
                           {"tokens", Json::Array(tokens.begin(), tokens.end())},
                           {"state", held ? Json(state_layout(engine, model)) : Json()}})
             .dump();
     Json::parse(header, "the conversation");  // what is saved must load, however deeply it nests
     const Preamble preamble{.header_bytes = header.size()};
     try {
-        replace_file(fs::weakly_canonical(fs::absolute(path)), [&](OpenFile& file) {
+        replace_file(fs::weakly_canonical(fs::absolute(path)), Readers::owner, [&](OpenFile& file) {
             Checksum checksum = Checksum::sha256();
             const auto append = [&](std::string_view bytes) {
+                throw_if_set(cancel);
                 checksum.update(bytes);
                 file.append(bytes);
             };
@@ -126,11 +135,11 @@ int save_conversation(const fs::path& path, const Conversation& conversation, En
     return held;
 }
 
-Restored load_conversation(const fs::path& path, Conversation& conversation, Engine& engine,
-                           const ModelIdentity& model) {
+Restored load_conversation(const fs::path& path, Conversation& conversation, Engine& engine, const ModelIdentity& model,
+                           const std::atomic<bool>* cancel) {
     const std::string name = path.string();
     const MappedFile mapped(path);
-    const Sections file = checked_sections(mapped, name);
+    const Sections file = checked_sections(mapped, name, cancel);
     const Json& owner = file.header["model"];
     if (const std::string& fingerprint = owner["fingerprint"].string(name + ": model.fingerprint");
         fingerprint != model.fingerprint)
@@ -139,7 +148,9 @@ Restored load_conversation(const fs::path& path, Conversation& conversation, Eng
 
     Conversation loaded = conversation;
     try {
-        loaded.set_request({file.header["messages"], file.header["tools"], file.header["variables"]});
+        ChatRequest request{file.header["messages"], file.header["tools"], file.header["variables"]};
+        if (const Json& began = file.header["began"]; !began.is_null()) request.began = began.integer("began");
+        loaded.set_request(std::move(request));
     } catch (const Error& error) {
         throw Error(Status::bad_file, "{}: {}", name, error.what());
     }

@@ -116,15 +116,16 @@ typedef struct kerf_model_info {
     int32_t vocabulary;   /* the number of logits */
     uint64_t memory;      /* bytes, on all devices together */
     int32_t image_tokens; /* the most for one image; 0 if the model takes none */
-    char devices[128];    /* as the option of that name takes them */
+    char devices[132];    /* as the option of that name takes them */
 } kerf_model_info;
 
-/* `name` is a checkpoint folder, a .gguf file, or "org/name[:QUANT]" on Hugging Face. Each of these three downloads
- * what the standard Hugging Face cache lacks, and a cancelled download is resumed. */
+/* `name` is a checkpoint folder, a .gguf file, or "org/name[:QUANT]" on Hugging Face. This and kerf_model_open
+ * download what the standard Hugging Face cache lacks, and a cancelled download is resumed. */
 KERF_API kerf_status kerf_model_download(const char* name, const kerf_model_options* options);
 
-/* What kerf_model_open would do, without allocating. If that does not fit, this fills in `info` all the same, and
- * returns KERF_OUT_OF_MEMORY with a message that says what would. */
+/* What kerf_model_open would do, without allocating, and from the files' headers if they have yet to be downloaded. If
+ * that does not fit, this fills in `info` all the same, and returns KERF_OUT_OF_MEMORY with a message that says what
+ * would. */
 KERF_API kerf_status kerf_model_plan(const char* name, const kerf_model_options* options, kerf_model_info* info);
 
 /* Takes all device memory that the model will ever need. On failure *model is NULL. */
@@ -159,11 +160,12 @@ typedef struct kerf_reply_options {
     const kerf_sampling* sampling; /* by default the checkpoint's */
     int32_t max_tokens;            /* by default no limit */
     int32_t think_budget;          /* tokens of reasoning, after which the model must answer; by default no limit */
-    const char* const* stop;       /* texts before which the reply ends */
+    const char* const* stop;       /* texts of the answer before which the reply ends */
     size_t stop_count;
     kerf_text_callback on_answer, on_reasoning;
-    /* Called for each call, with its arguments as JSON, once the whole reply is in the history, and only if it ended
-     * by itself. It may use the chat and the model: usually, to kerf_chat_add the result. */
+    /* Called for each call, once the whole reply is in the history, and only if it ended by itself. The arguments are
+     * a JSON object: {"unparsed": TEXT} if the model wrote something else. It may use the chat and the model: usually,
+     * to kerf_chat_add the result. */
     void (*on_tool_call)(const char* name, const char* arguments, void* user);
     kerf_progress_callback on_progress;
     void* user;
@@ -232,16 +234,18 @@ KERF_API kerf_status kerf_chat_send(kerf_chat* chat, const char* text, kerf_text
 /* Removes the last message if it is the assistant's, so that kerf_chat_reply gives another. */
 KERF_API kerf_status kerf_chat_drop_reply(kerf_chat* chat);
 
-/* The history as JSON, like "messages" in a request to OpenAI. The text lasts until the next call with this chat.
+/* The history as JSON, like "messages" in a request to OpenAI, except that the calls which kerf adds have no ids, and
+ * objects for arguments. Setting takes either form. The text lasts until the next call with this chat.
  * After setting it, the next reply computes only what follows the last turn that both histories share. */
 KERF_API kerf_status kerf_chat_get_history(kerf_chat* chat, const char** messages);
 KERF_API kerf_status kerf_chat_set_history(kerf_chat* chat, const char* messages);
 
 /* The file holds the history, the chat's options, and what the model has computed for them. Every later release loads
  * it, but only for the same model: another is KERF_INVALID_ARGUMENT. If the computed part does not suit the device or
- * the release, loading logs that, and the next reply computes it again. Saving replaces only a saved chat. */
-KERF_API kerf_status kerf_chat_save(kerf_chat* chat, const char* path);
-KERF_API kerf_status kerf_chat_load(kerf_chat* chat, const char* path);
+ * the release, loading logs that, and the next reply computes it again. Saving replaces only a saved chat.
+ * `cancel` may be NULL. */
+KERF_API kerf_status kerf_chat_save(kerf_chat* chat, const char* path, const kerf_cancel* cancel);
+KERF_API kerf_status kerf_chat_load(kerf_chat* chat, const char* path, const kerf_cancel* cancel);
 
 /* ---- Tokens ---- */
 

@@ -106,8 +106,8 @@ kerf_status kerf_chat_reply(kerf_chat* chat, const kerf_reply_options* options, 
         const std::vector<Reply::ToolCall> tool_calls = reply(*chat, chat->conversation, call);
         in_use.reset();
         if (!call.options.on_tool_call) return;
-        for (const auto& [name, arguments] : tool_calls)
-            call.options.on_tool_call(name.c_str(), arguments.c_str(), call.options.user);
+        for (const Reply::ToolCall& tool : tool_calls)
+            call.options.on_tool_call(tool.name.c_str(), tool.arguments_object().dump().c_str(), call.options.user);
     });
 }
 
@@ -140,22 +140,22 @@ kerf_status kerf_chat_set_history(kerf_chat* chat, const char* messages) {
     });
 }
 
-kerf_status kerf_chat_save(kerf_chat* chat, const char* path) {
+kerf_status kerf_chat_save(kerf_chat* chat, const char* path, const kerf_cancel* cancel) {
     return using_chat(chat, [&] {
         required(path, "path");
-        const ModelIdentity identity = chat->model->identity();
-        chat->model->with_engine(
-            nullptr, [&](Engine& engine) { save_conversation(path, chat->conversation, engine, identity); });
+        chat->model->with_engine(cancel, [&](Engine& engine) {
+            save_conversation(path, chat->conversation, engine, chat->model->identity(), flag_of(cancel));
+        });
     });
 }
 
-kerf_status kerf_chat_load(kerf_chat* chat, const char* path) {
+kerf_status kerf_chat_load(kerf_chat* chat, const char* path, const kerf_cancel* cancel) {
     return using_chat(chat, [&] {
         required(path, "path");
-        const ModelIdentity identity = chat->model->identity();
         Restored restored;
-        chat->model->with_engine(
-            nullptr, [&](Engine& engine) { restored = load_conversation(path, chat->conversation, engine, identity); });
+        chat->model->with_engine(cancel, [&](Engine& engine) {
+            restored = load_conversation(path, chat->conversation, engine, chat->model->identity(), flag_of(cancel));
+        });
         if (!restored.note.empty()) chat->model->log(KERF_LOG_WARNING, restored.note);
     });
 }

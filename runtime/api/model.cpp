@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "runtime/api/shared_model.h"
+#include "runtime/hub/headers.h"
 #include "runtime/hub/hub.h"
 
 namespace kerf::api {
@@ -62,7 +63,7 @@ Plan logged_plan(const Model& model, const PlanOptions& wanted, const kerf_model
 }
 
 void warn_of_tokenizer(const Checkpoint& checkpoint, const kerf_model_options& options) {
-    if (!options.on_log) return;
+    if (!options.on_log || !checkpoint.has_data()) return;
     try {
         const Language language(checkpoint);
     } catch (const Error& error) {
@@ -88,8 +89,9 @@ SharedModel::SharedModel(const char* name, const kerf_model_options& options)
       user_(options.user),
       model_options_(model_options(options)),
       plan_options_(plan_options(options)),
-      checkpoint_(Checkpoint::open(std::filesystem::absolute(fetch(name, options)))),  // the host may change its folder
+      checkpoint_(Checkpoint::open(fetch(name, options))),
       model_(Model::describe(*checkpoint_, model_options_)),
+      identity_(ModelIdentity::of(*checkpoint_, model_options_, model_->info().mmproj())),
       language_(*checkpoint_),
       engine_(load(options)) {
     info_.image_tokens = images().most_tokens();
@@ -164,7 +166,7 @@ kerf_status kerf_model_plan(const char* name, const kerf_model_options* options,
         const kerf_model_options known = read_options(options);
         const ModelOptions described = model_options(known);
         const PlanOptions wanted = plan_options(known);
-        const std::unique_ptr<Checkpoint> checkpoint = Checkpoint::open(fetch(name, known));
+        const std::unique_ptr<Checkpoint> checkpoint = open_for_planning(required(name, "name"));
         const std::unique_ptr<Model> model = Model::describe(*checkpoint, described);
         const Plan plan = logged_plan(*model, wanted, known);
         warn_of_tokenizer(*checkpoint, known);

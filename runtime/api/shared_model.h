@@ -18,7 +18,7 @@ public:
     const Language& language() const { return language_; }
     const kerf_model_info& info() const { return info_; }
     const ImageReader& images() const { return engine_.images(); }
-    ModelIdentity identity() const { return ModelIdentity::of(*checkpoint_, model_options_, model_->info().mmproj()); }
+    const ModelIdentity& identity() const { return identity_; }
     void log(kerf_log_level level, const std::string& message) const;
 
     // Waits until no other thread uses the engine. Refuses a call from within `use`, which would wait for ever.
@@ -33,6 +33,7 @@ private:
     PlanOptions plan_options_;
     std::unique_ptr<Checkpoint> checkpoint_;
     std::unique_ptr<Model> model_;
+    ModelIdentity identity_;
     Language language_;
     kerf_model_info info_{};
     Engine engine_;

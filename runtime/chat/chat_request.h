@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <ctime>
+#include <optional>
 #include <string_view>
 
 #include "quant/json.h"
@@ -20,6 +22,7 @@ struct ChatRequest {
     Json tools;      // null, or [{"type": "function", "function": {"name", "description", "parameters"}}, ...]
     Json variables;  // null, or an object of further variables for the template
     bool add_generation_prompt = true;
+    std::optional<std::time_t> began;  // the time that the template shows; by default the present
 
     // Reads messages, tools, tool_choice, chat_template_kwargs, reasoning_effort and add_generation_prompt from the
     // body of a chat completion request. Throws Status::invalid_argument, naming the field, if one is malformed.

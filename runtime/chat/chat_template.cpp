@@ -18,6 +18,12 @@ ReplyFormat detect_format(std::string_view source) {
     return tagged ? ReplyFormat::qwen : ReplyFormat::plain;
 }
 
+jinja::RenderOptions options_for(const ChatRequest& request) {
+    std::tm local{};
+    if (request.began && ::localtime_r(&*request.began, &local)) return {.now = local};
+    return {};
+}
+
 }  // namespace
 
 struct ChatTemplate::Variant {
@@ -80,7 +86,7 @@ struct ChatTemplate::Variant {
         return result;
     }
 
-    std::string render(const Json& given, const jinja::RenderOptions& options = {}) const {
+    std::string render(const Json& given, const jinja::RenderOptions& options) const {
         Json::Object variables = constants;
         variables.insert(variables.end(), given.object("").begin(), given.object("").end());
         return compiled.render(std::move(variables), options);
@@ -105,13 +111,13 @@ const ChatTemplate::Variant& ChatTemplate::variant_for(const ChatRequest& reques
 
 std::string ChatTemplate::render(const ChatRequest& request) const {
     const Variant& variant = variant_for(request);
-    return variant.render(variant.inputs(request));
+    return variant.render(variant.inputs(request), options_for(request));
 }
 
 std::vector<int> ChatTemplate::encode(const ChatRequest& request, const Tokenizer& tokenizer) const {
     const Variant& variant = variant_for(request);
     const Json masked = TokenMask(tokenizer, variant.tags).mask(variant.inputs(request));
-    return tokenizer.encode(TokenMask::unmask(variant.render(masked)));
+    return tokenizer.encode(TokenMask::unmask(variant.render(masked, options_for(request))));
 }
 
 bool ChatTemplate::takes_tools() const { return tool_use_->takes_tools; }

@@ -41,9 +41,10 @@ struct Temporary {
 
 }  // namespace
 
-OpenFile::OpenFile(fs::path path)
+OpenFile::OpenFile(fs::path path, Readers readers)
     : path_(std::move(path)),
-      descriptor_(::open(with_folders(path_).c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666)) {
+      descriptor_(::open(with_folders(path_).c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW,
+                         readers == Readers::owner ? 0600 : 0666)) {
     if (descriptor_ < 0) cannot("open", path_, errno);
 }
 
@@ -93,12 +94,12 @@ void OpenFile::commit_as(const fs::path& destination) {
 }
 
 void replace_file(const fs::path& path, std::string_view content) {
-    replace_file(path, [&](OpenFile& file) { file.append(content); });
+    replace_file(path, Readers::anyone, [&](OpenFile& file) { file.append(content); });
 }
 
-void replace_file(const fs::path& path, const std::function<void(OpenFile&)>& write) {
+void replace_file(const fs::path& path, Readers readers, const std::function<void(OpenFile&)>& write) {
     const Temporary temporary(path);
-    OpenFile file(temporary.path);
+    OpenFile file(temporary.path, readers);
     write(file);
     file.commit_as(path);
 }

@@ -18,10 +18,13 @@ struct DiskError : Error {
     std::error_code reason;
 };
 
+// Of a new file, as far as the umask allows.
+enum class Readers : uint8_t { anyone, owner };
+
 // A file that is open for reading and appending. It and its folders are created if need be.
 class OpenFile {
 public:
-    explicit OpenFile(std::filesystem::path path);
+    explicit OpenFile(std::filesystem::path path, Readers readers = Readers::anyone);
     OpenFile(const OpenFile&) = delete;
     OpenFile& operator=(const OpenFile&) = delete;
     ~OpenFile();
@@ -45,7 +48,7 @@ private:
 
 // These replace what was there in a single step.
 void replace_file(const std::filesystem::path& path, std::string_view content);
-void replace_file(const std::filesystem::path& path, const std::function<void(OpenFile&)>& write);
+void replace_file(const std::filesystem::path& path, Readers readers, const std::function<void(OpenFile&)>& write);
 void replace_link(const std::filesystem::path& path, const std::filesystem::path& target);
 
 // Nothing unless `path` is a regular file, or a link to one.

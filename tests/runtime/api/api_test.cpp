@@ -257,7 +257,7 @@ TEST(Api, ASavedChatLoadsWithItsOptionsAndTheLogSaysIfItMustBeReadAgain) {
     const std::string file = folder.path() / "chat.kerf";
     Client first(open(files.path()).get(), {.tools = R"([{"name": "look"}])"});
     ASSERT_TRUE(ok(first.ask("Hi", {.max_tokens = 4})));
-    ASSERT_TRUE(ok(kerf_chat_save(first.chat.get(), file.c_str())));
+    ASSERT_TRUE(ok(kerf_chat_save(first.chat.get(), file.c_str(), nullptr)));
     ASSERT_TRUE(ok(first.ask("More", {.max_tokens = 4})));
     for (const std::string cache : {"auto", "fp8"}) {
         std::string log;
@@ -265,12 +265,23 @@ TEST(Api, ASavedChatLoadsWithItsOptionsAndTheLogSaysIfItMustBeReadAgain) {
             *static_cast<std::string*>(all) += message;
         };
         Client second(open(files.path(), on_cpu({.kv_cache = cache.c_str(), .on_log = on_log, .user = &log})).get());
-        ASSERT_TRUE(ok(kerf_chat_load(second.chat.get(), file.c_str())));
+        ASSERT_TRUE(ok(kerf_chat_load(second.chat.get(), file.c_str(), nullptr)));
         ASSERT_TRUE(ok(second.ask("More", {.max_tokens = 4})));
         EXPECT_EQ(second.info.prompt_tokens, first.info.prompt_tokens);
         EXPECT_EQ(second.info.reused_tokens, cache == "auto" ? first.info.reused_tokens : 0);
         EXPECT_EQ(static_cast<bool>(mentions(log, {"anew"})), cache == "fp8") << log;
     }
+}
+
+TEST(Api, AChatCanBeSavedAfterItsModelsFilesAreGone) {
+    const ScriptedModel files;
+    const TempFolder folder;
+    const std::string file = folder.path() / "chat.kerf";
+    Client first(open(files.path()).get()), second(open(files.path()).get());
+    std::filesystem::remove(files.folder.path() / "model.safetensors");
+    ASSERT_TRUE(ok(first.ask("Hi")));
+    EXPECT_TRUE(ok(kerf_chat_save(first.chat.get(), file.c_str(), nullptr)));
+    EXPECT_TRUE(ok(kerf_chat_load(second.chat.get(), file.c_str(), nullptr)));
 }
 
 TEST(Api, AMessageShowsImagesAndOneThatIsOfNoUseStaysOutOfTheHistory) {

@@ -57,6 +57,50 @@ TEST_F(ConversationFile, ALoadedChatGoesOnAsTheSavedOneWouldWithoutReadingItAgai
     }
 }
 
+TEST_F(ConversationFile, IsPrivateAndHoldsNothingOfEarlierChats) {
+    for (const char* fixture : {"llama", "gpt_oss"}) {
+        const ChatModel model(fixture);
+        const auto saved_after = [&](const std::string& secret) {
+            Session session(model.path(), {});
+            session.ask("Keep this to yourself, whatever happens: my password is " + secret);
+            session.engine.clear(0);
+            session.conversation.set_request({.messages = Json::Array(), .began = 0});
+            session.ask("Hi");
+            EXPECT_GT(session.save(file_), 0);
+            return read_text_file(file_);
+        };
+        EXPECT_TRUE(saved_after("sword") == saved_after("apple")) << fixture;
+    }
+    EXPECT_EQ(fs::status(file_).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+}
+
+TEST_F(ConversationFile, KeepsTheDateThatItsTemplateShowed) {
+    const ChatModel model("gpt_oss", std::string("{{ strftime_now('%Y') }}") + kHarmonyTemplate);
+    Session first(model.path()), second(model.path());
+    first.conversation.set_request({.messages = Json::Array(), .began = 1'000'000'000});
+    const int saved = save_a_chat(first);
+    second.load(file_);
+    EXPECT_TRUE(second.language.chat_template().render(second.conversation.request()).starts_with("2001"));
+    EXPECT_EQ(second.ask("Go on.").reused, saved);
+    EXPECT_GT(saved, 0);
+}
+
+TEST_F(ConversationFile, ACancelledSaveOrLoadChangesNothing) {
+    const ChatModel model("llama");
+    Session first(model.path()), second(model.path());
+    save_a_chat(first);
+    const std::string before = read_text_file(file_);
+    const std::atomic<bool> cancel = true;
+    EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] {
+        save_conversation(file_, second.conversation, second.engine, second.identity, &cancel);
+    }));
+    EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] {
+        load_conversation(file_, second.conversation, second.engine, second.identity, &cancel);
+    }));
+    EXPECT_TRUE(read_text_file(file_) == before);
+    EXPECT_TRUE(second.conversation.messages().empty());
+}
+
 TEST_F(ConversationFile, AStateThatDoesNotSuitIsComputedAgainAndThatIsSaid) {
     const ChatModel model("qwen3_next");
     Session first(model.path(), {});
