@@ -94,11 +94,12 @@ TEST_F(Scheduling, LogitsThatAreNotFiniteFailTheirOwnRequestAlone) {
 TEST_F(Scheduling, ATokenWithoutAnEmbeddingIsRefusedBeforeItJoinsAStep) {
     Json tokenizer = Json::read(model_.folder.path() / "tokenizer.json");
     Json::Array added = tokenizer["added_tokens"].array("");
-    added.emplace_back(Json::Object{{"id", ScriptedModel::kVocabulary}, {"content", "<pad>"}, {"special", false}});
+    for (int id = ScriptedModel::first_piece + 2; id <= ScriptedModel::kVocabulary; ++id)
+        added.emplace_back(Json::Object{{"id", id}, {"content", text("<pad{}>", id)}, {"special", false}});
     tokenizer.set("added_tokens", added);
     model_.folder.write("tokenizer.json", tokenizer.dump());
     const Server server = roomy_server(model_, "2");
-    EXPECT_TRUE(is_error(server.post(kChat, chat("What is <pad>?")), 400, {"<pad>", "no embedding"}));
+    EXPECT_TRUE(is_error(server.post(kChat, chat("What is <pad288>?")), 400, {"<pad288>", "no embedding"}));
     EXPECT_EQ(server.get("/health").status, 200);
 }
 

@@ -178,9 +178,8 @@ TEST(Api, OnlyTheCallsOfAWholeReplyAreMadeAndTheirCallbackMayAddResults) {
     };
     const char* const stop[] = {"2"};
     ASSERT_TRUE(ok(client.ask("Go", {.max_tokens = 1, .on_tool_call = call})));
-    ASSERT_TRUE(ok(client.ask("Go", {.stop = stop, .stop_count = 1, .on_tool_call = call})));
     EXPECT_FALSE(mentions(client.history(), {"add got"}));
-    ASSERT_TRUE(ok(client.ask("Go", {.on_tool_call = call})));
+    ASSERT_TRUE(ok(client.ask("Go", {.stop = stop, .stop_count = 1, .on_tool_call = call})));  // it cuts no call
     EXPECT_EQ(client.info.finish, KERF_FINISH_TOOL_CALLS);
     EXPECT_TRUE(client.history().ends_with(R"({"role":"tool","content":"add got 12"}])")) << client.history();
 }
