@@ -135,6 +135,7 @@ private:
         // The gates and ups are spent once the last operand is made, and the results take their place.
         auto* const gates = pass_.scratch<float>(pairs() * std::max(2 * hidden, width));
         float *const ups = gates + pairs() * hidden, *const results = gates;
+        const bool paired = table_.regular && op_.experts[0].gate.weight->type() == op_.experts[0].up.weight->type();
         if (table_.routed[kGate].reordered || table_.routed[kUp].reordered) {
             multiply_own_copies(kGate, args_.input, sorted_.token, gates);
             multiply_own_copies(kUp, args_.input, sorted_.token, ups);
@@ -142,10 +143,11 @@ private:
             const ScratchScope scope(pass_);
             const Operand x = new_operand(kGate, tokens_);
             launch_make_operand(pass_.stream, {args_.input, first_expert(kGate)}, tokens_, x);
-            multiply(kGate, x, sorted_.token, gates);
-            multiply(kUp, x, sorted_.token, ups);
+            multiply(kGate, x, sorted_.token, paired ? ups : gates, paired);
+            if (!paired) multiply(kUp, x, sorted_.token, ups);
         }
-        multiply_own_copies(kDown, {ups, static_cast<int>(hidden), {}, gates, op_.gating}, nullptr, results);
+        multiply_own_copies(kDown, {ups, static_cast<int>(hidden), {}, paired ? nullptr : gates, op_.gating}, nullptr,
+                            results);
         if (fetched) pass_.storage.remote_experts().release(op_, pass_.stream.handle);
         launch_combine_experts(pass_.stream, args_, sorted_.row, results, shared);
     }
@@ -184,9 +186,12 @@ private:
         multiply(role, x, nullptr, out);
     }
 
-    void multiply(Role role, const Operand& x, const int* source, float* out) {
+    // `paired` takes the gate and the up at once, and gates the one by the other.
+    void multiply(Role role, const Operand& x, const int* source, float* out, bool paired = false) {
         GemmArgs args{x, first_expert(role), args_.matrices.table + role, sorted_.groups, source};
         args.out = out;
+        args.paired = paired;
+        args.pair = op_.gating;
         args.tile_stage_bytes = table_.routed[role].header_and_step_bytes;
         run_gemm(pass_, args, sorted_.group_count);
     }

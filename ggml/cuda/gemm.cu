@@ -16,44 +16,74 @@ __device__ void await_stage(int stages) {
     if (stages == 4) await_copies<2>();
 }
 
+// A warp's two tiles on their way to shared memory, a step at a time, each step with its panel's header.
+class TileLoader {
+public:
+    __device__ __forceinline__ TileLoader(const uint8_t* first, const uint8_t* second)
+        : panel_(first + 16 * lane()), to_second_(second - first) {}
+
+    __device__ __forceinline__ void load_next(const Format& format, uint8_t* to, int tile_stage_bytes) {
+        const auto copy = [&](uint8_t* own, const uint8_t* from, int bytes) {
+#pragma unroll 1
+            for (int left = bytes - 16 * lane(); left > 0; left -= 512, own += 512, from += 512) {
+                copy_async(own, from);
+                copy_async(own + tile_stage_bytes, from + to_second_);
+            }
+        };
+        to += 16 * lane();
+        copy(to, panel_, format.header_bytes);
+        copy(to + format.header_bytes, panel_ + format.header_bytes + skipped_, format.step_bytes);
+        skipped_ += format.step_bytes;
+        if (skipped_ == format.panel_steps * format.step_bytes) panel_ += format.header_bytes + skipped_, skipped_ = 0;
+    }
+
+private:
+    const uint8_t* panel_;
+    const int64_t to_second_;
+    int skipped_ = 0;  // bytes of the panel's codes
+};
+
 // A block takes one group of tokens (x) and two tiles for each warp (y), and walks along K a step at a time.
 // Groups vary fastest, so that blocks which run together read the same weights.
 __global__ void __launch_bounds__(32 * kGemmMaxWarps, 2) gemm(const __grid_constant__ GemmArgs args) {
     extern __shared__ uint4 shared[];
-    __shared__ int source_row[kGemmTokens];
+    __shared__ const uint16_t* token_rows[kGemmTokens];
+    __shared__ float token_scales[kGemmTokens];
     begin_kernel();
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, g = lane / 4, t = lane % 4;
-    const int dense_first = blockIdx.x * kGemmTokens;
+    const int g = lane() / 4, t = lane() % 4, dense_first = blockIdx.x * kGemmTokens;
     const TokenGroup group =
         args.groups ? args.groups[blockIdx.x] : TokenGroup{0, dense_first, min(kGemmTokens, args.tokens - dense_first)};
     if (group.count == 0) return;
-    const Matrix matrix = args.groups ? args.table[3 * group.expert] : args.matrix;
+    const auto matrix_of = [&](int i) {
+        return args.groups ? args.table[3 * group.expert + (args.paired ? i : 0)] : args.matrix;
+    };
+    const auto tile_of = [&](int i) {
+        const int index = blockIdx.y * args.warps + warp();
+        return args.paired ? index : 2 * index + i;
+    };
+    const Matrix matrix = matrix_of(0);
     const Format format = matrix.format;
-    const int panel_shift = __ffs(format.panel_steps) - 1;
-    const int first_tile = 2 * (blockIdx.y * args.warps + warp), last_tile = matrix.tile_count() - 1;
-    const bool idle = first_tile > last_tile;  // but for loading tokens
-    for (int i = threadIdx.x; i < group.count; i += blockDim.x)
-        source_row[i] = args.source ? args.source[group.first + i] : group.first + i;
+    const int last_tile = matrix.tile_count() - 1;
+    const bool idle = tile_of(0) > last_tile;  // but for loading tokens
+    TileLoader tiles(matrix.panel(tile_of(0), 0), matrix_of(1).panel(min(tile_of(1), last_tile), 0));
+    for (int i = threadIdx.x; i < group.count; i += blockDim.x) {
+        const int64_t row = args.source ? args.source[group.first + i] : group.first + i;
+        token_rows[i] = args.x.values + row * args.x.stride, token_scales[i] = args.x.scales[row];
+    }
     __syncthreads();
 
     const auto tokens_at = [&](int stage) { return reinterpret_cast<uint8_t*>(shared) + stage * args.stage_bytes(); };
     const auto weights_at = [&](int stage, int i) {
-        return tokens_at(stage) + kGemmTokens * kTokenBytes + (2 * warp + i) * args.tile_stage_bytes;
+        return tokens_at(stage) + kGemmTokens * kTokenBytes + (2 * warp() + i) * args.tile_stage_bytes;
     };
     const auto load = [&](int step, int stage) {
         if (step < matrix.steps) {
-            for (int i = threadIdx.x; i < 8 * group.count; i += blockDim.x)
-                copy_async(tokens_at(stage) + i / 8 * kTokenBytes + i % 8 * 16,
-                           args.x.values + static_cast<int64_t>(source_row[i / 8]) * args.x.stride + step * kStepCols +
-                               i % 8 * 8);
-            const int skipped = (step & (format.panel_steps - 1)) * format.step_bytes;
-#pragma unroll
-            for (int i = 0; i < 2 && !idle; ++i) {
-                const uint8_t* panel = matrix.panel(min(first_tile + i, last_tile), step >> panel_shift);
+            uint8_t* const to = tokens_at(stage) + threadIdx.x % 8 * 16;
+            const int col = step * kStepCols + threadIdx.x % 8 * 8;
 #pragma unroll 1
-                for (int at = 16 * lane; at < format.header_bytes + format.step_bytes; at += 512)
-                    copy_async(weights_at(stage, i) + at, panel + at + (at < format.header_bytes ? 0 : skipped));
-            }
+            for (int i = threadIdx.x / 8; i < group.count; i += blockDim.x / 8)
+                copy_async(to + i * kTokenBytes, token_rows[i] + col);
+            if (!idle) tiles.load_next(format, weights_at(stage, 0), args.tile_stage_bytes);
         }
         commit_copies();
     };
@@ -70,8 +100,8 @@ __global__ void __launch_bounds__(32 * kGemmMaxWarps, 2) gemm(const __grid_const
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
                 Affine affine[1] = {};
-                decoder.scales(format, weights_at(stage, i), step & (decoder.kPanelSteps - 1), lane, affine);
-                decoder.step(weights_at(stage, i) + format.header_bytes, lane, affine[0], w[i]);
+                decoder.scales(format, weights_at(stage, i), step & (decoder.kPanelSteps - 1), lane(), affine);
+                decoder.step(weights_at(stage, i) + format.header_bytes, lane(), affine[0], w[i]);
             }
         });
         // Tokens past the group's end read stale bytes, into columns of the product that are never stored.
@@ -93,25 +123,30 @@ __global__ void __launch_bounds__(32 * kGemmMaxWarps, 2) gemm(const __grid_const
         }
     }
 
+    // This lane has rows g and g + 8 of each tile.
+    const auto row_of = [&](int r) { return tile_of(r / 2) * kTileRows + r % 2 * 8 + g; };
     float factors[4], biases[4];
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
-        const int row = min(first_tile * kTileRows + 8 * r + g, matrix.rows - 1);
-        factors[r] = *matrix.factor(row);
-        biases[r] = matrix.bias ? matrix.bias[row] : 0;
+        const Matrix own = matrix_of(r / 2);
+        const int row = min(row_of(r), matrix.rows - 1);
+        factors[r] = *own.factor(row);
+        biases[r] = own.bias ? own.bias[row] : 0;
     }
 #pragma unroll
     for (int column = 0; column < 2 * kTokenTiles; ++column) {
         const int token = column / 2 * 8 + 2 * t + column % 2;
         if (token >= group.count) continue;
-        const float scale = args.x.scales[source_row[token]];
+        float y[4];
+#pragma unroll
+        for (int r = 0; r < 4; ++r)
+            y[r] = sums[r / 2][column / 2][r % 2 * 2 + column % 2] * factors[r] * token_scales[token] + biases[r];
+        if (args.paired) y[0] = args.pair(y[0], y[2]), y[1] = args.pair(y[1], y[3]);
 #pragma unroll
         for (int r = 0; r < 4; ++r) {
-            const int row = first_tile * kTileRows + 8 * r + g;
-            if (row >= matrix.rows) continue;
-            const int64_t at = static_cast<int64_t>(group.first + token) * matrix.rows + row;
-            args.out[at] = sums[r / 2][column / 2][r % 2 * 2 + column % 2] * factors[r] * scale + biases[r] +
-                           (args.residual ? args.residual[at] : 0);
+            const int64_t at = static_cast<int64_t>(group.first + token) * matrix.rows + row_of(r);
+            if (row_of(r) < matrix.rows && !(args.paired && r >= 2))
+                args.out[at] = y[r] + (args.residual ? args.residual[at] : 0);
         }
     }
 }
@@ -119,7 +154,7 @@ __global__ void __launch_bounds__(32 * kGemmMaxWarps, 2) gemm(const __grid_const
 }  // namespace
 
 void launch_gemm(const Stream& stream, const GemmArgs& args, int group_count) {
-    const dim3 grid(group_count, blocks_for(args.matrix.tile_count(), 2 * args.warps));
+    const dim3 grid(group_count, args.row_blocks());
     launch<gemm>(stream, grid, 32 * args.warps, args.stages * args.stage_bytes(), args);
 }
 

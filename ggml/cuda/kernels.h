@@ -262,7 +262,13 @@ struct GemmArgs {
     float* out;
     int tokens;
     int warps, stages, tile_stage_bytes;  // a warp takes two tiles; a stage holds a header and a step of each
+    bool paired;  // out = pair(W x + bias, the same of the next in the table), whose type and shape must be W's
+    Gating pair;
 
+    int row_blocks() const {
+        const int tiles = paired ? warps : 2 * warps;
+        return (matrix.tile_count() + tiles - 1) / tiles;
+    }
     KERF_HOST_DEVICE int stage_bytes() const {
         return kGemmTokens * (2 * kStepCols + 16) + 2 * warps * tile_stage_bytes;
     }

@@ -19,7 +19,14 @@ __global__ void __launch_bounds__(kThreads)
     const int cols = matrix.cols(), count = order ? cols : input.width;
     const int64_t first = static_cast<int64_t>(source.source ? source.source[blockIdx.x] : blockIdx.x) * input.width;
     float squares = 0, largest = 0;
+    const bool copied = !order && !input.gate && !input.norm.gain && input.width % 4 == 0;
     const auto quad = [&](int col, float(&values)[4]) {
+        if (copied) {
+            const float4 x = col < count ? *reinterpret_cast<const float4*>(input.x + first + col) : float4{};
+            values[0] = x.x, values[1] = x.y, values[2] = x.z, values[3] = x.w;
+            largest = fmaxf(fmaxf(largest, fmaxf(fabsf(x.x), fabsf(x.y))), fmaxf(fabsf(x.z), fabsf(x.w)));
+            return;
+        }
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const int from = col + i >= count ? -1 : order ? order[col + i] : col + i;

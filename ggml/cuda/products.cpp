@@ -73,11 +73,11 @@ Input with_simple_prologue(Pass& pass, const Input& input, int tokens, bool head
 
 void run_gemm(Pass& pass, GemmArgs args, int group_count) {
     const Device& device = pass.device();
-    const int tiles = args.matrix.tile_count(), available = device.shared_memory - kReservedSharedBytes;
+    const int available = device.shared_memory - kReservedSharedBytes;
     // Wide blocks reuse the tokens best, but there must be enough of them to fill the card.
     args.warps = kGemmMaxWarps;
-    while (args.warps > 2 && (int64_t{group_count} * ceil_div(tiles, 2 * args.warps) < device.multiprocessors ||
-                              3 * args.stage_bytes() > available))
+    while (args.warps > 2 &&
+           (int64_t{group_count} * args.row_blocks() < device.multiprocessors || 3 * args.stage_bytes() > available))
         args.warps /= 2;
     const int two_blocks = (half_of_shared_memory(device) - kReservedSharedBytes) / args.stage_bytes();
     args.stages = std::min(two_blocks >= 2 ? two_blocks : available / args.stage_bytes(), kGemmMaxStages);
