@@ -6,6 +6,7 @@
 
 #include "ggml/base/error.h"
 #include "runtime/text/excerpt.h"
+#include "runtime/text/piece_alphabet.h"
 #include "runtime/text/utf8.h"
 
 namespace kerf {
@@ -36,12 +37,34 @@ Bpe::Bpe(Vocabulary vocabulary, std::span<const MergeRule> rules, BpeOptions opt
         merges_.push_back({left, right, id_of(spelling.assign(rule.left).append(rule.right))});
         const auto is_key = [&](int rank) { return merges_[rank].left == left && merges_[rank].right == right; };
         ranks_.insert(packed(left, right), is_key, static_cast<int>(merges_.size()) - 1);
+        seams_.set(seam(left, right));
     }
     for (char32_t code = 0; code < low_characters_.size(); ++code) {
         spelling.clear();
         append_utf8(spelling, code);
         low_characters_[code] = vocabulary_.find(spelling);
     }
+    if (options_.byte_fallback) find_fallbacks();
+}
+
+void Bpe::find_fallbacks() {
+    for (int byte = 0; byte < 256; ++byte) {
+        const std::string spelling = spell_fallback(byte);
+        std::optional<int> id = vocabulary_.find(spelling);
+        if (!id && byte < 0x80) id = low_characters_[byte];
+        if (!id) throw Error(Status::unsupported, "byte_fallback without the token {} is not supported", spelling);
+        fallbacks_[byte] = *id;
+    }
+}
+
+void Bpe::never_merge_into(const std::vector<bool>& tokens) {
+    for (Merge& rule : merges_)
+        if (tokens[rule.result]) rule.left = -1;
+}
+
+size_t Bpe::seam(int left, int right) const {
+    return static_cast<uint8_t>(vocabulary_.spelling(left).back()) << 8 |
+           static_cast<uint8_t>(vocabulary_.spelling(right).front());
 }
 
 int Bpe::rank_of(int left, int right) const {
@@ -62,17 +85,25 @@ void Bpe::encode(std::string_view word, Workspace& workspace, std::vector<int>& 
 
 void Bpe::split_characters(std::string_view word, std::vector<Workspace::Symbol>& symbols) const {
     symbols.clear();
+    const auto add = [&](int id) {
+        const int position = static_cast<int>(symbols.size());
+        symbols.push_back({id, position - 1, position + 1});
+    };
     bool after_unknown = false;
     while (!word.empty()) {
         const Utf8Character character = first_character(word);
-        std::optional<int> id = character.code < low_characters_.size()
-                                    ? low_characters_[character.code]
-                                    : vocabulary_.find(word.substr(0, character.size));
+        const std::string_view bytes = word.substr(0, character.size);
         word.remove_prefix(character.size);
+        const std::optional<int> id =
+            character.code < low_characters_.size() ? low_characters_[character.code] : vocabulary_.find(bytes);
         const bool fused = std::exchange(after_unknown, !id) && options_.fuse_unknown;
-        if (!id && !fused) id = options_.unknown;
-        const int position = static_cast<int>(symbols.size());
-        if (id) symbols.push_back({*id, position - 1, position + 1});
+        if (id) {
+            add(*id);
+        } else if (options_.byte_fallback) {
+            for (const char byte : bytes) add(fallbacks_[static_cast<uint8_t>(byte)]);
+        } else if (options_.unknown && !fused) {
+            add(*options_.unknown);
+        }
     }
     if (!symbols.empty()) symbols.back().next = -1;
 }
@@ -93,14 +124,13 @@ void Bpe::merge(Workspace& workspace) const {
         std::push_heap(heap.begin(), heap.end(), later);
     };
 
-    for (int position = 0; position < static_cast<int>(symbols.size()); ++position) propose(position);
-    while (!heap.empty()) {
+    const auto apply_best = [&] {
         std::pop_heap(heap.begin(), heap.end(), later);
         const Workspace::Candidate best = heap.back();
         heap.pop_back();
         const Merge& rule = merges_[best.rank];
         Workspace::Symbol& left = symbols[best.position];
-        if (left.id != rule.left || left.next < 0 || symbols[left.next].id != rule.right) continue;
+        if (left.id != rule.left || left.next < 0 || symbols[left.next].id != rule.right) return;
 
         Workspace::Symbol& right = symbols[left.next];
         left.id = rule.result;
@@ -109,6 +139,17 @@ void Bpe::merge(Workspace& workspace) const {
         if (left.next >= 0) symbols[left.next].previous = best.position;
         propose(left.previous);
         propose(best.position);
+    };
+
+    // Without a pre-tokenizer a word is the whole text. Nothing merges across a seam that no rule has, so the stretch
+    // before one is finished first, and the heap stays small.
+    for (int position = 0; position < static_cast<int>(symbols.size()); ++position) {
+        const Workspace::Symbol& symbol = symbols[position];
+        if (symbol.next >= 0 && seams_[seam(symbol.id, symbols[symbol.next].id)]) {
+            propose(position);
+        } else {
+            while (!heap.empty()) apply_best();
+        }
     }
 }
 

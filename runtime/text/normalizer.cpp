@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ggml/base/error.h"
+#include "runtime/text/piece_alphabet.h"
 #include "runtime/text/utf8.h"
 
 namespace kerf {
@@ -76,6 +77,14 @@ void compose(std::vector<Character>& characters) {
     characters.resize(kept);
 }
 
+MarkedText with_spaces_marked(MarkedView input) {
+    MarkedText output{spell_piece(input.text), ""};
+    output.literal.reserve(output.text.size());
+    for (size_t at = 0; at < input.text.size(); ++at)
+        output.literal.append(input.text[at] == ' ' ? kSpaceMark.size() : 1, input.literal[at]);
+    return output;
+}
+
 }  // namespace
 
 void Normalizer::add(Form form) {
@@ -85,6 +94,10 @@ void Normalizer::add(Form form) {
 }
 
 MarkedText Normalizer::operator()(MarkedView input) const {
+    return marks_spaces_ ? with_spaces_marked(in_form(input).view()) : in_form(input);
+}
+
+MarkedText Normalizer::in_form(MarkedView input) const {
     const auto is_ascii = [](char byte) { return static_cast<uint8_t>(byte) < 0x80; };
     if (!enabled_ || std::all_of(input.text.begin(), input.text.end(), is_ascii))
         return {std::string(input.text), std::string(input.literal)};

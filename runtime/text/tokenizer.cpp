@@ -7,6 +7,7 @@
 #include "ggml/base/os.h"
 #include "quant/json.h"
 #include "runtime/text/byte_alphabet.h"
+#include "runtime/text/piece_alphabet.h"
 #include "runtime/text/token_finder.h"
 #include "runtime/text/tokenizer_spec.h"
 #include "runtime/text/utf8.h"
@@ -75,20 +76,28 @@ Tokenizer::Parts::Parts(TokenizerSpec spec)
     const Vocabulary& vocabulary = model.vocabulary();
     const int size = std::max(vocabulary.size(), added_tokens.empty() ? 0 : added_tokens.back().id + 1);
     special.resize(size);
+    const bool pieces = model.has_byte_fallback();
+    const auto bytes_of = pieces ? piece_bytes : spelled_bytes;
     auto added = added_tokens.begin();
     for (int id = 0; id < size; ++id) {
         if (added != added_tokens.end() && added->id == id) {
-            bytes.push_back(added->spelling);
+            bytes.push_back(pieces ? piece_bytes(added->spelling) : added->spelling);
             special[id] = added->special;
             added_ids.emplace(added->spelling, id);
             ++added;
         } else {
-            bytes.push_back(id < vocabulary.size() ? spelled_bytes(vocabulary.spelling(id)) : "");
+            bytes.push_back(id < vocabulary.size() ? bytes_of(vocabulary.spelling(id)) : "");
         }
     }
     if (added != added_tokens.end()) throw Error(Status::bad_file, "two added tokens have the id {}", added->id);
     for (const int id : prefix)
         if (id >= size) throw Error(Status::bad_file, "prompts begin with token {}, but there are only {}", id, size);
+    if (!pieces) return;
+
+    // No pre-tokenizer cuts up the spelling of a special token here, so merges could make the token of a user's text.
+    model.never_merge_into(special);
+    // Gemma writes nonsense without its BOS token, yet many of its files leave adding it to the chat template.
+    if (const auto bos = added_ids.find("<bos>"); bos != added_ids.end() && prefix.empty()) prefix = {bos->second};
 }
 
 Tokenizer::Tokenizer(TokenizerSpec spec) : parts_(std::make_shared<const Parts>(std::move(spec))) {}
@@ -148,7 +157,11 @@ std::string_view Tokenizer::bytes(int id) const { return id >= 0 && id < size() 
 
 std::optional<int> Tokenizer::find(std::string_view spelling) const {
     const auto added = parts_->added_ids.find(spelling);
-    return added != parts_->added_ids.end() ? added->second : parts_->model.vocabulary().find(spell_bytes(spelling));
+    if (added != parts_->added_ids.end()) return added->second;
+    const Vocabulary& vocabulary = parts_->model.vocabulary();
+    if (!parts_->model.has_byte_fallback()) return vocabulary.find(spell_bytes(spelling));
+    if (const std::optional<int> id = vocabulary.find(spell_piece(spelling)); id && bytes(*id) == spelling) return id;
+    return spelling.size() == 1 ? vocabulary.find(spell_fallback(spelling[0])) : std::nullopt;
 }
 
 int Tokenizer::size() const { return parts_->bytes.size(); }

@@ -1,4 +1,4 @@
-// Text to token ids and back: byte-level BPE, with the same ids as Hugging Face's `tokenizers`.
+// Text to token ids and back: BPE, byte-level or with byte fallback, with the same ids as Hugging Face's `tokenizers`.
 #pragma once
 
 #include <cstddef>

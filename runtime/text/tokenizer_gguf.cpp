@@ -1,5 +1,6 @@
 // A GGUF file stores tokens and merges, but only names the rest of its tokenizer, in `tokenizer.ggml.pre`.
 #include <algorithm>
+#include <span>
 
 #include "ggml/base/error.h"
 #include "quant/json.h"
@@ -14,7 +15,35 @@ struct Family {
     std::vector<std::string> names;
     std::string pattern;  // GPT-2's if empty
     bool isolates_digits = false, nfc = false, ignore_merges = false, adds_bos = false;
+    bool byte_fallback = false;                  // with marks for spaces, and no splitting
+    std::span<const std::string_view> specials;  // whatever type the file gives them
 };
+
+// Converters call some of them user-defined, so that they are printed, and some normal.
+constexpr std::string_view kGemmaSpecials[] = {"<pad>",
+                                               "<eos>",
+                                               "<bos>",
+                                               "<unk>",
+                                               "<mask>",
+                                               "<|turn>",
+                                               "<turn|>",
+                                               "<|think|>",
+                                               "<|channel>",
+                                               "<channel|>",
+                                               "<|tool>",
+                                               "<tool|>",
+                                               "<|tool_call>",
+                                               "<tool_call|>",
+                                               "<|tool_response>",
+                                               "<tool_response|>",
+                                               "<|\"|>",
+                                               "<|image>",
+                                               "<|image|>",
+                                               "<image|>",
+                                               "<|audio>",
+                                               "<|audio|>",
+                                               "<audio|>",
+                                               "<|video|>"};
 
 std::vector<Family> families() {
     const std::string contraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
@@ -39,7 +68,20 @@ std::vector<Family> families() {
     };
 }
 
-Family family_of(const Json& pre) {
+bool flag(const Json& metadata, std::string_view key, bool otherwise) {
+    return metadata[key].is_null() ? otherwise : metadata[key].boolean(key);
+}
+
+Family family_of(const Json& metadata) {
+    const std::string& model = metadata["tokenizer.ggml.model"].string("tokenizer.ggml.model");
+    if (model == "gemma4") {
+        if (flag(metadata, "tokenizer.ggml.add_space_prefix", false))
+            throw Error(Status::unsupported, "tokenizer.ggml.add_space_prefix is not supported");
+        return {.adds_bos = true, .byte_fallback = true, .specials = kGemmaSpecials};
+    }
+    if (model != "gpt2")
+        throw Error(Status::unsupported, "the model {} is not supported; kerf reads gpt2 and gemma4", excerpt(model));
+    const Json& pre = metadata["tokenizer.ggml.pre"];
     if (pre.is_null())
         throw Error(Status::unsupported,
                     "tokenizer.ggml.pre is missing, so it is unknown how to split text; use a newer conversion");
@@ -53,9 +95,9 @@ Family family_of(const Json& pre) {
                 join(known, ", "));
 }
 
-enum TokenType { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused };
+enum TokenType { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
 
-Vocabulary read_tokens(const Json& metadata, std::vector<AddedToken>& added_tokens) {
+Vocabulary read_tokens(const Json& metadata, const Family& family, std::vector<AddedToken>& added_tokens) {
     const Json::Array& tokens = metadata["tokenizer.ggml.tokens"].array("tokenizer.ggml.tokens");
     const Json::Array& types = metadata["tokenizer.ggml.token_type"].array("tokenizer.ggml.token_type");
     if (tokens.size() > Tokenizer::kMaxTokens)
@@ -66,9 +108,11 @@ Vocabulary read_tokens(const Json& metadata, std::vector<AddedToken>& added_toke
     std::vector<std::string_view> spellings(tokens.size());
     for (int id = 0; id < std::ssize(tokens); ++id) {
         const std::string& spelling = tokens[id].string("a token");
-        const int64_t type = types[id].integer("a token type");
+        int64_t type = types[id].integer("a token type");
+        if (type == kByte && family.byte_fallback) type = kNormal;
+        if (spelling.starts_with('<') && std::ranges::count(family.specials, spelling)) type = kControl;
         if (type < kNormal || type > kUnused)
-            throw Error(Status::unsupported, "token {} has type {}, which byte-level BPE does not use", id, type);
+            throw Error(Status::unsupported, "token {} has type {}, which this kind of BPE does not use", id, type);
         // Older converters call their padding user-defined.
         if (type == kUnused || (type == kUserDefined && spelling == text("[PAD{}]", id))) continue;
         spellings[id] = spelling;
@@ -80,26 +124,26 @@ Vocabulary read_tokens(const Json& metadata, std::vector<AddedToken>& added_toke
 }  // namespace
 
 TokenizerSpec parse_gguf_tokenizer(const Json& metadata) {
-    const std::string& model = metadata["tokenizer.ggml.model"].string("tokenizer.ggml.model");
-    if (model != "gpt2")
-        throw Error(Status::unsupported, "the model {} is not supported; kerf reads byte-level BPE (gpt2)",
-                    excerpt(model));
-    const Family family = family_of(metadata["tokenizer.ggml.pre"]);
+    const Family family = family_of(metadata);
 
     std::vector<MergeRule> rules;
     for (const Json& line : metadata["tokenizer.ggml.merges"].array("tokenizer.ggml.merges"))
         rules.push_back(MergeRule::parse(line.string("a merge")));
     std::vector<AddedToken> added_tokens;
-    TokenizerSpec spec{Bpe(read_tokens(metadata, added_tokens), rules, {.ignore_merges = family.ignore_merges})};
+    TokenizerSpec spec{Bpe(read_tokens(metadata, family, added_tokens), rules,
+                           {.ignore_merges = family.ignore_merges, .byte_fallback = family.byte_fallback})};
     spec.added_tokens = std::move(added_tokens);
 
     if (family.nfc) spec.normalizer.add(Normalizer::Form::nfc);
     if (family.isolates_digits) spec.pre_tokenizer.add_digits(/*individually=*/true);
     if (!family.pattern.empty()) spec.pre_tokenizer.add_split(Pattern::regex(family.pattern));
-    spec.pre_tokenizer.add_byte_level(/*prefix_space=*/false, /*split=*/family.pattern.empty());
+    if (family.byte_fallback) {
+        spec.normalizer.mark_spaces();
+    } else {
+        spec.pre_tokenizer.add_byte_level(/*prefix_space=*/false, /*split=*/family.pattern.empty());
+    }
 
-    const Json& adds_bos = metadata["tokenizer.ggml.add_bos_token"];
-    if (adds_bos.is_null() ? family.adds_bos : adds_bos.boolean("tokenizer.ggml.add_bos_token"))
+    if (flag(metadata, "tokenizer.ggml.add_bos_token", family.adds_bos))
         spec.prefix = {token_id(metadata["tokenizer.ggml.bos_token_id"], "tokenizer.ggml.bos_token_id")};
     return spec;
 }

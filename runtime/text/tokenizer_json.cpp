@@ -5,6 +5,7 @@
 
 #include "ggml/base/error.h"
 #include "runtime/text/excerpt.h"
+#include "runtime/text/piece_alphabet.h"
 #include "runtime/text/tokenizer_file.h"
 #include "runtime/text/tokenizer_spec.h"
 
@@ -12,10 +13,10 @@ namespace kerf {
 namespace {
 
 constexpr size_t kMaxPrefix = 256;
+constexpr std::string_view kSupported = "kerf reads byte-level BPE, and BPE with byte fallback as Gemma has it";
 
 [[noreturn]] void refuse(std::string_view what, std::string_view name) {
-    throw Error(Status::unsupported, "the {} {} is not supported; kerf reads byte-level BPE tokenizers", what,
-                excerpt(name));
+    throw Error(Status::unsupported, "the {} {} is not supported; {}", what, excerpt(name), kSupported);
 }
 
 bool flag(const Json& object, std::string_view key, bool otherwise = false) {
@@ -43,7 +44,6 @@ Bpe read_model(const TokenizerFile& file) {
     model.object("model");
     // The oldest files name no type.
     if (!model["type"].is_null() && model["type"] != "BPE") refuse("model", model["type"].string("model.type"));
-    if (flag(model, "byte_fallback")) refuse("BPE option", "byte_fallback");
     for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"})
         if (!model[affix].is_null() && !model[affix].string(affix).empty()) refuse("BPE option", affix);
     if (!model["dropout"].is_null() && model["dropout"].number("dropout") != 0) refuse("BPE option", "dropout");
@@ -51,15 +51,24 @@ Bpe read_model(const TokenizerFile& file) {
     model["merges"].array("model.merges");
 
     Vocabulary vocabulary(file.spellings);
-    BpeOptions options{.ignore_merges = flag(model, "ignore_merges"), .fuse_unknown = flag(model, "fuse_unk")};
+    BpeOptions options{.ignore_merges = flag(model, "ignore_merges"),
+                       .fuse_unknown = flag(model, "fuse_unk"),
+                       .byte_fallback = flag(model, "byte_fallback")};
     if (!model["unk_token"].is_null()) options.unknown = vocabulary.find(model["unk_token"].string("unk_token"));
     return {std::move(vocabulary), file.merges, options};
 }
 
-Normalizer read_normalizer(const Json& component) {
+bool replaces(const Json& step, std::string_view from, std::string_view to) {
+    return step["type"] == "Replace" && step["pattern"]["String"] == std::string(from) &&
+           step["content"] == std::string(to);
+}
+
+Normalizer read_normalizer(const Json& component, bool byte_fallback) {
     using Form = Normalizer::Form;
     Normalizer normalizer;
-    for_each_step(component, "normalizers", [&](const std::string& type, const Json&) {
+    for_each_step(component, "normalizers", [&](const std::string& type, const Json& step) {
+        if (normalizer.marks_spaces()) refuse("further normalizer", type);
+        if (byte_fallback && replaces(step, " ", kSpaceMark)) return normalizer.mark_spaces();
         normalizer.add(choose<Form>(
             "normalizer", type, {{"NFC", Form::nfc}, {"NFD", Form::nfd}, {"NFKC", Form::nfkc}, {"NFKD", Form::nfkd}}));
     });
@@ -81,7 +90,7 @@ void add_split(PreTokenizer& pre_tokenizer, const Json& step) {
                             delimiter, flag(step, "invert"));
 }
 
-PreTokenizer read_pre_tokenizer(const Json& component) {
+PreTokenizer read_pre_tokenizer(const Json& component, bool byte_fallback) {
     PreTokenizer pre_tokenizer;
     for_each_step(component, "pretokenizers", [&](const std::string& type, const Json& step) {
         if (type == "Split") {
@@ -94,9 +103,19 @@ PreTokenizer read_pre_tokenizer(const Json& component) {
             refuse("pre-tokenizer", type);
         }
     });
-    if (!pre_tokenizer.is_byte_level())
-        throw Error(Status::unsupported, "it has no ByteLevel pre-tokenizer; kerf reads byte-level BPE tokenizers");
+    if (pre_tokenizer.is_byte_level() && byte_fallback) refuse("byte-level BPE option", "byte_fallback");
+    if (!pre_tokenizer.is_byte_level() && !byte_fallback)
+        throw Error(Status::unsupported, "it has no ByteLevel pre-tokenizer, nor byte fallback; {}", kSupported);
     return pre_tokenizer;
+}
+
+// Tokens are decoded one by one, which allows only the steps that undo their spelling.
+void check_decoder(const Json& component, bool byte_fallback) {
+    for_each_step(component, "decoders", [&](const std::string& type, const Json& step) {
+        const bool known = byte_fallback ? type == "ByteFallback" || type == "Fuse" || replaces(step, kSpaceMark, " ")
+                                         : type == "ByteLevel";
+        if (!known) refuse("decoder", type);
+    });
 }
 
 // Like `tokenizers`, this goes by position and not by the ids that the list states: a token that the vocabulary has
@@ -156,13 +175,13 @@ std::vector<int> read_prefix(const Json& component) {
 TokenizerSpec parse_tokenizer_json(std::string document) {
     const TokenizerFile file = TokenizerFile::parse(document);
     const Json& settings = file.settings;
-    TokenizerSpec spec{read_model(file), read_normalizer(settings["normalizer"]),
-                       read_pre_tokenizer(settings["pre_tokenizer"])};
+    TokenizerSpec spec{read_model(file)};
+    const bool byte_fallback = spec.model.has_byte_fallback();
+    spec.normalizer = read_normalizer(settings["normalizer"], byte_fallback);
+    spec.pre_tokenizer = read_pre_tokenizer(settings["pre_tokenizer"], byte_fallback);
     spec.added_tokens = read_added_tokens(settings["added_tokens"], spec.model.vocabulary());
     spec.prefix = read_prefix(settings["post_processor"]);
-    for_each_step(settings["decoder"], "decoders", [](const std::string& type, const Json&) {
-        if (type != "ByteLevel") refuse("decoder", type);
-    });
+    check_decoder(settings["decoder"], byte_fallback);
     return spec;
 }
 
