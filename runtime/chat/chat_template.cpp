@@ -4,6 +4,7 @@
 
 #include "ggml/base/error.h"
 #include "runtime/chat/conversation.h"
+#include "runtime/chat/gemma_messages.h"
 #include "runtime/chat/token_mask.h"
 #include "runtime/jinja/template.h"
 
@@ -14,6 +15,7 @@ bool mentions(std::string_view text, std::string_view word) { return text.find(w
 
 ReplyFormat detect_format(std::string_view source) {
     if (mentions(source, "<|channel|>") && mentions(source, "<|message|>")) return ReplyFormat::harmony;
+    if (mentions(source, "<|turn>") && mentions(source, "<|channel>")) return ReplyFormat::gemma;
     const bool tagged = mentions(source, "<think>") || mentions(source, "</think>") || mentions(source, "<tool_call>");
     return tagged ? ReplyFormat::qwen : ReplyFormat::plain;
 }
@@ -32,7 +34,8 @@ struct ChatTemplate::Variant {
           constants(special_tokens.is_null() ? Json::Object() : special_tokens.object("the special tokens")),
           tags(tags_in(source)),
           format(detect_format(source)),
-          takes_tools(mentions(source, "tools")) {
+          takes_tools(mentions(source, "tools")),
+          takes_responses(mentions(source, "tool_responses")) {
         // Templates do not declare what they take, and some drop the rest in silence, so they are tried out.
         constants.emplace_back("documents", nullptr);
         takes_later_system = shows_probe(R"([{"role": "system", "content": "a"}, {"role": "user", "content": "b"},
@@ -40,6 +43,8 @@ struct ChatTemplate::Variant {
             {"role": "user", "content": "d"}])");
         takes_images =
             shows_probe(R"([{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "PROBE"}]}])");
+        cuts_thoughts = format == ReplyFormat::gemma && !shows_probe(R"([{"role": "user", "content": "a"},
+            {"role": "assistant", "content": "<|channel>PROBE<channel|>b"}, {"role": "user", "content": "c"}])");
     }
 
     // Whether the word PROBE comes out as text, and not within a list that is printed whole.
@@ -62,11 +67,11 @@ struct ChatTemplate::Variant {
         const auto has_image = [](const Json& message) { return message["content"].is_array(); };
         if (!takes_images && std::ranges::any_of(messages.array(""), has_image))
             throw Error(Status::invalid_argument, "this model's chat template takes no images; use a vision model");
+        if (cuts_thoughts) messages = without_thought_channels(messages);
+        if (format == ReplyFormat::gemma && takes_responses) messages = with_results_beside_calls(messages);
         if (!takes_later_system) messages = with_one_system_message(messages);
-        if (format == ReplyFormat::harmony) {
-            messages = with_one_call_per_message(messages);
-            tools = with_descriptions(tools);
-        }
+        if (format == ReplyFormat::harmony) messages = with_one_call_per_message(messages);
+        if (format == ReplyFormat::harmony || format == ReplyFormat::gemma) tools = with_descriptions(tools);
         Json::Object result;
         result.emplace_back("messages", std::move(messages));
         result.emplace_back("tools", std::move(tools));
@@ -96,7 +101,7 @@ struct ChatTemplate::Variant {
     Json::Object constants;
     TagSet tags;
     ReplyFormat format;
-    bool takes_tools, takes_later_system, takes_images;
+    bool takes_tools, takes_responses, takes_later_system, takes_images, cuts_thoughts;
 };
 
 ChatTemplate::ChatTemplate(const std::string& source, const std::string& name, const Json& special_tokens,

@@ -10,8 +10,10 @@ namespace kerf {
 namespace {
 
 // GPT-OSS's <|end|> is not here: it ends one message of a reply, and the answer follows.
-constexpr std::string_view kEndSpellings[] = {"<|im_end|>", "<|endoftext|>", "<|return|>",      "<|call|>",
-                                              "<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>", "<end_of_turn>"};
+// Gemma 4 ends its calls by opening the first result.
+constexpr std::string_view kEndSpellings[] = {
+    "<|im_end|>",      "<|endoftext|>", "<|return|>", "<|call|>",         "<|eot_id|>", "<|eom_id|>",
+    "<|end_of_text|>", "<end_of_turn>", "<turn|>",    "<|tool_response>", "<eos>"};
 
 // `ids` is null, an id or a list of ids. One outside the vocabulary, such as -1 for "none", can never be generated.
 void add_stops(std::vector<int>& stops, const Json& ids, const std::string& what, const Tokenizer& tokenizer) {

@@ -11,7 +11,6 @@ namespace kerf {
 namespace {
 
 constexpr std::string_view kStart = "<|start|>", kChannel = "<|channel|>", kMessage = "<|message|>";
-constexpr char kQuotedBracket = '\xff';  // stands for a '<' that opens no tag; UTF-8 has no such byte
 
 struct Header {
     bool is_analysis = false;
@@ -49,9 +48,7 @@ public:
 
     std::vector<ReplyEvent> feed_token(std::string_view text) override {
         if (text.find("|>", text.find("<|")) != text.npos) return feed(text);
-        std::string plain(text);
-        std::ranges::replace(plain, '<', kQuotedBracket);
-        return feed(plain);
+        return feed(quote_brackets(text));
     }
 
     bool in_reasoning() const override { return !in_header_ && kind_ == Kind::reasoning; }
@@ -66,11 +63,7 @@ private:
     bool step() override { return in_header_ ? read_header() : read_body(); }
     void flush() override {}
 
-    void emit_unquoted(Kind kind, std::string_view text) {
-        std::string plain(text);
-        std::ranges::replace(plain, kQuotedBracket, '<');
-        emit(kind, plain);
-    }
+    void emit_unquoted(Kind kind, std::string_view text) { emit(kind, unquote_brackets(text)); }
 
     bool read_header() {
         Lookahead ahead = look();

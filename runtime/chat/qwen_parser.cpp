@@ -13,12 +13,6 @@ namespace {
 
 constexpr std::string_view kCallEnd = "</tool_call>";
 
-// As it stands between the quotes of a JSON string.
-std::string escaped(std::string_view raw) {
-    const std::string quoted = Json(std::string(raw)).dump();
-    return quoted.substr(1, quoted.size() - 2);
-}
-
 class QwenParser : public StreamParser {
 public:
     QwenParser(std::string_view prompt, Json::Array tools) : tools_(std::move(tools)) {
@@ -63,9 +57,8 @@ private:
     // A call that broke off is left unclosed, so that nobody takes half an argument for the whole.
     void flush() override {
         if (state_ == State::json_call) end_json_call("");
-        if (state_ == State::value && !held_.empty()) emit(Kind::tool_arguments, '"' + escaped(held_));
-        if (!after_markup_) emit(prose_kind(), space_);
-        space_.clear();
+        if (state_ == State::value && !held_.empty()) emit(Kind::tool_arguments, '"' + json_escaped(held_));
+        flush_prose(prose_kind());
         held_.clear();
     }
 
@@ -73,22 +66,7 @@ private:
 
     void enter_prose(State state) {
         state_ = state;
-        space_.clear();
-        after_markup_ = true;
-        end_paragraph();
-    }
-
-    // White space waits to see whether markup follows. After markup, blank lines go, but indentation stays.
-    void add_prose(std::string_view text) {
-        const size_t end = text.find_last_not_of(kSpace) + 1;
-        if (end > 0) {
-            space_ += text.substr(0, end);
-            const bool first = std::exchange(after_markup_, false);
-            space_.erase(0, first ? space_.rfind('\n', space_.find_first_not_of(kSpace)) + 1 : 0);
-            emit(prose_kind(), space_);
-            space_.clear();
-        }
-        space_ += text.substr(end);
+        pass_markup();
     }
 
     bool read_start() {
@@ -109,12 +87,12 @@ private:
         if (ahead.word("</think>")) {
             take(ahead.size());
             enter_prose(State::answer);
-        } else if (after_markup_ && ahead.word("<think>")) {
+        } else if (after_markup() && ahead.word("<think>")) {
             take(ahead.size());  // the model repeats the tag that the prompt gave it
         } else if (must_wait(ahead)) {
             return false;
         } else {
-            add_prose(take_text("<"));
+            add_prose(prose_kind(), take_text("<"));
         }
         return true;
     }
@@ -137,7 +115,7 @@ private:
             }
         }
         if (must_wait(ahead)) return false;
-        add_prose(take_text("<"));
+        add_prose(prose_kind(), take_text("<"));
         return true;
     }
 
@@ -149,7 +127,7 @@ private:
         scanner_ = {};
         scanner_.pass('{');
         has_parameters_ = false;
-        space_.clear();
+        pass_markup();
         state_ = state;
         return true;
     }
@@ -160,7 +138,7 @@ private:
         if (ahead.words({"<parameter="})) {
             if (ahead.name_until('>', key)) {
                 emit(Kind::tool_arguments,
-                     (std::exchange(has_parameters_, true) ? ", \"" : "\"") + escaped(key) + "\": ");
+                     (std::exchange(has_parameters_, true) ? ", \"" : "\"") + json_escaped(key) + "\": ");
                 parameter_ = {tools_, function_, key};
                 if (parameter_.is_always_string()) emit(Kind::tool_arguments, "\"");
                 take(ahead.size());
@@ -195,7 +173,7 @@ private:
                  parameter_.is_always_string() ? "\"" : parameter_.to_json(std::exchange(held_, {})));
             state_ = State::parameters;
         } else if (parameter_.is_always_string()) {
-            emit(Kind::tool_arguments, escaped(take_text("\n<")));
+            emit(Kind::tool_arguments, json_escaped(take_text("\n<")));
         } else {
             held_ += take_text("\n<");
         }
@@ -244,7 +222,7 @@ private:
             enter_prose(State::answer);
         } else {
             state_ = State::answer;
-            add_prose("<tool_call>" + written + std::string(end_tag));
+            add_prose(prose_kind(), "<tool_call>" + written + std::string(end_tag));
         }
     }
 
@@ -259,8 +237,6 @@ private:
 
     Json::Array tools_;
     State state_ = State::start;
-    bool after_markup_ = false;  // nothing but white space has come since
-    std::string space_;
     std::string held_;  // a value whose type is still open, or a JSON call
     std::string function_;
     ParameterType parameter_;

@@ -15,6 +15,7 @@ enum class ReplyFormat : uint8_t {
     plain,    // everything is the answer
     qwen,     // <think> tags, and <tool_call> tags around XML or JSON
     harmony,  // GPT-OSS's messages on channels
+    gemma,    // Gemma 4's thought channel, and calls in a syntax of its own
 };
 
 struct ReplyEvent {

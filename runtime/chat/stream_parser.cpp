@@ -4,6 +4,20 @@
 #include <utility>
 
 namespace kerf {
+namespace {
+
+constexpr char kQuotedBracket = '\xff';
+
+std::string replaced(std::string_view text, char from, char to) {
+    std::string result(text);
+    std::ranges::replace(result, from, to);
+    return result;
+}
+
+}  // namespace
+
+std::string quote_brackets(std::string_view text) { return replaced(text, '<', kQuotedBracket); }
+std::string unquote_brackets(std::string_view text) { return replaced(text, kQuotedBracket, '<'); }
 
 bool Lookahead::word(std::string_view expected) {
     const std::string_view rest = text_.substr(position_);
@@ -41,6 +55,15 @@ bool Lookahead::name_until(char end, std::string_view& name) {
     return found != text_.npos && found > position_ && text_[found] == end && until({&end, 1}, name);
 }
 
+bool Lookahead::up_to_any(std::string_view ends, std::string_view& before) {
+    const size_t found = text_.find_first_of(ends, position_);
+    starved_ = starved_ || found == text_.npos;
+    if (found == text_.npos || found == position_) return false;
+    before = text_.substr(position_, found - position_);
+    position_ = found;
+    return true;
+}
+
 std::vector<ReplyEvent> StreamParser::feed(std::string_view text) {
     pending_ += text;
     while (!rest().empty() && step()) {
@@ -74,6 +97,29 @@ void StreamParser::emit(Kind kind, std::string_view text) {
 void StreamParser::end_paragraph() {
     for (Prose* prose : {&reasoning_, &answer_})
         if (*prose == Prose::open) *prose = Prose::ended;
+}
+
+void StreamParser::add_prose(Kind kind, std::string_view text) {
+    const size_t end = text.find_last_not_of(kSpace) + 1;
+    if (end > 0) {
+        space_ += text.substr(0, end);
+        const bool first = std::exchange(after_markup_, false);
+        space_.erase(0, first ? space_.rfind('\n', space_.find_first_not_of(kSpace)) + 1 : 0);
+        emit(kind, space_);
+        space_.clear();
+    }
+    space_ += text.substr(end);
+}
+
+void StreamParser::pass_markup() {
+    space_.clear();
+    after_markup_ = true;
+    end_paragraph();
+}
+
+void StreamParser::flush_prose(Kind kind) {
+    if (!after_markup_) emit(kind, space_);
+    space_.clear();
 }
 
 }  // namespace kerf

@@ -13,6 +13,10 @@ namespace kerf {
 
 constexpr std::string_view kSpace = " \t\r\n";
 
+// Where tags are single tokens, a '<' in any other token opens none. It is fed as a byte that UTF-8 does not have.
+std::string quote_brackets(std::string_view text);
+std::string unquote_brackets(std::string_view text);
+
 // Tries markup against what has arrived so far.
 class Lookahead {
 public:
@@ -23,6 +27,7 @@ public:
     bool words(std::initializer_list<std::string_view> expected);  // each after any white space
     bool until(std::string_view end, std::string_view& before);
     bool name_until(char end, std::string_view& name);  // not empty, on one line, without markup or escapes
+    bool up_to_any(std::string_view ends, std::string_view& before);  // not empty; the end is left
 
     // Whether any failure so far could have been a success with more text.
     bool starved() const { return starved_; }
@@ -66,6 +71,13 @@ protected:
     // After markup: further reasoning or answer is set off from any before it by a blank line.
     void end_paragraph();
 
+    // For formats in which white space around markup is part of it. White space waits to see whether markup follows.
+    // After markup, blank lines go, but indentation stays.
+    void add_prose(Kind kind, std::string_view text);
+    void pass_markup();  // also ends the paragraph
+    void flush_prose(Kind kind);
+    bool after_markup() const { return after_markup_; }  // nothing but white space has come since
+
 private:
     enum class Prose : uint8_t { none, open, ended };
 
@@ -73,11 +85,14 @@ private:
     size_t taken_ = 0;
     bool ended_ = false;
     Prose reasoning_ = Prose::none, answer_ = Prose::none;
+    bool after_markup_ = false;
+    std::string space_;
     std::vector<ReplyEvent> events_;
 };
 
 // `tools` is a list, perhaps empty.
 std::unique_ptr<ReplyParser> make_qwen_parser(std::string_view prompt, const Json::Array& tools);
 std::unique_ptr<ReplyParser> make_harmony_parser(std::string_view prompt, bool has_tools);
+std::unique_ptr<ReplyParser> make_gemma_parser(std::string_view prompt, bool has_tools);
 
 }  // namespace kerf

@@ -38,6 +38,11 @@ void JsonScanner::pass(char byte) {
     }
 }
 
+std::string json_escaped(std::string_view raw) {
+    const std::string quoted = Json(std::string(raw)).dump();
+    return quoted.substr(1, quoted.size() - 2);
+}
+
 std::optional<Json> try_parse(std::string_view document) {
     JsonScanner scanner;
     for (const char byte : document) {

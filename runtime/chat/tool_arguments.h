@@ -22,6 +22,9 @@ private:
     bool in_string_ = false, escaped_ = false;
 };
 
+// As it stands between the quotes of a JSON string.
+std::string json_escaped(std::string_view raw);
+
 // Nothing unless the text is standard JSON, which has no NaN or Infinity.
 std::optional<Json> try_parse(std::string_view document);
 

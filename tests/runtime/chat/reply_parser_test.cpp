@@ -60,6 +60,14 @@ struct Parsing {
 
 Parsing qwen(const std::string& prompt = "assistant\n") { return {ReplyFormat::qwen, prompt, tools()}; }
 Parsing harmony() { return {ReplyFormat::harmony, "<|start|>assistant", tools()}; }
+Parsing gemma(const std::string& prompt = "<|turn>model\n") { return {ReplyFormat::gemma, prompt, tools()}; }
+
+// With ` for the delimiter of strings.
+std::string gemma_call(std::string_view arguments, std::string_view end = "<tool_call|>") {
+    std::string written = "<|tool_call>call:f";
+    for (const char c : arguments) written += c == '`' ? "<|\"|>" : std::string(1, c);
+    return written.append(end);
+}
 
 std::string parameter(const std::string& key, const std::string& value) {
     return "<parameter=" + key + ">\n" + value + "\n</parameter>\n";
@@ -181,6 +189,66 @@ TEST(HarmonyReply, KeepsAsTextWhatIsNoHeader) {
     EXPECT_EQ(harmony()("<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>fin"), "a|");
 }
 
+TEST(GemmaReply, ReasonsIfThePromptOrTheModelOpensTheChannel) {
+    EXPECT_EQ(gemma()("<|channel>thought\na < 锯\n\nc\n<channel|>  d \n"), "a < 锯\n\nc|  d \n");
+    EXPECT_EQ(gemma()("<|channel>thought\n<channel|>b"), "|b");
+    EXPECT_EQ(gemma()("a<|channel>b<channel|>c<channel|>d"), "b|a\n\nc\n\nd");
+    EXPECT_EQ(gemma("<|channel>thought\n")("a<channel|>b"), "a|b");
+    EXPECT_EQ(gemma("<|channel>thought\n")("<|channel>thought\ncut short <chan"), "cut short <chan|");
+    EXPECT_EQ(gemma("<|channel>thought\n<channel|>")("thought\nb"), "|thought\nb");
+}
+
+TEST(GemmaReply, TurnsArgumentsIntoJson) {
+    const std::pair<const char*, const char*> cases[] = {
+        {"{}", "{}"},
+        {"{s:`7`,i:-7,b:true,x:1e-07}", R"({"s": "7", "i": -7, "b": true, "x": 1e-07})"},
+        {"{o:{a:[[],{},[1,`]`]],größe 2:null},n:None}",
+         R"({"o": {"a": [[], {}, [1, "]"]], "größe 2": null}, "n": null})"},
+        {" { `a:b` : 1 ,\n \"c\": \"}\\\"\n\", d: [1, ], }", R"({"a:b": 1, "c": "}\"\n", "d": [1]})"},
+        {"{a:oak tree,b:NaN,c:12345678901234567890123}",
+         R"({"a": "oak tree", "b": "NaN", "c": 12345678901234567890123})"},
+    };
+    for (const auto& [written, expected] : cases) EXPECT_EQ(gemma()(gemma_call(written)), text("||f{}", expected));
+}
+
+TEST(GemmaReply, KeepsAStringExactly) {
+    for (const std::string value : {"", "\n", "  if a < \"b\":\n\t\\n 锯\n", "},b:<|\"<channel|><tool_call|>"})
+        EXPECT_EQ(gemma()(gemma_call("{s:`" + value + "`}")), "||f{\"s\": " + Json(value).dump() + "}");
+}
+
+TEST(GemmaReply, ReadsCallsAmongText) {
+    EXPECT_EQ(gemma()("<|channel>thought\na<channel|>b\n" + gemma_call("{i:1}") + gemma_call("-2.x{}", "") + "\nc"),
+              R"(a|b
+
+c|f{"i": 1}|f-2.x{})");
+    EXPECT_EQ(gemma()("<|channel>thought\na\n" + gemma_call("{}")), "a||f{}");
+}
+
+TEST(GemmaReply, KeepsAsTextWhatIsNoCall) {
+    for (const std::string written :
+         {"use <|tool_call> tags", "<|tool_call>call:f", "<|tool_call>call: {}<tool_call|>"})
+        EXPECT_EQ(gemma()(written), "|" + written);
+    EXPECT_EQ((Parsing{ReplyFormat::gemma, "", {}})(gemma_call("{}")), "|" + gemma_call("{}"));
+}
+
+TEST(GemmaReply, LeavesABrokenCallUnclosed) {
+    EXPECT_EQ(gemma()(gemma_call("{s:`half", "<|")), R"(||f{"s": "half<|)");
+    EXPECT_EQ(gemma()(gemma_call("{i:12", "")), R"(||f{"i": "12)");
+    EXPECT_EQ(gemma()(gemma_call("{i:12") + gemma_call("{}")), R"(||f{"i": 12|f{})");
+    EXPECT_EQ(gemma()(gemma_call("{s:`a` b}", "")), R"(|b}|f{"s": "a")");
+    const std::string too_long(1100, 'k');
+    EXPECT_EQ(gemma()(gemma_call("{" + too_long + ":1}", "")), "|" + too_long + ":1}|f{");
+}
+
+TEST(GemmaTokens, ThatSpellATagInPiecesStayText) {
+    const auto parser = gemma().create();
+    Reply reply;
+    for (const char* token :
+         {"<|", "channel>", "<|tool_call>", "call:f{<", "k:", "<|\"|>", "<", "|\"|>", "<|\"|>", "}"})
+        for (const ReplyEvent& event : parser->feed_token(token)) reply.add(event);
+    EXPECT_EQ(show(reply), R"(|<|channel>|f{"<k": "<|\"|>"})");
+}
+
 TEST(AnyReply, StreamsAsSoonAsItCan) {
     const auto after = [](const Parsing& parsing, std::string_view written) {
         Reply reply;
@@ -191,11 +259,14 @@ TEST(AnyReply, StreamsAsSoonAsItCan) {
     EXPECT_EQ(after(qwen(), "<tool_call>\n<function=f>\n<parameter=s>\nab"), R"(||f{"s": "ab)");
     EXPECT_EQ(after(qwen(), R"(<tool_call>{"name": "f", "arguments": {"s)"), R"(||f{"s)");
     EXPECT_EQ(after(harmony(), "<|channel|>commentary to=functions.f<|message|>{\"s"), R"(||f{"s)");
+    EXPECT_EQ(after(gemma(), gemma_call("{s:`ab", "")), R"(||f{"s": "ab)");
 }
 
 TEST(AnyReply, CanHaveItsReasoningEnded) {
     const std::pair<Parsing, const char*> cases[] = {
-        {qwen(), "<think>a"}, {{ReplyFormat::harmony, "", {}}, "<|channel|>analysis<|message|>a"}};
+        {qwen(), "<think>a"},
+        {{ReplyFormat::harmony, "", {}}, "<|channel|>analysis<|message|>a"},
+        {gemma(), "<|channel>thought\na"}};
     for (const auto& [parsing, opening] : cases) {
         const auto parser = parsing.create();
         EXPECT_FALSE(parser->in_reasoning());
@@ -259,6 +330,13 @@ TEST(AnyReply, IsTheSameWhereverItIsCutAndKeepsItsWords) {
         try_all(qwen(), start, qwen_fragments);
     for (const char* start : {"", "<|channel|>analysis<|message|>", " to=functions.f<|message|>"})
         try_all(harmony(), start, harmony_fragments);
+    const std::vector<std::string> gemma_fragments = {
+        "Z",           " ", "<", "\"",     ":",          ",",          "{",
+        "}",           "[", "]", "<|\"|>", "<|channel>", "<channel|>", "<|tool_call>call:",
+        "<tool_call|>"};
+    for (const std::string& start :
+         {std::string(), gemma_call("{", ""), gemma_call("{a:", ""), gemma_call("{a:[`", "")})
+        try_all(gemma(), start, gemma_fragments);
 }
 
 }  // namespace
