@@ -21,10 +21,13 @@ bool is_from_user(const Tokenizer& tokenizer, std::span<const int> turn) {
 
 std::vector<int> snapshot_points(const Language& language, std::span<const int> prompt) {
     const std::optional<int> harmony_end = language.tokenizer().find("<|end|>");
+    // Gemma 4's results stand within the model's turn, and may be the last thing in a prompt.
+    const std::optional<int> result_end = language.tokenizer().find("<tool_response|>");
     const int size = static_cast<int>(prompt.size());
     int begin = 0, first_user = -1, last_user = 0, last_user_end = 0;
     for (int end = 1; end < size; ++end) {
-        if (!language.is_stop(prompt[end - 1]) && prompt[end - 1] != harmony_end) continue;
+        const int token = prompt[end - 1];
+        if (!language.is_stop(token) && token != harmony_end && token != result_end) continue;
         if (is_from_user(language.tokenizer(), prompt.subspan(begin, end - begin))) {
             if (first_user < 0) first_user = begin;
             last_user = begin;
@@ -32,7 +35,8 @@ std::vector<int> snapshot_points(const Language& language, std::span<const int> 
         }
         begin = end;
     }
-    const std::set<int> points = {first_user, last_user, last_user_end, begin ? begin : size - 1};
+    const int last = begin == 0 || prompt.back() == result_end ? size - 1 : begin;
+    const std::set<int> points = {first_user, last_user, last_user_end, last};
     return {points.upper_bound(0), points.end()};
 }
 
