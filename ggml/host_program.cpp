@@ -65,6 +65,7 @@ float* HostProgram::recurrent_state(StateId state, const Run& run) const {
 
 std::vector<StateArray> HostProgram::recurrent_arrays() const {
     std::vector<StateArray> arrays;
+    arrays.reserve(state_offsets_.size());
     for (size_t id = 0; id < state_offsets_.size(); ++id)
         arrays.push_back(
             {StateOf::slot, state_memory_.data() + state_offsets_[id], graph().states[id].floats * sizeof(float)});

@@ -11,6 +11,7 @@ import hashlib
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,8 +19,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kerf" / "clang-tidy"
-# The build's flags name warnings that only GCC has.
-EXTRA_FLAGS = ["-Werror", "-Wno-unknown-warning-option"]
+# Version 22 leaves system headers alone, which makes it four times as fast.
+CLANG_TIDY = shutil.which("clang-tidy-22") or "clang-tidy"
+# The build's flags name warnings that only GCC has. It also finds what is deprecated, without blaming its own library.
+EXTRA_FLAGS = ["-Werror", "-Wno-unknown-warning-option", "-Wno-deprecated-declarations"]
 
 
 def output_of(command: list[str]) -> str:
@@ -33,7 +36,7 @@ def content_hash(path: Path) -> str:
 
 @functools.cache
 def checker() -> list[str]:
-    version = [line for line in output_of(["clang-tidy", "--version"]).splitlines() if "version" in line]
+    version = [line for line in output_of([CLANG_TIDY, "--version"]).splitlines() if "version" in line]
     return [*version, content_hash(ROOT / ".clang-tidy"), content_hash(Path(__file__))]
 
 
@@ -56,7 +59,7 @@ def check(entry: dict[str, str]) -> str:
         return "failed"  # the compiler has said why
     if stamp.exists():
         return "unchanged"
-    command = ["clang-tidy", "--quiet", source, "--", *flags, *EXTRA_FLAGS]
+    command = [CLANG_TIDY, "--quiet", source, "--", *flags, *EXTRA_FLAGS]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     if result.returncode != 0:
         print(f"{os.path.relpath(source, ROOT)}:\n{result.stdout}", flush=True)

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the apt packages that some jobs need and that are missing.
 #
-# Usage: tools/install_packages.sh JOB...     where JOB is build, download, test, lint, bench or ci
+# Usage: tools/install_packages.sh JOB...     where JOB is build, download, test, lint, quick-lint, bench or ci
 set -eu
 exec >&2
 
@@ -48,6 +48,9 @@ for job; do
             program clang-tidy
             python3 -c 'import ensurepip' 2>/dev/null || missing="$missing python3-venv"
             package ca-certificates
+            ;;
+        quick-lint)
+            program clang-tidy-22
             ;;
         bench)
             python3 -c 'import numpy' 2>/dev/null || missing="$missing python3-numpy"

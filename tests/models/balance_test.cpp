@@ -21,6 +21,7 @@ void expect_balanced_and_unpadded(const Model& model, const std::vector<double>&
     const CompiledSplit compiled = compile_split(model.split(tensor_split(model, cpu_device(1), shares)).split, {});
     const std::vector<uint64_t> replicated = replicated_bytes(compiled.parts);
     std::vector<double> own;
+    own.reserve(shares.size());
     for (size_t rank = 0; rank < shares.size(); ++rank)
         own.push_back(static_cast<double>(compiled.parts[rank][0]->footprint().weights - replicated[rank]));
     for (size_t rank = 0; rank < shares.size(); ++rank) {
