@@ -13,7 +13,7 @@ namespace {
 constexpr std::array kOpNames = {"embed",       "rms_norm",       "linear",   "rope",    "attention", "causal_conv",
                                  "gated_delta", "route",          "experts",  "add",     "gate",      "select_outputs",
                                  "sample",      "all_reduce",     "gather",   "collect", "answer",    "layer_norm",
-                                 "gelu",        "full_attention", "join_rows"};
+                                 "pointwise",   "full_attention", "join_rows"};
 static_assert(kOpNames.size() == std::variant_size_v<Op>);
 
 std::string label(const Op& op) {

@@ -17,6 +17,7 @@ public:
         apply(&Fuser::fold_into_attention);
         apply(&Fuser::fold_norm);
         apply(&Fuser::fold_convolution);
+        apply(&Fuser::fold_into_add);
         apply(&Fuser::fold_residual);
         apply(&Fuser::join_projections);
     }
@@ -128,7 +129,18 @@ private:
         removed_[at] = true;
     }
 
+    // A norm after a block needs the block's whole result, so it cannot be an epilogue. It shares the sum's launch.
+    void fold_into_add(op::Add& add, int) {
+        for (const auto& [value, fused] : {std::pair{&add.a, &add.a_norm}, {&add.b, &add.b_norm}}) {
+            const op::RmsNorm* norm = private_source<op::RmsNorm>(*value);
+            if (!norm || norm->norm.gain->size != graph_.values[*value].width) continue;
+            *fused = norm->norm;
+            bypass(*value, *norm);
+        }
+    }
+
     void fold_residual(op::Add& add, int at) {
+        if (!add.plain()) return;
         // The branch that is computed last takes the other as its residual.
         const auto [residual, branch] =
             writer_[add.a] < writer_[add.b] ? std::pair{add.a, add.b} : std::pair{add.b, add.a};

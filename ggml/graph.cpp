@@ -121,6 +121,9 @@ std::vector<ConstantPtr> constants_of(const Op& op) {
                            return Constants{o.shape.decay, o.shape.time_bias};
                        },
                        [](const op::Experts& o) { return Constants{o.norm.gain}; },
+                       [](const op::Add& o) {
+                           return Constants{o.scale, o.a_norm.gain, o.b_norm.gain};
+                       },
                        [](const auto&) { return Constants{}; },
                    },
                    op);

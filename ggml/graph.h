@@ -47,9 +47,6 @@ struct AffineNorm {
     float eps = 0;
 };
 
-// x * P(X <= x) for a standard normal X: exactly, or as x * sigmoid(sqrt(8 / pi) * (x + 0.044715 x^3)).
-enum class GeluForm : uint8_t { erf, tanh };
-
 struct Projection {
     WeightPtr weight;
     ConstantPtr bias;  // may be null
@@ -82,8 +79,9 @@ struct Mlp {
 struct AttentionShape {
     int heads = 0, kv_heads = 0, head_dim = 0;  // query head h reads KV head h / (heads / kv_heads)
     float scale = 1;
-    int window = 0;     // if set, token i sees the tokens j with 0 <= i - j < window
-    ConstantPtr sinks;  // [heads] or null: an unscaled logit that joins the softmax and has no value
+    int window = 0;       // if set, token i sees the tokens j with 0 <= i - j < window
+    ConstantPtr sinks;    // [heads] or null: an unscaled logit that joins the softmax and has no value
+    float value_eps = 0;  // if set, each head of v is first divided by sqrt(mean(v^2) + value_eps)
 };
 
 struct DeltaShape {
@@ -206,8 +204,13 @@ struct Experts {
     Ticket ticket;
 };
 
+// out = (a_norm(a) + b_norm(b)) * scale
 struct Add {
     ValueId a, b, out;
+    ConstantPtr scale;    // one number, or null
+    Norm a_norm, b_norm;  // fused: over the whole row
+
+    bool plain() const { return !scale && !a_norm && !b_norm; }
 };
 
 struct Gate {
@@ -259,9 +262,9 @@ struct LayerNorm {
     ValueId out;
 };
 
-struct Gelu {
+struct Pointwise {
     ValueId x;
-    GeluForm form;
+    Curve curve;
     ValueId out;
 };
 
@@ -279,9 +282,10 @@ struct JoinRows {
 
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::RmsNorm, op::Linear, op::Rope, op::Attention, op::CausalConv, op::GatedDelta,
-                        op::Route, op::Experts, op::Add, op::Gate, op::SelectOutputs, op::Sample, op::AllReduce,
-                        op::Gather, op::Collect, op::Answer, op::LayerNorm, op::Gelu, op::FullAttention, op::JoinRows>;
+using Op =
+    std::variant<op::Embed, op::RmsNorm, op::Linear, op::Rope, op::Attention, op::CausalConv, op::GatedDelta, op::Route,
+                 op::Experts, op::Add, op::Gate, op::SelectOutputs, op::Sample, op::AllReduce, op::Gather, op::Collect,
+                 op::Answer, op::LayerNorm, op::Pointwise, op::FullAttention, op::JoinRows>;
 
 std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);

@@ -91,12 +91,6 @@ void HostProgram::write_history(int slot, std::span<const uint16_t> entries) {
     std::copy(entries.begin(), entries.end(), history(slot));
 }
 
-void HostProgram::compute(const op::Add& op, const Step& step) const {
-    const float *a = data(op.a), *b = data(op.b);
-    float* out = data(op.out);
-    for (int64_t i = 0, count = int64_t{rows(op.out, step)} * width(op.out); i < count; ++i) out[i] = a[i] + b[i];
-}
-
 void HostProgram::compute(const op::Route& op, const Step& step) const {
     const size_t experts = width(op.logits), count = op.count;
     for (int row = 0; row < rows(op.logits, step); ++row)
@@ -162,10 +156,13 @@ void HostProgram::compute(const op::LayerNorm& op, const Step& step) const {
     });
 }
 
-void HostProgram::compute(const op::Gelu& op, const Step& step) const {
-    const int64_t size = width(op.x);
-    pool().for_each_in_shares(rows(op.x, step), [&](int row, int /*thread*/) {
-        scalar::gelu(data(op.x) + row * size, width(op.x), op.form, data(op.out) + row * size);
+void HostProgram::compute(const op::Pointwise& op, const Step& step) const {
+    constexpr size_t kPiece = 4096;  // one row of logits is work for every thread
+    const std::span<const float> x = floats(op.x, step);
+    float* const out = data(op.out);
+    pool().for_each_in_shares(static_cast<int>((x.size() + kPiece - 1) / kPiece), [&](int piece, int /*thread*/) {
+        const size_t first = piece * kPiece;
+        std::ranges::transform(x.subspan(first, std::min(kPiece, x.size() - first)), out + first, op.curve);
     });
 }
 

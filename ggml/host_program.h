@@ -36,7 +36,6 @@ protected:
     void load_shared();
     std::vector<StateArray> recurrent_arrays() const;
 
-    void compute(const op::Add& op, const Step& step) const;
     void compute(const op::Route& op, const Step& step) const;
     void compute(const op::SelectOutputs& op, const Step& step) const;
     void compute(const op::Sample& op, const Step& step) const;
@@ -45,7 +44,7 @@ protected:
     void compute(const op::Collect& op, const Step& step) const;
     void compute(const op::Answer& op, const Step& step) const;
     void compute(const op::LayerNorm& op, const Step& step) const;
-    void compute(const op::Gelu& op, const Step& step) const;
+    void compute(const op::Pointwise& op, const Step& step) const;
     void compute(const op::JoinRows& op, const Step& step) const;
 
     // The step's rows of a value. Empty for kNoValue.

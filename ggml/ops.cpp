@@ -152,10 +152,18 @@ Tensor experts(Tensor x, const Routing& routing, std::vector<Mlp> routed, Gating
     return out;
 }
 
-Tensor operator+(Tensor a, Tensor b) {
+Tensor operator+(Tensor a, Tensor b) { return scaled_sum(a, b, nullptr); }
+
+Tensor scaled_sum(Tensor a, Tensor b, const ConstantPtr& scale) {
     expect_alike("add", a, b);
+    if (scale) expect_size(scale->name, "the size", scale->size, 1);
     const Tensor out = result(a, a.width());
-    return record(out, op::Add{a.id, b.id, out.id});
+    return record(out, op::Add{a.id, b.id, out.id, scale});
+}
+
+Tensor pointwise(Tensor x, Curve curve) {
+    const Tensor out = result(x, x.width());
+    return record(out, op::Pointwise{x.id, curve, out.id});
 }
 
 Tensor gated(Gating gating, Tensor gate, Tensor x) {
@@ -184,6 +192,13 @@ Tensor all_reduce(const Rank& rank, Tensor x, Tensor residual) {
     return record(out, op::AllReduce{x.id, residual.id, rank, out.id});
 }
 
+Tensor all_reduce_like(const Rank& rank, Tensor x, Tensor like) {
+    KERF_ASSERT(rank);
+    if (x.graph) expect_alike("all_reduce", like, x);
+    const Tensor out = result(like, like.width());
+    return record(out, op::AllReduce{x.id, kNoValue, rank, out.id});
+}
+
 Tensor gather(const Rank& rank, Tensor x, std::vector<int> widths) {
     expect_size("gather", "the input's width", x.width(), widths.at(rank.index));
     const Tensor out = rank.index == 0 ? result(x, std::accumulate(widths.begin(), widths.end(), 0)) : Tensor{};
@@ -210,11 +225,6 @@ Tensor layer_norm(Tensor x, const AffineNorm& norm) {
     for (const ConstantPtr& part : {norm.gain, norm.bias}) expect_size(part->name, "the size", part->size, x.width());
     const Tensor out = result(x, x.width());
     return record(out, op::LayerNorm{x.id, norm, out.id});
-}
-
-Tensor gelu(Tensor x, GeluForm form) {
-    const Tensor out = result(x, x.width());
-    return record(out, op::Gelu{x.id, form, out.id});
 }
 
 Tensor full_attention(Tensor q, Tensor k, Tensor v, int head_dim) {

@@ -33,19 +33,21 @@ Tensor experts(Tensor x, const Routing& routing, std::vector<Mlp> routed, Gating
 Tensor experts(Tensor x, const Routing& routing, std::vector<Mlp> routed, Gating gating, Mlp shared,
                Tensor shared_gate);
 Tensor operator+(Tensor a, Tensor b);
+Tensor scaled_sum(Tensor a, Tensor b, const ConstantPtr& scale);  // (a + b) * scale, which may be null
+Tensor pointwise(Tensor x, Curve curve);
 Tensor gated(Gating gating, Tensor gate, Tensor x);
 Tensor select_outputs(Tensor x);
 Tensor sample(Tensor logits);
 
 // For vision towers.
 Tensor layer_norm(Tensor x, const AffineNorm& norm);
-Tensor gelu(Tensor x, GeluForm form);
 Tensor full_attention(Tensor q, Tensor k, Tensor v, int head_dim);
 Tensor join_rows(Tensor x, int count);
 
 // For the ranks of a tensor split. An empty Tensor stands for an empty share, or for no residual.
 Tensor embed(Graph& graph, const WeightPtr& rows, int first, int vocabulary);
 Tensor all_reduce(const Rank& rank, Tensor x, Tensor residual = {});
+Tensor all_reduce_like(const Rank& rank, Tensor x, Tensor like);     // no residual: `like` gives only the shape
 Tensor gather(const Rank& rank, Tensor x, std::vector<int> widths);  // empty but on rank 0
 
 // Has the routed experts of the `experts` just recorded run by a mailbox's server, whose graph `serve_experts` builds.

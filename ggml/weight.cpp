@@ -1,6 +1,7 @@
 #include "ggml/weight.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ggml/base/error.h"
 #include "ggml/base/numeric.h"
@@ -83,6 +84,29 @@ private:
 
     WeightPtr source_;
     std::vector<RowRange> ranges_;
+};
+
+class Multiplied : public Weight {
+public:
+    Multiplied(WeightPtr source, ConstantPtr factors, int index)
+        : Weight(source->name(), source->type(), source->shape()),
+          source_(std::move(source)),
+          factors_(std::move(factors)),
+          index_(index) {}
+
+    void read(int first, int count, WeightRows& out) const override {
+        const float factor = factors_->read().at(index_);
+        if (!std::isfinite(factor))
+            throw Error(Status::bad_file, "{} holds a NaN or an infinity; the checkpoint is damaged", factors_->name);
+        source_->read(first, count, out);
+        for (float& scale : out.row_scales) scale *= factor;
+    }
+    std::vector<int> order() const override { return source_->order(); }
+
+private:
+    WeightPtr source_;
+    ConstantPtr factors_;
+    int index_;
 };
 
 }  // namespace
@@ -174,6 +198,10 @@ std::vector<float> dequantize(const Weight& weight) {
 ConstantPtr constant(std::string name, std::vector<float> values) {
     const int size = static_cast<int>(values.size());
     return std::make_shared<Constant>(Constant{std::move(name), size, [held = std::move(values)] { return held; }});
+}
+
+WeightPtr times_factor(WeightPtr weight, ConstantPtr factors, int index) {
+    return std::make_shared<Multiplied>(std::move(weight), std::move(factors), index);
 }
 
 }  // namespace kerf

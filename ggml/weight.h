@@ -102,4 +102,7 @@ using ConstantPtr = std::shared_ptr<const Constant>;
 
 ConstantPtr constant(std::string name, std::vector<float> values);
 
+// `weight` times element `index` of `factors`. Its codes and scales stay as they are: the factor joins `row_scales`.
+WeightPtr times_factor(WeightPtr weight, ConstantPtr factors, int index);
+
 }  // namespace kerf

@@ -27,6 +27,7 @@ public:
             group_ * (dim_ + 2), segments * std::min(capacity.slots, capacity.tokens) * shape_.kv_heads);
         block_sums_ = context.per_thread<float>(block_tokens_ * group_ * (dim_ + 2));
         keys_ = context.per_thread<float>(dim_);
+        values_ = context.per_thread<float>(dim_);
     }
 
     void run(const Step& step) override {
@@ -112,7 +113,12 @@ private:
         }
         for (int head = 0; head < shape_.kv_heads; ++head) {
             prepare_head(op_.k, head, op_.k_norm, keys_[thread]);
-            cache_.append(*token.run, token.position, head, keys_[thread], context_.row(op_.v, token.row) + head * dim);
+            const float* value = context_.row(op_.v, token.row) + head * dim;
+            if (shape_.value_eps > 0) {
+                context_.kernels.normalize(value, dim, nullptr, dim, shape_.value_eps, values_[thread]);
+                value = values_[thread];
+            }
+            cache_.append(*token.run, token.position, head, keys_[thread], value);
         }
     }
 
@@ -177,7 +183,7 @@ private:
     const int group_, dim_, block_tokens_;
     Buffer<float> queries_;                    // [kv_heads][tokens, group, dim]
     Buffer<float> segment_sums_, block_sums_;  // see sums_in
-    Buffer<float> keys_;
+    Buffer<float> keys_, values_;
     std::vector<Token> tokens_;
     std::vector<Block> blocks_;
     std::vector<Split> splits_;

@@ -53,7 +53,7 @@ struct DeltaSpan {
 struct Kernels {
     void (*multiply)(const Product& product);
     void (*round)(const float* x, int blocks, RoundedBlock* out);
-    // Over each `size` columns of `count`.
+    // Over each `size` columns of `count`. `gain` may be null.
     void (*normalize)(const float* x, int count, const float* gain, int size, float eps, float* out);
     void (*gate)(Gating gating, const float* gate, const float* x, int count, float* out);
     // out = x + factor * y

@@ -27,6 +27,7 @@ using OperationPtr = std::unique_ptr<Operation>;
 
 OperationPtr compile_op(const op::Embed& op, Context& context);
 OperationPtr compile_op(const op::RmsNorm& op, Context& context);
+OperationPtr compile_op(const op::Add& op, Context& context);
 OperationPtr compile_op(const op::Gate& op, Context& context);
 OperationPtr compile_op(const op::Linear& op, Context& context);
 OperationPtr compile_op(const op::Experts& op, Context& context);

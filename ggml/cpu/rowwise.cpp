@@ -1,4 +1,4 @@
-// Ops that make each row of their result alone: the embedding, and the norms and gates that fusion has left.
+// Ops that make each row of their result alone: the embedding, and the norms, sums and gates that fusion has left.
 #include <functional>
 
 #include "ggml/cpu/matrix.h"
@@ -61,6 +61,28 @@ private:
     Buffer<float> stored_;
 };
 
+class Add : public Operation {
+public:
+    Add(const op::Add& op, Context& context)
+        : op_(op), context_(context), normalized_(context.per_thread<float>(op.b_norm ? context.width(op.b) : 0)) {}
+
+    void run(const Step& step) override {
+        const int width = context_.width(op_.out);
+        const float scale = op_.scale ? *context_.constant(op_.scale) : 1;
+        context_.parallel(context_.rows(op_.out, step), [&](int row, int thread) {
+            float* out = context_.row(op_.out, row);
+            const float* a = context_.normalized(op_.a_norm, context_.row(op_.a, row), width, out);
+            const float* b = context_.normalized(op_.b_norm, context_.row(op_.b, row), width, normalized_[thread]);
+            std::transform(a, a + width, b, out, [scale](float x, float y) { return (x + y) * scale; });
+        });
+    }
+
+private:
+    const op::Add& op_;
+    Context& context_;
+    Buffer<float> normalized_;
+};
+
 }  // namespace
 
 OperationPtr compile_op(const op::Embed& op, Context& context) { return std::make_unique<Embed>(op, context); }
@@ -70,6 +92,8 @@ OperationPtr compile_op(const op::RmsNorm& op, Context& context) {
         context.normalized(op.norm, context.row(op.x, row), context.width(op.x), out);
     });
 }
+
+OperationPtr compile_op(const op::Add& op, Context& context) { return std::make_unique<Add>(op, context); }
 
 OperationPtr compile_op(const op::Gate& op, Context& context) {
     return std::make_unique<Rowwise>(op.out, context, [&op, &context](int row, float* out) {

@@ -58,7 +58,8 @@ private:
                 shape.heads,
                 shape.head_dim,
                 shape.window,
-                shape.scale};
+                shape.scale,
+                shape.value_eps};
     }
 
     // One sequence alone fills the card, with two blocks on each multiprocessor, so that its result does not depend on

@@ -13,6 +13,24 @@ constexpr int kKeys = 16;  // that a warp takes at once
 // As many as leave half of the registers to the next kernel.
 constexpr int warps_for(int dim) { return dim > 64 ? 4 : 8; }
 
+// The warps that share a head form a team, and take the same keys. In a round every team takes some.
+constexpr int teams_for(int dim) { return warps_for(dim) / parts_of(dim); }
+
+// Adds to each lane's `scores` those of the other warp of its team. Rounds alternate between two buffers, so one
+// barrier is enough: a warp comes back to a buffer only after the barrier that the other reaches once it has read it.
+__device__ __forceinline__ void add_other_part(float (&scores)[4], int round) {
+    static_assert(warps_for(kMaxHeadDim) == 4 && parts_of(kMaxHeadDim) == 2);
+    __shared__ float4 posted[2][4][32];
+    posted[round % 2][warp()][lane()] = {scores[0], scores[1], scores[2], scores[3]};
+    if (warp() < 2) {
+        asm volatile("bar.sync 1, 64;" ::: "memory");
+    } else {
+        asm volatile("bar.sync 2, 64;" ::: "memory");
+    }
+    const float4 other = posted[round % 2][warp() ^ 1][lane()];
+    scores[0] += other.x, scores[1] += other.y, scores[2] += other.z, scores[3] += other.w;
+}
+
 // How the keys that a token sees are dealt to splits.
 struct Context {
     int first, last, start;  // `start` is `first`, rounded down to a warp's keys
@@ -37,8 +55,13 @@ struct alignas(16) Partial {
 // where the second product, with heads as columns, wants them.
 template <int Dim, bool Fp8>
 struct WarpAttention {
+    static constexpr int kParts = parts_of(Dim), kSpan = Dim / kParts;
+
     float largest = kNoScore, total = 0;  // of head g; `total` covers this lane's keys
-    float sums[Dim / 64][4][4] = {};      // [c][i]: elements 64c + 8g + 2i and the next, of heads 2t and 2t + 1
+    float sums[kSpan / 64][4][4] = {};    // [c][i]: the part's elements 64c + 8g + 2i and the next, of heads 2t, 2t + 1
+
+    // The first element of this warp's part.
+    static __device__ __forceinline__ int part() { return threadIdx.x / 32 % kParts * kSpan; }
 
     // Keys [base, base + 16), of which [first, last] are visible. The others may hold anything, so a visible one is
     // read in their place.
@@ -49,21 +72,22 @@ struct WarpAttention {
         const auto visible = [&](int key) { return base + key >= first && base + key <= last; };
         const auto own_key = [&](int i) { return 2 * t + i % 2 + i / 2 * 8; };
         const auto entry_of = [&](int key) { return entry + min(max(key, first - base), last - base); };
-        CachePiece<Dim, Fp8> keys[2][Dim / 32], values[4][Dim / 64];
+        CachePiece<Dim, Fp8> keys[2][kSpan / 32], values[4][kSpan / 64];
 #pragma unroll
         for (int h = 0; h < 2; ++h)
 #pragma unroll
-            for (int c = 0; c < Dim / 32; ++c) keys[h][c].load(cache.view, false, entry_of(8 * h + g), 32 * c + 8 * t);
+            for (int c = 0; c < kSpan / 32; ++c)
+                keys[h][c].load(cache.view, false, entry_of(8 * h + g), part() + 32 * c + 8 * t);
 #pragma unroll
         for (int i = 0; i < 4; ++i)
 #pragma unroll
-            for (int c = 0; c < Dim / 64; ++c)
-                values[i][c].load(cache.view, true, entry_of(own_key(i)), 64 * c + 8 * g);
+            for (int c = 0; c < kSpan / 64; ++c)
+                values[i][c].load(cache.view, true, entry_of(own_key(i)), part() + 64 * c + 8 * g);
 
         float scores[2][4] = {}, more[2][4] = {};  // four chains of products
 #pragma unroll
-        for (int c = 0; c < Dim / 32; ++c) {
-            const uint4 q = query[4 * c + t];
+        for (int c = 0; c < kSpan / 32; ++c) {
+            const uint4 q = query[part() / 8 + 4 * c + t];
 #pragma unroll
             for (int h = 0; h < 2; ++h) {
                 const uint4 k = keys[h][c].halves();
@@ -73,9 +97,10 @@ struct WarpAttention {
         }
         float p[4], next = largest;
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-            next = fmaxf(next,
-                         p[i] = visible(own_key(i)) ? (scores[i / 2][i % 2] + more[i / 2][i % 2]) * scale : -INFINITY);
+        for (int i = 0; i < 4; ++i) p[i] = scores[i / 2][i % 2] + more[i / 2][i % 2];
+        if constexpr (kParts > 1) add_other_part(p, base / (teams_for(Dim) * kKeys));
+#pragma unroll
+        for (int i = 0; i < 4; ++i) next = fmaxf(next, p[i] = visible(own_key(i)) ? p[i] * scale : -INFINITY);
         next = warp_max<4>(next);
         const bool fresh = largest == kNoScore;
         const float keep = exp2f(largest - next);
@@ -86,11 +111,11 @@ struct WarpAttention {
         if (__any_sync(kWholeWarp, keep != 1 && !fresh)) {
             const float keeps[2] = {__shfl_sync(kWholeWarp, keep, 8 * t), __shfl_sync(kWholeWarp, keep, 8 * t + 4)};
 #pragma unroll
-            for (int i = 0; i < Dim / 4; ++i) sums[i / 16][i / 4 % 4][i % 4] *= keeps[i % 2];
+            for (int i = 0; i < kSpan / 4; ++i) sums[i / 16][i / 4 % 4][i % 4] *= keeps[i % 2];
         }
         const Half2 near = pack2(p[0], p[1]), far = pack2(p[2], p[3]);
 #pragma unroll
-        for (int c = 0; c < Dim / 64; ++c) {
+        for (int c = 0; c < kSpan / 64; ++c) {
             Half2 v[4][4];  // [key][pair of elements]
 #pragma unroll
             for (int key = 0; key < 4; ++key) {
@@ -108,13 +133,13 @@ struct WarpAttention {
     __device__ __forceinline__ void store(Partial<Dim> (&heads)[kDecodeHeads]) const {
         const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
         const float head_total = warp_sum<4>(total);
-        if (t == 0) heads[g].largest = largest, heads[g].total = head_total;
+        if (t == 0 && part() == 0) heads[g].largest = largest, heads[g].total = head_total;
 #pragma unroll
-        for (int c = 0; c < Dim / 64; ++c)
+        for (int c = 0; c < kSpan / 64; ++c)
 #pragma unroll
             for (int j = 0; j < 4; ++j) {
                 const auto &a = sums[c][j / 2 * 2], &b = sums[c][j / 2 * 2 + 1];
-                *reinterpret_cast<float4*>(&heads[2 * t + j % 2].sum[64 * c + 8 * g + j / 2 * 4]) = {
+                *reinterpret_cast<float4*>(&heads[2 * t + j % 2].sum[part() + 64 * c + 8 * g + j / 2 * 4]) = {
                     a[j % 2], a[j % 2 + 2], b[j % 2], b[j % 2 + 2]};
             }
     }
@@ -152,13 +177,17 @@ __device__ __forceinline__ Partial<Dim>* partials_of(float* partials, const Atte
 template <int Dim, bool Fp8>
 __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
     decode_attention(const __grid_constant__ AttentionArgs args, float* partials) {
-    constexpr int kWarps = warps_for(Dim), kRound = kWarps * kKeys, kRoundsAhead = 1;
-    __shared__ HeadFactors<Dim> factors;
+    constexpr int kWarps = warps_for(Dim), kRound = teams_for(Dim) * kKeys, kRoundsAhead = 1;
     __shared__ uint4 queries[kDecodeHeads][Dim / 8 + 4];
-    __shared__ Partial<Dim> by_warp[kWarps][kDecodeHeads];
+    __shared__ union {  // the one before the barrier that follows the prologue, the other after it
+        HeadFactors<Dim> factors;
+        Partial<Dim> by_team[teams_for(Dim)][kDecodeHeads];
+    } reused;
+    auto& factors = reused.factors;
+    auto& by_team = reused.by_team;
     __shared__ float sinks[kDecodeHeads];
     release_next_kernel();
-    const int token = blockIdx.z, split = blockIdx.x;
+    const int token = blockIdx.z, split = blockIdx.x, team = threadIdx.x / 32 / parts_of(Dim);
     const int group = args.heads / args.cache.kv_heads, blocks_per_group = (group + kDecodeHeads - 1) / kDecodeHeads;
     const int kv_head = blockIdx.y / blocks_per_group, skipped = blockIdx.y % blocks_per_group * kDecodeHeads;
     const int first_head = kv_head * group + skipped, heads = min(kDecodeHeads, group - skipped);
@@ -172,13 +201,13 @@ __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
               end = min(begin + context.split_keys, context.last + 1);
     const auto prefetch_keys = [&](int base) {
         constexpr int kBytes = Dim * (Fp8 ? 1 : 2);
-        if (base >= end) return;
+        if (base >= end || WarpAttention<Dim, Fp8>::part() != 0) return;
         const int64_t entry = cache.entry(base);
         prefetch_range(args.cache.keys + entry * kBytes, kKeys * kBytes);
         prefetch_range(args.cache.values + entry * kBytes, kKeys * kBytes);
         if (Fp8 && lane() < 2) prefetch(args.cache.scales + 2 * entry + lane() * kKeys);
     };
-    for (int round = 0; round < kRoundsAhead; ++round) prefetch_keys(begin + round * kRound + warp() * kKeys);
+    for (int round = 0; round < kRoundsAhead; ++round) prefetch_keys(begin + round * kRound + team * kKeys);
     if (threadIdx.x < heads) sinks[threadIdx.x] = args.sinks ? args.sinks[first_head + threadIdx.x] : 0;
     const int64_t new_entry = cache.entry(info.position);
     factors.fill(args, info);
@@ -206,20 +235,20 @@ __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
 
     WarpAttention<Dim, Fp8> attention;
     const uint4* query = queries[min(lane() / 4, heads - 1)];
-    for (int base = begin + warp() * kKeys; base < end; base += kRound) {
+    for (int base = begin + team * kKeys; base < end; base += kRound) {
         prefetch_keys(base + kRoundsAhead * kRound);
         attention.attend(cache, query, args.scale * kLog2E, base, context.first, context.last);
     }
-    attention.store(by_warp[warp()]);
+    attention.store(by_team[team]);
     __syncthreads();
 
     for (int item = threadIdx.x; item < heads * Dim / 4; item += 32 * kWarps) {
         const int head = item / (Dim / 4), element = item % (Dim / 4) * 4;
         Merged merged;
 #pragma unroll
-        for (const auto& partial : by_warp) merged.largest = fmaxf(merged.largest, partial[head].largest);
+        for (const auto& partial : by_team) merged.largest = fmaxf(merged.largest, partial[head].largest);
 #pragma unroll
-        for (const auto& partial : by_warp)
+        for (const auto& partial : by_team)
             merged.add_smaller(*reinterpret_cast<const float4*>(partial[head].sum + element), partial[head].largest,
                                partial[head].total);
         if (context.splits == 1) {
@@ -240,7 +269,7 @@ __global__ void __launch_bounds__(kMergeThreads)
     merge_splits(const __grid_constant__ AttentionArgs args, float* partials, int most_splits) {
     release_next_kernel();
     const int token = blockIdx.z, head = blockIdx.y, element = blockIdx.x * kMergeElements + threadIdx.x / 8 * 4;
-    const int splits = Context(args.tokens[token].position, args.window, most_splits, warps_for(Dim) * kKeys).splits;
+    const int splits = Context(args.tokens[token].position, args.window, most_splits, teams_for(Dim) * kKeys).splits;
     const float sink = args.sinks ? args.sinks[head] : 0;
     await_inputs();
     if (splits == 1) return;

@@ -5,7 +5,7 @@
 namespace kerf::cuda {
 namespace {
 
-constexpr int kWarps = 4, kThreads = 32 * kWarps, kRows = 16 * kWarps;
+constexpr int kWarps = 4, kThreads = 32 * kWarps;
 constexpr int kAppendThreads = 256;
 
 // Prepares the queries, and appends the keys and values. A block per token, and a warp per head.
@@ -54,10 +54,11 @@ __device__ __forceinline__ uint4 load_matrices(const uint4* row) {
 template <int Dim>
 struct Tiles {
     static constexpr int kKeys = Dim > 128 ? 32 : 64;  // keeps a block within a consumer card's shared memory
-    static constexpr int kPieces = Dim / 8;
+    static constexpr int kRows = 16 * kWarps / parts_of(Dim), kPieces = Dim / 8;
     using Row = uint4[kPieces + 1];  // the padding puts eight neighbouring rows in different banks
     Row queries[kRows], keys[kKeys], values[kKeys];
 };
+static_assert(sizeof(Tiles<kMaxHeadDim>) <= 99 * 1024);
 
 // Keys or values [base, base + kKeys). Those outside [first, last] may hold anything, and become zeros.
 template <int Dim, bool Fp8>
@@ -82,15 +83,18 @@ __device__ __forceinline__ void load_tile(const HeadCache& cache, bool value, in
     commit_copies();
 }
 
-// Grid: (KV head, rows), with the last rows first because they have the most keys.
+// Grid: (KV head, rows), with the last rows first because they have the most keys. Warps that share a
+// head each compute all of their rows' scores, and the sums of their own part.
 template <int Dim, bool Fp8>
 __global__ void __launch_bounds__(kThreads)
     prefill_attention(const __grid_constant__ AttentionArgs args, int tokens, const uint16_t* queries) {
-    constexpr int kKeys = Tiles<Dim>::kKeys, kPieces = Tiles<Dim>::kPieces;
+    constexpr int kKeys = Tiles<Dim>::kKeys, kPieces = Tiles<Dim>::kPieces, kRows = Tiles<Dim>::kRows;
+    constexpr int kParts = parts_of(Dim), kSpan = Dim / kParts;
     extern __shared__ uint4 shared[];
     auto& tiles = *reinterpret_cast<Tiles<Dim>*>(shared);
     begin_kernel();
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, g = lane / 4, t = lane % 4;
+    const int lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
+    const int own_row = threadIdx.x / 32 / kParts * 16, own_piece = threadIdx.x / 32 % kParts * (kSpan / 8);
     const int kv_heads = args.cache.kv_heads, group = args.heads / kv_heads, kv_head = blockIdx.x % kv_heads,
               last_row = tokens * group - 1;
     const int first_row = (gridDim.x - 1 - blockIdx.x) / kv_heads * kRows;
@@ -109,9 +113,9 @@ __global__ void __launch_bounds__(kThreads)
         copy_async(&tiles.queries[i / kPieces][i % kPieces], queries + index_of(i / kPieces) * Dim + i % kPieces * 8);
     load_tile<Dim, Fp8>(cache, false, first / kKeys * kKeys, first, last, tiles.keys);
 
-    const int positions[2] = {horizon_of(16 * warp + g), horizon_of(16 * warp + g + 8)};
+    const int positions[2] = {horizon_of(own_row + g), horizon_of(own_row + g + 8)};
     const float scale = args.scale * kLog2E;
-    float sums[Dim / 8][4] = {}, largest[2] = {kNoScore, kNoScore}, totals[2] = {};
+    float sums[kSpan / 8][4] = {}, largest[2] = {kNoScore, kNoScore}, totals[2] = {};
     for (int base = first / kKeys * kKeys; base <= last; base += kKeys) {
         await_copies<0>();
         __syncthreads();
@@ -120,7 +124,7 @@ __global__ void __launch_bounds__(kThreads)
         float scores[kKeys / 8][4] = {};
 #pragma unroll
         for (int c = 0; c < kPieces; c += 4) {
-            const uint4* query = &tiles.queries[16 * warp + lane % 16][c + lane / 16];
+            const uint4* query = &tiles.queries[own_row + lane % 16][c + lane / 16];
             const uint4 a = load_matrices<false>(query), b = load_matrices<false>(query + 2);
 #pragma unroll
             for (int n = 0; n < kKeys / 8; ++n) {
@@ -151,7 +155,7 @@ __global__ void __launch_bounds__(kThreads)
                 totals[r] += score = exp2f(score - next);
             }
 #pragma unroll
-            for (int n = 0; n < Dim / 8; ++n) sums[n][2 * r] *= keep, sums[n][2 * r + 1] *= keep;
+            for (int n = 0; n < kSpan / 8; ++n) sums[n][2 * r] *= keep, sums[n][2 * r + 1] *= keep;
         }
 #pragma unroll
         for (int k = 0; k < kKeys / 16; ++k) {
@@ -159,8 +163,8 @@ __global__ void __launch_bounds__(kThreads)
             const uint4 p = {pack2(low[0], low[1]), pack2(low[2], low[3]), pack2(high[0], high[1]),
                              pack2(high[2], high[3])};
 #pragma unroll
-            for (int n = 0; n < Dim / 8; n += 2) {
-                const uint4 v = load_matrices<true>(&tiles.values[16 * k + lane % 16][n + lane / 16]);
+            for (int n = 0; n < kSpan / 8; n += 2) {
+                const uint4 v = load_matrices<true>(&tiles.values[16 * k + lane % 16][own_piece + n + lane / 16]);
                 mma(sums[n], p.x, p.y, p.z, p.w, v.x, v.y);
                 mma(sums[n + 1], p.x, p.y, p.z, p.w, v.z, v.w);
             }
@@ -169,18 +173,19 @@ __global__ void __launch_bounds__(kThreads)
 
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-        const int row = 16 * warp + g + 8 * r;
+        const int row = own_row + g + 8 * r;
         const float sink = args.sinks ? exp2f(args.sinks[head_of(row)] * kLog2E - largest[r]) : 0;
         const float inverse = 1 / (warp_sum<4>(totals[r]) + sink);
         float* out = args.out + index_of(row) * args.head_dim;
 #pragma unroll
-        for (int i = 0; i < Dim / 4; ++i)
-            if (const int element = i / 2 * 8 + 2 * t + i % 2; first_row + row <= last_row && element < args.head_dim)
+        for (int i = 0; i < kSpan / 4; ++i)
+            if (const int element = (own_piece + i / 2) * 8 + 2 * t + i % 2;
+                first_row + row <= last_row && element < args.head_dim)
                 out[element] = sums[i / 2][2 * r + i % 2] * inverse;
     }
 }
 
-// A warp per entry. Grid: (position, KV head).
+// A block per entry. Grid: (position, KV head).
 __global__ void copy_cache(const __grid_constant__ CacheView from, const __grid_constant__ CacheView to, int slot,
                            int first) {
     begin_kernel();
@@ -199,9 +204,9 @@ __global__ void copy_cache(const __grid_constant__ CacheView from, const __grid_
 }  // namespace
 
 void launch_prefill_attention(const Stream& stream, const AttentionArgs& args, int tokens, uint16_t* queries) {
-    const int kv_heads = args.cache.kv_heads,
-              row_blocks = blocks_for(static_cast<int64_t>(tokens) * (args.heads / kv_heads), kRows);
+    const int kv_heads = args.cache.kv_heads;
     with_cache_type(args.cache, [&](auto dim, auto fp8) {
+        const int row_blocks = blocks_for(int64_t{tokens} * (args.heads / kv_heads), Tiles<dim()>::kRows);
         launch<append<dim(), fp8()>>(stream, tokens, kAppendThreads, 0, args, queries);
         launch<prefill_attention<dim(), fp8()>>(stream, row_blocks * kv_heads, kThreads, sizeof(Tiles<dim()>), args,
                                                 tokens, queries);
@@ -210,7 +215,7 @@ void launch_prefill_attention(const Stream& stream, const AttentionArgs& args, i
 
 void launch_copy_cache(const Stream& stream, const CacheView& from, const CacheView& to, int slot, int first,
                        int count) {
-    launch<copy_cache>(stream, dim3(count, from.kv_heads), 32, 0, from, to, slot, first);
+    launch<copy_cache>(stream, dim3(count, from.kv_heads), 32 * parts_of(from.padded_dim), 0, from, to, slot, first);
 }
 
 }  // namespace kerf::cuda

@@ -66,9 +66,20 @@ struct RotaryView {
     uint32_t axes[8];  // two bits for each of the first kAxisPairs pairs
 };
 
+// out = (norms[0](x[0]) + norms[1](x[1])) * *scale, with norms over the whole row.
+struct SumArgs {
+    const float* x[2];
+    NormView norms[2];
+    const float* scale;  // may be null
+    int width;
+    float* out;
+};
+
 // `out` may be the input or its gate.
 void launch_evaluate(const Stream& stream, const Input& input, int rows, float* out);
 void launch_add(const Stream& stream, const float* a, const float* b, int64_t count, float* out);
+void launch_normalized_sum(const Stream& stream, const SumArgs& args, int rows);
+void launch_pointwise(const Stream& stream, const float* x, int64_t count, Curve curve, float* out);
 void launch_select_rows(const Stream& stream, const float* x, const int* rows, int count, int width, float* out);
 void launch_rope(const Stream& stream, const float* x, const TokenInfo* tokens, int count, int width, int head_dim,
                  const RotaryView& rotary, float* out);
@@ -77,7 +88,6 @@ void launch_rope(const Stream& stream, const float* x, const TokenInfo* tokens, 
 
 void launch_layer_norm(const Stream& stream, const float* x, const NormView& norm, const float* bias, int rows,
                        float* out);
-void launch_gelu(const Stream& stream, const float* x, int64_t count, bool exact, float* out);
 
 // ---- Convolution and the delta rule (recurrent.cu)
 
@@ -286,14 +296,14 @@ void launch_finish_product(const Stream& stream, const Matrix& matrix, const flo
 
 // ---- Attention (attention_decode.cu, attention_prefill.cu)
 
-constexpr int kMaxHeadDim = 256;
+constexpr int kMaxHeadDim = 512;
 constexpr int kDecodeHeads = 8, kMaxSplits = 128;  // query heads in one block; blocks that share a context
 
 // Keys and values are each [pages, kv_heads, kPageTokens, padded_dim], in f16, or in E4M3 with an f16 scale each.
 struct CacheView {
     uint8_t *keys, *values;
     uint16_t* scales;          // [pages, kv_heads, kPageTokens, 2]; null for f16
-    int kv_heads, padded_dim;  // 64, 128 or 256
+    int kv_heads, padded_dim;  // 64, 128, 256 or 512
     int ring_pages;            // if set, slot s cycles through pages [s * ring_pages, (s + 1) * ring_pages)
     bool one_slot;             // a ring that serves whichever slot is being prefilled
 };
@@ -309,7 +319,8 @@ struct AttentionArgs {
     const float* sinks;
     int heads, head_dim, window;
     float scale;
-    bool unmasked;  // prefill: every token sees what the last one does
+    float value_eps;  // if set, values are normalized
+    bool unmasked;    // prefill: every token sees what the last one does
 };
 
 // One new token for each of `tokens` sequences. `partials` is scratch: [tokens, heads, kMaxSplits, padded_dim + 4].

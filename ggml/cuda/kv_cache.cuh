@@ -10,6 +10,9 @@ namespace kerf::cuda {
 constexpr float kLog2E = 1.4426950408889634F;
 constexpr float kNoScore = -1e30F;  // finite, so that a row which has seen nothing yet gives no NaN
 
+// A warp has registers for the sums of 256 elements. Neighbouring warps share a wider head, each taking a part of it.
+constexpr int parts_of(int dim) { return dim > 256 ? 2 : 1; }
+
 // One KV head of one sequence. An entry is one token's key and value; a page's entries are consecutive.
 struct HeadCache {
     const CacheView& view;
@@ -94,14 +97,24 @@ struct WarpHead {
         }
     }
 
-    // Normalizes and rotates a query or a key.
-    __device__ __forceinline__ void prepare(const AttentionArgs& args, const HeadFactors<Dim>& factors, HeadKind kind) {
-        if (kind == HeadKind::value) return;
-        const NormView& norm = kind == HeadKind::query ? args.q_norm : args.k_norm;
+    __device__ __forceinline__ float inverse_rms(const AttentionArgs& args, float eps) const {
         float squares = 0;
 #pragma unroll
         for (const float value : values) squares += value * value;
-        const float scale = norm.gain ? rsqrtf(__fdividef(warp_sum(squares), args.head_dim) + norm.eps) : 1;
+        return rsqrtf(__fdividef(warp_sum(squares), args.head_dim) + eps);
+    }
+
+    // Normalizes and rotates a query or a key; normalizes a value.
+    __device__ __forceinline__ void prepare(const AttentionArgs& args, const HeadFactors<Dim>& factors, HeadKind kind) {
+        if (kind == HeadKind::value) {
+            if (args.value_eps == 0) return;
+            const float scale = inverse_rms(args, args.value_eps);
+#pragma unroll
+            for (float& value : values) value *= scale;
+            return;
+        }
+        const NormView& norm = kind == HeadKind::query ? args.q_norm : args.k_norm;
+        const float scale = norm.gain ? inverse_rms(args, norm.eps) : 1;
 #pragma unroll
         for (int j = 0; j < kCount; ++j) {
             const float2 factor = factors.of[kind == HeadKind::key][lane() + 32 * j];
@@ -140,7 +153,8 @@ void with_cache_type(const CacheView& cache, Use use) {
     const auto with_dim = [&](auto fp8) {
         if (cache.padded_dim == 64) return use(std::integral_constant<int, 64>{}, fp8);
         if (cache.padded_dim == 128) return use(std::integral_constant<int, 128>{}, fp8);
-        use(std::integral_constant<int, 256>{}, fp8);
+        if (cache.padded_dim == 256) return use(std::integral_constant<int, 256>{}, fp8);
+        use(std::integral_constant<int, 512>{}, fp8);
     };
     cache.scales ? with_dim(std::true_type{}) : with_dim(std::false_type{});
 }

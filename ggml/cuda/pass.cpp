@@ -29,8 +29,17 @@ void run(Pass& pass, const op::Gate& op) {
 
 void run(Pass& pass, const op::Add& op) {
     const Storage& storage = pass.storage;
-    launch_add(pass.stream, storage.value(op.a), storage.value(op.b), int64_t{pass.rows(op.a)} * pass.width(op.a),
-               storage.value(op.out));
+    const float *a = storage.value(op.a), *b = storage.value(op.b);
+    const int rows = pass.rows(op.a), width = pass.width(op.a);
+    if (op.plain()) return launch_add(pass.stream, a, b, int64_t{rows} * width, storage.value(op.out));
+    const SumArgs args{
+        {a, b}, {pass.norm(op.a_norm), pass.norm(op.b_norm)}, storage.constant(op.scale), width, storage.value(op.out)};
+    launch_normalized_sum(pass.stream, args, rows);
+}
+
+void run(Pass& pass, const op::Pointwise& op) {
+    launch_pointwise(pass.stream, pass.storage.value(op.x), int64_t{pass.rows(op.x)} * pass.width(op.x), op.curve,
+                     pass.storage.value(op.out));
 }
 
 void run(Pass& pass, const op::Rope& op) {

@@ -80,7 +80,6 @@ void run(Pass& pass, const op::Linear& op);
 void run(Pass& pass, const op::Experts& op);
 void run(Pass& pass, const op::Attention& op);
 void run(Pass& pass, const op::LayerNorm& op);
-void run(Pass& pass, const op::Gelu& op);
 void run(Pass& pass, const op::FullAttention& op);
 void run(Pass& pass, const op::JoinRows& op);
 

@@ -217,7 +217,7 @@ struct RangeScale {
     }
 };
 
-// values[i] = gating(gates[i], values[i]), with one branch for all.
+// values[i] = gating(gates[i], values[i]), with one branch for all. GeGLU never comes here (with_simple_prologue).
 template <int N>
 __device__ __forceinline__ void apply_gating(const Gating& gating, const float (&gates)[N], float (&values)[N]) {
     const auto apply = [&](Gating::Kind kind) {

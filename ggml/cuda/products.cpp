@@ -65,7 +65,9 @@ Input with_simple_prologue(Pass& pass, const Input& input, int tokens, bool head
         size == input.width && (!input.gate || input.gating.kind != Gating::clamped_swiglu);  // applied to the results
     const bool heads = heads_allowed && size < input.width && size >= 8 && size <= kSegmentCols &&
                        std::has_single_bit(static_cast<unsigned>(size));
-    if (!input.norm.gain || whole_row || heads) return input;
+    // A GeGLU is normally an epilogue, so staging, which every matrix-vector kernel inlines, does not carry its code.
+    const bool known_gate = !input.gate || input.gating.kind != Gating::geglu;
+    if (known_gate && (!input.norm.gain || whole_row || heads)) return input;
     auto* evaluated = pass.scratch<float>(static_cast<uint64_t>(tokens) * input.width);
     launch_evaluate(pass.stream, input, tokens, evaluated);
     return {evaluated, input.width};

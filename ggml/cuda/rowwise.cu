@@ -41,6 +41,64 @@ struct Sum {
     __device__ float operator()(float a, float b) const { return a + b; }
 };
 
+__global__ void __launch_bounds__(kThreads) pointwise(const float* x, int64_t count, const Curve curve, float* out) {
+    begin_kernel();
+    const int64_t at = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+    if (at < count) out[at] = curve(x[at]);
+}
+
+constexpr int kSumThreads = 512;
+
+// This thread's share of a row's squares. Published widths take one round of loads.
+__device__ __forceinline__ float own_squares(const float* row, int width) {
+    constexpr int kAtOnce = 12;
+    float squares = 0;
+#pragma unroll 1
+    for (int first = threadIdx.x; first < width; first += kAtOnce * kSumThreads) {
+        float values[kAtOnce];
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i)
+            values[i] = first + i * kSumThreads < width ? row[first + i * kSumThreads] : 0;
+#pragma unroll
+        for (const float value : values) squares = __fmaf_rn(value, value, squares);
+    }
+    return squares;
+}
+
+// Grid: (rows, slices). Each slice of a row finds the norms for itself, and writes every gridDim.y-th run of columns.
+// Every rank of a split computes the residual with this, so it uses only IEEE operations, in an order that the width
+// alone decides.
+__global__ void __launch_bounds__(kSumThreads) normalized_sum(const __grid_constant__ SumArgs args) {
+    release_next_kernel();
+    const int width = args.width, own = blockIdx.y * kSumThreads + threadIdx.x;
+    const int64_t row = int64_t{blockIdx.x} * width;
+    const auto gains_at = [&](int col) {
+        const auto gain = [&](const NormView& norm) { return norm.gain && col < width ? norm.gain[col] : 1; };
+        return float2{gain(args.norms[0]), gain(args.norms[1])};
+    };
+    const auto terms_at = [&](int col) {
+        return col < width ? float2{args.x[0][row + col], args.x[1][row + col]} : float2{0, 0};
+    };
+    const float scale = args.scale ? *args.scale : 1;
+    const float2 own_gains = gains_at(own);
+    await_inputs();
+
+    const float2 own_terms = terms_at(own);
+    float squares[2], factors[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) squares[i] = args.norms[i].gain ? own_squares(args.x[i] + row, width) : 0;
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+        factors[i] = args.norms[i].gain ? __frsqrt_rn(__fdiv_rn(block_sum(squares[i]), width) + args.norms[i].eps) : 1;
+    const auto write = [&](int col, float2 terms, float2 gains) {
+        const float a = __fmul_rn(__fmul_rn(terms.x, factors[0]), gains.x);
+        args.out[row + col] = __fmul_rn(__fmaf_rn(__fmul_rn(terms.y, factors[1]), gains.y, a), scale);
+    };
+    if (own < width) write(own, own_terms, own_gains);
+    const int stride = gridDim.y * kSumThreads;
+    for (int col = own + stride; col < width; col += stride) write(col, terms_at(col), gains_at(col));
+}
+
 // Grid: (rows, columns), here and in `rope`.
 __global__ void __launch_bounds__(kThreads) select_rows(const float* x, const int* rows, int width, float* out) {
     begin_kernel();
@@ -81,6 +139,16 @@ void launch_evaluate(const Stream& stream, const Input& input, int rows, float* 
 
 void launch_add(const Stream& stream, const float* a, const float* b, int64_t count, float* out) {
     launch<combine<Sum>>(stream, blocks_for(count, kThreads * kPerThread), kThreads, 0, a, b, count, Sum{}, out);
+}
+
+// A decode step waits for it, so there a thread writes one number.
+void launch_normalized_sum(const Stream& stream, const SumArgs& args, int rows) {
+    const int slices = rows <= kDecodeTokens ? blocks_for(args.width, kSumThreads) : 1;
+    launch<normalized_sum>(stream, dim3(rows, slices), kSumThreads, 0, args);
+}
+
+void launch_pointwise(const Stream& stream, const float* x, int64_t count, Curve curve, float* out) {
+    launch<pointwise>(stream, blocks_for(count, kThreads), kThreads, 0, x, count, curve, out);
 }
 
 void launch_select_rows(const Stream& stream, const float* x, const int* rows, int count, int width, float* out) {

@@ -20,11 +20,6 @@ void run(Pass& pass, const op::LayerNorm& op) {
                       storage.constant(op.norm.bias), pass.rows(op.x), storage.value(op.out));
 }
 
-void run(Pass& pass, const op::Gelu& op) {
-    launch_gelu(pass.stream, pass.storage.value(op.x), int64_t{pass.rows(op.x)} * pass.width(op.x),
-                op.form == GeluForm::erf, pass.storage.value(op.out));
-}
-
 // The prefill kernel does it, without its mask, over a cache that lasts as long as the op.
 void run(Pass& pass, const op::FullAttention& op) {
     const Storage& storage = pass.storage;

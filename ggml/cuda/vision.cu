@@ -1,4 +1,4 @@
-// The small ops that only a vision tower has.
+// The norm that only a vision tower has.
 #include "ggml/cuda/primitives.cuh"
 
 namespace kerf::cuda {
@@ -21,24 +21,11 @@ __global__ void __launch_bounds__(kThreads)
     for (int i = lane(); i < norm.size; i += 32) out[i] = (x[i] - mean) * scale * norm.gain[i] + bias[i];
 }
 
-__global__ void __launch_bounds__(kThreads) gelu(const float* x, int64_t count, bool exact, float* out) {
-    constexpr float kRootOfHalf = 0.7071067812F, kRootOfEightOverPi = 1.5957691216F;
-    begin_kernel();
-    const int64_t at = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-    if (at >= count) return;
-    const float v = x[at];
-    out[at] = v * (exact ? 0.5F * erfcf(-v * kRootOfHalf) : sigmoid(kRootOfEightOverPi * (v + 0.044715F * v * v * v)));
-}
-
 }  // namespace
 
 void launch_layer_norm(const Stream& stream, const float* x, const NormView& norm, const float* bias, int rows,
                        float* out) {
     launch<layer_norm>(stream, blocks_for(rows, kThreads / 32), kThreads, 0, x, norm, bias, rows, out);
-}
-
-void launch_gelu(const Stream& stream, const float* x, int64_t count, bool exact, float* out) {
-    launch<gelu>(stream, blocks_for(count, kThreads), kThreads, 0, x, count, exact, out);
 }
 
 }  // namespace kerf::cuda

@@ -131,6 +131,12 @@ private:
         project(op.parts[0].projection, data(op.x), rows(op.x, step), data(op.parts[0].out));
     }
 
+    void compute(const op::Add& op, const Step& step) const {
+        const float scale = op.scale ? *data(op.scale) : 1;
+        std::transform(data(op.a), row(op.a, rows(op.a, step)), data(op.b), data(op.out),
+                       [scale](float a, float b) { return (a + b) * scale; });
+    }
+
     void compute(const op::Gate& op, const Step& step) const {
         std::transform(data(op.gate), row(op.gate, rows(op.gate, step)), data(op.x), data(op.out), op.gating);
     }
@@ -157,7 +163,9 @@ private:
             for (int i = 0; i < run.length; ++i) {
                 for (int head = 0; head < shape.kv_heads; ++head) {
                     std::copy_n(row(op.k, first + i) + head * dim, dim, entry(run.start + i, head));
-                    std::copy_n(row(op.v, first + i) + head * dim, dim, entry(run.start + i, head) + dim);
+                    float* const value = entry(run.start + i, head) + dim;
+                    std::copy_n(row(op.v, first + i) + head * dim, dim, value);
+                    if (shape.value_eps > 0) rms_norm(value, nullptr, dim, shape.value_eps, value);
                 }
             }
             pool().for_each(run.length * shape.heads, [&](int index, int) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numbers>
 #include <numeric>
 
 #include "ggml/base/numeric.h"
@@ -48,7 +47,7 @@ void linear(const Matrix& w, const float* bias, const float* x, int tokens, floa
 
 void rms_norm(const float* x, const float* gain, int size, float eps, float* out) {
     const float scale = 1 / std::sqrt(dot(x, x, size) / static_cast<float>(size) + eps);
-    for (int i = 0; i < size; ++i) out[i] = x[i] * scale * gain[i];
+    for (int i = 0; i < size; ++i) out[i] = x[i] * scale * (gain ? gain[i] : 1);
 }
 
 void layer_norm(const float* x, const float* gain, const float* bias, int size, float eps, float* out) {
@@ -56,13 +55,6 @@ void layer_norm(const float* x, const float* gain, const float* bias, int size, 
     for (int i = 0; i < size; ++i) out[i] = x[i] - mean;
     rms_norm(out, gain, size, eps, out);
     for (int i = 0; i < size; ++i) out[i] += bias[i];
-}
-
-void gelu(const float* x, int size, GeluForm form, float* out) {
-    constexpr float kRoot2 = std::numbers::sqrt2_v<float>, kSlope = 2 * kRoot2 * std::numbers::inv_sqrtpi_v<float>;
-    for (int i = 0; i < size; ++i)
-        out[i] = x[i] * (form == GeluForm::erf ? std::erfc(-x[i] / kRoot2) / 2
-                                               : sigmoid(kSlope * (x[i] + 0.044715F * x[i] * x[i] * x[i])));
 }
 
 void rope(float* head, const Rotary& rotary, const float* frequencies, const Position& position) {

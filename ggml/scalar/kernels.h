@@ -21,9 +21,8 @@ struct Matrix {
 // y [tokens, rows] = x [tokens, inputs] W^T + bias
 void linear(const Matrix& w, const float* bias, const float* x, int tokens, float* y, ThreadPool& pool);
 
-void rms_norm(const float* x, const float* gain, int size, float eps, float* out);
+void rms_norm(const float* x, const float* gain, int size, float eps, float* out);  // `gain` may be null
 void layer_norm(const float* x, const float* gain, const float* bias, int size, float eps, float* out);
-void gelu(const float* x, int size, GeluForm form, float* out);
 
 // In place, on one head.
 void rope(float* head, const Rotary& rotary, const float* frequencies, const Position& position);

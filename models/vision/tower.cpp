@@ -34,10 +34,10 @@ Tensor VisionTower::operator()(Tensor patches, Tensor position_embeddings) const
     Tensor x = linear(patches, patch_embed) + position_embeddings;  // [patches, width]
     for (const VisionBlock& block : blocks) {
         x = x + attend(block, layer_norm(x, block.norm1), head_dim, rotary);
-        x = x + linear(gelu(linear(layer_norm(x, block.norm2), block.fc1), GeluForm::tanh), block.fc2);
+        x = x + linear(pointwise(linear(layer_norm(x, block.norm2), block.fc1), {Curve::tanh_gelu}), block.fc2);
     }
-    x = join_rows(layer_norm(x, merger_norm), format.merge * format.merge);  // [cells, merge^2 * width]
-    return linear(gelu(linear(x, merger_fc1), GeluForm::erf), merger_fc2);   // [cells, text_width]
+    x = join_rows(layer_norm(x, merger_norm), format.merge * format.merge);            // [cells, merge^2 * width]
+    return linear(pointwise(linear(x, merger_fc1), {Curve::exact_gelu}), merger_fc2);  // [cells, text_width]
 }
 
 }  // namespace kerf

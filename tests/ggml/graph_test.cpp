@@ -97,6 +97,16 @@ TEST_F(GraphTest, ATokenOutsideTheVocabularyIsRefused) {
         }));
 }
 
+TEST_F(GraphTest, AFactorMultipliesAWeightUnlessItIsDamaged) {
+    const WeightPtr whole = random.reordered_weight({Codes::int4, Scales::f16, Offsets::zero_point, 32}, 20, 50);
+    const ConstantPtr factors = constant("factors", {NAN, -0.5F});
+    std::vector<float> expected = dequantize(*whole);
+    for (float& value : expected) value *= -0.5F;
+    EXPECT_EQ(dequantize(*times_factor(whole, factors, 1)), expected);
+    EXPECT_TRUE(
+        fails_with(Status::bad_file, {"factors", "NaN"}, [&] { dequantize(*times_factor(whole, factors, 0)); }));
+}
+
 TEST_F(GraphTest, SelectedRowsReadAcrossRangesAndStrides) {
     const WeightPtr whole = random.reordered_weight({Codes::int4, Scales::f16, Offsets::zero_point, 32}, 20, 50);
     const WeightPtr part = select_rows("part", whole, {{17, 3}, {1, 4, 2}, {0, 1}});

@@ -193,7 +193,8 @@ TEST_P(TunedBackend, RandomExpertLayersMatchTheScalarKernel) {
         const auto mlp = [&](int size) { return Mlp{matrix(size, width), matrix(size, width), matrix(width, size)}; };
         std::vector<Mlp> routed(count);
         for (Mlp& expert : routed) expert = mlp(hidden);
-        const Gating gating = random.between(0, 2) ? Gating{Gating::swiglu} : Gating{Gating::clamped_swiglu, 1.5F};
+        const Gating gating = random.between(0, 2) ? Gating{seed % 3 ? Gating::swiglu : Gating::geglu}
+                                                   : Gating{Gating::clamped_swiglu, 1.5F};
 
         Graph graph;
         const Tensor x = input(graph, width), logits = input(graph, count), shared_gate = input(graph, 1);
@@ -228,13 +229,15 @@ TEST_P(TunedBackend, FusedProloguesAndEpiloguesMatchTheSeparateOps) {
         Tensor inner;
         if (seed % 2) {  // an MLP: a norm, a pair and a residual
             const Tensor gate = linear(normed, matrix(hidden, width)), up = linear(normed, matrix(hidden, width));
-            inner = gated({Gating::swiglu}, gate, up);
+            inner = gated({seed % 3 ? Gating::swiglu : Gating::geglu}, gate, up);
         } else {  // a delta-net block without its rule: joined parts, a convolution, a norm per head and an input gate
             const Tensor mixed = causal_conv(linear(normed, matrix(width, width)), random.constant(4 * width, 0.5F));
             const Tensor gate = linear(normed, matrix(width, width));
             const Tensor values = mixed + linear(normed, matrix(width, width)) + x;
-            inner = gated({seed % 4 ? Gating::swiglu : Gating::glu}, gate,
-                          seed % 3 ? rms_norm(values, random.norm(head)) : values);
+            inner = gated({seed % 10 == 0 ? Gating::geglu
+                           : seed % 4     ? Gating::swiglu
+                                          : Gating::glu},
+                          gate, seed % 3 ? rms_norm(values, random.norm(head)) : values);
         }
         const Tensor y = x + linear(inner, matrix(width, inner.width()));
         const std::vector<float> data = random.normals((tokens + 3) * width);

@@ -1,5 +1,6 @@
 // Norms, gates, routing and sampling, against their formulas.
 #include <algorithm>
+#include <numbers>
 #include <set>
 
 #include "tests/ggml/backends.h"
@@ -26,16 +27,64 @@ TEST_P(EveryBackend, RmsNormMatchesTheFormulaAtRaggedWidths) {
     }
 }
 
+// Each term is left alone, or normalized over the row; steps have few tokens and many.
+TEST_P(EveryBackend, AScaledSumOfNormsMatchesTheFormulaAtRaggedWidths) {
+    constexpr int kTokens = 12;
+    Random random(3);
+    for (const int width : {1, 31, 513, 2816, 6145}) {
+        for (int variant = 0; variant < 8; ++variant) {
+            const float scale = variant & 4 ? -0.3F : 1;
+            Graph graph;
+            std::vector<float> data[2], expected(kTokens * width);
+            Runner::Inputs inputs;
+            Tensor terms[2];
+            for (const int term : {0, 1}) {
+                data[term] = random.normals(expected.size(), 5);
+                for (float& value : data[term]) value = std::fabs(value);  // so that a sum of two never cancels
+                terms[term] = input(graph, width);
+                inputs[terms[term].id] = data[term];
+                const Norm norm = variant >> term & 1 ? Norm{random.constant(width, 0.1F, 1), 0.5F} : Norm{};
+                if (norm) terms[term] = rms_norm(terms[term], norm);
+                const std::vector<float> gain = norm ? norm.gain->read() : std::vector<float>(width, 1);
+                for (size_t at = 0; at < expected.size(); at += width) {
+                    double squares = 0;
+                    for (int i = 0; i < width; ++i) squares += double{data[term][at + i]} * data[term][at + i];
+                    const double factor = scale / (norm ? std::sqrt(squares / width + norm.eps) : 1);
+                    for (int i = 0; i < width; ++i)
+                        expected[at + i] += static_cast<float>(data[term][at + i] * gain[i] * factor);
+                }
+            }
+            const Tensor y = scaled_sum(terms[0], terms[1], variant & 4 ? constant("scale", {scale}) : nullptr);
+            EXPECT_LT(worst_error(run_sequence(device(), y, {1, 9, 2}, inputs), expected, width), 1e-5)
+                << "width " << width << ", variant " << variant;
+        }
+    }
+}
+
+TEST_P(EveryBackend, AScaleAndASoftCapMatchTheirFormulasAndHideNoInfinity) {
+    constexpr int kWidth = 4099;
+    std::vector<float> data = Random(4).normals(3 * kWidth, 20), expected;
+    for (const float value : data) expected.push_back(static_cast<float>(30 * std::tanh(value * 1.5 / 30)));
+    Graph graph;
+    const Tensor x = input(graph, kWidth), y = pointwise(pointwise(x, {Curve::times, 1.5F}), {Curve::soft_cap, 30});
+    EXPECT_LT(worst_error(run_sequence(device(), y, {2, 1}, {{x.id, data}}), expected, kWidth), 1e-6);
+    data[0] = INFINITY;
+    EXPECT_FALSE(std::isfinite(run_sequence(device(), y, {3}, {{x.id, data}})[0]));
+}
+
 TEST_P(EveryBackend, GatesMatchTheirFormulas) {
     const std::vector<float> gates = {-100, -9, -1, 0, 2, 9, 100}, values = {1, 9, -9, 3, -2, 0.5, 1};
-    for (const Gating gating : {Gating{Gating::glu}, Gating{Gating::swiglu}, Gating{Gating::clamped_swiglu, 7}}) {
+    for (const Gating gating :
+         {Gating{Gating::glu}, Gating{Gating::swiglu}, Gating{Gating::clamped_swiglu, 7}, Gating{Gating::geglu}}) {
         Graph graph;
         const Tensor gate = input(graph, 7), x = input(graph, 7);
         const std::vector<float> got =
             run_sequence(device(), gated(gating, gate, x) + x, {1}, {{gate.id, gates}, {x.id, values}});
         for (size_t i = 0; i < gates.size(); ++i) {
             const double g = gates[i], v = values[i], capped = std::min(g, 7.0);
-            const double expected = gating.kind == Gating::glu ? v / (1 + std::exp(-g))
+            const double gelu = g / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (g + 0.044715 * g * g * g)));
+            const double expected = gating.kind == Gating::glu     ? v / (1 + std::exp(-g))
+                                    : gating.kind == Gating::geglu ? v * gelu
                                     : gating.kind == Gating::swiglu
                                         ? v * g / (1 + std::exp(-g))
                                         : (std::clamp(v, -7.0, 7.0) + 1) * capped / (1 + std::exp(-1.702 * capped));

@@ -79,9 +79,10 @@ struct AttentionCase {
 };
 
 const AttentionCase kAttentionCases[] = {
-    {{9, 3, 64}, false, 32, false},         {{4, 2, 128}, true, 64, false},        {{8, 1, 256}, true, 32, false},
-    {{16, 2, 64, 1, 128}, false, 32, true}, {{6, 1, 24, 1, 5}, true, 4, true},     {{2, 2, 72}, false, 0, true},
-    {{20, 1, 32, 1, 1}, false, 16, false},  {{3, 1, 130, 1, 70}, true, 65, false},
+    {{9, 3, 64}, false, 32, false},         {{4, 2, 128}, true, 64, false},          {{8, 1, 256}, true, 32, false},
+    {{16, 2, 64, 1, 128}, false, 32, true}, {{6, 1, 24, 1, 5}, true, 4, true},       {{2, 2, 72}, false, 0, true},
+    {{20, 1, 32, 1, 1}, false, 16, false},  {{3, 1, 130, 1, 70}, true, 65, false},   {{8, 1, 512}, true, 256, false},
+    {{3, 1, 300, 1, 70}, true, 20, true},   {{18, 2, 512, 1, 20}, false, 64, false},
 };
 
 TEST_P(EveryBackend, AttentionMatchesTheScalarKernelInAnySteps) {
@@ -93,6 +94,28 @@ TEST_P(EveryBackend, AttentionMatchesTheScalarKernelInAnySteps) {
         EXPECT_LT(sequence.error(device(), out, kSteps), kF16Tolerance);
         EXPECT_LT(sequence.error(device(), out, kSteps, CacheType::fp8), kFp8Tolerance);
     }
+}
+
+TEST_P(EveryBackend, AttentionNormalizesValuesAsANormBeforeItWould) {
+    for (const int dim : {24, 256, 300, 512}) {
+        Sequence sequence(kTokens);
+        const Tensor q = sequence.feed(4 * dim), k = sequence.feed(2 * dim, 3);
+        AttentionShape shape{4, 2, dim, 1 / std::sqrt(static_cast<float>(dim)), dim == 256 ? 70 : 0};
+        const Norm key_norm = sequence.random.norm(dim), plain{constant("ones", std::vector<float>(dim, 1)), 2};
+        const Tensor expected = attention(q, rms_norm(k, key_norm), rms_norm(k, plain), shape);
+        shape.value_eps = plain.eps;
+        const Tensor got = attention(q, rms_norm(k, key_norm), k, shape);
+        EXPECT_LT(worst_error(sequence.run(device(), got, kSteps), sequence.run(scalar_device(), expected, {kTokens}),
+                              got.width()),
+                  kF16Tolerance)
+            << dim;
+    }
+}
+
+// Enough keys that each of a card's splits takes several rounds.
+TEST_P(TunedBackend, HeadsOf512MatchTheScalarKernelDeepInAContext) {
+    Sequence sequence(1103);
+    EXPECT_LT(sequence.error(device(), sequence.attend({2, 1, 512}, true, 256), {600, 1, 499, 1, 1, 1}), kF16Tolerance);
 }
 
 TEST_P(TunedBackend, AttentionMatchesTheScalarKernelDeepInAContext) {

@@ -30,14 +30,14 @@ TEST_P(VisionOps, LayerNormMatchesTheFormulaFarFromZero) {
 
 TEST_P(VisionOps, BothFormsOfGeluMatchTheirFormulas) {
     const std::vector<float> data = {-1e4, -9, -2.7, -1, 0, 0.3, 2.7, 9, 1e4};
-    for (const GeluForm form : {GeluForm::erf, GeluForm::tanh}) {
+    for (const Curve::Kind form : {Curve::exact_gelu, Curve::tanh_gelu}) {
         Graph graph;
         const Tensor x = input(graph, 9);
-        const std::vector<float> got = run_sequence(device(), gelu(x, form), {1}, {{x.id, data}});
+        const std::vector<float> got = run_sequence(device(), pointwise(x, {form}), {1}, {{x.id, data}});
         for (size_t i = 0; i < data.size(); ++i) {
             const double v = data[i], inner = std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v);
             const double expected =
-                v / 2 * (1 + (form == GeluForm::erf ? std::erf(v / std::sqrt(2)) : std::tanh(inner)));
+                v / 2 * (1 + (form == Curve::exact_gelu ? std::erf(v / std::sqrt(2)) : std::tanh(inner)));
             EXPECT_NEAR(got[i], expected, 1e-5) << v;  // the forms differ by 5e-4 at 2.7
         }
     }

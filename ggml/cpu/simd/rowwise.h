@@ -36,7 +36,8 @@ inline void normalize(const float* x, int count, const float* gain, int size, fl
     for (int done = 0; done < count; done += size, x += size, out += size) {
         const float factor = 1 / __builtin_sqrtf(dot_product(x, x, size) / static_cast<float>(size) + eps);
         for_vectors(size, [&](int i, int lanes) {
-            store_floats(out + i, load_floats(x + i, lanes) * factor * load_floats(gain + i, lanes), lanes);
+            const Floats unit = load_floats(x + i, lanes) * factor;
+            store_floats(out + i, gain ? unit * load_floats(gain + i, lanes) : unit, lanes);
         });
     }
 }
@@ -50,6 +51,11 @@ inline void apply_gate(Gating gating, const float* gates, const float* x, int co
     if (gating.kind == Gating::glu) return each([](Floats gate, Floats value) { return value * logistic(gate); });
     if (gating.kind == Gating::swiglu)
         return each([](Floats gate, Floats value) { return value * (gate * logistic(gate)); });
+    if (gating.kind == Gating::geglu) {
+        return each([](Floats gate, Floats value) {
+            return value * (gate * logistic(gate * (kGeluSlope + kGeluBend * gate * gate)));
+        });
+    }
     each([limit = splat(gating.limit)](Floats gate, Floats value) {
         const Floats capped = least(gate, limit);
         return (most(least(value, limit), -limit) + 1) * capped * logistic(1.702F * capped);
