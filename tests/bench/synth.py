@@ -24,13 +24,13 @@ def main() -> None:
     cli.add_argument("model", help=f"{', '.join(MODELS)}, or a config.json")
     cli.add_argument("out", type=Path, help="a folder, or the GGUF file")
     cli.add_argument("--format", choices=["bf16", "fp8", "autoround", "mxfp4", "gguf"], required=True)
-    cli.add_argument("--type", choices=["q4_k", "q4_0", "q8_0"], help="of a Qwen GGUF (default q4_k)")
+    cli.add_argument("--type", choices=["q4_k", "q4_0", "q8_0"], help="of a Qwen or Gemma GGUF (default q4_k)")
     cli.add_argument("--layers", type=int, help="keep only the first N layers")
     args = cli.parse_args()
     try:
         name, config = decoder_config(args.model, args.layers)
         if args.type and (args.format != "gguf" or config["model_type"] == "gpt_oss"):
-            raise ValueError("--type applies only to a Qwen model in GGUF")
+            raise ValueError("--type applies only to a Qwen or Gemma model in GGUF")
         if args.format == "gguf":
             per_token = write_gguf(args.out, name, config, args.type or "q4_k")
         else:

@@ -36,6 +36,45 @@ def qwen(width: int, layers: int, heads: int, kv_heads: int, value_heads: int, *
     }
 
 
+def gemma(width: int, layers: int, heads: int, kv_heads: int, hidden: int, **rest: Any) -> Config:
+    return {
+        "architectures": ["Gemma4ForCausalLM"],
+        "model_type": "gemma4_text",
+        "vocab_size": 262144,
+        "max_position_embeddings": 262144,
+        "hidden_size": width,
+        "intermediate_size": hidden,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "head_dim": 256,
+        "num_global_key_value_heads": heads // 8,
+        "global_head_dim": 512,
+        "attention_k_eq_v": True,
+        "sliding_window": 1024,
+        "hidden_size_per_layer_input": 0,
+        "final_logit_softcapping": 30.0,
+        "rms_norm_eps": 1e-6,
+        "tie_word_embeddings": True,
+        **rest,
+    }
+
+
+def gemma_slides(c: Config, layer: int) -> bool:
+    return (layer + 1) % 6 != 0 and layer + 1 != c["num_hidden_layers"]
+
+
+def gemma_attention(c: Config, layer: int) -> tuple[int, list[tuple[str, int, int]]]:
+    """A layer's head size, and its projections with their rows and inputs."""
+    d, slides = c["hidden_size"], gemma_slides(c, layer)
+    head = c["head_dim" if slides else "global_head_dim"]
+    q, kv = c["num_attention_heads"] * head, c["num_key_value_heads" if slides else "num_global_key_value_heads"] * head
+    return head, [("q", q, d), ("k", kv, d), *([("v", kv, d)] if slides else []), ("o", d, q)]
+
+
+# Gemma's blocks end in norms, whose gains alone decide how much they add to the embedding.
+GEMMA_OUTPUT_GAIN = 0.1
+
 MODELS: dict[str, Config] = {
     "qwen3.5-0.8b": qwen(1024, 24, 8, 2, 16, intermediate_size=3584, tie_word_embeddings=True),
     "qwen3.5-9b": qwen(4096, 32, 16, 4, 32, intermediate_size=12288),
@@ -61,6 +100,9 @@ MODELS: dict[str, Config] = {
         "rope_scaling": {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096}
         | {"truncate": False},
     },
+    "gemma-4-31b": gemma(5376, 60, 32, 16, 21504),
+    "gemma-4-26b-a4b": gemma(2816, 30, 16, 8, 2112, enable_moe_block=True, num_experts=128, top_k_experts=8)
+    | {"moe_intermediate_size": 704},
 }
 
 
@@ -73,10 +115,10 @@ def decoder_config(model: str, layers: int | None) -> tuple[str, Config]:
         name, config = Path(model).stem, top | top.get("text_config", {})
     else:
         raise ValueError(f"{model} is neither a config.json nor one of {', '.join(MODELS)}")
-    if not config["model_type"].startswith(("qwen3_5", "gpt_oss")):
-        raise ValueError(f"{model} is a {config['model_type']}; only Qwen3.5, Qwen3.6 and GPT-OSS are known")
+    if not config["model_type"].startswith(("qwen3_5", "gpt_oss", "gemma4")):
+        raise ValueError(f"{model} is a {config['model_type']}; only Qwen3.5, Qwen3.6, GPT-OSS and Gemma 4 are known")
     config["num_hidden_layers"] = layers or config["num_hidden_layers"]
-    # Both families follow their default pattern of layers, and what is written is the text model, unquantized so far.
+    # All families follow their default pattern of layers, and what is written is the text model, unquantized so far.
     for key in "layer_types", "text_config", "vision_config", "quantization_config":
         config.pop(key, None)
     return name, config

@@ -15,6 +15,7 @@ ALIGN = 32
 TYPES = {
     "f32": (0, 1, 4),
     "q4_0": (2, 32, 18),
+    "q5_0": (6, 32, 22),
     "q8_0": (8, 32, 34),
     "q4_k": (12, 256, 144),
     "q6_k": (14, 256, 210),
@@ -30,6 +31,7 @@ class Tensor:
     std: float = 0.004
     mean: float = 0.0
     share: float = 1.0  # the part of it that one decoded token reads
+    values: list[float] | None = None  # of an f32 tensor that is not random
 
     @property
     def nbytes(self) -> int:
@@ -45,9 +47,9 @@ def random_blocks(kind: str, std: float) -> np.ndarray:
     """Valid blocks of one type whose values have mean near 0 and spread near `std`."""
     size = TYPES[kind][2]
     blocks = rng.integers(0, 256, (POOL_BYTES // size, size), dtype=np.uint8)
-    if kind in ("q4_0", "q8_0"):
+    if kind in ("q4_0", "q5_0", "q8_0"):
         signs = rng.choice([-1.0, 1.0], (len(blocks), 1))
-        scales = signs * std / (4.6 if kind == "q4_0" else 74)
+        scales = signs * std / {"q4_0": 4.6, "q5_0": 9.2, "q8_0": 74}[kind]
         blocks[:, :2] = scales.astype(np.float16).view(np.uint8)
     elif kind == "q4_k":  # every sub-block: scale 15, minimum 15
         blocks[:, 0:2] = half(std / 4.6 / 15)
@@ -62,6 +64,9 @@ def random_blocks(kind: str, std: float) -> np.ndarray:
 
 
 def write_data(out: BinaryIO, t: Tensor, pools: dict[tuple[str, float], np.ndarray]) -> None:
+    if t.values:
+        out.write(np.array(t.values, np.float32).data)
+        return
     if t.type == "f32":
         out.write((t.mean + t.std * rng.standard_normal(t.nbytes // 4, np.float32)).data)
         return
@@ -83,6 +88,8 @@ def value(v: Any) -> bytes:
         return struct.pack("<II", 4, v)
     if isinstance(v[0], str):
         return struct.pack("<IIQ", 9, 8, len(v)) + b"".join(map(text, v))
+    if isinstance(v[0], bool):
+        return struct.pack("<IIQ", 9, 7, len(v)) + bytes(v)
     return struct.pack(f"<IIQ{len(v)}i", 9, 5, len(v), *v)
 
 

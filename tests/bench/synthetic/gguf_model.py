@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .configs import GEMMA_OUTPUT_GAIN, gemma_attention, gemma_slides
 from .gguf_file import Tensor, write
 from .vocabulary import gguf_vocabulary
 
@@ -117,9 +118,68 @@ def qwen35(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
     return "qwen35moe" if e else "qwen35", meta, tensors
 
 
+def gemma4(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tensor]]:
+    d, wide, layers = c["hidden_size"], c["global_head_dim"], range(c["num_hidden_layers"])
+    e = c["num_experts"] if c.get("enable_moe_block") else 0
+    slides = [gemma_slides(c, i) for i in layers]
+    meta = {
+        "attention.head_count_kv": [c["num_key_value_heads" if s else "num_global_key_value_heads"] for s in slides],
+        "attention.sliding_window": c["sliding_window"],
+        "attention.sliding_window_pattern": slides,
+        "attention.shared_kv_layers": 0,
+        "embedding_length_per_layer_input": 0,
+        "final_logit_softcapping": float(c["final_logit_softcapping"]),
+        "rope.freq_base": 1e6,
+        "rope.freq_base_swa": 1e4,
+    }
+    for key in "attention.key_length", "attention.value_length", "rope.dimension_count":
+        meta |= {key: wide, f"{key}_swa": c["head_dim"]}
+    if e:
+        meta |= {"expert_count": e, "expert_used_count": c["top_k_experts"]}
+        meta |= {"expert_feed_forward_length": c["moe_intermediate_size"]}
+
+    def matrix(name: str, *shape: int, share: float = 1.0) -> Tensor:
+        # As llama.cpp does where rows are no whole K-quant blocks.
+        return Tensor(f"{name}.weight", shape, "q5_0" if kind == "q4_k" and shape[0] % 256 else kind, share=share)
+
+    def block(i: int) -> Iterator[Tensor]:
+        b, f = f"blk.{i}", c["intermediate_size"]
+        head, projections = gemma_attention(c, i)
+        for name, rows, inputs in projections:
+            yield matrix(f"{b}.attn_{'output' if name == 'o' else name}", inputs, rows)
+        for name in "q", "k":
+            yield Tensor(f"{b}.attn_{name}_norm.weight", (head,), mean=head**-0.25)
+        for name, k, n in ("gate", d, f), ("up", d, f), ("down", f, d):
+            yield matrix(f"{b}.ffn_{name}", k, n)
+        for name in "attn_norm", "ffn_norm":
+            yield norm(f"{b}.{name}.weight", d)
+        for name in "post_attention_norm", "post_ffw_norm":
+            yield Tensor(f"{b}.{name}.weight", (d,), mean=GEMMA_OUTPUT_GAIN)
+        yield Tensor(f"{b}.layer_output_scale.weight", (1,), mean=1.0)
+        if e:
+            f, share = c["moe_intermediate_size"], c["top_k_experts"] / e
+            for name in "pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2":
+                yield norm(f"{b}.{name}.weight", d)
+            yield Tensor(f"{b}.ffn_gate_inp.weight", (d, e), std=0.02)
+            yield Tensor(f"{b}.ffn_gate_inp.scale", (d,), mean=d**0.5)
+            yield matrix(f"{b}.ffn_gate_up_exps", d, 2 * f, e, share=share)
+            yield matrix(f"{b}.ffn_down_exps", f, d, e, share=share)
+            yield Tensor(f"{b}.ffn_down_exps.scale", (e,), mean=1.0, share=share)
+
+    tensors = [
+        Tensor("token_embd.weight", (d, c["vocab_size"]), "q8_0" if kind == "q8_0" else "q6_k", std=0.04),
+        Tensor("rope_freqs.weight", (wide // 2,), values=[1.0 if i < wide // 8 else 1e30 for i in range(wide // 2)]),
+        Tensor("output_norm.weight", (d,), std=1.0),  # of either sign, or the tied head would repeat each token
+    ]
+    return "gemma4", meta, tensors + [t for i in layers for t in block(i)]
+
+
 def write_gguf(path: Path, name: str, c: dict[str, Any], kind: str) -> float:
     """Writes the decoder that `c` describes, and returns the weight bytes that one decoded token reads."""
-    arch, extra, tensors = gpt_oss(c) if c["model_type"] == "gpt_oss" else qwen35(c, kind)
+    if c["model_type"] == "gpt_oss":
+        arch, extra, tensors = gpt_oss(c)
+    else:
+        arch, extra, tensors = (gemma4 if c["model_type"].startswith("gemma4") else qwen35)(c, kind)
     sizes = {
         "block_count": c["num_hidden_layers"],
         "context_length": c["max_position_embeddings"],

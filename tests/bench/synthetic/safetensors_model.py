@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from .configs import Config
+from .configs import GEMMA_OUTPUT_GAIN, Config, gemma_attention
 from .safetensors_file import E4M3_SPREAD, Fill, Tensor, write
 from .vocabulary import END_OF_TEXT, write_tokenizer
 
@@ -22,7 +22,7 @@ QUANTIZATION: dict[str, Config] = {
         "sym": True,
         "data_type": "int",
         "block_name_to_quantize": "model.layers",
-        "extra_config": {r"mlp\.(gate|shared_expert_gate)$": {"bits": 16, "data_type": "fp"}},
+        "extra_config": {r"mlp\.(gate|shared_expert_gate)$|router\.proj$": {"bits": 16, "data_type": "fp"}},
     },
     "mxfp4": {
         "quant_method": "mxfp4",
@@ -126,6 +126,39 @@ def qwen_layer(c: Config, layer: str, index: int, form: str) -> Iterator[Tensor]
         yield from swiglu(f"{layer}.mlp", c["hidden_size"], c["intermediate_size"], form)
 
 
+def gemma_layer(c: Config, layer: str, index: int, form: str) -> Iterator[Tensor]:
+    d = c["hidden_size"]
+    head, projections = gemma_attention(c, index)
+    for name, rows, inputs in projections:
+        yield from linear(f"{layer}.self_attn.{name}_proj", rows, inputs, form)
+    for name in "q", "k":
+        yield norm(f"{layer}.self_attn.{name}_norm", head, head**-0.25)
+    yield from swiglu(f"{layer}.mlp", d, c["intermediate_size"], form)
+    for name in "input", "pre_feedforward":
+        yield norm(f"{layer}.{name}_layernorm", d, 1)
+    for name in "post_attention", "post_feedforward":
+        yield norm(f"{layer}.{name}_layernorm", d, GEMMA_OUTPUT_GAIN)
+    yield Tensor(f"{layer}.layer_scalar", (1,), Fill(mean=1))
+    if c.get("enable_moe_block"):
+        e = c["num_experts"]
+        share = c["top_k_experts"] / e
+        for name in "pre_feedforward_layernorm_2", "post_feedforward_layernorm_1", "post_feedforward_layernorm_2":
+            yield norm(f"{layer}.{name}", d, 1)
+        yield Tensor(f"{layer}.router.proj.weight", (e, d), ROUTER)
+        yield Tensor(f"{layer}.router.scale", (d,), Fill(mean=d**0.5))
+        yield Tensor(f"{layer}.router.per_expert_scale", (e,), Fill(mean=1), share)
+        for expert in range(e):
+            yield from swiglu(f"{layer}.experts.{expert}", d, c["moe_intermediate_size"], form, share)
+
+
+def gemma_decoder(c: Config, form: str) -> Iterator[Tensor]:
+    yield Tensor("model.embed_tokens.weight", (c["vocab_size"], c["hidden_size"]), Fill(std=0.04))
+    # Of either sign, or the tied head would repeat each token.
+    yield Tensor("model.norm.weight", (c["hidden_size"],), Fill(std=1))
+    for index in range(c["num_hidden_layers"]):
+        yield from gemma_layer(c, f"model.layers.{index}", index, form)
+
+
 def decoder(c: Config, form: str) -> Iterator[Tensor]:
     d, vocab, gpt_oss = c["hidden_size"], c["vocab_size"], c["model_type"] == "gpt_oss"
     centre = 1 if gpt_oss else 0
@@ -153,6 +186,6 @@ def write_safetensors(folder: Path, c: Config, form: str) -> float:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     write_tokenizer(folder, c["vocab_size"])
-    tensors = list(decoder(c, form))
+    tensors = list((gemma_decoder if c["model_type"].startswith("gemma4") else decoder)(c, form))
     write(folder / "model.safetensors", tensors)
     return sum(t.nbytes * t.share for t in tensors)
