@@ -16,4 +16,6 @@ Decoder read_qwen3_5_moe(const Module& model);
 
 Decoder read_gpt_oss(const Module& model);
 
+Decoder read_gemma4(const Module& model);
+
 }  // namespace kerf

@@ -11,7 +11,20 @@ void Config::set(std::string key, Json value, std::string spelling) {
 
 const Config::Entry* Config::find(std::string_view key) const {
     const auto found = entries_.find(key);
-    return found == entries_.end() ? nullptr : &found->second;
+    if (found != entries_.end()) return &found->second;
+    return parent_ ? parent_->find(key) : nullptr;
+}
+
+Config Config::of_layer(int index, std::string_view type) const {
+    Config layer(file_);
+    layer.parent_ = this;
+    const auto overlay = [&](const std::string& from, const std::string& to) {
+        for (auto at = entries_.lower_bound(from); at != entries_.end() && at->first.starts_with(from); ++at)
+            layer.set(to + at->first.substr(from.size()), at->second.value, at->second.spelling);
+    };
+    overlay(text("rope.{}.", type), "rope.");
+    overlay(text("layer.{}.", index), "");
+    return layer;
 }
 
 const Json& Config::operator[](std::string_view key) const {

@@ -29,6 +29,10 @@ public:
     // `spelling` is the key as the file has it, for messages. A later value replaces an earlier one, unless it is null.
     void set(std::string key, Json value, std::string spelling);
 
+    // One layer's settings: these, overlaid with "rope.TYPE.key" as "rope.key" and "layer.INDEX.key" as "key". It
+    // refers to this config for the rest.
+    Config of_layer(int index, std::string_view type) const;
+
     const Json& operator[](std::string_view key) const;
     bool has(std::string_view key) const { return !(*this)[key].is_null(); }
 
@@ -51,6 +55,7 @@ public:
     int width() const { return size("hidden_size", kMaxWidth); }
     int heads() const { return size("num_attention_heads", kMaxHeads); }
     int head_dim() const;
+    float norm_eps() const { return static_cast<float>(positive("rms_norm_eps")); }
 
     // "llama.block_count", and "model.gguf: llama.block_count".
     std::string spelling(std::string_view key) const;
@@ -66,6 +71,7 @@ private:
     const std::string& one_of(std::string_view key, const Json& value, const std::vector<std::string>& known) const;
 
     std::string file_;
+    const Config* parent_ = nullptr;
     std::map<std::string, Entry, std::less<>> entries_;
 };
 

@@ -12,7 +12,7 @@ Decoder read_llama(const Module& model) {
     const int hidden = config.size("intermediate_size", kMaxWidth);
     return Decoder::read(
         model, Gain::plain, [&](const Module& layer, int) { return Attention::read(layer["self_attn"], options); },
-        [&](const Module& layer, int) { return SwiGlu::read(layer["mlp"], hidden, mlp_bias); });
+        [&](const Module& layer, int) { return GatedMlp::read(layer["mlp"], hidden, mlp_bias); });
 }
 
 }  // namespace kerf

@@ -14,7 +14,7 @@ namespace {
 struct Architecture {
     const char* name;
     Decoder (*read)(const Module& model);
-    bool has_vision = false;
+    enum Tower : uint8_t { none, supported, unsupported } tower = none;  // its vision tower
 };
 
 constexpr Architecture kArchitectures[] = {
@@ -23,9 +23,10 @@ constexpr Architecture kArchitectures[] = {
     {"qwen3", read_qwen3},
     {"qwen3_moe", read_qwen3_moe},
     {"qwen3_next", read_qwen3_next},
-    {"qwen3_5", read_qwen3_5, true},
-    {"qwen3_5_moe", read_qwen3_5_moe, true},
+    {"qwen3_5", read_qwen3_5, Architecture::supported},
+    {"qwen3_5_moe", read_qwen3_5_moe, Architecture::supported},
     {"gpt_oss", read_gpt_oss},
+    {"gemma4", read_gemma4, Architecture::unsupported},
 };
 
 const Architecture& architecture_of(const Config& config) {
@@ -56,7 +57,11 @@ void account_for_unused(const Checkpoint& checkpoint, Dialect& dialect, const ch
 void describe_vision(Checkpoint& checkpoint, const Architecture& architecture, const ModelOptions& options,
                      Dialect& dialect, ModelInfo& info) {
     try {
-        if (!architecture.has_vision)
+        if (architecture.tower == Architecture::unsupported)
+            throw Error(Status::unsupported,
+                        "kerf runs {} on text alone, without images or audio; use a Qwen3.5 or 3.6 for images",
+                        architecture.name);
+        if (architecture.tower == Architecture::none)
             throw Error(Status::unsupported, "a {} model has no vision tower; use a Qwen3.5 or 3.6", architecture.name);
         info.vision =
             std::make_shared<VisionTower>(VisionTower::read(checkpoint, options.mmproj, dialect.config().width()));

@@ -22,6 +22,12 @@ Module Module::sensitive() const {
     return module;
 }
 
+Module Module::with(const Config& config) const {
+    Module module = *this;
+    module.config_ = &config;
+    return module;
+}
+
 Projection Module::projection(int rows, int inputs, Bias bias) const {
     Projection projection = dialect_->projection(path_, rows, inputs, bias);
     projection.weight = quantized(projection.weight, quantize_);
@@ -56,8 +62,6 @@ std::vector<Mlp> Module::experts(const ExpertShape& shape) const {
     return experts;
 }
 
-Norm Module::norm(int size, Gain gain) const {
-    return {dialect_->gain(path_, size, gain), static_cast<float>(config().positive("rms_norm_eps"))};
-}
+Norm Module::norm(int size, Gain gain) const { return {dialect_->gain(path_, size, gain), config().norm_eps()}; }
 
 }  // namespace kerf

@@ -5,10 +5,13 @@
 
 namespace kerf {
 
+// x itself if the norm is empty.
+inline Tensor normalized(Tensor x, const Norm& norm) { return norm ? rms_norm(x, norm) : x; }
+
 class Module {
 public:
     // The root. `quantize` applies to projections and experts.
-    Module(Dialect& dialect, Quantize quantize) : dialect_(&dialect), quantize_(quantize) {}
+    Module(Dialect& dialect, Quantize quantize) : dialect_(&dialect), config_(&dialect.config()), quantize_(quantize) {}
 
     Module operator[](std::string_view child) const;
     Module layer(int index) const { return (*this)[text("layers.{}", index)]; }
@@ -19,7 +22,10 @@ public:
     // The same place, for weights that --quantize gives at least 8 bits.
     Module sensitive() const;
 
-    const Config& config() const { return dialect_->config(); }
+    // The same place, for blocks that are to read these settings (Config::of_layer), which must outlive it.
+    Module with(const Config& config) const;
+
+    const Config& config() const { return *config_; }
     Dialect& dialect() const { return *dialect_; }
 
     bool exists() const { return dialect_->has(path_); }
@@ -36,10 +42,12 @@ public:
     std::vector<Mlp> experts(const ExpertShape& shape) const;
     Norm norm(int size, Gain gain) const;
     ConstantPtr floats(const std::vector<int64_t>& shape) const { return dialect_->floats(path_, shape); }
+    ConstantPtr expert_scales(int count) const { return dialect_->expert_scales(path_, count); }
     ConstantPtr decay(int heads) const { return dialect_->decay(path_, heads); }
 
 private:
     Dialect* dialect_;
+    const Config* config_;
     Quantize quantize_;
     std::string path_;
 };

@@ -47,7 +47,7 @@ Decoder::Reader<Mixer> hybrid_mixer(const Module& model, const RotaryDefaults& r
 }
 
 FeedForward dense(const Module& layer, int /*index*/) {
-    return SwiGlu::read(layer["mlp"], layer.config().size("intermediate_size", kMaxWidth));
+    return GatedMlp::read(layer["mlp"], layer.config().size("intermediate_size", kMaxWidth));
 }
 
 bool is_sparse(const Config& config, int index) {
@@ -72,7 +72,7 @@ Decoder::Reader<FeedForward> sparse(Sparsity sparsity) {
         mixture.renormalize = sparsity.renormalize;
         if (sparsity.shared_expert) {
             const int hidden = config.size("shared_expert_intermediate_size", kMaxWidth);
-            mixture.shared = {SwiGlu::read(mlp["shared_expert"], hidden).mlp,
+            mixture.shared = {GatedMlp::read(mlp["shared_expert"], hidden).mlp,
                               mlp["shared_expert_gate"].as_stored().projection(1, config.width())};
         }
         return mixture;

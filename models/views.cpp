@@ -108,7 +108,7 @@ std::vector<ConstantPtr> unstack(const ConstantPtr& matrix, int count) {
     return rows;
 }
 
-ConstantPtr transformed(const ConstantPtr& source, float (*function)(float)) {
+ConstantPtr transformed(const ConstantPtr& source, const std::function<float(float)>& function) {
     return lazy_constant(source->name, source->size, [source, function] {
         std::vector<float> values = source->read();
         for (float& value : values) value = function(value);

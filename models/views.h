@@ -19,6 +19,6 @@ Projection concatenate(const Projection& top, const Projection& bottom);
 // The rows of a constant [count, size], named "name.0", "name.1", ...
 std::vector<ConstantPtr> unstack(const ConstantPtr& matrix, int count);
 
-ConstantPtr transformed(const ConstantPtr& source, float (*function)(float));
+ConstantPtr transformed(const ConstantPtr& source, const std::function<float(float)>& function);
 
 }  // namespace kerf

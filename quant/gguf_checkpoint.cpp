@@ -25,7 +25,13 @@ public:
     std::vector<WeightPtr> stack(const std::string& name, int count, int rows, int inputs, bool) override {
         tensors_.at(name + ".weight").expect_shape({count, rows, inputs});
         const Module module{name, rows, inputs};
-        return each_expert(count, [&](int expert) { return weight(name, module.expert(expert), expert, count); });
+        // A quantized matrix takes its factor as it is decoded.
+        const bool scaled_floats = holds_floats(tensors_.at(name + ".weight")) && has(name + ".scale");
+        const ConstantPtr factors = scaled_floats ? floats(name + ".scale", {count}) : nullptr;
+        return each_expert(count, [&](int expert) {
+            const WeightPtr stored = weight(name, module.expert(expert), expert, count);
+            return factors ? times_factor(stored, factors, expert) : stored;
+        });
     }
 
 private:
@@ -33,7 +39,7 @@ private:
     WeightPtr weight(const std::string& stem, const Module& module, int index, int count) {
         const StoredTensor tensor = tensors_.take(stem + ".weight").slice(index, count);
         if (holds_floats(tensor)) return float_matrix(module, tensor);
-        std::optional<StoredTensor> factor;  // NVFP4's, one for each matrix
+        std::optional<StoredTensor> factor;  // NVFP4's, or Gemma's for an expert: one for each matrix
         if (has(stem + ".scale")) factor = tensors_.take(stem + ".scale", {"F32"}, {count}).slice(index, count);
         tensors_.ignore(stem + ".input_scale");
         return gguf_matrix(module, tensor, factor);

@@ -9,10 +9,10 @@ namespace kerf {
 Tensor Attention::operator()(Tensor x) const {  // x: [tokens, width]
     Tensor q = linear(x, q_proj);               // [tokens, heads * head_dim]
     Tensor k = linear(x, k_proj);               // [tokens, kv_heads * head_dim]
-    const Tensor v = linear(x, v_proj);
+    const Tensor v = v_proj.weight ? linear(x, v_proj) : k;
     const Tensor gate = gate_proj ? linear(x, *gate_proj) : Tensor{};
-    q = rope(q_norm ? rms_norm(q, q_norm) : q, shape.head_dim, rotary);
-    k = rope(k_norm ? rms_norm(k, k_norm) : k, shape.head_dim, rotary);
+    q = rope(normalized(q, q_norm), shape.head_dim, rotary);
+    k = rope(normalized(k, k_norm), shape.head_dim, rotary);
     const Tensor heads = attention(q, k, v, shape);
     return linear(gate_proj ? gated({Gating::glu}, gate, heads) : heads, o_proj);
 }
@@ -27,16 +27,22 @@ Attention Attention::read(const Module& module, const Options& options) {
         .shape = {.heads = heads,
                   .kv_heads = kv_heads,
                   .head_dim = head_dim,
-                  .scale = 1 / std::sqrt(static_cast<float>(head_dim)),
+                  .scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(head_dim))),
                   .window = options.window,
-                  .sinks = options.sinks ? module["sinks"].floats({heads}) : nullptr},
+                  .sinks = options.sinks ? module["sinks"].floats({heads}) : nullptr,
+                  .value_eps = options.value_norm ? config.norm_eps() : 0},
         .o_proj = module["o_proj"].projection(width, heads * head_dim, options.output_bias),
         .rotary = options.rotary,
     };
     const int q_rows = (options.gated ? 2 : 1) * heads * head_dim, kv_rows = kv_heads * head_dim;
-    module.read_siblings(
-        {{"q_proj", q_rows, block.q_proj}, {"k_proj", kv_rows, block.k_proj}, {"v_proj", kv_rows, block.v_proj}}, width,
-        options.qkv_bias);
+    if (options.keys_as_values) {
+        block.q_proj = module["q_proj"].projection(q_rows, width, options.qkv_bias);
+        block.k_proj = module["k_proj"].projection(kv_rows, width, options.qkv_bias);
+    } else {
+        module.read_siblings(
+            {{"q_proj", q_rows, block.q_proj}, {"k_proj", kv_rows, block.k_proj}, {"v_proj", kv_rows, block.v_proj}},
+            width, options.qkv_bias);
+    }
     if (options.gated) {
         block.gate_proj = select_part(block.q_proj, "gate", rows_in_each(heads, 2 * head_dim, head_dim, head_dim));
         block.q_proj = select_part(block.q_proj, "query", rows_in_each(heads, 2 * head_dim, 0, head_dim));

@@ -14,10 +14,13 @@ struct Attention {
         bool gated = false;             // q_proj gives each head a gate after its query
         bool sinks = false;
         int window = 0;
+        std::optional<float> scale;   // of the scores; by default 1 / sqrt(head_dim)
+        bool value_norm = false;      // with no gain
+        bool keys_as_values = false;  // there is no v_proj: k_proj gives the values too
     };
 
     AttentionShape shape;
-    Projection q_proj, k_proj, v_proj, o_proj;
+    Projection q_proj, k_proj, v_proj, o_proj;  // v_proj has no weight if k_proj gives the values
     std::optional<Projection> gate_proj;
     Norm q_norm, k_norm;  // may be empty
     Rotary rotary;

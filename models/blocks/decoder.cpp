@@ -3,22 +3,46 @@
 namespace kerf {
 namespace {
 
-// x + block(norm(x)), of which each rank computes a part.
+// A rank's part of the block's result. Empty if it has no share.
 template <class Block>
-Tensor add_block(Tensor x, const Norm& norm, const std::optional<Block>& block, const Rank& rank) {
-    const Tensor y = block ? std::visit([&](const auto& typed) { return typed(rms_norm(x, norm)); }, *block) : Tensor{};
-    return rank ? all_reduce(rank, y, x) : x + y;
+Tensor own_part(const Branch<Block>& branch, Tensor x) {
+    if (!branch.block) return {};
+    return std::visit([&](const auto& block) { return block(normalized(x, branch.before)); }, *branch.block);
+}
+
+template <class Block>
+Tensor result_of(const Branch<Block>& branch, Tensor x, const Rank& rank) {
+    const Tensor part = own_part(branch, x);
+    return normalized(rank ? all_reduce_like(rank, part, x) : part, branch.after);
+}
+
+// x + branch(x). Unless a norm stands between them, the ranks' exchange adds the residual too.
+template <class Block>
+Tensor add_branch(const Branch<Block>& branch, Tensor x, const Rank& rank) {
+    return rank && !branch.after ? all_reduce(rank, own_part(branch, x), x) : x + result_of(branch, x, rank);
 }
 
 }  // namespace
 
 Tensor Layer::operator()(Tensor x, const Rank& rank) const {
-    x = add_block(x, mixer_norm, mixer, rank);
-    return add_block(x, feed_forward_norm, feed_forward, rank);
+    x = add_branch(mixer, x, rank);
+    if (feed_forward.size() == 1 && !joint_norm && !scale) return add_branch(feed_forward[0], x, rank);
+    Tensor sum = result_of(feed_forward[0], x, rank);
+    for (size_t next = 1; next < feed_forward.size(); ++next) sum = sum + result_of(feed_forward[next], x, rank);
+    return scaled_sum(x, normalized(sum, joint_norm), scale);
+}
+
+Decoder Decoder::frame() const {
+    return {.width = width,
+            .vocabulary = vocabulary,
+            .norm = norm,
+            .embedding_scale = embedding_scale,
+            .logit_cap = logit_cap};
 }
 
 Tensor Decoder::embed_tokens(Graph& graph) const {
-    const Tensor x = embed(graph, embedding, first_embedded, vocabulary);
+    Tensor x = embed(graph, embedding, first_embedded, vocabulary);
+    if (embedding_scale != 1) x = pointwise(x, {Curve::times, embedding_scale});
     return rank ? all_reduce(rank, x) : x;
 }
 
@@ -28,19 +52,28 @@ Tensor Decoder::apply_layers(Tensor x) const {
 }
 
 Tensor Decoder::logits(Tensor x) const {
-    const Tensor own = linear(rms_norm(select_outputs(x), norm), head);
+    Tensor own = linear(rms_norm(select_outputs(x), norm), head);
+    if (logit_cap > 0) own = pointwise(own, {Curve::soft_cap, logit_cap});
     return rank ? gather(rank, own, head_rows) : own;
 }
 
 Decoder Decoder::read(const Module& model, Gain gain, const Reader<Mixer>& mixer,
                       const Reader<FeedForward>& feed_forward) {
+    const int width = model.config().width();
+    model.config().choice("hidden_act", {"silu", "swish"}, "silu");
+    return read(model, gain, false, [&](const Module& layer, int index) {
+        return Layer{{layer["input_layernorm"].norm(width, gain), mixer(layer, index)},
+                     {{layer["post_attention_layernorm"].norm(width, gain), feed_forward(layer, index)}}};
+    });
+}
+
+Decoder Decoder::read(const Module& model, Gain gain, bool tied_by_default, const Reader<Layer>& layer) {
     const Config& config = model.config();
     const int width = config.width(), vocabulary = config.size("vocab_size", kMaxVocabulary), layers = config.layers();
-    config.choice("hidden_act", {"silu", "swish"}, "silu");
 
     // Errors in the head reach the logits undamped: at 4 bits it alone costs a small model a tenth in perplexity.
     Decoder decoder{width, vocabulary};
-    if (config.flag("tie_word_embeddings", false)) {
+    if (config.flag("tie_word_embeddings", tied_by_default)) {
         decoder.head = model["embed_tokens"].sensitive().projection(vocabulary, width);
         decoder.embedding = decoder.head.weight;
         if (model["lm_head"].exists()) {
@@ -52,11 +85,7 @@ Decoder Decoder::read(const Module& model, Gain gain, const Reader<Mixer>& mixer
         decoder.embedding = model["embed_tokens"].as_stored().projection(vocabulary, width).weight;
         decoder.head = model["lm_head"].sensitive().projection(vocabulary, width);
     }
-    for (int index = 0; index < layers; ++index) {
-        const Module layer = model.layer(index);
-        decoder.layers.push_back({layer["input_layernorm"].norm(width, gain), mixer(layer, index),
-                                  layer["post_attention_layernorm"].norm(width, gain), feed_forward(layer, index)});
-    }
+    for (int index = 0; index < layers; ++index) decoder.layers.push_back(layer(model.layer(index), index));
     decoder.norm = model["norm"].norm(width, gain);
     return decoder;
 }

@@ -1,4 +1,4 @@
-// The skeleton of every architecture: an embedding, pre-norm residual layers, a norm and the output head.
+// The skeleton of every architecture: an embedding, residual layers, a norm and the output head.
 #pragma once
 
 #include "models/blocks/attention.h"
@@ -9,12 +9,21 @@ namespace kerf {
 
 using Mixer = std::variant<Attention, DeltaNet>;
 
-// A rank of a tensor split lacks the blocks of which it has no share.
+// after(block(before(x))). Either norm may be empty. A rank of a tensor split lacks the blocks of which it has no
+// share.
+template <class Block>
+struct Branch {
+    Norm before;
+    std::optional<Block> block;
+    Norm after;
+};
+
+// x += mixer(x);  x = (x + joint_norm(the sum of the feed-forward branches of x)) * scale
 struct Layer {
-    Norm mixer_norm;
-    std::optional<Mixer> mixer;
-    Norm feed_forward_norm;
-    std::optional<FeedForward> feed_forward;
+    Branch<Mixer> mixer;
+    std::vector<Branch<FeedForward>> feed_forward;  // at least one; at most one is a mixture
+    Norm joint_norm;                                // may be empty
+    ConstantPtr scale;                              // one number, or null
 
     Tensor operator()(Tensor x, const Rank& rank) const;
 };
@@ -26,16 +35,23 @@ struct Decoder {
     std::vector<Layer> layers;
     Norm norm;
     Projection head;  // its weight is `embedding` if they are tied
+    float embedding_scale = 1;
+    float logit_cap = 0;  // if set, logits = logit_cap * tanh(logits / logit_cap)
 
     Rank rank;                   // set in a tensor split, as are the next two
     int first_embedded = 0;      // the token of the embedding's first row
     std::vector<int> head_rows;  // of each rank
 
-    // An architecture is its kind of norm, and the two blocks that it reads from the module of each layer.
+    // An architecture is its kind of norm, and what it reads from the module of each layer: all of the layer, or, if
+    // that is like Llama's, its two blocks.
     template <class Block>
     using Reader = std::function<Block(const Module& layer, int index)>;
+    static Decoder read(const Module& model, Gain gain, bool tied_by_default, const Reader<Layer>& layer);
     static Decoder read(const Module& model, Gain gain, const Reader<Mixer>& mixer,
                         const Reader<FeedForward>& feed_forward);
+
+    // What every device's part starts from: no embedding, layers or head.
+    Decoder frame() const;
 
     Tensor embed_tokens(Graph& graph) const;  // [tokens, width]
     Tensor apply_layers(Tensor x) const;

@@ -2,22 +2,23 @@
 
 namespace kerf {
 
-Tensor SwiGlu::operator()(Tensor x) const {
+Tensor GatedMlp::operator()(Tensor x) const {
     const Tensor gate = linear(x, mlp.gate);  // [tokens, hidden]
     const Tensor up = linear(x, mlp.up);
-    return linear(gated({Gating::swiglu}, gate, up), mlp.down);
+    return linear(gated(gating, gate, up), mlp.down);
 }
 
-SwiGlu SwiGlu::read(const Module& module, int hidden, Bias bias) {
+GatedMlp GatedMlp::read(const Module& module, int hidden, Bias bias) {
     const int width = module.config().width();
     return {{module["gate_proj"].projection(hidden, width, bias), module["up_proj"].projection(hidden, width, bias),
              module["down_proj"].projection(width, hidden, bias)}};
 }
 
 Tensor Mixture::operator()(Tensor x) const {
-    const Tensor logits = linear(x, router);  // [tokens, experts]
+    const Tensor logits = linear(normalized(x, router_norm), router);  // [tokens, experts]
     const Tensor shared_gate = shared ? linear(x, shared->gate) : Tensor{};
     const Routing routing = route(logits, chosen, renormalize);
+    x = normalized(x, experts_norm);
     const Tensor sum =
         shared ? experts(x, routing, routed, gating, shared->mlp, shared_gate) : experts(x, routing, routed, gating);
     return ticket ? by_mail(sum, ticket) : sum;

@@ -7,10 +7,11 @@
 
 namespace kerf {
 
-struct SwiGlu {
+struct GatedMlp {
     Mlp mlp;
+    Gating gating;
 
-    static SwiGlu read(const Module& module, int hidden, Bias bias = Bias::no);
+    static GatedMlp read(const Module& module, int hidden, Bias bias = Bias::no);
 
     Tensor operator()(Tensor x) const;
 };
@@ -28,13 +29,14 @@ struct Mixture {
     bool renormalize = true;
     Gating gating;
     std::optional<Shared> shared;
-    Ticket ticket;  // set if the routed experts stay in RAM
+    Norm router_norm, experts_norm;  // for an input that comes without a norm; else empty
+    Ticket ticket;                   // set if the routed experts stay in RAM
 
     static Mixture read(const Module& router, const Module& experts, int hidden, ExpertShape::Fusion fusion);
 
     Tensor operator()(Tensor x) const;
 };
 
-using FeedForward = std::variant<SwiGlu, Mixture>;
+using FeedForward = std::variant<GatedMlp, Mixture>;
 
 }  // namespace kerf

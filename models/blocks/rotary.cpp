@@ -9,8 +9,8 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-std::string scaling_type(const Config& config) {
-    return config.choice("rope.rope_type", {"default", "linear", "llama3", "yarn"}, "default");
+std::string scaling_type(const Config& config, const char* fallback = "default") {
+    return config.choice("rope.rope_type", {"default", "linear", "llama3", "yarn", "proportional"}, fallback);
 }
 
 int configured_context(const Config& config) { return config.size("max_position_embeddings", kMaxPositions); }
@@ -94,21 +94,23 @@ std::vector<uint8_t> interleaved_axes(const Config& config, int pairs) {
 
 }  // namespace
 
-Rotary read_rotary(const Module& model, const RotaryDefaults& defaults) {
+Rotary read_rotary(const Module& model, const RotaryDefaults& defaults, bool stretched) {
     const Config& config = model.config();
     const double theta = config.positive("rope.rope_theta", defaults.theta);
     if (theta <= 1)
         throw Error(Status::bad_file, "{} must be above 1, but is {}", config.where("rope.rope_theta"), theta);
-    const int pairs = rotary_pairs(config, defaults.fraction);
+    const std::string type = scaling_type(config, defaults.type);
+    // Proportional RoPE spaces its frequencies and pairs its elements as if the whole head turned, and stops the rest.
+    const int turning = rotary_pairs(config, defaults.fraction);
+    const int pairs = type == "proportional" ? config.head_dim() / 2 : turning;
     std::vector<double> frequencies(pairs);
-    for (int i = 0; i < pairs; ++i) frequencies[i] = std::pow(theta, -static_cast<double>(i) / pairs);
+    for (int i = 0; i < turning; ++i) frequencies[i] = std::pow(theta, -static_cast<double>(i) / pairs);
 
-    const std::string type = scaling_type(config);
-    if (type == "linear") scale_linearly(config, frequencies);
+    if (type == "linear" || (type == "proportional" && config.has("rope.factor"))) scale_linearly(config, frequencies);
     if (type == "llama3") scale_as_llama3(config, frequencies);
     if (type == "yarn") scale_as_yarn(config, theta, frequencies);
 
-    const auto read = [frequencies, divisors = model.dialect().frequency_divisors(pairs)] {
+    const auto read = [frequencies, divisors = stretched ? model.dialect().frequency_divisors(pairs) : nullptr] {
         std::vector<float> values = divisors ? divisors->read() : std::vector<float>(frequencies.size(), 1);
         for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(frequencies[i] / values[i]);
         return values;

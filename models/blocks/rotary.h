@@ -10,9 +10,11 @@ struct RotaryDefaults {
     double theta = 10000;
     double fraction = 1;      // of each head that turns
     bool three_axes = false;  // M-RoPE
+    const char* type = "default";
 };
 
-Rotary read_rotary(const Module& model, const RotaryDefaults& defaults = {});
+// `stretched` is false for layers to which a container's divisors (Dialect::frequency_divisors) do not apply.
+Rotary read_rotary(const Module& model, const RotaryDefaults& defaults = {}, bool stretched = true);
 
 // The longest sequence that the model is meant for.
 int context_limit(const Config& config);

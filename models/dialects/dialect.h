@@ -32,6 +32,9 @@ public:
     virtual ConstantPtr floats(const std::string& tensor, const std::vector<int64_t>& shape) = 0;
     virtual std::vector<Mlp> experts(const std::string& module, const ExpertShape& shape) = 0;
 
+    // A factor for each expert's output. Null if the experts' weights come with it.
+    virtual ConstantPtr expert_scales(const std::string& tensor, int count) { return floats(tensor, {count}); }
+
     // What the norm multiplies by.
     virtual ConstantPtr gain(const std::string& module, int size, Gain gain) = 0;
 

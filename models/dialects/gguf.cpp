@@ -15,6 +15,12 @@ constexpr std::pair<std::string_view, std::string_view> kNames[] = {
     {"lm_head", "output"},
     {"input_layernorm", "attn_norm"},
     {"post_attention_layernorm", "post_attention_norm"},
+    {"pre_feedforward_layernorm", "ffn_norm"},
+    {"pre_feedforward_layernorm_2", "pre_ffw_norm_2"},
+    {"post_feedforward_layernorm", "post_ffw_norm"},
+    {"post_feedforward_layernorm_1", "post_ffw_norm_1"},
+    {"post_feedforward_layernorm_2", "post_ffw_norm_2"},
+    {"layer_scalar", "layer_output_scale.weight"},
     {"self_attn.q_proj", "attn_q"},
     {"self_attn.k_proj", "attn_k"},
     {"self_attn.v_proj", "attn_v"},
@@ -49,6 +55,13 @@ constexpr std::pair<std::string_view, std::string_view> kNames[] = {
     {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
     {"mlp.shared_expert.down_proj", "ffn_down_shexp"},
     {"mlp.shared_expert_gate", "ffn_gate_inp_shexp"},
+    {"router.proj", "ffn_gate_inp"},
+    {"router.scale", "ffn_gate_inp.scale"},
+    {"router.per_expert_scale", "ffn_down_exps.scale"},
+    {"experts.gate_up_proj", "ffn_gate_up_exps"},
+    {"experts.gate_proj", "ffn_gate_exps"},
+    {"experts.up_proj", "ffn_up_exps"},
+    {"experts.down_proj", "ffn_down_exps"},
 };
 
 // The converter interleaves the halves of each of Llama's query and key heads, so that RoPE turns adjacent elements.
@@ -87,6 +100,13 @@ public:
 
     ConstantPtr floats(const std::string& tensor, const std::vector<int64_t>& shape) override {
         return checkpoint_.floats(stored(tensor), shape);
+    }
+
+    // They are stored as the factors of the stack of down projections, which the checkpoint applies. They must be
+    // there.
+    ConstantPtr expert_scales(const std::string& tensor, int count) override {
+        floats(tensor, {count});
+        return nullptr;
     }
 
     // The converter has already added the 1, and taken -exp.
@@ -138,8 +158,9 @@ private:
             block = text("blk.{}", name.substr(kLayer.size(), end - kLayer.size()));
             name.remove_prefix(end);
         }
-        // The older architectures have another name for the same norm.
-        if (name == "post_attention_layernorm" && checkpoint_.has(block + "ffn_norm.weight")) return block + "ffn_norm";
+        // The older architectures have another name for the same norm. Gemma has two norms there.
+        if (name == "post_attention_layernorm" && type_ != "gemma4" && checkpoint_.has(block + "ffn_norm.weight"))
+            return block + "ffn_norm";
         for (const auto& [transformers, gguf] : kNames)
             if (name == transformers) return block.append(gguf);
         throw Error(Status::internal, "internal error: {} has no name in GGUF", name);

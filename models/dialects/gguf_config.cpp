@@ -10,8 +10,9 @@ struct Synonym {
 };
 
 constexpr Synonym kArchitectures[] = {
-    {"llama", "llama"},          {"qwen2", "qwen2"},    {"qwen3", "qwen3"},           {"qwen3moe", "qwen3_moe"},
-    {"qwen3next", "qwen3_next"}, {"qwen35", "qwen3_5"}, {"qwen35moe", "qwen3_5_moe"}, {"gpt-oss", "gpt_oss"},
+    {"llama", "llama"},           {"qwen2", "qwen2"},          {"qwen3", "qwen3"},
+    {"qwen3moe", "qwen3_moe"},    {"qwen3next", "qwen3_next"}, {"qwen35", "qwen3_5"},
+    {"qwen35moe", "qwen3_5_moe"}, {"gpt-oss", "gpt_oss"},      {"gemma4", "gemma4"},
 };
 
 // In the file each follows the architecture's name. Those with no counterpart keep their own, for the code below.
@@ -30,6 +31,12 @@ constexpr Synonym kKeys[] = {
     {"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
     {"attention.sliding_window", "sliding_window"},
     {"attention.recurrent_layers", "layer_types"},
+    {"attention.sliding_window_pattern", "attention.sliding_window_pattern"},
+    {"attention.key_length_swa", "attention.key_length_swa"},
+    {"attention.value_length_swa", "attention.value_length_swa"},
+    {"attention.shared_kv_layers", "num_kv_shared_layers"},
+    {"embedding_length_per_layer_input", "hidden_size_per_layer_input"},
+    {"final_logit_softcapping", "final_logit_softcapping"},
     {"full_attention_interval", "full_attention_interval"},
     {"expert_count", "num_experts"},
     {"expert_used_count", "num_experts_per_tok"},
@@ -42,6 +49,8 @@ constexpr Synonym kKeys[] = {
     {"ssm.time_step_rank", "linear_num_value_heads"},
     {"ssm.inner_size", "ssm.inner_size"},
     {"rope.freq_base", "rope.rope_theta"},
+    {"rope.freq_base_swa", "rope.freq_base_swa"},
+    {"rope.dimension_count_swa", "rope.dimension_count_swa"},
     {"rope.dimension_count", "rope.dimension_count"},
     {"rope.dimension_sections", "rope.mrope_section"},
     {"rope.scale_linear", "rope.factor"},
@@ -68,13 +77,17 @@ void refuse_variants(const Config& config, const std::string& type) {
     };
     refuse_if(config.has("hadamard"), "hadamard", "weights that expect rotated inputs");
     refuse_if(type == "llama" && config.count("num_experts", kMaxExperts, 0) > 0, "num_experts", "experts");
-    refuse_if(type != "gpt_oss" && config.count("sliding_window", kMaxPositions, 0) > 0, "sliding_window",
-              "a sliding window from GGUF");
+    refuse_if(type != "gpt_oss" && type != "gemma4" && config.count("sliding_window", kMaxPositions, 0) > 0,
+              "sliding_window", "a sliding window from GGUF");
     refuse_if(!config.flag("attention.causal", true), "attention.causal", "bidirectional attention");
     refuse_if(config.size("attention.value_length", kMaxHeadDim, config.head_dim()) != config.head_dim(),
               "attention.value_length", "keys and values of different sizes");
     refuse_if(config.has("rope.yarn_log_multiplier"), "rope.yarn_log_multiplier", "this form of YaRN");
     refuse_if(config.has("attention.rope_pattern"), "attention.rope_pattern", "layers that have no RoPE");
+}
+
+bool is_set(const Json& flag, const std::string& where) {
+    return flag.is_bool() ? flag.boolean(where) : flag.integer(where) != 0;
 }
 
 void derive_layers(Config& config) {
@@ -85,9 +98,7 @@ void derive_layers(Config& config) {
     const std::string where = config.where("layer_types");
     Json::Array types;
     for (const Json& recurrent : config["layer_types"].array(where))
-        types.emplace_back((recurrent.is_bool() ? recurrent.boolean(where) : recurrent.integer(where) != 0)
-                               ? "linear_attention"
-                               : "full_attention");
+        types.emplace_back(is_set(recurrent, where) ? "linear_attention" : "full_attention");
     if (std::ssize(types) == blocks) types.resize(layers);
     derive(config, "layer_types", std::move(types), "layer_types");
 }
@@ -118,6 +129,51 @@ void derive_from_tensors(Config& config, const Checkpoint& checkpoint) {
     config.set("attention_bias", attention_bias, "attn_q.bias");
 }
 
+// One value for all layers, or a list.
+const Json& for_layer(const Config& config, const std::string& key, int layer) {
+    if (!config[key].is_array()) return config[key];
+    const Json::Array& values = config[key].array(config.where(key));
+    if (std::ssize(values) != config.layers())
+        throw Error(Status::bad_file, "{} has {} entries for {} layers", config.where(key), values.size(),
+                    config.layers());
+    return values[layer];
+}
+
+// The plain keys describe the global layers, and those that end in "_swa" the others.
+void derive_gemma4(Config& config, const Checkpoint& checkpoint) {
+    const std::string pattern = "attention.sliding_window_pattern", head = "attention.key_length_swa";
+    const int head_dim = config.size(head, kMaxHeadDim);
+    if (config.size("attention.value_length_swa", kMaxHeadDim, head_dim) != head_dim)
+        throw Error(Status::unsupported, "{}: kerf does not run gemma4 with keys and values of different sizes",
+                    config.where("attention.value_length_swa"));
+    config[pattern].array(config.where(pattern));
+    Json::Array types;
+    bool has_values = false;  // in the last layer, which is global
+    for (int layer = 0; layer < config.layers(); ++layer) {
+        const bool slides = is_set(for_layer(config, pattern, layer), config.where(pattern));
+        types.emplace_back(slides ? "sliding_attention" : "full_attention");
+        if (slides) derive(config, text("layer.{}.head_dim", layer), head_dim, head);
+        for (const char* key : {"num_key_value_heads", "intermediate_size"})
+            derive(config, text("layer.{}.{}", layer, key), for_layer(config, key, layer), key);
+        has_values = checkpoint.has_matrix(text("blk.{}.attn_v", layer)) ||
+                     checkpoint.has_matrix(text("blk.{}.attn_qkv", layer));
+    }
+    derive(config, "layer_types", std::move(types), pattern);
+    derive(config, "per_layer_config", Json::Object{}, pattern);
+    config.set("attention_k_eq_v", !has_values, "attn_v.weight");
+    derive(config, "enable_moe_block", config.count("num_experts", kMaxExperts, 0) > 0, "num_experts");
+
+    const std::string sliding = "rope.sliding_attention.", turned = "rope.dimension_count_swa";
+    derive(config, sliding + "rope_type", "default", "rope.rope_type");
+    derive(config, sliding + "rope_theta", config.positive("rope.freq_base_swa", 10000), "rope.freq_base_swa");
+    derive(config, sliding + "partial_rotary_factor",
+           static_cast<double>(config.size(turned, head_dim, head_dim)) / head_dim, turned);
+    // The global layers' RoPE turns whole heads, and huge divisors stop the pairs that are to stand still.
+    config.positive("rope.rope_theta");
+    if (!checkpoint.has("rope_freqs.weight"))
+        throw Error(Status::bad_file, "{}: the tensor rope_freqs.weight is missing", checkpoint.path().string());
+}
+
 }  // namespace
 
 Config gguf_config(const Checkpoint& checkpoint) {
@@ -139,6 +195,7 @@ Config gguf_config(const Checkpoint& checkpoint) {
     derive_layers(config);
     derive_rope(config, type);
     derive_from_tensors(config, checkpoint);
+    if (type == "gemma4") derive_gemma4(config, checkpoint);
 
     // llama.cpp always renormalizes, so its converter does not record that.
     derive(config, "norm_topk_prob", config.flag("norm_topk_prob", true), "norm_topk_prob");

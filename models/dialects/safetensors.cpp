@@ -1,4 +1,5 @@
 // Checkpoints as transformers and the quantizers write them.
+#include <charconv>
 #include <cmath>
 
 #include "models/dialects/experts.h"
@@ -6,6 +7,33 @@
 
 namespace kerf {
 namespace {
+
+// Those of one type of layer are an object among the others.
+void add_rope(Config& config, const Json& group, const std::string& prefix, const std::string& path,
+              const std::string& file) {
+    for (const auto& [key, value] : group.object(text("{}: {}", file, path))) {
+        const std::string spelling = text("{}.{}", path, key);
+        if (value.is_object()) {
+            add_rope(config, value, prefix + key + ".", spelling, file);
+        } else {
+            config.set(prefix + (key == "type" ? "rope_type" : key), value, spelling);
+        }
+    }
+}
+
+// Its keys are the layers' numbers, padded with zeros.
+void add_layer_settings(Config& config) {
+    constexpr std::string_view key = "per_layer_config";
+    if (!config.has(key)) return;
+    for (const auto& [number, settings] : config[key].object(config.where(key))) {
+        int layer = -1;
+        const char* const end = number.data() + number.size();
+        if (std::from_chars(number.data(), end, layer).ptr != end || layer < 0 || layer >= config.layers())
+            throw Error(Status::bad_file, "{} has \"{:.60}\", which is no layer's number", config.where(key), number);
+        for (const auto& [name, value] : settings.object(text("{}.{}", config.where(key), number)))
+            config.set(text("layer.{}.{}", layer, name), value, text("{}.{}.{}", config.spelling(key), number, name));
+    }
+}
 
 // Adds the members of an object. RoPE's settings, in either of their places, get the prefix "rope.".
 void add_level(Config& config, const Json& level, const std::string& path, const std::string& file) {
@@ -16,9 +44,7 @@ void add_level(Config& config, const Json& level, const std::string& path, const
     }
     for (const char* group : {"rope_parameters", "rope_scaling"}) {
         if (level[group].is_null()) continue;
-        const std::string prefix = path.empty() ? group : text("{}.{}", path, group);
-        for (const auto& [key, value] : level[group].object(text("{}: {}", file, prefix)))
-            config.set(key == "type" ? "rope.rope_type" : "rope." + key, value, text("{}.{}", prefix, key));
+        add_rope(config, level[group], "rope.", path.empty() ? group : text("{}.{}", path, group), file);
     }
 }
 
@@ -31,12 +57,15 @@ Config read_config(const Checkpoint& checkpoint) {
     if (!nested.is_null()) add_level(config, nested, "text_config", file);
 
     std::string type = top["model_type"].string(text("{}: model_type", file));
-    if (type == "qwen3_5_text" || type == "qwen3_5_moe_text") type.resize(type.rfind('_'));
+    if (type == "qwen3_5_text" || type == "qwen3_5_moe_text" || type == "gemma4_text") type.resize(type.rfind('_'));
     config.set("model_type", type, "model_type");
 
     const std::string tie = "tie_word_embeddings";
     if (top[tie].is_bool() && top[tie] != config[tie]) config.set(tie, !checkpoint.has_matrix("lm_head"), tie);
     if (config.has("num_local_experts")) config.set("num_experts", config["num_local_experts"], "num_local_experts");
+    if (config.has("top_k_experts"))
+        config.set("num_experts_per_tok", config["top_k_experts"], config.spelling("top_k_experts"));
+    if (type == "gemma4") add_layer_settings(config);
     return config;
 }
 
@@ -82,6 +111,9 @@ public:
         if (checkpoint_.has_stack(stored(module) + ".gate_up_proj")) return fused_experts(stored(module), shape);
         // llm-compressor before 0.12 put a list of its own inside the module, and did separate gate from up.
         if (has(module + ".experts.0.gate_proj")) return listed_experts(module + ".experts", shape);
+        // Some exports of Gemma 4 put the list inside a module of its own.
+        const std::string nested = module.substr(0, module.rfind('.')) + ".moe.experts";
+        if (has(nested + ".0.gate_proj")) return listed_experts(nested, shape);
         std::vector<Mlp> experts = listed_experts(module, shape);
         if (shape.fusion == ExpertShape::alternating && expert_rows(experts) == ExpertRows::interleaved)
             for (Mlp& expert : experts) expert = unfuse(concatenate(expert.gate, expert.up), expert.down, shape.fusion);
@@ -93,7 +125,8 @@ public:
             return tensor.starts_with(module) || tensor.starts_with("model." + module) ||
                    tensor.starts_with(prefix_ + module);
         };
-        if (is_under("visual.")) return "the vision tower";
+        if (is_under("visual.") || is_under("vision_tower.") || is_under("embed_vision.")) return "the vision tower";
+        if (is_under("audio_tower.") || is_under("embed_audio.")) return "the audio tower";
         if (is_under("mtp.")) return kDraftHead;
         return tensor.ends_with(".rotary_emb.inv_freq") ? "RoPE's tables, which the config determines" : "";
     }

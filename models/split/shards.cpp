@@ -26,7 +26,7 @@ double block_bytes(const Mlp& mlp) {
     return bytes_of(*mlp.gate.weight) + bytes_of(*mlp.up.weight) + bytes_of(*mlp.down.weight);
 }
 
-double block_bytes(const SwiGlu& block) { return block_bytes(block.mlp); }
+double block_bytes(const GatedMlp& block) { return block_bytes(block.mlp); }
 
 double block_bytes(const Attention& block) {
     return block_bytes(
@@ -57,7 +57,7 @@ int count_of(const Ranges& ranges) {
 
 // All ranges here ascend, so those that add up to the whole are the whole.
 Projection cut_outputs(const Projection& whole, const Ranges& rows) {
-    return count_of(rows) == whole.weight->rows() ? whole : select_part(whole, "", rows);
+    return !whole.weight || count_of(rows) == whole.weight->rows() ? whole : select_part(whole, "", rows);
 }
 
 Projection cut_inputs(const Projection& whole, const Ranges& inputs, bool with_bias) {
@@ -177,11 +177,13 @@ public:
                                [&](RowRange heads) { return cut_delta_net(whole, heads); });
     }
 
-    Shards<FeedForward> operator()(const SwiGlu& whole) {
+    Shards<FeedForward> operator()(const GatedMlp& whole) {
         const Mlp& mlp = whole.mlp;
         return cut_each<FeedForward>(
             feed_forward_.divide(mlp.gate.weight->rows(), hidden_unit(mlp, ranks_), block_bytes(mlp)),
-            [&](RowRange hidden) { return SwiGlu{cut_mlp(mlp, hidden)}; });
+            [&](RowRange hidden) {
+                return GatedMlp{cut_mlp(mlp, hidden), whole.gating};
+            });
     }
 
     Shards<FeedForward> operator()(const Mixture& whole) {
@@ -230,6 +232,15 @@ private:
     Divider cached_, mixers_, feed_forward_;
 };
 
+template <class Block>
+std::vector<Branch<Block>> cut_branch(const Branch<Block>& whole, Cutter& cutter) {
+    KERF_ASSERT(whole.block);
+    std::vector<Branch<Block>> shards;
+    for (std::optional<Block>& block : std::visit(cutter, *whole.block))
+        shards.push_back({whole.before, std::move(block), whole.after});
+    return shards;
+}
+
 struct VocabularyCut {
     Ranges tokens, logits;  // the rows of the embedding, and of the head
 };
@@ -274,24 +285,29 @@ double bytes_of(const std::vector<Mlp>& experts) {
 }
 
 double bytes_of(const Layer& layer) {
-    const auto of = [](const auto& block) { return block_bytes(block); };
-    return (layer.mixer ? std::visit(of, *layer.mixer) : 0) +
-           (layer.feed_forward ? std::visit(of, *layer.feed_forward) : 0);
+    const auto of = [](const auto& branch) {
+        return branch.block ? std::visit([](const auto& block) { return block_bytes(block); }, *branch.block) : 0;
+    };
+    double bytes = of(layer.mixer);
+    for (const Branch<FeedForward>& branch : layer.feed_forward) bytes += of(branch);
+    return bytes;
 }
 
 std::vector<Decoder> cut_decoder(const Decoder& whole, const std::vector<double>& shares) {
     const size_t ranks = shares.size();
     if (whole.vocabulary < static_cast<int>(ranks))
         throw Error(Status::unsupported, "a vocabulary of {} cannot be cut for {} devices", whole.vocabulary, ranks);
-    std::vector<Decoder> shards(ranks, {.width = whole.width, .vocabulary = whole.vocabulary, .norm = whole.norm});
+    std::vector<Decoder> shards(ranks, whole.frame());
     Cutter cutter(shares);
     for (const Layer& layer : whole.layers) {
-        KERF_ASSERT(layer.mixer && layer.feed_forward);
-        Shards<Mixer> mixers = std::visit(cutter, *layer.mixer);
-        Shards<FeedForward> feed_forward = std::visit(cutter, *layer.feed_forward);
+        std::vector<Branch<Mixer>> mixers = cut_branch(layer.mixer, cutter);
         for (size_t rank = 0; rank < ranks; ++rank)
-            shards[rank].layers.push_back(
-                {layer.mixer_norm, std::move(mixers[rank]), layer.feed_forward_norm, std::move(feed_forward[rank])});
+            shards[rank].layers.push_back({std::move(mixers[rank]), {}, layer.joint_norm, layer.scale});
+        for (const Branch<FeedForward>& branch : layer.feed_forward) {
+            std::vector<Branch<FeedForward>> parts = cut_branch(branch, cutter);
+            for (size_t rank = 0; rank < ranks; ++rank)
+                shards[rank].layers.back().feed_forward.push_back(std::move(parts[rank]));
+        }
     }
 
     const bool tied = whole.embedding == whole.head.weight;

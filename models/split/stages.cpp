@@ -7,7 +7,13 @@
 namespace kerf {
 namespace {
 
-Mixture* mixture_of(Layer& layer) { return layer.feed_forward ? std::get_if<Mixture>(&*layer.feed_forward) : nullptr; }
+// Null if the layer has none. It is const if the layer is.
+auto* mixture_of(auto& layer) {
+    decltype(std::get_if<Mixture>(&*layer.feed_forward[0].block)) mixture = nullptr;
+    for (auto& branch : layer.feed_forward)
+        if (branch.block && !mixture) mixture = std::get_if<Mixture>(&*branch.block);
+    return mixture;
+}
 
 // Leaves the routed experts of up to `wanted` layers to the stage's mailbox. Returns how many layers that were.
 int mail_experts(Decoder& decoder, int wanted, int device, Split::Stage& stage) {
@@ -66,7 +72,7 @@ ModelSizes sizes_of(const Decoder& decoder) {
     ModelSizes sizes{bytes_of(*decoder.embedding), bytes_of(*decoder.head.weight),
                      decoder.embedding == decoder.head.weight};
     for (const Layer& layer : decoder.layers) {
-        const Mixture* mixture = layer.feed_forward ? std::get_if<Mixture>(&*layer.feed_forward) : nullptr;
+        const Mixture* mixture = mixture_of(layer);
         const double routed = mixture ? bytes_of(mixture->routed) : 0;
         sizes.layers.push_back({bytes_of(layer) - routed, routed});
     }
@@ -84,7 +90,7 @@ SplitModel split_decoder(const Decoder& whole, const Partition& partition) {
     for (const Partition::Stage& described : partition.stages) {
         KERF_ASSERT(described.layers >= 0 && described.layers <= whole.layers.end() - next_layer);
         KERF_ASSERT(!described.devices.empty() && described.devices.size() == described.shares.size());
-        Decoder decoder{.width = whole.width, .vocabulary = whole.vocabulary, .norm = whole.norm};
+        Decoder decoder = whole.frame();
         decoder.layers.assign(next_layer, next_layer + described.layers);
         next_layer += described.layers;
         if (&described == &partition.stages.front()) decoder.embedding = whole.embedding;

@@ -36,7 +36,7 @@ TEST_P(EveryBackend, ArchitecturesMatchTransformersTokenByToken) {
 }
 
 TEST_P(TunedBackend, ModelsQuantizedWhileLoadingMatchTheScalarDevice) {
-    for (const char* name : {"qwen2", "qwen3_5_text", "qwen3_5_moe", "gpt_oss_wide"}) {
+    for (const char* name : {"qwen2", "qwen3_5_text", "qwen3_5_moe", "gpt_oss_wide", "gemma4_moe"}) {
         for (const Quantize how : {Quantize::fp8, Quantize::int8, Quantize::int4}) {
             SCOPED_TRACE(testing::Message() << name << ", quantization " << static_cast<int>(how));
             expect_agreement_with_scalar(*Fixture(name).describe({.quantize = how}), device(), {20, 1, 1, 5});
@@ -47,11 +47,22 @@ TEST_P(TunedBackend, ModelsQuantizedWhileLoadingMatchTheScalarDevice) {
 // A mixer fuses to three ops, an MLP to two, and a mixture to its router, the choice and the experts.
 TEST(Architectures, FuseToFiveOpsInADenseLayerAndSixInASparseOne) {
     for (const std::string& name : architecture_fixtures()) {
+        if (architecture_of(name) == "gemma4") continue;
         const std::unique_ptr<Model> model = Fixture(name).describe();
         Graph graph;
         output(model->build(graph));
         constexpr size_t kLayers = 2, kOutsideLayers = 3;  // the embedding, the choice of outputs and the head
         EXPECT_EQ(fuse(graph).ops.size(), kLayers * (model->info().has_experts ? 6 : 5) + kOutsideLayers) << name;
+    }
+}
+
+// A norm after a block shares an op with the sum that follows. Experts add their three ops and one such sum.
+TEST(Architectures, GemmaFusesToSevenOpsInADenseLayerAndElevenInASparseOne) {
+    for (const auto& [name, ops] : {std::pair{"gemma4", 7U}, {"gemma4_moe", 11U}}) {
+        Graph graph;
+        output(Fixture(name).describe()->build(graph));
+        constexpr size_t kLayers = 2, kOutsideLayers = 5;  // with the embedding's scale and the logits' cap
+        EXPECT_EQ(fuse(graph).ops.size(), kLayers * ops + kOutsideLayers) << name;
     }
 }
 
@@ -69,7 +80,8 @@ protected:
     static std::set<std::string> kinds(const Fixture& fixture) {
         std::set<std::string> found;
         for (const auto& [name, tensor] : fixture.tensors)
-            if (!name.starts_with("mtp.") && !name.starts_with("model.visual.")) found.insert(kind_of(name));
+            if (!name.starts_with("mtp.") && !name.starts_with("model.visual.") && name.find("vision") == name.npos)
+                found.insert(kind_of(name));
         return found;
     }
 

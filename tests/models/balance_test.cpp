@@ -63,7 +63,7 @@ TEST(Balance, OfTheCacheIsKeptThoughWindowedLayersAlternateWithFullOnes) {
     SyntheticModel model(64, 64, true, {Codes::f16}, false);
     model.weights = [](int rows, int inputs) { return shape_alone({Codes::f16}, rows, inputs); };
     for (int layer = 0; layer < 8; ++layer)
-        model.add_layer(model.attention(3, 3, 64, {.window = layer % 2 ? 0 : 8}), SwiGlu{model.mlp(128)});
+        model.add_layer(model.attention(3, 3, 64, {.window = layer % 2 ? 0 : 8}), GatedMlp{model.mlp(128)});
     const SplitModel split = model.split(tensor_split(model, cpu_device(1), {1, 1}));
     for (const Split::Part& rank : split.split.stages[0].ranks) {
         int heads = 0;
@@ -81,7 +81,7 @@ TEST(Balance, ActOrderMlpsAreCutBetweenTheirGroupsAndNeedNoFiller) {
         return weight_from_rows(inputs == 1024 ? "down" : "other", random.rows(kAutoRound, rows, inputs), order,
                                 inputs);
     };
-    model.add_layer(model.attention(2, 2, 32), SwiGlu{model.mlp(1024)});
+    model.add_layer(model.attention(2, 2, 32), GatedMlp{model.mlp(1024)});
     int shards = 0;
     const SplitModel split = model.split(tensor_split(model, cpu_device(1), {1, 1, 1}));
     for (const Split::Part& rank : split.split.stages[0].ranks) {

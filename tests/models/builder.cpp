@@ -36,7 +36,8 @@ CheckpointBuilder::CheckpointBuilder(const Json& config, Format format, std::str
       hybrid_(!config["linear_num_key_heads"].is_null()),
       width_(size("hidden_size")) {
     if (format != bf16) files.config.set("quantization_config", Json::parse(kQuantizationConfigs[format], "a config"));
-    floats(prefix_ + "embed_tokens.weight", 0, std::sqrt(3), {size("vocab_size"), width_});
+    const double embedding_scale = type_.starts_with("gemma4") ? std::sqrt(width_) : 1;
+    floats(prefix_ + "embed_tokens.weight", 0, std::sqrt(3) / embedding_scale, {size("vocab_size"), width_});
     linear_as(bf16, "lm_head", size("vocab_size"), width_);
     norm(prefix_ + "norm", width_);
     for (int layer = 0; layer < size("num_hidden_layers"); ++layer)
@@ -134,6 +135,31 @@ void CheckpointBuilder::experts(int layer) {
     linear_as(bf16, name + "shared_expert_gate", 1, width_);
     swiglu(name + "shared_expert", size("shared_expert_intermediate_size"));
     for (int e = 0; e < size("num_experts"); ++e) swiglu(text("{}experts.{}", name, e), size("moe_intermediate_size"));
+}
+
+void CheckpointBuilder::gemma_layer(int layer, bool global) {
+    const std::string name = module(layer, "");
+    const int head_dim = size(global ? "global_head_dim" : "head_dim"),
+              queries = size("num_attention_heads") * head_dim;
+    const int keys = size(global ? "num_global_key_value_heads" : "num_key_value_heads") * head_dim;
+    linear(name + "self_attn.q_proj", queries, width_);
+    linear(name + "self_attn.k_proj", keys, width_);
+    if (!global) linear(name + "self_attn.v_proj", keys, width_);
+    linear(name + "self_attn.o_proj", width_, queries);
+    const double gain = std::pow(head_dim, -0.25), root = std::sqrt(width_);  // nothing else scales the scores
+    for (const char* part : {"q", "k"})
+        floats(text("{}self_attn.{}_norm.weight", name, part), gain, gain / 2, {head_dim});
+
+    mlp(layer);
+    const int count = size("num_experts");
+    for (int e = 0; e < count; ++e) swiglu(text("{}experts.{}", name, e), size("moe_intermediate_size"));
+    linear_as(bf16, name + "router.proj", count, width_);
+    floats(name + "router.scale", root, root / 2, {width_});
+    floats(name + "router.per_expert_scale", 1, 0.5, {count});
+    for (const char* part : {"pre_feedforward_layernorm", "pre_feedforward_layernorm_2", "post_feedforward_layernorm",
+                             "post_feedforward_layernorm_1", "post_feedforward_layernorm_2"})
+        norm(name + part, width_);
+    floats(name + "layer_scalar", 0.625, 0.25, {1});
 }
 
 // As llm-compressor leaves them: gate_proj and up_proj are the halves of a matrix whose odd rows are the up rows.

@@ -24,6 +24,9 @@ public:
     void mlp(int layer);
     void experts(int layer);
 
+    // Adds all of a layer with experts.
+    void gemma_layer(int layer, bool global);
+
     CheckpointFiles files;
 
 private:

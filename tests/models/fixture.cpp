@@ -44,12 +44,15 @@ std::vector<double> Fixture::errors(const Model& model) const {
 double Fixture::worst_error(const Model& model) const { return worst(errors(model)); }
 
 std::vector<std::string> architecture_fixtures() {
-    return {"llama", "qwen2", "qwen3", "qwen3_moe", "qwen3_next", "qwen3_5", "qwen3_5_moe", "gpt_oss"};
+    return {"llama",   "qwen2",       "qwen3",   "qwen3_moe", "qwen3_next",
+            "qwen3_5", "qwen3_5_moe", "gpt_oss", "gemma4",    "gemma4_moe"};
 }
+
+std::string architecture_of(const std::string& fixture) { return fixture == "gemma4_moe" ? "gemma4" : fixture; }
 
 std::vector<std::string> all_fixtures() {
     std::vector<std::string> names = architecture_fixtures();
-    names.insert(names.end(), {"qwen3_windowed", "qwen3_moe_mixed", "qwen3_5_text", "gpt_oss_wide"});
+    names.insert(names.end(), {"qwen3_windowed", "qwen3_moe_mixed", "qwen3_5_text", "gpt_oss_wide", "gemma4_wide"});
     return names;
 }
 

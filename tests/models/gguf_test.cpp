@@ -30,13 +30,13 @@ TEST(Gguf, EveryArchitectureMatchesTransformers) {
         const Fixture fixture(name);
         const std::unique_ptr<Model> model = describe(fixture.folder / "model.gguf");
         EXPECT_LT(fixture.worst_error(*model), kPreciseTolerance) << name;
-        EXPECT_EQ(model->info().architecture, name);
+        EXPECT_EQ(model->info().architecture, architecture_of(name));
         EXPECT_EQ(model->info().max_context, fixture.describe()->info().max_context) << name;
     }
 }
 
 TEST(Gguf, FusedAttentionAndExpertsMatchTransformers) {
-    for (const char* name : {"llama", "qwen3_5_moe"}) {
+    for (const char* name : {"llama", "qwen3_5_moe", "gemma4_moe"}) {
         const Fixture fixture(name);
         EXPECT_LT(fixture.worst_error(*describe(fixture.folder / "fused.gguf")), kPreciseTolerance) << name;
     }
@@ -78,6 +78,19 @@ TEST(Gguf, RefusesVariantsThatShareAnArchitecturesName) {
                                [&] { describe_patched("llama", keys.first, keys.second); }));
     EXPECT_TRUE(fails_with(Status::unsupported, {"llama.attention.value_length"},
                            [] { describe_patched("llama", entry("value_length", 16), entry("value_length", 8)); }));
+}
+
+TEST(Gguf, RefusesTheGemmasThatKerfLeavesOut) {
+    for (const std::string key : {"gemma4.embedding_length_per_layer_input", "gemma4.attention.shared_kv_layers"})
+        EXPECT_TRUE(
+            fails_with(Status::unsupported, {key}, [&] { describe_patched("gemma4", entry(key, 0), entry(key, 1)); }));
+}
+
+TEST(Gguf, GemmaNeedsTheTensorsThatOtherModelsMayLack) {
+    for (const std::string tensor :
+         {"rope_freqs.weight", "blk.1.ffn_down_exps.scale", "blk.0.post_attention_norm.weight"})
+        EXPECT_TRUE(fails_with(Status::bad_file, {tensor},
+                               [&] { describe_patched("gemma4_moe", tensor, "x" + tensor.substr(1)); }));
 }
 
 TEST(Gguf, ErrorsNameKeysAndTensorsAsTheFileDoes) {

@@ -19,7 +19,7 @@ SyntheticModel model_with(bool experts) {
     for (int layer = 0; layer < kLayers; ++layer) {
         Attention attention = model.attention(8, 4, 4);
         model.add_layer(std::move(attention),
-                        experts ? FeedForward(model.mixture(8, 2, 256, 64)) : SwiGlu{model.mlp(2048)});
+                        experts ? FeedForward(model.mixture(8, 2, 256, 64)) : GatedMlp{model.mlp(2048)});
     }
     model.weights = {};
     return model;

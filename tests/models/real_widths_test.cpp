@@ -2,6 +2,7 @@
 // widths and format, with few layers, few experts and a small vocabulary.
 #include <algorithm>
 
+#include "models/split/plan.h"
 #include "tests/models/builder.h"
 #include "tests/models/logits.h"
 #include "tests/models/synthetic.h"
@@ -148,6 +149,34 @@ TEST_P(TunedBackend, W4A16WithAnIntermediateSizeOf2112) {
     builder.attention(0);
     builder.mlp(0);
     expect_fast_and_right(*builder.files.describe(), device(), "down_proj", Codes::int4);
+}
+
+// A windowed layer, then a global one.
+std::unique_ptr<Model> w4a16_gemma_26b() {
+    CheckpointBuilder builder(config_of(R"({"model_type": "gemma4_text", "num_hidden_layers": 2, "hidden_size": 2816,
+        "intermediate_size": 2112, "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 256,
+        "global_head_dim": 512, "num_global_key_value_heads": 2, "attention_k_eq_v": true, "sliding_window": 1024,
+        "enable_moe_block": true, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 704,
+        "final_logit_softcapping": 30, "tie_word_embeddings": false})"),
+                              CheckpointBuilder::w4a16, "model.language_model.");
+    builder.gemma_layer(0, false);
+    builder.gemma_layer(1, true);
+    return builder.files.describe();
+}
+
+TEST_P(TunedBackend, Gemma26BInW4A16) {
+    expect_fast_and_right(*w4a16_gemma_26b(), device(), "experts.0.down_proj", Codes::int4);
+}
+
+TEST(RealWidths, Gemma26BInW4A16HasNoSlowKernelOnOneToThreeAmpereCards) {
+    if (!KERF_HAS_CUDA) GTEST_SKIP() << "this build has no CUDA backend";
+    const std::unique_ptr<Model> model = w4a16_gemma_26b();
+    for (const char* devices : {"sm_86", "sm_86,sm_86", "sm_86,sm_86,sm_86"}) {
+        const Plan plan = make_plan(*model, {.devices = devices, .absent_cards = true});
+        ASSERT_TRUE(plan.fits()) << plan.refusal;
+        for (const std::string& warning : plan.warnings)
+            EXPECT_EQ(warning.find("slow kernel"), warning.npos) << warning;
+    }
 }
 
 TEST_P(TunedBackend, Qwen35FineTuneWithAllZeroVisionWeightsInFp8WithAnFp8Cache) {

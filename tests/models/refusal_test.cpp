@@ -26,6 +26,13 @@ TEST(Refusal, OfWhatKerfDoesNotRunNamesItAndWhatItDoesRun) {
     EXPECT_TRUE(refused("qwen3", R"({"rope_parameters": {"rope_type": "longrope"}})", {"\"longrope\""}));
     EXPECT_TRUE(refused("qwen3", R"({"layer_types": ["full_attention", "chunked"]})", {"layer_types \"chunked\""}));
     EXPECT_TRUE(refused("gpt_oss", R"({"swiglu_alpha": 1.0})", {"swiglu_alpha", "1.702"}));
+    const char* gemma = "gemma4_moe";
+    EXPECT_TRUE(refused(gemma, R"({"hidden_size_per_layer_input": 256})", {"hidden_size_per_layer_input", "E2B"}));
+    EXPECT_TRUE(refused(gemma, R"({"num_kv_shared_layers": 1})", {"num_kv_shared_layers", "share keys"}));
+    EXPECT_TRUE(refused(gemma, R"({"use_bidirectional_attention": "all"})", {"use_bidirectional_attention", "all"}));
+    EXPECT_TRUE(refused(gemma, R"({"hidden_activation": "gelu"})", {"hidden_activation", "gelu_pytorch_tanh"}));
+    EXPECT_TRUE(refused(gemma, R"({"rope_parameters": {"full_attention": {"rope_type": "dynamic"}}})",
+                        {"rope_parameters.full_attention.rope_type", "dynamic"}));
 }
 
 TEST(Refusal, OfABadValueNamesItsKey) {
@@ -53,6 +60,10 @@ TEST(Refusal, OfABadValueNamesItsKey) {
         {"qwen3_next", R"({"linear_num_key_heads": 4})", "must be a multiple of linear_num_key_heads (4)"},
         {"qwen3_5", R"({"text_config": []})", "text_config must be an object"},
         {"gpt_oss", R"({"num_local_experts": 100000})", "num_local_experts must be between 1 and 4096"},
+        {"gemma4_moe", R"({"top_k_experts": 6})", "top_k_experts must be between 1 and 5"},
+        {"gemma4_moe", R"({"per_layer_config": {"2": {}}})", "which is no layer's number"},
+        {"gemma4_moe", R"({"per_layer_config": {"1": {"head_dim": 0}}})", "per_layer_config.1.head_dim must be"},
+        {"gemma4_wide", R"({"global_head_dim": 2000})", "global_head_dim must be between 1 and 1024"},
     };
     for (const auto& [fixture, changes, words] : cases)
         EXPECT_TRUE(fails_with(Status::bad_file, {"config.json", words}, with_config(fixture, changes))) << changes;

@@ -91,7 +91,7 @@ TEST(Safetensors, LoadsWhatTransformersItselfSaved) {
 TEST(Safetensors, ReportsWhatTheModelIs) {
     for (const std::string& name : architecture_fixtures()) {
         const ModelInfo info = Fixture(name).describe()->info();
-        EXPECT_EQ(info.architecture, name);
+        EXPECT_EQ(info.architecture, architecture_of(name));
         EXPECT_EQ(info.vocabulary, 101);
         EXPECT_EQ(info.has_experts, name.ends_with("moe") || name == "qwen3_next" || name == "gpt_oss") << name;
     }
@@ -123,6 +123,26 @@ TEST(Safetensors, LoadsTextOnlyFineTunesUnderEitherPrefixAndEitherConfig) {
             EXPECT_LT(fixture.worst_error(*model), kPreciseTolerance) << prefix;
             EXPECT_TRUE(model->info().notes.empty());
         }
+    }
+}
+
+TEST(Safetensors, GemmasTextLoadsBesideItsTowersWhichAreNoted) {
+    Fixture fixture("gemma4");
+    for (const char* name : {"model.audio_tower.output_proj.weight", "model.embed_audio.embedding_projection.weight"})
+        fixture.tensors[name] = {{1}, {1}};
+    const std::unique_ptr<Model> model = fixture.describe();
+    EXPECT_LT(fixture.worst_error(*model), kPreciseTolerance);
+    EXPECT_TRUE(has_note(*model, "not loaded: the vision tower") && has_note(*model, "not loaded: the audio tower"));
+    EXPECT_FALSE(model->info().vision);
+    EXPECT_NE(model->info().no_vision.find("gemma4 on text alone"), std::string::npos);
+}
+
+TEST(Safetensors, LoadsGemmasExpertsOneByOne) {
+    for (const char* list : {"experts", "moe.experts"}) {
+        Fixture fixture("gemma4_moe");
+        for (const std::string layer : {"model.layers.0.", "model.layers.1."})
+            list_experts(fixture, layer + "experts", layer + list, false);
+        EXPECT_LT(fixture.worst_error(*fixture.describe()), kPreciseTolerance) << list;
     }
 }
 

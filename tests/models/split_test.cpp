@@ -48,7 +48,7 @@ TEST(TensorSplit, SoDoesEveryArchitectureFromGguf) {
 }
 
 TEST(TensorSplit, ScalesMadeWhileLoadingDoNotDependOnIt) {
-    for (const char* name : {"qwen2", "qwen3_next", "gpt_oss"}) {
+    for (const char* name : {"qwen2", "qwen3_next", "gpt_oss", "gemma4_moe"}) {
         for (const Quantize how : {Quantize::fp8, Quantize::int8, Quantize::int4}) {
             SCOPED_TRACE(testing::Message() << name << ", quantization " << static_cast<int>(how));
             expect_the_same_in_common_shares(*Fixture(name).describe({.quantize = how}));
@@ -85,7 +85,7 @@ TEST(TensorSplit, EveryPublishedFormatGivesTheLogitsOfOneDevice) {
             int heads = 8;
             while (weight->inputs() % heads != 0) --heads;
             Attention attention = model.attention(heads, heads, weight->inputs() / heads);
-            model.add_layer(std::move(attention), SwiGlu{model.mlp(weight->inputs())});
+            model.add_layer(std::move(attention), GatedMlp{model.mlp(weight->inputs())});
             expect_the_same_in_common_shares(model);
             ++matrices;
         }
@@ -100,7 +100,7 @@ public:
         model.weights = [this](int rows, int inputs) { return weight(rows, inputs); };
         for (int layers = random_.between(1, 3); layers > 0; --layers) {
             Mixer mixer = coin() ? Mixer(attention()) : delta_net();
-            model.add_layer(std::move(mixer), coin() ? FeedForward(SwiGlu{model.mlp(size(), coin())}) : mixture());
+            model.add_layer(std::move(mixer), coin() ? FeedForward(GatedMlp{model.mlp(size(), coin())}) : mixture());
         }
     }
 
@@ -232,7 +232,7 @@ TEST_P(TunedBackend, WithExpertsInRamArchitecturesMatchTransformers) {
 }
 
 TEST_P(TunedBackend, SplitThroughScaleGroupsModelsMatchTheScalarDevice) {
-    for (const char* name : {"qwen2", "qwen3_5_moe", "gpt_oss_wide"}) {
+    for (const char* name : {"qwen2", "qwen3_5_moe", "gpt_oss_wide", "gemma4_moe"}) {
         SCOPED_TRACE(name);
         const std::unique_ptr<Model> model = Fixture(name).describe({.quantize = Quantize::int4});
         expect_agreement_with_scalar(*model, tensor_split(*model, device(), {2, 1, 1}), {20, 1, 1, 5});

@@ -87,7 +87,7 @@ Mixture SyntheticModel::mixture(int count, int chosen, int hidden, int shared_hi
 
 void SyntheticModel::add_layer(Mixer mixer, FeedForward feed_forward) {
     decoder_.layers.push_back(
-        {random_.norm(decoder_.width), std::move(mixer), random_.norm(decoder_.width), std::move(feed_forward)});
+        {{random_.norm(decoder_.width), std::move(mixer)}, {{random_.norm(decoder_.width), std::move(feed_forward)}}});
     info_.sizes = sizes_of(decoder_);
 }
 

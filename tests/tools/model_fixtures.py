@@ -18,6 +18,7 @@ The weights are not kept: tests/models/tensors.cpp derives them from their names
 import argparse
 import json
 import math
+import re
 import shutil
 import sys
 import tempfile
@@ -79,6 +80,16 @@ def gpt_oss(**settings: Any) -> Config:
     return decoder("gpt_oss", **(experts | rope | settings))
 
 
+def gemma4(**settings: Any) -> Config:
+    window = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 24}
+    wide = {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 2000.0}
+    rope = {"sliding_attention": {"rope_type": "default", "rope_theta": 100.0}, "full_attention": wide}
+    left_out = {"hidden_size_per_layer_input": 0, "num_kv_shared_layers": 0}
+    others = {"rope_parameters": rope, "attention_k_eq_v": True, "final_logit_softcapping": 3.0}
+    config = decoder("gemma4_text", **(window | left_out | others | settings))
+    return {key: value for key, value in config.items() if key != "hidden_act"}
+
+
 def fixtures() -> dict[str, Fixture]:
     experts = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 22}
     shared = experts | {"shared_expert_intermediate_size": 26}
@@ -90,6 +101,9 @@ def fixtures() -> dict[str, Fixture]:
     two_kinds |= {"rope_parameters": mrope | {"mrope_section": [2, 1, 1]}}
     real_heads: Config = {"hidden_size": 136, "linear_key_head_dim": 128, "linear_value_head_dim": 128, "head_dim": 256}
     real_heads |= {"rms_norm_eps": 1e-5}  # wide delta heads give small outputs, which a large epsilon would swamp
+    gemma_tower = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "position_embedding_size": 4}
+    gemma_tower |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 4, "patch_size": 2}
+    gemma_experts = {"enable_moe_block": True, "num_experts": 5, "top_k_experts": 2, "moe_intermediate_size": 22}
     return {
         "llama": Fixture(
             "LlamaForCausalLM",
@@ -125,6 +139,18 @@ def fixtures() -> dict[str, Fixture]:
             keep_saved=True,
         ),
         "gpt_oss": Fixture("GptOssForCausalLM", gpt_oss()),
+        # The global layers' heads as Google's configs state them, and then as transformers saves them.
+        "gemma4": Fixture(
+            "Gemma4ForConditionalGeneration",
+            {"model_type": "gemma4", "vision_config": gemma_tower}
+            | {"text_config": gemma4(global_head_dim=32, num_global_key_value_heads=1)},
+        ),
+        "gemma4_moe": Fixture(
+            "Gemma4ForCausalLM",
+            gemma4(**gemma_experts, per_layer_config={"01": {"head_dim": 32, "num_key_value_heads": 3}}),
+            ggufs={"model": {}, "fused": {"fuse_qkv": True}},
+            fused_experts=True,
+        ),
         # The rest have the published models' head sizes, for which the tuned kernels are written, and settings that
         # GGUF cannot state.
         "qwen3_windowed": Fixture(
@@ -148,6 +174,12 @@ def fixtures() -> dict[str, Fixture]:
             gpt_oss(hidden_size=96, intermediate_size=160, head_dim=64, num_attention_heads=16, swiglu_limit=1.5),
             ggufs={},
         ),
+        "gemma4_wide": Fixture(
+            "Gemma4ForCausalLM",
+            gemma4(hidden_size=136, head_dim=256, num_attention_heads=4, attention_k_eq_v=False, attention_bias=True)
+            | {"tie_word_embeddings": False, "rope_parameters": None, "layer_types": None},
+            ggufs={},
+        ),
     }
 
 
@@ -163,8 +195,27 @@ def values(name: str, mean: float, spread: float, shape: list[int]) -> torch.Ten
     return torch.from_numpy((mean + spread * uniform).astype(np.float32)).to(torch.bfloat16).reshape(shape)
 
 
+def gemma_distribution(name: str, shape: list[int]) -> tuple[float, float] | None:
+    """For the tensors that make up for Gemma's constant factors."""
+    root = math.sqrt(shape[-1])
+    if name.endswith(("q_norm.weight", "k_norm.weight")):  # nothing else scales the scores
+        mean = round(128 / math.sqrt(root)) / 128
+        return mean, mean / 2
+    if name.endswith("embed_tokens.weight"):
+        return 0, round(256 * 1.75 / root) / 256
+    if name.endswith("router.scale"):
+        return round(root), round(root) / 2
+    if name.endswith("layer_scalar"):
+        return 0.625, 0.25
+    if re.search(r"(layernorm_\d.weight|per_expert_scale)$", name):
+        return 1, 0.5
+    return None
+
+
 def distribution(name: str, shape: list[int], model_type: str) -> tuple[float, float]:
     """A mean and a spread that give every block about unit gain. Both are multiples of 1/256, so sums are exact."""
+    if model_type.startswith("gemma4") and (own := gemma_distribution(name, shape)):
+        return own
     if name.endswith("norm.weight"):
         zero_centred = model_type.startswith(("qwen3_5", "qwen3_next")) and "linear_attn" not in name
         return (0 if zero_centred else 1), 0.5
@@ -208,7 +259,8 @@ def routing_margins(model: torch.nn.Module) -> Iterator[list[torch.Tensor]]:
     margins: list[torch.Tensor] = []
 
     def record(router: Any, _inputs: Any, outputs: tuple[torch.Tensor, ...]) -> None:
-        logits = outputs[0].topk(router.top_k + 1).values
+        gemma = type(router).__name__.startswith("Gemma")  # whose router returns probabilities
+        logits = (outputs[0].log() if gemma else outputs[0]).topk(outputs[2].shape[-1] + 1).values
         margins.append(logits[:, -2] - logits[:, -1])
 
     hooks = [m.register_forward_hook(record) for m in model.modules() if type(m).__name__.endswith("Router")]
@@ -258,6 +310,9 @@ def write_fixture(fixture: Fixture, out: Path, work: Path) -> None:
     rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(recipe)}" for name, recipe in recipes.items())
     (out / "tensors.json").write_text(f'{{"tokens": {tokens},\n "tensors": {{\n{rows}\n}}}}\n')
 
+    # Gemma's converter counts the tokens, to cut the embedding to them.
+    vocabulary = {str(token): token for token in range(logits.shape[-1])}
+    (work / "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary}, "added_tokens": []}))
     for name, options in fixture.ggufs.items():
         convert(work, out / f"{name}.gguf", fixture.model_class, options)
     if fixture.keep_saved:
