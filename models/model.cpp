@@ -58,9 +58,7 @@ void describe_vision(Checkpoint& checkpoint, const Architecture& architecture, c
                      Dialect& dialect, ModelInfo& info) {
     try {
         if (architecture.tower == Architecture::unsupported)
-            throw Error(Status::unsupported,
-                        "kerf runs {} on text alone, without images or audio; use a Qwen3.5 or 3.6 for images",
-                        architecture.name);
+            throw Error(Status::unsupported, "kerf runs {} on text alone; use a Qwen3.5 or 3.6", architecture.name);
         if (architecture.tower == Architecture::none)
             throw Error(Status::unsupported, "a {} model has no vision tower; use a Qwen3.5 or 3.6", architecture.name);
         info.vision =
