@@ -39,6 +39,8 @@ GPU_FILES = [
     File("gpt-oss-20b.gguf", "gpt-oss-20b --format gguf"),
     File("qwen3.6-35b-a3b.gguf", "qwen3.6-35b-a3b --format gguf"),
     File("qwen3.5-9b.gguf", "qwen3.5-9b --format gguf"),
+    File("gemma-4-26b-a4b.gguf", "gemma-4-26b-a4b --format gguf"),
+    File("gemma-4-31b.gguf", "gemma-4-31b --format gguf"),
 ]
 SAFETENSORS = [
     File("gpt-oss-20b-mxfp4", "gpt-oss-20b --format mxfp4", "gpt-oss-20b.gguf"),
@@ -217,7 +219,7 @@ def print_header(*titles: str) -> None:
 def main() -> None:
     cli = argparse.ArgumentParser(description=__doc__)
     cli.add_argument("kerf", type=Path, help="the program")
-    cli.add_argument("folder", type=Path, help="for the files: 100 GB for a GPU, 22 GB for the CPU")
+    cli.add_argument("folder", type=Path, help="for the files: 135 GB for a GPU, 22 GB for the CPU")
     cli.add_argument("--device", help="cpu or cuda:N (default: cuda:0 if there is one, and the CPU)")
     cli.add_argument("--threads", type=int, default=min(len(os.sched_getaffinity(0)), 8), help="of both engines")
     cli.add_argument("--llama-bench", help="llama.cpp's program")

@@ -64,6 +64,7 @@ ChatModel::ChatModel(const std::string& fixture, const std::string& chat_templat
         model.config = decoder;
     const char* embedding = nested ? "model.language_model.embed_tokens.weight" : "model.embed_tokens.weight";
     for (const auto& [name, spread] : {std::pair{embedding, 1.75}, {"lm_head.weight", 0.25}}) {
+        if (!model.tensors.contains(name)) continue;  // a tied head
         FloatTensor& table = model.tensors.at(name);
         table = seeded_floats(text("{} {}", name, variant), 0, spread, {size, table.shape[1]});
     }
