@@ -75,15 +75,19 @@ Mixture read_experts(const Module& layer) {
 Layer read_layer(const Module& module, bool slides) {
     const Config& config = module.config();
     const auto norm = [&](const char* name) { return module[name].norm(config.width(), Gain::plain); };
-    Layer layer{.mixer = {norm("input_layernorm"), read_attention(module["self_attn"], slides),
-                          norm("post_attention_layernorm")},
-                .joint_norm = norm("post_feedforward_layernorm"),
-                .scale = module["layer_scalar"].floats({1})};
+    Layer layer;
+    layer.mixer.before = norm("input_layernorm");
+    layer.mixer.block = read_attention(module["self_attn"], slides);
+    layer.mixer.after = norm("post_attention_layernorm");
+    layer.joint_norm = norm("post_feedforward_layernorm");
+    layer.scale = module["layer_scalar"].floats({1});
     const GatedMlp mlp{GatedMlp::read(module["mlp"], config.size("intermediate_size", kMaxWidth)).mlp, kGeGlu};
     layer.feed_forward.push_back({norm("pre_feedforward_layernorm"), mlp});
     if (config.flag("enable_moe_block", false)) {
         layer.feed_forward[0].after = norm("post_feedforward_layernorm_1");
-        layer.feed_forward.push_back({{}, read_experts(module), norm("post_feedforward_layernorm_2")});
+        Branch<FeedForward>& experts = layer.feed_forward.emplace_back();
+        experts.block = read_experts(module);
+        experts.after = norm("post_feedforward_layernorm_2");
     }
     return layer;
 }

@@ -61,9 +61,15 @@ Decoder Decoder::read(const Module& model, Gain gain, const Reader<Mixer>& mixer
                       const Reader<FeedForward>& feed_forward) {
     const int width = model.config().width();
     model.config().choice("hidden_act", {"silu", "swish"}, "silu");
-    return read(model, gain, false, [&](const Module& layer, int index) {
-        return Layer{{layer["input_layernorm"].norm(width, gain), mixer(layer, index)},
-                     {{layer["post_attention_layernorm"].norm(width, gain), feed_forward(layer, index)}}};
+    return read(model, gain, false, [&](const Module& module, int index) {
+        // Not in nested braces: if a later member's initializer throws, GCC 12 destroys the inner members twice.
+        Layer layer;
+        layer.mixer.before = module["input_layernorm"].norm(width, gain);
+        layer.mixer.block = mixer(module, index);
+        Branch<FeedForward>& branch = layer.feed_forward.emplace_back();
+        branch.before = module["post_attention_layernorm"].norm(width, gain);
+        branch.block = feed_forward(module, index);
+        return layer;
     });
 }
 
