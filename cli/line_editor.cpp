@@ -70,8 +70,8 @@ public:
         el_set(editor, EL_HIST, history, history_.get());
         el_set(editor, EL_SETTY, "-d", "-intr", nullptr);             // Ctrl-C is a key while a line is edited
         el_set(editor, EL_SETTY, "-d", "-icrnl", "-inlcr", nullptr);  // or a pasted CR LF would arrive as LF CR
-        el_set(editor, EL_ADDFN, "insert-paste", "Insert what is pasted", insert_paste);
-        el_set(editor, EL_ADDFN, "give-up", "Discard the line", give_up);
+        el_wset(editor, EL_ADDFN, L"insert-paste", L"Insert what is pasted", insert_paste);
+        el_wset(editor, EL_ADDFN, L"give-up", L"Discard the line", give_up);  // el_set would leak the names
         for (const auto& [key, function] : {std::pair{"\033[200~", "insert-paste"},
                                             {"^C", "give-up"},
                                             {"^R", "em-inc-search-prev"},

@@ -51,18 +51,32 @@ ImageMetadata png_metadata(const Fields& file) {
 }
 
 // A segment is 0xff, a marker, its length and its data. Stray bytes may lie between them.
+// Before version 2.28, stb_image writes past a Huffman table that has more than 256 codes.
+bool tables_fit(const Fields& file, size_t at, size_t end) {
+    constexpr size_t kLengths = 16, kMostCodes = 256;
+    while (at < end) {
+        size_t codes = 0;
+        for (size_t length = 1; length <= kLengths; ++length) codes += file.number(at + length, 1);
+        if (codes > kMostCodes) return false;
+        at += 1 + kLengths + codes;
+    }
+    return true;
+}
+
 ImageMetadata jpeg_metadata(const Fields& file) {
-    constexpr size_t kFirstFrame = 0xc0, kLastFrame = 0xc2, kScan = 0xda, kApplication1 = 0xe1;
+    constexpr size_t kFirstFrame = 0xc0, kLastFrame = 0xc2, kTables = 0xc4, kFirstRestart = 0xd0, kLastRestart = 0xd7,
+                     kEnd = 0xd9, kScan = 0xda, kApplication1 = 0xe1;
     constexpr std::string_view kExif = "Exif\0\0"sv;
     ImageMetadata found;
+    bool scanned = false;
     for (size_t at = 2; (at = file.bytes.find_first_not_of('\xff', file.bytes.find('\xff', at))) != file.bytes.npos;) {
         const size_t marker = file.number(at, 1), length = file.number(at + 1, 2);
         const std::string_view data = file.part(at + 3, std::max<size_t>(length, 2) - 2);
-        if (marker == kScan) {
-            found.complete = file.bytes.find("\xff\xd9", at) != file.bytes.npos;
-            break;
-        }
-        if (marker >= kFirstFrame && marker <= kLastFrame) {
+        if (marker == 0 || (marker >= kFirstRestart && marker <= kLastRestart)) continue;  // within a scan
+        found.complete = scanned && marker == kEnd;
+        if (found.complete || (marker == kTables && !tables_fit(file, at + 3, at + 1 + length))) break;
+        scanned = scanned || marker == kScan;
+        if (!scanned && marker >= kFirstFrame && marker <= kLastFrame) {
             found.height = static_cast<int64_t>(file.number(at + 4, 2));
             found.width = static_cast<int64_t>(file.number(at + 6, 2));
         }

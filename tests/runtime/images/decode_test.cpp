@@ -70,6 +70,14 @@ TEST(Decode, AFileThatIsCutShortIsRefused) {
     }
 }
 
+TEST(Decode, AHuffmanTableWithTooManyCodesIsRefusedBeforeOrBetweenScans) {
+    const std::string whole = file("progressive.jpg");
+    for (const size_t marker : {whole.find("\xff\xc4"), whole.rfind("\xff\xc4")}) {
+        const std::string damaged = std::string(whole).replace(marker + 5, 16, 16, '\xfe');
+        EXPECT_TRUE(fails_with(Status::bad_file, {"damaged or cut short"}, [&] { decode_image(damaged, "x"); }));
+    }
+}
+
 TEST(Decode, RandomDamageGivesAnImageOrAnError) {
     std::mt19937 random(1);
     int refused = 0;
