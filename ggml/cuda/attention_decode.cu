@@ -22,11 +22,7 @@ __device__ __forceinline__ void add_other_part(float (&scores)[4], int round) {
     static_assert(warps_for(kMaxHeadDim) == 4 && parts_of(kMaxHeadDim) == 2);
     __shared__ float4 posted[2][4][32];
     posted[round % 2][warp()][lane()] = {scores[0], scores[1], scores[2], scores[3]};
-    if (warp() < 2) {
-        asm volatile("bar.sync 1, 64;" ::: "memory");
-    } else {
-        asm volatile("bar.sync 2, 64;" ::: "memory");
-    }
+    __syncthreads();
     const float4 other = posted[round % 2][warp() ^ 1][lane()];
     scores[0] += other.x, scores[1] += other.y, scores[2] += other.z, scores[3] += other.w;
 }
@@ -67,7 +63,8 @@ struct WarpAttention {
     // read in their place.
     __device__ __forceinline__ void attend(const HeadCache& cache, const uint4* query, float scale, int base, int first,
                                            int last) {
-        const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+        const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, round = base / (teams_for(Dim) * kKeys);
+        if (kParts > 1 && base > last) base -= kKeys, first = last + 1;  // it has come for the barrier alone
         const int64_t entry = cache.entry(base);
         const auto visible = [&](int key) { return base + key >= first && base + key <= last; };
         const auto own_key = [&](int i) { return 2 * t + i % 2 + i / 2 * 8; };
@@ -98,7 +95,7 @@ struct WarpAttention {
         float p[4], next = largest;
 #pragma unroll
         for (int i = 0; i < 4; ++i) p[i] = scores[i / 2][i % 2] + more[i / 2][i % 2];
-        if constexpr (kParts > 1) add_other_part(p, base / (teams_for(Dim) * kKeys));
+        if constexpr (kParts > 1) add_other_part(p, round);
 #pragma unroll
         for (int i = 0; i < 4; ++i) next = fmaxf(next, p[i] = visible(own_key(i)) ? p[i] * scale : -INFINITY);
         next = warp_max<4>(next);
@@ -235,7 +232,8 @@ __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
 
     WarpAttention<Dim, Fp8> attention;
     const uint4* query = queries[min(lane() / 4, heads - 1)];
-    for (int base = begin + team * kKeys; base < end; base += kRound) {
+    const int own_end = parts_of(Dim) > 1 ? end + team * kKeys : end;  // so that all teams take every round
+    for (int base = begin + team * kKeys; base < own_end; base += kRound) {
         prefetch_keys(base + kRoundsAhead * kRound);
         attention.attend(cache, query, args.scale * kLog2E, base, context.first, context.last);
     }
