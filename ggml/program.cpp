@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ggml/base/cancel.h"
 #include "ggml/base/error.h"
 #include "ggml/base/numeric.h"
 
@@ -90,9 +91,7 @@ std::string Program::state_layout() const {
                 state_bytes(StateOf::page));
 }
 
-void Program::throw_if_cancelled() const {
-    if (cancel_ && *cancel_) throw Error(Status::cancelled, "cancelled");
-}
+void Program::throw_if_cancelled() const { kerf::throw_if_cancelled(cancel_); }
 
 void Program::run(const Step& step, const std::atomic<bool>* cancel) {
     for (const int token : step.tokens)

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "ggml/base/cancel.h"
 #include "ggml/base/error.h"
 #include "runtime/hub/checksum.h"
 #include "runtime/hub/disk.h"
@@ -23,10 +24,6 @@ constexpr size_t kChecksumBytes = 64, kPieceBytes = 4 << 20;
 
 std::string_view as_text(std::span<const uint8_t> bytes) {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
-void throw_if_set(const std::atomic<bool>* cancel) {
-    if (cancel && *cancel) throw Error(Status::cancelled, "cancelled");
 }
 
 bool has_magic(const MappedFile& file) {
@@ -62,7 +59,7 @@ Sections checked_sections(const MappedFile& file, const std::string& name, const
                     name, preamble.version, version(), kCurrent.version);
     Checksum checksum = Checksum::sha256();
     for (size_t at = 0; at < content.size(); at += kPieceBytes) {
-        throw_if_set(cancel);
+        throw_if_cancelled(cancel);
         checksum.update(as_text(content).substr(at, kPieceBytes));
     }
     const std::span<const uint8_t> body = content.subspan(sizeof preamble);
@@ -118,7 +115,7 @@ int save_conversation(const fs::path& path, const Conversation& conversation, En
         replace_file(fs::weakly_canonical(fs::absolute(path)), Readers::owner, [&](OpenFile& file) {
             Checksum checksum = Checksum::sha256();
             const auto append = [&](std::string_view bytes) {
-                throw_if_set(cancel);
+                throw_if_cancelled(cancel);
                 checksum.update(bytes);
                 file.append(bytes);
             };

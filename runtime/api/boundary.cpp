@@ -66,10 +66,6 @@ int choice(const char* word, const std::vector<std::string>& choices, const char
     return static_cast<int>(found - choices.begin());
 }
 
-void throw_if_cancelled(const kerf_cancel* cancel) {
-    if (cancel && cancel->set) throw Error(Status::cancelled, "cancelled");
-}
-
 void check_size(size_t size, size_t first_size, const char* name) {
     if (size < first_size || size > kLargestStruct)
         throw Error(Status::invalid_argument,

@@ -43,7 +43,6 @@ T in_range(T value, T low, T high, const char* name) {
 int choice(const char* word, const std::vector<std::string>& choices, const char* name);
 
 inline const std::atomic<bool>* flag_of(const kerf_cancel* cancel) { return cancel ? &cancel->set : nullptr; }
-void throw_if_cancelled(const kerf_cancel* cancel);
 
 // When a struct grows, its size in the first release becomes a constant here: callers may pass any size from that up.
 template <class Struct>

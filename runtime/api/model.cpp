@@ -1,6 +1,7 @@
 // Devices, models and tokens.
 #include <algorithm>
 
+#include "ggml/base/cancel.h"
 #include "runtime/api/shared_model.h"
 #include "runtime/hub/headers.h"
 #include "runtime/hub/hub.h"
@@ -39,11 +40,11 @@ PlanOptions plan_options(const kerf_model_options& options) {
 
 void report(const kerf_model_options& options, kerf_stage stage, uint64_t done, uint64_t total) {
     if (options.on_progress) options.on_progress(stage, done, total, options.user);
-    throw_if_cancelled(options.cancel);
+    throw_if_cancelled(flag_of(options.cancel));
 }
 
 std::filesystem::path fetch(const char* name, const kerf_model_options& options) {
-    throw_if_cancelled(options.cancel);
+    throw_if_cancelled(flag_of(options.cancel));
     std::string current;
     return resolve_model(required(name, "name"), [&](const std::string& file, uint64_t done, uint64_t total) {
         if (options.on_log && file != current)
@@ -54,7 +55,7 @@ std::filesystem::path fetch(const char* name, const kerf_model_options& options)
 }
 
 Plan logged_plan(const Model& model, const PlanOptions& wanted, const kerf_model_options& options) {
-    throw_if_cancelled(options.cancel);
+    throw_if_cancelled(flag_of(options.cancel));
     Plan plan = make_plan(model, wanted);
     if (!options.on_log) return plan;
     for (const std::string& note : model.info().notes) options.on_log(KERF_LOG_NOTE, note.c_str(), options.user);
@@ -125,7 +126,7 @@ void SharedModel::with_engine(const kerf_cancel* cancel, const std::function<voi
     };
     try {
         do {
-            throw_if_cancelled(cancel);
+            throw_if_cancelled(flag_of(cancel));
         } while (!released_.wait_for(lock, kCancelInterval, [&] { return queue_.front() == self; }));
         lock.unlock();
         use(engine_);
