@@ -94,6 +94,11 @@ std::string Program::state_layout() const {
 void Program::throw_if_cancelled() const { kerf::throw_if_cancelled(cancel_); }
 
 void Program::run(const Step& step, const std::atomic<bool>* cancel) {
+    run_slice(step, {0, graph_.ops.size()}, cancel);
+}
+
+void Program::run_slice(const Step& step, OpRange ops, const std::atomic<bool>* cancel) {
+    KERF_ASSERT(ops.first <= ops.end && ops.end <= graph_.ops.size());
     for (const int token : step.tokens)
         if (token < 0 || token >= embedded_tokens_)
             throw Error(Status::invalid_argument, "token id {} is outside the model's vocabulary, 0 to {}", token,
@@ -115,6 +120,10 @@ void Program::run(const Step& step, const std::atomic<bool>* cancel) {
     for (const size_t entries : {step.positions.size(), step.embeddings.size()})
         KERF_ASSERT(entries == 0 || entries == step.tokens.size());
     cancel_ = cancel;
+    op_range_ = ops;
+    // A backend may leave a Route to the op after it.
+    const auto routes = [](const Op& op) { return std::holds_alternative<op::Route>(op); };
+    KERF_ASSERT(!sliced() || std::ranges::none_of(graph_.ops, routes));
     execute(step);
 }
 

@@ -49,6 +49,11 @@ struct StateArray {
 // Told how many of the weights' bytes are in place. It may throw to cancel, and is called by one thread at a time.
 using LoadProgress = std::function<void(uint64_t done, uint64_t total)>;
 
+// Ops [first, end) of a program's graph.
+struct OpRange {
+    size_t first = 0, end = 0;
+};
+
 // Compiling reads no weight and touches no device, so a plan costs little. Only `load` allocates.
 // One thread at a time may use a program.
 class Program {
@@ -73,6 +78,10 @@ public:
     // If another thread sets `cancel`, it throws Status::cancelled within a few ops. The slots' own states are then
     // unknown, and so are the pages from each run's start on.
     void run(const Step& step, const std::atomic<bool>* cancel = nullptr);
+
+    // The same for some of the ops, so that other programs may run in between. The slices of one step, in order and
+    // with no other step among them, give the bits that `run` gives. Not for a split, nor for a graph that routes.
+    void run_slice(const Step& step, OpRange ops, const std::atomic<bool>* cancel = nullptr);
 
     // For a backend to call while it runs a step: between ops, and inside long ones.
     void throw_if_cancelled() const;
@@ -114,6 +123,8 @@ protected:
     // Of the step that is executing.
     bool cancellable() const { return cancel_ != nullptr; }
     const std::atomic<bool>* cancel_flag() const { return cancel_; }
+    OpRange op_range() const { return op_range_; }
+    bool sliced() const { return op_range_.end - op_range_.first < graph_.ops.size(); }
 
     virtual std::vector<StateArray> state_arrays() const { return {}; }
 
@@ -134,6 +145,7 @@ private:
     Capacity capacity_;
     int embedded_tokens_ = INT32_MAX;
     const std::atomic<bool>* cancel_ = nullptr;  // of the step that is executing
+    OpRange op_range_;                           // likewise
 };
 
 std::unique_ptr<Program> compile(const Graph& graph, const Device& device, const Capacity& capacity);

@@ -111,6 +111,7 @@ public:
 
 private:
     void execute(const Step& step) override {
+        KERF_ASSERT(!sliced());
         std::span<float> handed;
         for (const Stage& stage : stages_) {
             run_stage(stage, step, handed);

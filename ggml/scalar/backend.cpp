@@ -77,9 +77,9 @@ private:
     using HostProgram::compute;
 
     void execute(const Step& step) override {
-        for (const Op& op : graph().ops) {
+        for (size_t i = op_range().first; i < op_range().end; ++i) {
             throw_if_cancelled();
-            std::visit([&](const auto& typed) { compute(typed, step); }, op);
+            std::visit([&](const auto& typed) { compute(typed, step); }, graph().ops[i]);
         }
     }
 
