@@ -80,9 +80,9 @@ private:
     }
 
     void execute(const Step& step) override {
-        for (const OperationPtr& operation : operations_) {
+        for (size_t i = op_range().first; i < op_range().end; ++i) {
             throw_if_cancelled();
-            operation->run(step);
+            operations_[i]->run(step);
         }
     }
 

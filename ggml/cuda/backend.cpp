@@ -138,7 +138,9 @@ private:
         const uint64_t bytes = StepImage(step).write(step, step_staging_.get());
         check(cudaMemcpyAsync(storage_.step(), step_staging_.get(), bytes, cudaMemcpyHostToDevice, stream_),
               "starting a step");
-        if (op_seconds_) {
+        if (sliced()) {
+            launch_paced(step);
+        } else if (op_seconds_) {
             run_timed(step);
         } else if (step.runs.size() <= captured_.size() && is_decode_step(step)) {
             if (transport_) transport_->start_together(rank_);
@@ -158,7 +160,7 @@ private:
     // What is in the stream cannot be taken back, so a long step that may be cancelled goes in a few ops at a time.
     void launch_paced(const Step& step) const {
         Pass pass = make_pass(step, Mode::direct);
-        for (size_t i = 0; i < graph().ops.size(); ++i) {
+        for (size_t i = op_range().first; i < op_range().end; ++i) {
             if (i % kPacedOps == 0) {
                 synchronize();
                 throw_if_cancelled();
