@@ -76,6 +76,20 @@ void Engine::begin_penalties(int slot, std::span<const int> prompt) {
     program_->write_history(slot, history);
 }
 
+ImageEmbeddings::Stretch Engine::stretch_of(const Feed& feed) const {
+    const int begin = static_cast<int>(tokens(feed.slot).size());
+    return {feed.slot, feed.images, begin, begin + static_cast<int>(feed.tokens.size())};
+}
+
+std::vector<Engine::Feed> Engine::advance_images(std::vector<Feed> feeds, const std::atomic<bool>* cancel) {
+    std::vector<ImageEmbeddings::Stretch> stretches;
+    for (const Feed& feed : feeds)
+        if (!feed.images.empty()) stretches.push_back(stretch_of(feed));
+    embeddings_.advance(stretches, cancel);
+    std::erase_if(feeds, [this](const Feed& feed) { return !embeddings_.is_prepared(stretch_of(feed)); });
+    return feeds;
+}
+
 std::vector<int> Engine::step(std::span<const Feed> feeds, const std::atomic<bool>* cancel) {
     std::vector<int> drawn = unchecked_step(feeds, cancel);
     if (std::count(drawn.begin(), drawn.end(), kNonFiniteLogits) == 0) return drawn;
@@ -85,9 +99,8 @@ std::vector<int> Engine::step(std::span<const Feed> feeds, const std::atomic<boo
 
 std::vector<int> Engine::unchecked_step(std::span<const Feed> feeds, const std::atomic<bool>* cancel) {
     for (const Feed& feed : feeds) {
-        const size_t begin = tokens(feed.slot).size(), end = begin + feed.tokens.size();
-        check_fits(*this, end);
-        embeddings_.prepare(feed.slot, feed.images, static_cast<int>(begin), static_cast<int>(end), cancel);
+        check_fits(*this, tokens(feed.slot).size() + feed.tokens.size());
+        embeddings_.prepare(stretch_of(feed), cancel);
     }
     try {
         return run(feeds, cancel);

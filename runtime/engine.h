@@ -77,7 +77,13 @@ public:
     std::vector<float> unchecked_logits();
     [[noreturn]] void report_non_finite() const;
 
+    // A step first takes the images that its feeds reach through the vision tower, which is long. To keep it short,
+    // call this before it. It does one slice of that work, in proportion to the tokens of the feed that it is for, and
+    // returns the feeds that now wait for no image. There may be none.
+    std::vector<Feed> advance_images(std::vector<Feed> feeds, const std::atomic<bool>* cancel = nullptr);
+
 private:
+    ImageEmbeddings::Stretch stretch_of(const Feed& feed) const;
     std::vector<int> run(std::span<const Feed> feeds, const std::atomic<bool>* cancel);
 
     std::unique_ptr<Program> program_;

@@ -199,7 +199,8 @@ std::vector<Engine::Feed> Scheduler::next_feeds() const {
 }
 
 void Scheduler::step() {
-    const std::vector<Engine::Feed> feeds = next_feeds();
+    const std::vector<Engine::Feed> feeds = engine_.advance_images(next_feeds(), &stopping_);
+    if (feeds.empty()) return;
     const std::vector<int> drawn = engine_.unchecked_step(feeds, &stopping_);
     const bool wants_logits = std::ranges::any_of(
         feeds, [&](const Engine::Feed& feed) { return feed.outputs && slots_[feed.slot]->task.top_logprobs; });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ggml/base/cancel.h"
 #include "ggml/base/error.h"
 #include "ggml/base/numeric.h"
 
@@ -87,22 +88,35 @@ bool ImageEncoder::is_blank() const {
 
 void ImageEncoder::load(const LoadProgress& progress) {
     position_table_ = tower_->position_table->read();
+    pages_.resize(program_->capacity().pages);
+    std::iota(pages_.begin(), pages_.end(), 0);
     program_->load(progress);
 }
 
-std::vector<float> ImageEncoder::encode(const Pixels& image, const std::atomic<bool>* cancel) {
+void ImageEncoder::begin(const Pixels& image) {
     const int cell = format().cell(), cells = image.height / cell * (image.width / cell);
     KERF_ASSERT(image.height % cell == 0 && image.width % cell == 0 && cells > 0 && cells <= most_tokens());
-    Step step{.positions = patch_order(image.height / format().patch, image.width / format().patch, format().merge)};
-    std::vector<int> pages(program_->capacity().pages);
-    std::iota(pages.begin(), pages.end(), 0);
-    step.runs = {{.length = static_cast<int>(step.positions.size()), .outputs = cells, .pages = pages}};
-    step.tokens.resize(step.positions.size());
+    step_.positions = patch_order(image.height / format().patch, image.width / format().patch, format().merge);
+    step_.runs = {{.length = static_cast<int>(step_.positions.size()), .outputs = cells, .pages = pages_}};
+    step_.tokens.resize(step_.positions.size());
+    next_op_ = 0;
 
-    program_->write(patches_, normalized_patches(image, format(), step.positions));
-    program_->write(position_embeddings_, stretched(position_table_, tower_->table_side, step.positions));
-    program_->run(step, cancel);
-    std::vector<float> embeddings(static_cast<size_t>(cells) * width());
+    program_->write(patches_, normalized_patches(image, format(), step_.positions));
+    program_->write(position_embeddings_, stretched(position_table_, tower_->table_side, step_.positions));
+}
+
+std::optional<std::vector<float>> ImageEncoder::advance(int tokens, const std::atomic<bool>* cancel) {
+    const size_t ops = program_->graph().ops.size(), cells = step_.outputs();
+    KERF_ASSERT(tokens > 0 && cells > 0 && next_op_ < ops);
+    throw_if_cancelled(cancel);
+    const OpRange slice{next_op_, std::min(ops, next_op_ + ceil_div(ops * tokens, cells))};
+    next_op_ = slice.end;
+    program_->run_slice(step_, slice, cancel);
+    if (next_op_ < ops) {
+        program_->finish();  // the decoder's kernels count on having the card to themselves
+        return std::nullopt;
+    }
+    std::vector<float> embeddings(cells * width());
     program_->read(embeddings_, embeddings);
     return embeddings;
 }

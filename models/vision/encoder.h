@@ -1,6 +1,8 @@
 // A vision tower compiled for a device: from pixels to embeddings.
 #pragma once
 
+#include <optional>
+
 #include "ggml/split_program.h"
 #include "models/vision/tower.h"
 
@@ -27,14 +29,23 @@ public:
 
     void load(const LoadProgress& progress);
 
-    // [cells, width()], row by row of the image, whose sides are whole cells. Throws Status::cancelled if so.
-    std::vector<float> encode(const Pixels& image, const std::atomic<bool>* cancel = nullptr);
+    // Starts on an image whose sides are whole cells, and gives up any that is under way.
+    void begin(const Pixels& image);
+
+    // Does the part of the tower's pass that `tokens` are of the image's cells, and at least one op. The last part
+    // gives the embeddings: [cells, width()], row by row of the image. How the pass is cut changes none of their bits.
+    // After an exception, such as Status::cancelled, the image must be begun again.
+    std::optional<std::vector<float>> advance(int tokens, const std::atomic<bool>* cancel = nullptr);
 
 private:
     std::shared_ptr<const VisionTower> tower_;
     std::unique_ptr<Program> program_;
     ValueId patches_, position_embeddings_, embeddings_;
     std::vector<float> position_table_;
+    std::vector<int> pages_;
+
+    Step step_;  // of the image under way
+    size_t next_op_ = 0;
 };
 
 }  // namespace kerf

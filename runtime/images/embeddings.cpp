@@ -1,24 +1,54 @@
 #include "runtime/images/embeddings.h"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include "ggml/base/error.h"
 
 namespace kerf {
 
-void ImageEmbeddings::prepare(int slot, std::span<const PlacedImage> images, int begin, int end,
-                              const std::atomic<bool>* cancel) {
-    std::vector<Encoded> before = std::move(held_[slot]);
-    held_[slot].clear();
-    for (const PlacedImage& placed : images) {
-        if (placed.end() <= begin || placed.first >= end) continue;
-        KERF_ASSERT(encoder_ != nullptr);
-        const auto known = std::ranges::find_if(before, [&](const Encoded& old) {
-            return old.placed.first == placed.first && old.placed.image == placed.image;
-        });
-        held_[slot].push_back(
-            {placed, known != before.end() ? std::move(known->rows) : encoder_->encode(placed.image->pixels, cancel)});
-    }
+const PlacedImage* ImageEmbeddings::first_lacking(const Stretch& stretch) const {
+    const std::vector<Encoded>& held = held_[stretch.slot];
+    for (const PlacedImage& placed : stretch.images)
+        if (placed.end() > stretch.begin && placed.first < stretch.end &&
+            std::ranges::find(held, placed, &Encoded::placed) == held.end())
+            return &placed;
+    return nullptr;
+}
+
+void ImageEmbeddings::forget_unwanted(const Stretch& stretch) {
+    std::erase_if(held_[stretch.slot], [&](const Encoded& old) {
+        return old.placed.end() <= stretch.begin || std::ranges::count(stretch.images, old.placed) == 0;
+    });
+}
+
+void ImageEmbeddings::encode(int slot, const PlacedImage& placed, int tokens, const std::atomic<bool>* cancel) {
+    KERF_ASSERT(encoder_ != nullptr);
+    last_slot_ = slot;
+    // None is under way if either call throws.
+    if (std::exchange(under_way_, nullptr) != placed.image) encoder_->begin(placed.image->pixels);
+    if (std::optional<std::vector<float>> rows = encoder_->advance(tokens, cancel))
+        held_[slot].push_back({placed, *std::move(rows)});
+    else
+        under_way_ = placed.image;
+}
+
+void ImageEmbeddings::prepare(const Stretch& stretch, const std::atomic<bool>* cancel) {
+    forget_unwanted(stretch);
+    while (const PlacedImage* placed = first_lacking(stretch))
+        encode(stretch.slot, *placed, placed->image->grid.cells(), cancel);
+}
+
+void ImageEmbeddings::advance(std::span<const Stretch> stretches, const std::atomic<bool>* cancel) {
+    const auto turn = [this](const Stretch& stretch) {
+        const PlacedImage* placed = first_lacking(stretch);
+        return std::tuple(!placed, placed && placed->image != under_way_, stretch.slot <= last_slot_, stretch.slot);
+    };
+    const auto next = std::ranges::min_element(stretches, {}, turn);
+    if (next == stretches.end() || is_prepared(*next)) return;
+    forget_unwanted(*next);
+    encode(next->slot, *first_lacking(*next), next->end - next->begin, cancel);
 }
 
 const float* ImageEmbeddings::of(int slot, int index) const {

@@ -25,6 +25,7 @@ struct PlacedImage {
     ImagePtr image;
 
     int end() const { return first + image->grid.cells(); }
+    bool operator==(const PlacedImage&) const = default;
 };
 
 struct Prompt {

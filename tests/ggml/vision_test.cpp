@@ -81,6 +81,42 @@ TEST_P(VisionOps, FullAttentionSeesEveryTokenOfItsStepAndNoneOfTheLast) {
     }
 }
 
+TEST_P(VisionOps, SlicesOfAStepRunOnlyTheirOpsAndGiveTheBitsOfTheWhole) {
+    constexpr int kTokens = 132, kWidth = 64;
+    Random random(3);
+    Graph graph;
+    const Tensor x = input(graph, kWidth);
+    const AffineNorm norm{constant("gain", random.normals(kWidth)), constant("bias", random.normals(kWidth)), 1e-6F};
+    Tensor y = x;
+    for (int block = 0; block < 4; ++block) {
+        const Tensor normed = layer_norm(y, norm);
+        y = y + full_attention(normed, pointwise(normed, {Curve::tanh_gelu}), y, 32);
+    }
+    y = output(y);
+    const std::unique_ptr<Program> program =
+        compile(graph, device(), {.tokens = kTokens, .context = kTokens, .pages = 3});
+    program->load({});
+    program->write(x.id, random.normals(kTokens * kWidth));
+    const int pages[] = {0, 1, 2};
+    const Step step{{{.length = kTokens, .pages = pages}}, std::vector<int>(kTokens)};
+    const auto result = [&] {
+        std::vector<float> rows(size_t{kTokens} * kWidth);
+        program->read(y.id, rows);
+        return rows;
+    };
+    program->run(step);
+    const std::vector<float> whole = result(), unwritten(whole.size(), 7);
+    const size_t ops = program->graph().ops.size();
+    for (const size_t length : {1, 3, 11}) {
+        program->write(y.id, unwritten);
+        for (size_t first = 0; first < ops; first += length) {
+            EXPECT_TRUE(result() == unwritten) << first;
+            program->run_slice(step, {first, std::min(first + length, ops)});
+        }
+        EXPECT_TRUE(result() == whole) << length;
+    }
+}
+
 TEST_P(VisionOps, EachPairTurnsByThePositionOnItsAxis) {
     Graph graph;
     const Tensor x = input(graph, 8);

@@ -1,4 +1,6 @@
 // Whole models with images. The logits are those of transformers (tests/tools/image_fixtures.py).
+#include <algorithm>
+
 #include "ggml/base/os.h"
 #include "runtime/conversation_file.h"
 #include "runtime/images/data_url.h"
@@ -109,6 +111,68 @@ TEST_F(Vision, ASequenceWithImagesAndOneWithoutShareAStep) {
     EXPECT_LT(worst_error(std::span(both).last(width), std::span(fixture_.logits).last(width), width),
               kPreciseTolerance);
 }
+
+// The parameter is the devices.
+class SlicedTower : public Vision, public ::testing::WithParamInterface<const char*> {
+protected:
+    void SetUp() override {
+        const std::vector<Device> cards = cuda_devices();
+        if (std::string_view(GetParam()).starts_with("cuda") && (cards.empty() || !cards[0].unusable.empty()))
+            GTEST_SKIP() << "no NVIDIA GPU";
+        engine_.emplace(load(write_checkpoint(), {.devices = GetParam(), .parallel = 3}));
+    }
+
+    Prompt showing(const char* name) const {
+        const int placeholder = static_cast<int>(fixture_.config["image_token_id"].integer("image_token_id"));
+        return engine_->images().place({placeholder}, std::vector{url_of(name)});
+    }
+
+    // The image's first two cells, so that its pass takes many slices.
+    static Engine::Feed opening(int slot, const Prompt& prompt) {
+        return {slot, std::span(prompt.tokens).first(2), 1, {}, prompt.images};
+    }
+
+    std::vector<float> logits_of(const Engine::Feed& feed) {
+        engine_->clear(feed.slot);
+        engine_->step({&feed, 1});
+        return engine_->logits();
+    }
+
+    std::optional<Engine> engine_;
+};
+
+TEST_P(SlicedTower, AnotherSequenceDecodesBetweenSlicesThatGiveTheBitsOfAWholePass) {
+    const Prompt wide = showing("wide.png");
+    const int token[] = {3};
+    const Engine::Feed looking = opening(0, wide), decoding{1, token, 1};
+    for (std::vector<Engine::Feed> ready; (ready = engine_->advance_images({looking, decoding})).size() == 1;) {
+        ASSERT_EQ(ready[0].slot, 1);
+        engine_->step(ready);
+    }
+    EXPECT_GT(engine_->tokens(1).size(), 8);
+    EXPECT_EQ(logits_of(looking), logits_of(opening(2, wide)));
+}
+
+TEST_P(SlicedTower, ImagesTakeTurnsAndOneThatIsGivenUpOrCancelledLeavesNoTrace) {
+    const Prompt wide = showing("wide.png"), tall = showing("tall.png"), turned = showing("turned.jpg");
+    const Engine::Feed first = opening(0, wide), second = opening(1, tall);
+    ASSERT_TRUE(engine_->advance_images({opening(2, turned)}).empty());
+    ASSERT_TRUE(engine_->advance_images({first, second}).empty());
+    const std::atomic<bool> cancel = true;
+    EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] { engine_->advance_images({first, second}, &cancel); }));
+    int slices = 0;
+    while (engine_->advance_images({first, second}).size() < 2) ASSERT_LT(++slices, 100);
+    EXPECT_EQ(logits_of(first), logits_of(opening(2, wide)));
+    EXPECT_EQ(logits_of(second), logits_of(opening(2, tall)));
+}
+
+INSTANTIATE_TEST_SUITE_P(, SlicedTower, ::testing::Values("cpu", "cpu,cpu", "cuda:0", "cuda:0,cuda:0"),
+                         [](const auto& test) {
+                             std::string name = test.param;
+                             std::ranges::replace_if(
+                                 name, [](char c) { return c == ':' || c == ','; }, '_');
+                             return name;
+                         });
 
 TEST_F(Vision, WithoutUsableWeightsAnImageIsAnErrorThatSaysWhy) {
     EXPECT_TRUE(refuses_images(load(write_checkpoint(), {.image_tokens = 0}), {"--image-tokens"}));
