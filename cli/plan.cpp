@@ -142,16 +142,6 @@ std::string as_text(const Plan& plan, const ModelInfo& info) {
     return out;
 }
 
-// A plan needs no tokenizer, and that of a remote model is not fetched.
-void warn_of_tokenizer(const Checkpoint& checkpoint, Plan& plan) {
-    if (!checkpoint.has_data()) return;
-    try {
-        const Language language(checkpoint);
-    } catch (const Error& error) {
-        plan.warnings.push_back(text("run, chat and serve will refuse this model: {}", error.what()));
-    }
-}
-
 }  // namespace
 
 void plan(Flags& flags) {
@@ -162,7 +152,8 @@ void plan(Flags& flags) {
     flags.parse();
     loader.plan_only();
     Plan planned = loader.plan();
-    warn_of_tokenizer(loader.checkpoint(), planned);
+    if (const std::string warning = tokenizer_warning(loader.checkpoint()); !warning.empty())
+        planned.warnings.push_back(warning);
     const ModelInfo& info = loader.model().info();
     print(json ? as_json(planned, info).dump() + "\n" : as_text(planned, info));
     if (!planned.fits()) throw Error(Status::out_of_memory, "{}", planned.refusal);

@@ -63,4 +63,14 @@ std::vector<int> Language::encode_raw(std::string_view prompt) const {
     return tokens;
 }
 
+std::string tokenizer_warning(const Checkpoint& checkpoint) {
+    if (!checkpoint.has_data()) return "";
+    try {
+        const Language language(checkpoint);
+        return "";
+    } catch (const Error& error) {
+        return text("this model will not open for text: {}", error.what());
+    }
+}
+
 }  // namespace kerf

@@ -32,4 +32,8 @@ private:
     std::variant<ChatTemplate, Error> template_;
 };
 
+// For a plan, which needs no tokenizer: a warning if the model would not open for want of one, and else empty. That of
+// a remote model is not fetched, and so not checked.
+std::string tokenizer_warning(const Checkpoint& checkpoint);
+
 }  // namespace kerf

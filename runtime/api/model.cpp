@@ -63,15 +63,6 @@ Plan logged_plan(const Model& model, const PlanOptions& wanted, const kerf_model
     return plan;
 }
 
-void warn_of_tokenizer(const Checkpoint& checkpoint, const kerf_model_options& options) {
-    if (!options.on_log || !checkpoint.has_data()) return;
-    try {
-        const Language language(checkpoint);
-    } catch (const Error& error) {
-        options.on_log(KERF_LOG_WARNING, text("this model will not open: {}", error.what()).c_str(), options.user);
-    }
-}
-
 kerf_model_info info_of(const Plan& plan, const Model& model) {
     kerf_model_info info{.context = plan.program->capacity().context,
                          .vocabulary = model.info().vocabulary,
@@ -170,7 +161,8 @@ kerf_status kerf_model_plan(const char* name, const kerf_model_options* options,
         const std::unique_ptr<Checkpoint> checkpoint = open_for_planning(required(name, "name"));
         const std::unique_ptr<Model> model = Model::describe(*checkpoint, described);
         const Plan plan = logged_plan(*model, wanted, known);
-        warn_of_tokenizer(*checkpoint, known);
+        if (const std::string warning = known.on_log ? tokenizer_warning(*checkpoint) : ""; !warning.empty())
+            known.on_log(KERF_LOG_WARNING, warning.c_str(), known.user);
         write_struct(info_of(plan, *model), info, "kerf_model_info");
         if (!plan.fits()) throw Error(Status::out_of_memory, "{}", plan.refusal);
     });

@@ -28,7 +28,7 @@ TEST_F(PlanCommand, ATokenizerThatRunWouldRefuseIsWarnedOf) {
     EXPECT_FALSE(mentions(plan({}).out, {"warning"}));
     const std::filesystem::path tokenizer = model_.folder.path() / "tokenizer.json";
     std::filesystem::resize_file(tokenizer, 100);
-    EXPECT_TRUE(mentions(plan({}).out, {"warning: run, chat and serve will refuse", "tokenizer.json", "cut short"}));
+    EXPECT_TRUE(mentions(plan({}).out, {"warning: this model will not open for text", "tokenizer.json", "cut short"}));
     std::filesystem::remove(tokenizer);
     const Outcome missing = plan({"--json"});
     EXPECT_EQ(missing.status, 0);
