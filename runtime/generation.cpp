@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ggml/base/error.h"
+#include "runtime/text/excerpt.h"
 #include "runtime/turns.h"
 
 namespace kerf {
@@ -18,6 +19,13 @@ void append_answer(std::vector<ReplyEvent>& events, std::string text) {
 }
 
 }  // namespace
+
+void check_embeddings(std::span<const int> prompt, int vocabulary, const Tokenizer& tokenizer) {
+    for (const int token : prompt)
+        if (token >= vocabulary)
+            throw Error(Status::invalid_argument, "the prompt has the token {}, for which the model has no embedding",
+                        excerpt(tokenizer.bytes(token)));
+}
 
 Generation::Generation(Engine& engine, int slot, const Language& language, Prompt prompt,
                        std::unique_ptr<ReplyParser> parser, const GenerationOptions& options)
@@ -35,6 +43,7 @@ Generation::Generation(Engine& engine, int slot, const Language& language, Promp
                     "the prompt has {} tokens, which leaves no room for a reply in the context of {}; shorten it, or "
                     "raise --ctx",
                     pending_.size(), engine.context());
+    check_embeddings(pending_, engine.vocabulary(), language.tokenizer());
     stats_.prompt = static_cast<int>(pending_.size());
     fed_ = stats_.reused = engine.reuse_prefix(slot, pending_);
     if (engine.takes_snapshots()) snapshot_points_ = snapshot_points(language, pending_);

@@ -41,11 +41,15 @@ struct ReplyOutcome {
     bool is_withdrawn() const { return cancelled && reply == Reply(); }
 };
 
+// A fine-tune may add tokens to the tokenizer alone. Throws Status::invalid_argument, with its spelling, for a token
+// beyond the model's `vocabulary`, which would fail a step and everything else in it.
+void check_embeddings(std::span<const int> prompt, int vocabulary, const Tokenizer& tokenizer);
+
 // It says what to feed and is told what was drawn, so that a caller may put several generations in one step.
 class Generation {
 public:
     // Takes over `slot`, and reuses the longest prefix that the engine has. Throws Status::context_full if no token of
-    // a reply would fit.
+    // a reply would fit, and what check_embeddings throws.
     Generation(Engine& engine, int slot, const Language& language, Prompt prompt, std::unique_ptr<ReplyParser> parser,
                const GenerationOptions& options);
 

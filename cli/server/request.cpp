@@ -199,13 +199,6 @@ void check_length(const std::vector<int>& prompt, std::string_view field, int co
                   std::string(field), "context_length_exceeded");
 }
 
-// A fine-tune may add tokens to the tokenizer alone. In a step, one of them would fail every request.
-void check_tokens(const std::vector<int>& prompt, std::string_view field, const ServedModel& model) {
-    if (const int largest = std::ranges::max(prompt); largest >= model.vocabulary)
-        refuse(field, text("has the token {}, for which the model has no embedding",
-                           excerpt(model.language.tokenizer().bytes(largest))));
-}
-
 }  // namespace
 
 void ServedModel::check_name(const std::string& requested) const {
@@ -233,9 +226,9 @@ CompletionRequest read_completion_request(std::string_view body, Endpoint endpoi
     if (!chat && task.options.max_tokens == INT32_MAX) task.options.max_tokens = kDefaultTextTokens;
     read_options(fields, task.options);
     (chat ? read_chat : read_text)(fields, model, task);
-    const char* field = chat ? "messages" : "prompt";
-    check_length(task.prompt.tokens, field, model.context);
-    check_tokens(task.prompt.tokens, field, model);
+    // A Generation checks both, but by then a stream has had its status.
+    check_length(task.prompt.tokens, chat ? "messages" : "prompt", model.context);
+    check_embeddings(task.prompt.tokens, model.vocabulary, model.language.tokenizer());
     return request;
 }
 

@@ -93,6 +93,15 @@ void ScriptedModel::damage(int token) {
     save();
 }
 
+void ScriptedModel::outgrow_embeddings() const {
+    Json tokenizer = Json::read(folder.path() / "tokenizer.json");
+    Json::Array added = tokenizer["added_tokens"].array("");
+    for (int id = first_piece + 2; id <= kVocabulary; ++id)
+        added.emplace_back(Json::Object{{"id", id}, {"content", text("<pad{}>", id)}, {"special", false}});
+    tokenizer.set("added_tokens", added);
+    folder.write("tokenizer.json", tokenizer.dump());
+}
+
 std::vector<int> ScriptedModel::prompt(const std::vector<std::pair<std::string, std::string>>& messages) {
     std::vector<int> tokens;
     const auto open_turn = [&](const std::string& start) {

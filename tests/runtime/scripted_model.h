@@ -29,6 +29,9 @@ public:
     // Makes the logits NaN after this token.
     void damage(int token);
 
+    // Fills the tokenizer up with "<padID>", of which the last, <pad288>, has no embedding.
+    void outgrow_embeddings() const;
+
     // What the template makes of [role, content] pairs: <|im_start|>role:content<|im_end|>...<|im_start|>assistant:
     static std::vector<int> prompt(const std::vector<std::pair<std::string, std::string>>& messages);
 

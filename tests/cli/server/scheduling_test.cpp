@@ -92,14 +92,10 @@ TEST_F(Scheduling, LogitsThatAreNotFiniteFailTheirOwnRequestAlone) {
 }
 
 TEST_F(Scheduling, ATokenWithoutAnEmbeddingIsRefusedBeforeItJoinsAStep) {
-    Json tokenizer = Json::read(model_.folder.path() / "tokenizer.json");
-    Json::Array added = tokenizer["added_tokens"].array("");
-    for (int id = ScriptedModel::first_piece + 2; id <= ScriptedModel::kVocabulary; ++id)
-        added.emplace_back(Json::Object{{"id", id}, {"content", text("<pad{}>", id)}, {"special", false}});
-    tokenizer.set("added_tokens", added);
-    model_.folder.write("tokenizer.json", tokenizer.dump());
+    model_.outgrow_embeddings();
     const Server server = roomy_server(model_, "2");
-    EXPECT_TRUE(is_error(server.post(kChat, chat("What is <pad288>?")), 400, {"<pad288>", "no embedding"}));
+    for (const char* fields : {"{}", R"({"stream": true})"})
+        EXPECT_TRUE(is_error(server.post(kChat, chat("What is <pad288>?", fields)), 400, {"<pad288>", "no embedding"}));
     EXPECT_EQ(server.get("/health").status, 200);
 }
 

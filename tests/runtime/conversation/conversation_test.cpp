@@ -45,6 +45,20 @@ TEST_F(ConversationTest, WhatTheModelWouldNotSeeIsRefused) {
     EXPECT_TRUE(fails_with(Status::invalid_argument, {"no images"}, [&] { reply(); }));
 }
 
+TEST(TokenWithoutAnEmbedding, IsRefusedByItsSpellingAndCostsNoState) {
+    const ScriptedModel model;
+    model.outgrow_embeddings();
+    Talker talker(model.path());
+    Conversation conversation(talker.language);
+    conversation.add("user", "Hi");
+    talker.reply(conversation);
+    const size_t held = talker.engine.tokens(0).size();
+    conversation.add("user", "What is <pad288>?");
+    EXPECT_TRUE(
+        fails_with(Status::invalid_argument, {"<pad288>", "no embedding"}, [&] { talker.reply(conversation); }));
+    EXPECT_EQ(talker.engine.tokens(0).size(), held);
+}
+
 TEST(ThinkBudget, HoldsWhenTheModelBeginsToReasonAgain) {
     const ScriptedModel model({"<|end|><|start|>assistant<|channel|>analysis<|message|>", "one", " two", " three"});
     Talker talker(model.path());
