@@ -31,7 +31,7 @@ bool has_magic(const MappedFile& file) {
 }
 
 std::string state_layout(const Engine& engine, const ModelIdentity& model) {
-    return text("kerf {}, {}, settings {}", version(), engine.state_layout(), model.settings);
+    return text("kerf {}, {}, settings {}", version(), engine.state_layout(), model.settings());
 }
 
 void check_replaceable(const fs::path& path) {
@@ -101,7 +101,7 @@ int save_conversation(const fs::path& path, const Conversation& conversation, En
     const std::span<const int> tokens = engine.tokens(0);
     const ChatRequest& request = conversation.request();
     const std::string header =
-        Json(Json::Object{{"model", Json::Object{{"name", model.name}, {"fingerprint", model.fingerprint}}},
+        Json(Json::Object{{"model", Json::Object{{"name", model.name()}, {"fingerprint", model.fingerprint()}}},
                           {"messages", request.messages},
                           {"tools", request.tools},
                           {"variables", request.variables},
@@ -139,9 +139,9 @@ Restored load_conversation(const fs::path& path, Conversation& conversation, Eng
     const Sections file = checked_sections(mapped, name, cancel);
     const Json& owner = file.header["model"];
     if (const std::string& fingerprint = owner["fingerprint"].string(name + ": model.fingerprint");
-        fingerprint != model.fingerprint)
+        fingerprint != model.fingerprint())
         throw Error(Status::invalid_argument, "{} was saved with another model: {} (weights {:.8}), not {} ({:.8})",
-                    name, owner["name"].string(name + ": model.name"), fingerprint, model.name, model.fingerprint);
+                    name, owner["name"].string(name + ": model.name"), fingerprint, model.name(), model.fingerprint());
 
     Conversation loaded = conversation;
     try {

@@ -1,5 +1,8 @@
 #include "runtime/model_identity.h"
 
+#include <cerrno>
+
+#include "ggml/base/error.h"
 #include "quant/model_files.h"
 #include "runtime/hub/checksum.h"
 
@@ -9,13 +12,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kSamples = 256, kSampleBytes = 4096;
-
-void add_samples(Checksum& checksum, const fs::path& path) {
-    const MappedFile file(path);
-    const std::string_view bytes(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
-    checksum.update(text("{}\n", bytes.size()));
-    for (uint64_t i = 0; i < kSamples; ++i) checksum.update(bytes.substr(i * bytes.size() / kSamples, kSampleBytes));
-}
 
 // The first part of a split GGUF, "name-00001-of-00003.gguf", may hold no weights at all.
 std::vector<fs::path> gguf_parts(const fs::path& first) {
@@ -40,19 +36,58 @@ std::string folder_name(const fs::path& path) {
 
 }  // namespace
 
+// The mode's "e" keeps the file from a host's child processes.
+ModelIdentity::SampledFile::SampledFile(fs::path path)
+    : path_(std::move(path)),
+      file_(std::fopen(path_.c_str(), "rbe"), [](std::FILE* file) { return std::fclose(file); }) {
+    if (!file_) throw Error(Status::io, "cannot read {}: {}", path_.string(), std::generic_category().message(errno));
+    size_ = fs::file_size(path_);
+}
+
+std::string ModelIdentity::SampledFile::samples() const {
+    std::string all = text("{}\n", size_);
+    for (uint64_t i = 0; i < kSamples; ++i) {
+        const uint64_t start = i * size_ / kSamples;
+        std::string sample(std::min(kSampleBytes, size_ - start), '\0');
+        if (std::fseek(file_.get(), static_cast<long>(start), SEEK_SET) != 0 ||
+            std::fread(sample.data(), 1, sample.size(), file_.get()) != sample.size())
+            throw Error(Status::io, "cannot read {} to tell which model this is; has it changed since it was loaded?",
+                        path_.string());
+        all += sample;
+    }
+    return all;
+}
+
 ModelIdentity ModelIdentity::of(const Checkpoint& checkpoint, const ModelOptions& options, const fs::path& mmproj) {
     const fs::path& path = checkpoint.path();
-    const bool gguf = checkpoint.container() == Checkpoint::Container::gguf;
-    Checksum weights = Checksum::sha256(), settings = Checksum::sha256();
-    if (gguf) {
-        for (const fs::path& part : gguf_parts(path)) add_samples(weights, part);
+    ModelIdentity identity;
+    if (checkpoint.container() == Checkpoint::Container::gguf) {
+        identity.name_ = path.filename().string();
+        for (const fs::path& part : gguf_parts(path)) identity.weights_.emplace_back(part);
     } else {
-        for (const std::string& shard : find_shards(path)) add_samples(weights, path / shard);
+        identity.name_ = folder_name(path);
+        for (const std::string& shard : find_shards(path)) identity.weights_.emplace_back(path / shard);
     }
-    settings.update(checkpoint.config().dump());
-    settings.update(text("{} {}", static_cast<int>(options.quantize), static_cast<int>(options.expert_rows)));
-    if (!mmproj.empty()) add_samples(settings, mmproj);
-    return {gguf ? path.filename().string() : folder_name(path), weights.digest(), settings.digest().substr(0, 16)};
+    identity.config_ = &checkpoint.config();
+    identity.options_ = options;
+    if (!mmproj.empty()) identity.mmproj_.emplace(mmproj);
+    return identity;
+}
+
+const std::string& ModelIdentity::fingerprint() const {
+    if (!fingerprint_.empty()) return fingerprint_;
+    Checksum checksum = Checksum::sha256();
+    for (const SampledFile& file : weights_) checksum.update(file.samples());
+    return fingerprint_ = checksum.digest();
+}
+
+const std::string& ModelIdentity::settings() const {
+    if (!settings_.empty()) return settings_;
+    Checksum checksum = Checksum::sha256();
+    checksum.update(config_->dump());
+    checksum.update(text("{} {}", static_cast<int>(options_.quantize), static_cast<int>(options_.expert_rows)));
+    if (mmproj_) checksum.update(mmproj_->samples());
+    return settings_ = checksum.digest().substr(0, 16);
 }
 
 }  // namespace kerf

@@ -119,9 +119,21 @@ TEST_F(ConversationFile, AModelOfTheSameShapeWithOtherWeightsIsRefused) {
     const ChatModel model("llama"), tuned("llama", kChatMlTemplate, 1);
     Session first(model.path()), second(tuned.path());
     save_a_chat(first);
-    EXPECT_TRUE(fails_with(Status::invalid_argument, {"another model", first.identity.name, second.identity.name},
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"another model", first.identity.name(), second.identity.name()},
                            [&] { second.load(file_); }));
     EXPECT_TRUE(second.conversation.messages().empty());
+}
+
+TEST_F(ConversationFile, TheWeightsAreSampledWhenItIsFirstSavedFromTheFilesThatWereLoaded) {
+    const ChatModel model("llama"), same("llama"), tuned("llama", kChatMlTemplate, 1);
+    Session replaced(model.path()), cut(same.path());
+    fs::rename(tuned.path() / "model.safetensors", model.path() / "model.safetensors");
+    replaced.save(file_);
+    EXPECT_EQ(Session(same.path()).load(file_).note, "");
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"another model"}, [&] { Session(model.path()).load(file_); }));
+
+    fs::resize_file(same.path() / "model.safetensors", 100);
+    EXPECT_TRUE(fails_with(Status::io, {"model.safetensors", "changed"}, [&] { cut.save(file_); }));
 }
 
 TEST_F(ConversationFile, DamageAnywhereIsRefused) {
@@ -166,7 +178,8 @@ TEST_F(ConversationFile, SavingReplacesOnlyAConversationAndLeavesNothingElseBehi
 TEST_F(ConversationFile, VersionOneOpens) {
     const ChatModel model("llama");
     Session session(model.path());
-    session.identity = ModelIdentity::of(*Checkpoint::open("tests/data/models/llama/model.gguf"), {});
+    const std::unique_ptr<Checkpoint> saved_with = Checkpoint::open("tests/data/models/llama/model.gguf");
+    session.identity = ModelIdentity::of(*saved_with, {});
     EXPECT_TRUE(mentions(session.load("tests/data/conversation/version_1.kerf").note, {"anew", "kerf 0.0.0"}));
     const ChatRequest& request = session.conversation.request();
     EXPECT_EQ(request.variables["enable_thinking"], false);
