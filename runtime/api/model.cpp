@@ -43,15 +43,22 @@ void report(const kerf_model_options& options, kerf_stage stage, uint64_t done, 
     throw_if_cancelled(flag_of(options.cancel));
 }
 
+HubSettings hub_settings(const kerf_model_options& options) {
+    HubSettings settings = HubSettings::from_environment();
+    settings.cancel = flag_of(options.cancel);
+    return settings;
+}
+
 std::filesystem::path fetch(const char* name, const kerf_model_options& options) {
     throw_if_cancelled(flag_of(options.cancel));
     std::string current;
-    return resolve_model(required(name, "name"), [&](const std::string& file, uint64_t done, uint64_t total) {
+    const auto on_progress = [&](const std::string& file, uint64_t done, uint64_t total) {
         if (options.on_log && file != current)
             options.on_log(KERF_LOG_NOTE, ("downloading " + file).c_str(), options.user);
         current = file;
         report(options, KERF_STAGE_DOWNLOAD, done, total);
-    });
+    };
+    return resolve_model(required(name, "name"), on_progress, hub_settings(options));
 }
 
 Plan logged_plan(const Model& model, const PlanOptions& wanted, const kerf_model_options& options) {
@@ -158,7 +165,7 @@ kerf_status kerf_model_plan(const char* name, const kerf_model_options* options,
         const kerf_model_options known = read_options(options);
         const ModelOptions described = model_options(known);
         const PlanOptions wanted = plan_options(known);
-        const std::unique_ptr<Checkpoint> checkpoint = open_for_planning(required(name, "name"));
+        const std::unique_ptr<Checkpoint> checkpoint = open_for_planning(required(name, "name"), hub_settings(known));
         const std::unique_ptr<Model> model = Model::describe(*checkpoint, described);
         const Plan plan = logged_plan(*model, wanted, known);
         if (const std::string warning = known.on_log ? tokenizer_warning(*checkpoint) : ""; !warning.empty())

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "ggml/base/cancel.h"
 #include "ggml/base/error.h"
 #include "quant/json.h"
 #include "runtime/hub/ascii.h"
@@ -92,6 +93,15 @@ Revision HubClient::current_revision() {
     throw Error(Status::unsupported, "{} has more than {} files or {} pages", source, Revision::kMaxFiles, kMaxPages);
 }
 
+HttpResponse HubClient::get(HttpRequest request) {
+    throw_if_cancelled(settings_.cancel);
+    request.tick = [this, tick = std::move(request.tick)] {
+        throw_if_cancelled(settings_.cancel);
+        if (tick) tick();
+    };
+    return http_.get(request);
+}
+
 HttpResponse HubClient::get_document(const Url& url, std::string& body) {
     const std::string what = "the file list of " + repository_;
     const auto receive = [&](std::string_view bytes) {
@@ -100,7 +110,7 @@ HttpResponse HubClient::get_document(const Url& url, std::string& body) {
     };
     for (int failures = 1;; ++failures) {
         body.clear();
-        HttpResponse response = http_.get({.url = url, .receive = receive});
+        HttpResponse response = get({.url = url, .receive = receive});
         if (response.has_success_status() && response.interruption.empty()) return response;
         prepare_retry(response, failures, what, [] {});
     }
@@ -129,7 +139,7 @@ void HubClient::read(const Revision& revision, const std::string& path, uint64_t
         const uint64_t start = offset;
         HttpResponse response;
         try {
-            response = http_.get({url, start, take, tick, last_byte});
+            response = get({url, start, take, tick, last_byte});
         } catch (const HasEnough&) {
             return;  // from a server that ignores the end of a range
         }
@@ -159,6 +169,7 @@ void HubClient::prepare_retry(const HttpResponse& response, int failures, const 
         std::max<std::chrono::milliseconds>(settings_.first_retry_delay * (1 << std::min(failures - 1, 6)),
                                             std::chrono::seconds(std::min(requested, kLongestPauseSeconds)));
     for (std::chrono::milliseconds left = pause; left > 0ms; left -= 100ms) {
+        throw_if_cancelled(settings_.cancel);
         tick();
         std::this_thread::sleep_for(std::min(left, 100ms));
     }

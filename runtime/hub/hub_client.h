@@ -26,6 +26,7 @@ public:
               uint64_t end = UINT64_MAX);
 
 private:
+    HttpResponse get(HttpRequest request);
     HttpResponse get_document(const Url& url, std::string& body);
 
     // Throws unless the failure may pass and attempts are left; else waits until the next one is due.

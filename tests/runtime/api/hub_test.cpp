@@ -1,0 +1,125 @@
+// kerf.h with a model that is on the hub, for which a mock stands.
+#include <kerf.h>
+
+#include <cstdlib>
+
+#include "ggml/base/os.h"
+#include "tests/runtime/hub/mock_hub.h"
+#include "tests/runtime/scripted_model.h"
+#include "tests/support/mentions.h"
+
+namespace kerf::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+class ApiHub : public ::testing::Test {
+protected:
+    ApiHub() {
+        MockHub::Files contents;
+        for (const fs::directory_entry& file : fs::directory_iterator(files_.path()))
+            contents[file.path().filename()] = read_text_file(file);
+        hub_.publish(contents);
+        set("HF_ENDPOINT", hub_.site.url());
+        set("HF_HUB_CACHE", cache_.path());
+        set("HF_HUB_OFFLINE", "");
+        set("HF_TOKEN", "for-the-mock");
+        set("HF_HUB_DOWNLOAD_TIMEOUT", "600");
+        set("TMPDIR", temporary_.path());
+        EXPECT_EQ(kerf_cancel_new(&cancel_), KERF_OK);
+        options_.cancel = cancel_;
+    }
+
+    ~ApiHub() override {
+        for (const auto& [name, value] : before_) value ? ::setenv(name, value->c_str(), 1) : ::unsetenv(name);
+        kerf_cancel_free(cancel_);
+    }
+
+    kerf_status plan(const std::string& name = "org/name") { return kerf_model_plan(name.c_str(), &options_, &info_); }
+
+    // The server's thread cancels while it has the request, and never finishes its answer.
+    void cancel_and_stall_at(MockServer& server, const std::string& target_part) {
+        kerf_cancel_set(cancel_, false);
+        server.tamper(target_part, 1, [this](Reply& reply) {
+            kerf_cancel_set(cancel_, true);
+            reply.cut_after = 0;
+            reply.then_stall = true;
+        });
+    }
+
+    const ScriptedModel files_;
+    const TempFolder cache_, temporary_;
+    MockHub hub_;
+    kerf_cancel* cancel_ = nullptr;
+    kerf_model_options options_{.size = sizeof options_, .devices = "cpu", .context = 100, .threads = 1};
+    kerf_model_info info_{.size = sizeof info_};
+
+private:
+    void set(const char* name, const std::string& value) {
+        before_.emplace_back(name, environment(name));
+        ::setenv(name, value.c_str(), 1);
+    }
+
+    std::vector<std::pair<const char*, std::optional<std::string>>> before_;
+};
+
+TEST_F(ApiHub, APlanFromTheHeadersIsThatOfTheFilesAndDownloadsNothing) {
+    ASSERT_EQ(plan(files_.path()), KERF_OK) << kerf_last_error();
+    const kerf_model_info local = info_;
+    ASSERT_EQ(plan(), KERF_OK) << kerf_last_error();
+    EXPECT_EQ(info_.memory, local.memory);
+    EXPECT_EQ(text("{} {} {}", info_.devices, info_.context, info_.vocabulary), "cpu 100 288");
+    EXPECT_TRUE(hub_.site.requests("tokenizer.json").empty());
+    EXPECT_TRUE(fs::is_empty(cache_.path()));
+    EXPECT_TRUE(fs::is_empty(temporary_.path()));
+
+    EXPECT_EQ(plan("org/other"), KERF_NOT_FOUND);
+    EXPECT_TRUE(mentions(kerf_last_error(), {"org/other", "spelling"}));
+}
+
+TEST_F(ApiHub, APlanIsCancelledInWhicheverRequestStalls) {
+    for (const auto& [server, target] : {std::pair{&hub_.site, "/revision/"},
+                                         {&hub_.site, "/tree/"},
+                                         {&hub_.site, "/content/config.json"},
+                                         {&hub_.storage, "model.safetensors"}}) {
+        cancel_and_stall_at(*server, target);
+        const size_t before = server->requests(target).size();
+        EXPECT_EQ(plan(), KERF_CANCELLED) << target;
+        EXPECT_EQ(server->requests(target).size(), before + 1) << target;  // it did not time out and ask again
+        EXPECT_TRUE(fs::is_empty(temporary_.path())) << target;
+    }
+    kerf_cancel_set(cancel_, false);
+    EXPECT_EQ(plan(), KERF_OK) << kerf_last_error();
+}
+
+TEST_F(ApiHub, APlanIsCancelledWhileTheHubMakesItWaitOrBeforeItAsks) {
+    hub_.site.tamper("/revision/", 1, [this](Reply& reply) {
+        kerf_cancel_set(cancel_, true);
+        reply = {429, {"Retry-After: 60"}};
+    });
+    for (int attempt = 0; attempt < 2; ++attempt) {
+        EXPECT_EQ(plan(), KERF_CANCELLED);
+        EXPECT_EQ(hub_.site.requests().size(), 1);
+    }
+}
+
+TEST_F(ApiHub, ADownloadIsCancelledInTheFileListTooAndThenOpens) {
+    cancel_and_stall_at(hub_.site, "/tree/");
+    EXPECT_EQ(kerf_model_download("org/name", &options_), KERF_CANCELLED);
+    EXPECT_EQ(hub_.site.requests("/tree/").size(), 1);
+
+    kerf_cancel_set(cancel_, false);
+    uint64_t largest = 0;
+    options_.user = &largest;
+    options_.on_progress = [](kerf_stage stage, uint64_t done, uint64_t, void* user) {
+        uint64_t& most = *static_cast<uint64_t*>(user);
+        if (stage == KERF_STAGE_DOWNLOAD) most = std::max(most, done);
+    };
+    kerf_model* model = nullptr;
+    EXPECT_EQ(kerf_model_open("org/name", &options_, &model), KERF_OK) << kerf_last_error();
+    EXPECT_EQ(largest, fs::file_size(files_.folder.path() / "model.safetensors"));
+    kerf_model_free(model);
+}
+
+}  // namespace
+}  // namespace kerf::test
