@@ -1,5 +1,8 @@
 #include "runtime/conversation.h"
 
+#include <algorithm>
+#include <set>
+
 #include "ggml/base/error.h"
 #include "runtime/chat/conversation.h"
 #include "runtime/images/data_url.h"
@@ -11,6 +14,41 @@ namespace {
 Json with_message(Json::Array messages, Json message) {
     messages.push_back(std::move(message));
     return messages;
+}
+
+std::span<const Json> calls_of(const Json& message) {
+    return message["tool_calls"].is_array() ? message["tool_calls"].array("") : std::span<const Json>();
+}
+
+// Gives each call an id that no call of `earlier` has.
+Json with_call_ids(Json message, const Json::Array& earlier) {
+    if (calls_of(message).empty()) return message;
+    std::set<std::string> taken;
+    for (const Json& other : earlier)
+        for (const Json& call : calls_of(other)) taken.insert(call["id"].is_string() ? call["id"].string("") : "");
+    Json::Array calls = message["tool_calls"].array("");
+    size_t number = 1;
+    for (Json& call : calls) {
+        while (!taken.insert(text("call_{}", number)).second) ++number;
+        call.set("id", text("call_{}", number));
+    }
+    message.set("tool_calls", std::move(calls));
+    return message;
+}
+
+// The id of the first call that the results at the end of `messages` leave open. Null if there is none.
+Json open_call_id(const Json::Array& messages) {
+    const auto caller =
+        std::find_if(messages.rbegin(), messages.rend(), [](const Json& message) { return message["role"] != "tool"; });
+    if (caller == messages.rend()) return {};
+    const std::span<const Json> results(caller.base(), messages.end());
+    const auto answers = [&](const Json& id) {
+        return std::ranges::count_if(results, [&](const Json& result) { return result["tool_call_id"] == id; });
+    };
+    auto unnamed = answers(Json());  // they go with the calls in order
+    for (const Json& call : calls_of(*caller))
+        if ((call["id"].is_null() || answers(call["id"]) == 0) && unnamed-- == 0) return call["id"];
+    return {};
 }
 
 }  // namespace
@@ -36,7 +74,10 @@ void Conversation::add(const std::string& role, const std::string& content,
                        const std::vector<std::string>& image_urls) {
     if (const size_t at = find_invalid_utf8(content); at != content.npos)
         throw Error(Status::invalid_argument, "the message is not UTF-8, from byte {} on", at);
-    add(Json::Object{{"role", role}, {"content", content_with_images(image_urls, content)}});
+    Json message = Json::Object{{"role", role}, {"content", content_with_images(image_urls, content)}};
+    if (const Json id = role == "tool" ? open_call_id(messages()) : Json(); !id.is_null())
+        message.set("tool_call_id", id);
+    add(std::move(message));
 }
 
 void Conversation::drop_reply() {
@@ -48,7 +89,7 @@ ReplyOutcome Conversation::reply(Engine& engine, const GenerationOptions& option
     if (!request_.began) request_.began = std::time(nullptr);  // or a new date would change the prompt's first lines
     Generation generation(engine, 0, *language_, engine.images().place(prompt(), request_), reply_parser(), options);
     ReplyOutcome outcome = generation.run(listener);
-    if (!outcome.is_withdrawn()) add(outcome.reply.message());
+    if (!outcome.is_withdrawn()) add(with_call_ids(outcome.reply.message(), messages()));
     return outcome;
 }
 

@@ -15,9 +15,10 @@ public:
     const ChatRequest& request() const { return request_; }
     const Json::Array& messages() const { return request_.messages.array("messages"); }
 
-    // Both throw Status::invalid_argument, naming the field, for what is malformed. There may be no messages yet.
+    // These throw Status::invalid_argument, naming the field, for what is malformed. There may be no messages yet.
     void set_request(ChatRequest request);
     void add(Json message);
+    // A tool's result gets the id of the first call that has no result yet.
     void add(const std::string& role, const std::string& content, const std::vector<std::string>& image_urls = {});
 
     // Removes the last message if it is the assistant's, so that `reply` gives another.
@@ -27,7 +28,8 @@ public:
     std::vector<int> prompt() const { return template_.encode(request_, language_->tokenizer()); }
     std::unique_ptr<ReplyParser> reply_parser() const { return template_.reply_parser(request_); }
 
-    // Generates the assistant's next message and adds it, unless it is cancelled before it has any text.
+    // Generates the assistant's next message and adds it, unless it is cancelled before it has any text. Its calls get
+    // ids that are new to the conversation.
     ReplyOutcome reply(Engine& engine, const GenerationOptions& options, const ReplyListener& listener);
 
     // A prompt that begins as the next one will, whatever is said next. Empty if there can be none.

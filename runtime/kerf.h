@@ -234,8 +234,8 @@ KERF_API kerf_status kerf_chat_send(kerf_chat* chat, const char* text, kerf_text
 /* Removes the last message if it is the assistant's, so that kerf_chat_reply gives another. */
 KERF_API kerf_status kerf_chat_drop_reply(kerf_chat* chat);
 
-/* The history as JSON, like "messages" in a request to OpenAI, except that the calls which kerf adds have no ids, and
- * objects for arguments. Setting takes either form. The text lasts until the next call with this chat.
+/* The history as JSON, like "messages" in a request to OpenAI, except that the calls which kerf adds have objects for
+ * arguments. Setting takes either form. The text lasts until the next call with this chat.
  * After setting it, the next reply computes only what follows the last turn that both histories share. */
 KERF_API kerf_status kerf_chat_get_history(kerf_chat* chat, const char** messages);
 KERF_API kerf_status kerf_chat_set_history(kerf_chat* chat, const char* messages);

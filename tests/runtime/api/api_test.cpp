@@ -181,7 +181,9 @@ TEST(Api, OnlyTheCallsOfAWholeReplyAreMadeAndTheirCallbackMayAddResults) {
     EXPECT_FALSE(mentions(client.history(), {"add got"}));
     ASSERT_TRUE(ok(client.ask("Go", {.stop = stop, .stop_count = 1, .on_tool_call = call})));  // it cuts no call
     EXPECT_EQ(client.info.finish, KERF_FINISH_TOOL_CALLS);
-    EXPECT_TRUE(client.history().ends_with(R"({"role":"tool","content":"add got 12"}])")) << client.history();
+    EXPECT_TRUE(client.history().ends_with(
+        R"("id":"call_2"}]},{"role":"tool","content":"add got 12","tool_call_id":"call_2"}])"))
+        << client.history();
 }
 
 TEST(Api, AFullContextIsAStatusAndTrimsNothing) {

@@ -45,6 +45,18 @@ TEST_F(ConversationTest, WhatTheModelWouldNotSeeIsRefused) {
     EXPECT_TRUE(fails_with(Status::invalid_argument, {"no images"}, [&] { reply(); }));
 }
 
+TEST_F(ConversationTest, AResultGetsTheIdOfTheFirstCallThatIsOpen) {
+    conversation_.add(Json::parse(R"({"role": "assistant", "tool_calls": [{"id": "a", "name": "f"},
+        {"id": "b", "name": "f"}, {"id": "c", "name": "f"}, {"id": "d", "name": "f"}]})",
+                                  ""));
+    conversation_.add(Json::parse(R"({"role": "tool", "content": "", "tool_call_id": "c"})", ""));
+    conversation_.add(Json::parse(R"({"role": "tool", "content": ""})", ""));
+    for (const Json& id : {Json("b"), Json("d"), Json()}) {
+        conversation_.add("tool", "Done");
+        EXPECT_EQ(conversation_.messages().back()["tool_call_id"].dump(), id.dump());
+    }
+}
+
 TEST(TokenWithoutAnEmbedding, IsRefusedByItsSpellingAndCostsNoState) {
     const ScriptedModel model;
     model.outgrow_embeddings();
