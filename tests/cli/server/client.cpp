@@ -11,7 +11,8 @@
 namespace kerf::test {
 namespace {
 
-constexpr int kPatienceSeconds = 120;
+// It only tells a hang from work, and ThreadSanitizer makes the work some 50 times slower.
+constexpr int kPatienceSeconds = KERF_SANITIZED ? 900 : 120;
 
 Command serve_command(const std::string& model, Arguments flags, std::map<std::string, std::string> variables) {
     flags.insert(flags.begin(), {KERF_PROGRAM, "serve", model, "--port", "0", "--devices", "cpu", "-t", "1"});

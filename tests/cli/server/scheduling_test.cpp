@@ -132,9 +132,11 @@ TEST_P(EveryKindOfState, EachOfManyRequestsGetsWhatItWouldAlone) {
     std::vector<std::unique_ptr<Connection>> connections;
     connections.reserve(bodies.size());
     for (const Json& body : bodies) connections.push_back(busy.begin(kChat, body));
+    Json::Array replies;
+    for (const auto& connection : connections) replies.push_back(connection->response().choice());
 
     for (size_t i = 0; i < bodies.size(); ++i) {
-        const Json got = connections[i]->response().choice();
+        const Json& got = replies[i];
         const Json alone = Server(model_.path(), {"--precise", "--ctx", "1024"}).post(kChat, bodies[i]).choice();
         ASSERT_EQ(got["message"].dump(), alone["message"].dump()) << i;
         const Json::Array &tokens = got["logprobs"]["content"].array(""),
