@@ -60,6 +60,11 @@ void Conversation::set_request(ChatRequest request) {
     if (!checked_tools(request.tools).is_null() && !template_.takes_tools())
         throw Error(Status::unsupported,
                     "this model's chat template takes no tools; use a model that was made for them");
+    const auto has_calls = [](const Json& message) { return !calls_of(message).empty(); };
+    if (!template_.takes_calls() && std::ranges::any_of(request.messages.array("messages"), has_calls))
+        throw Error(
+            Status::unsupported,
+            "this model's chat template would drop the messages' tool_calls; use a model that was made for tools");
     if (!request.variables.is_null()) reading_request([&] { request.variables.object("the template's variables"); });
     request_ = std::move(request);
 }

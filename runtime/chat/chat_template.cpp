@@ -35,6 +35,7 @@ struct ChatTemplate::Variant {
           tags(tags_in(source)),
           format(detect_format(source)),
           takes_tools(mentions(source, "tools")),
+          takes_calls(takes_tools || mentions(source, "tool_calls")),
           takes_responses(mentions(source, "tool_responses")) {
         // Templates do not declare what they take, and some drop the rest in silence, so they are tried out.
         constants.emplace_back("documents", nullptr);
@@ -101,7 +102,7 @@ struct ChatTemplate::Variant {
     Json::Object constants;
     TagSet tags;
     ReplyFormat format;
-    bool takes_tools, takes_responses, takes_later_system, takes_images, cuts_thoughts;
+    bool takes_tools, takes_calls, takes_responses, takes_later_system, takes_images, cuts_thoughts;
 };
 
 ChatTemplate::ChatTemplate(const std::string& source, const std::string& name, const Json& special_tokens,
@@ -126,6 +127,8 @@ std::vector<int> ChatTemplate::encode(const ChatRequest& request, const Tokenize
 }
 
 bool ChatTemplate::takes_tools() const { return tool_use_->takes_tools; }
+
+bool ChatTemplate::takes_calls() const { return tool_use_->takes_calls; }
 
 ReplyFormat ChatTemplate::reply_format() const { return tool_use_->format; }
 

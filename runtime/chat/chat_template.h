@@ -38,6 +38,9 @@ public:
     // False if the template never mentions `tools`, so that the model would not learn of them.
     bool takes_tools() const;
 
+    // False if it mentions neither `tools` nor `tool_calls`, so that the calls of earlier messages would vanish.
+    bool takes_calls() const;
+
     ReplyFormat reply_format() const;
 
     // A parser for the reply to this request.

@@ -246,6 +246,9 @@ TEST_F(Completions, AnImageIsRefusedByAModelWithoutVision) {
 
 TEST_F(Completions, ToolsAreRefusedIfTheTemplateWouldDropThem) {
     EXPECT_TRUE(is_error(ask(R"({"tools": [{"type": "function", "function": {"name": "f"}}]})"), 400, {"no tools"}));
+    EXPECT_TRUE(is_error(ask(R"({"messages": [{"role": "user", "content": "Hi"},
+        {"role": "assistant", "tool_calls": [{"function": {"name": "f"}}]}, {"role": "tool", "content": "7"}]})"),
+                         400, {"drop", "tool_calls"}));
 }
 
 TEST(Reasoning, ComesApartFromTheAnswerAndCanBeLimited) {
