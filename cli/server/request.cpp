@@ -1,6 +1,7 @@
 #include "cli/server/request.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ggml/base/error.h"
 #include "runtime/chat/conversation.h"
@@ -11,8 +12,9 @@ namespace {
 
 constexpr int kMaxTopLogprobs = 20, kDefaultTextTokens = 16;
 constexpr size_t kMaxStops = 64, kMaxStopBytes = 1024;
-constexpr int64_t kAnySeed = -1;       // as vLLM and llama.cpp take it
-constexpr float kGreedyBelow = 1e-5F;  // dividing by less could overflow a logit
+constexpr int64_t kAnySeed = -1;        // as vLLM and llama.cpp take it
+constexpr float kGreedyBelow = 1e-5F;   // dividing by less could overflow a logit
+constexpr double kExactBelow = 0x1p53;  // a larger double may not be the whole number that was written
 
 // Labels and hints, which no reply depends on.
 constexpr std::string_view kInert[] = {"user",         "metadata",         "store",
@@ -58,6 +60,13 @@ public:
         const Json& value = (*this)[name];
         if (value.is_null()) return std::nullopt;
         if (value.is_integer() && value.integer(name) >= low && value.integer(name) <= high) return value.integer(name);
+        // A client that keeps its settings as floats sends 40.0.
+        if (value.is_number() && !value.is_integer()) {
+            const double number = value.number(name);
+            if (number == std::trunc(number) && std::abs(number) < kExactBelow && number >= static_cast<double>(low) &&
+                number <= static_cast<double>(high))
+                return static_cast<int64_t>(number);
+        }
         refuse(name, text("must be a whole number from {} to {}", low, high));
     }
 

@@ -97,7 +97,8 @@ TEST_F(Completions, ASeedRepeatsADrawAndTheFiltersNarrowIt) {
     EXPECT_EQ(hot(R"("seed": 1)"), hot(R"("seed": 1)"));
     EXPECT_NE(hot(R"("seed": 1)"), hot(R"("seed": 2)"));
     for (const char* unseeded : {R"("seed": null)", R"("seed": -1)"}) EXPECT_NE(hot(unseeded), hot(unseeded));
-    for (const char* filter : {R"("top_k": 1)", R"("top_p": 0.001)", R"("top_p": 0)", R"("min_p": 0.99)"})
+    for (const char* filter :
+         {R"("top_k": 1)", R"("top_k": 1.0)", R"("top_p": 0.001)", R"("top_p": 0)", R"("min_p": 0.99)"})
         EXPECT_TRUE(hot(filter).starts_with("Hello there!<|im_end|>Hello there!")) << filter;
 }
 
@@ -242,6 +243,12 @@ TEST_F(Completions, AnImageIsRefusedByAModelWithoutVision) {
     EXPECT_TRUE(is_error(ask(R"({"messages": [{"role": "user", "content": [
         {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]}]})"),
                          400, {"image"}));
+}
+
+TEST_F(Completions, AWholeNumberMayBeWrittenAsAFloat) {
+    EXPECT_EQ(content(ask(R"({"max_tokens": 2.0})")), "Hello there");
+    for (const char* fields : {R"({"max_tokens": 2.5})", R"({"max_tokens": -1.0})", R"({"seed": 1e18})"})
+        EXPECT_TRUE(is_error(ask(fields), 400, {"whole number"})) << fields;
 }
 
 TEST_F(Completions, ToolsAreRefusedIfTheTemplateWouldDropThem) {
