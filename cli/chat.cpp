@@ -144,13 +144,14 @@ private:
 
     void save(const std::filesystem::path& file) {
         const InterruptScope scope;  // so that no half-written file is left beside it
-        const int tokens = save_conversation(file, conversation_, engine_, identity_);
+        const int tokens = save_conversation(file, conversation_, engine_, identity_, &interrupted);
         note(text("Saved {} messages and the state of {} tokens to {}.", conversation_.messages().size(), tokens,
                   file.string()));
     }
 
     void load(const std::filesystem::path& file) {
-        const Restored restored = load_conversation(file, conversation_, engine_, identity_);
+        const InterruptScope scope;
+        const Restored restored = load_conversation(file, conversation_, engine_, identity_, &interrupted);
         note(text("Loaded {} messages{}.", conversation_.messages().size(),
                   restored.note.empty() ? text(" and the state of {} tokens", restored.tokens) : "; " + restored.note));
     }
