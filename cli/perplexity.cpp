@@ -1,63 +1,76 @@
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "cli/commands.h"
 #include "cli/loading.h"
 #include "cli/terminal.h"
 #include "ggml/base/error.h"
 #include "ggml/base/os.h"
+#include "ggml/base/thread_pool.h"
 #include "runtime/language.h"
+#include "runtime/softmax.h"
 
 namespace kerf::cli {
 namespace {
 
-double negative_log_probability(std::span<const float> logits, int token) {
-    const float largest = *std::max_element(logits.begin(), logits.end());
-    double total = 0;
-    for (const float logit : logits) total += std::exp(logit - largest);
-    return std::log(total) + largest - logits[token];
+// The sum of the negative log-probabilities that the rows of `logits` give to `targets`, one each.
+double loss_of(std::span<const float> logits, std::span<const int> targets, size_t vocabulary, ThreadPool& pool) {
+    std::vector<double> losses(targets.size());
+    pool.for_each(static_cast<int>(targets.size()), [&](int row, int) {
+        const std::span<const float> own = logits.subspan(row * vocabulary, vocabulary);
+        losses[row] = log_sum_exp(own) - own[targets[row]];
+    });
+    return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
 }  // namespace
 
-// Every token but the first is predicted once. A text longer than the context is scored in consecutive windows, each of
-// which starts afresh.
+// A text longer than the context is scored in consecutive windows, each of which starts afresh: from the tokenizer's
+// BOS, or without one from the token before it. So each token is predicted once, but for a first that nothing precedes.
 void perplexity(Flags& flags) {
     Loader loader(flags);
     std::string file;
-    flags.option("-f,--file", "FILE", "The text; nothing is added to it", text_into(file), true);
+    flags.option("-f,--file", "FILE", "The text; only a BOS token is added, if the model has one", text_into(file),
+                 true);
     loader.add_options(flags);
     flags.parse();
 
     const std::string content = read_text_file(file);
     const ModelInfo& info = loader.model().info();
-    const std::vector<int> tokens = Language(loader.checkpoint()).tokenizer().encode(content);
-    const int predicted = static_cast<int>(tokens.size()) - 1;
+    const Language language(loader.checkpoint());
+    const std::vector<int> tokens = language.encode_raw(content);
+    const std::span<const int> prefix = language.tokenizer().prefix();
+    const int count = static_cast<int>(tokens.size()), lead = std::max(static_cast<int>(prefix.size()), 1);
+    const int predicted = count - lead;
     if (predicted < 1)
-        throw Error(Status::invalid_argument, "{} has {} tokens, and perplexity needs at least two", file,
-                    tokens.size());
+        throw Error(Status::invalid_argument, "{} has {} tokens, and perplexity needs at least {}", file,
+                    tokens.size() - prefix.size(), prefix.empty() ? "two" : "one");
     if (const int largest = *std::max_element(tokens.begin(), tokens.end()); largest >= info.vocabulary)
         throw Error(Status::bad_file, "the tokenizer gives id {}, but the model has only {} tokens", largest,
                     info.vocabulary);
     loader.options().all_logits = true;
-    if (loader.options().context == 0 && predicted <= std::min(kDefaultContext, info.max_context))
-        loader.options().context = predicted;
+    if (loader.options().context == 0 && count - 1 <= std::min(kDefaultContext, info.max_context))
+        loader.options().context = count - 1;
 
     loader.expect_images({});
     Engine engine = loader.load();
-    if (predicted > engine.context())
-        note(
-            text("the text has {} tokens, so it is scored in separate windows of {}", tokens.size(), engine.context()));
+    const int stride = std::max(engine.context() - lead + 1, 1);  // the engine refuses a lead that is too long
+    if (predicted > stride)
+        note(text("the text has {} tokens, so it is scored in separate windows of {}", count, engine.context()));
     ProgressBar bar(ProgressBar::Unit::tokens);
+    ThreadPool pool(loader.options().threads > 0 ? loader.options().threads : usable_cores());
     const size_t vocabulary = engine.vocabulary();
     double loss = 0;
-    for (int window = 0; window < predicted; window += engine.context()) {
-        score(engine, std::span(tokens).subspan(window, std::min(engine.context(), predicted - window)),
-              [&](int first, std::span<const float> rows) {
-                  int position = window + first;
-                  for (size_t at = 0; at < rows.size(); at += vocabulary)
-                      loss += negative_log_probability(rows.subspan(at, vocabulary), tokens[++position]);
-                  bar.update("scoring", position, predicted);
-              });
+    for (int start = 0; start < predicted; start += stride) {
+        std::vector<int> window(tokens.begin() + start, tokens.begin() + std::min(start + lead + stride, count));
+        std::ranges::copy(prefix, window.begin());
+        score(engine, std::span(window).first(window.size() - 1), [&](int first, std::span<const float> rows) {
+            const int end = first + static_cast<int>(rows.size() / vocabulary), from = std::clamp(lead - 1, first, end);
+            loss += loss_of(rows.subspan((from - first) * vocabulary), std::span(window).subspan(from + 1, end - from),
+                            vocabulary, pool);
+            bar.update("scoring", start + end, count - 1);
+        });
     }
     bar.erase();
     print(text("perplexity {:.4f} over {} tokens\n", std::exp(loss / predicted), predicted));
