@@ -23,14 +23,17 @@ public:
         return format_of(module).matrix(tensors_, {module, rows, inputs});
     }
 
-    bool has_stack(const std::string& name) const override { return has(name) || has(name + "_blocks"); }
+    bool has_stack(const std::string& name) const override {
+        return has(name) || has(name + "_blocks") || has(name + "_packed");
+    }
 
     std::vector<WeightPtr> stack(const std::string& name, int count, int rows, int inputs,
                                  bool floats_transposed) override {
         const Module module{name, rows, inputs};
         if (has(name + "_blocks")) return mxfp4_stack(tensors_, module, count);
+        if (has(name + "_packed") || !holds_floats(tensors_.at(name)))
+            return format_of(name).stack(tensors_, module, count);
         const StoredTensor& tensor = tensors_.take(name);
-        if (!holds_floats(tensor)) return format_of(name).stack(tensors_, module, count);
         tensor.expect_shape(floats_transposed ? TensorShape{count, inputs, rows} : TensorShape{count, rows, inputs});
         return each_expert(count, [&](int expert) {
             return float_matrix(module.expert(expert), tensor.slice(expert, count), floats_transposed);

@@ -76,64 +76,87 @@ ByteRows packed_zeros(const StoredTensor& tensor, Packing packing, size_t groups
     };
 }
 
+// The tensors of one matrix, whose names begin with `stem`. Those of an expert are its slices of a stack.
+struct Parts {
+    TensorTable& tensors;
+    std::string stem;
+    int index = 0, count = 1;
+
+    bool has(const char* suffix) const { return tensors.has(stem + suffix); }
+    StoredTensor take(const char* suffix) const { return tensors.take(stem + suffix).slice(index, count); }
+};
+
+void expect(const StoredTensor& tensor, std::string_view dtype, const TensorShape& shape) {
+    tensor.expect_dtype({dtype});
+    tensor.expect_shape(shape);
+}
+
 // Early versions saved zero points for symmetric schemes too.
-void ignore_zeros_of_symmetric(TensorTable& tensors, const std::string& name) {
-    if (tensors.has(name) && !std::ranges::all_of(tensors.take(name).bytes(), [](uint8_t byte) { return byte == 0; }))
-        throw Error(Status::bad_file, "tensor {} holds zero points, but the config says that it is symmetric", name);
+void ignore_zeros_of_symmetric(const Parts& parts) {
+    if (!parts.has("_zero_point")) return;
+    const StoredTensor zeros = parts.take("_zero_point");
+    if (!std::ranges::all_of(zeros.bytes(), [](uint8_t byte) { return byte == 0; }))
+        throw Error(Status::bad_file, "tensor {} holds zero points, but the config says that it is symmetric",
+                    zeros.name);
 }
 
 // An index that was never set is filled with -1.
-void take_group_index(TensorTable& tensors, const std::string& name, Grouping& grouping) {
-    if (!tensors.has(name)) return;
-    const StoredTensor& index = tensors.take(name);
+void take_group_index(const Parts& parts, Grouping& grouping) {
+    if (!parts.has("_g_idx")) return;
+    const StoredTensor index = parts.take("_g_idx");
     if (!std::ranges::all_of(index.bytes(), [](uint8_t byte) { return byte == 0xff; })) grouping.set_index(index);
 }
 
-WeightPtr integer_weight(TensorTable& tensors, const Module& module, const Scheme& scheme) {
-    const std::string stem = module.name + ".weight";
+WeightPtr integer_weight(const Parts& parts, const Module& module, const Scheme& scheme) {
     ScaledMatrix matrix{.module = module,
                         .bits = scheme.bits,
                         .grouping = Grouping::of(module.inputs, scheme.block.cols),
-                        .scales = tensors.take(stem + "_scale"),
+                        .scales = parts.take("_scale"),
                         .block_rows = scheme.block.rows < 0 ? module.rows : scheme.block.rows};
     Packing packing{scheme.bits};
-    if (tensors.has(stem + "_packed")) {
+    if (parts.has("_packed")) {
         // Up to version 0.17, no code straddled two words. Only the shape tells.
-        const StoredTensor& codes = tensors.at(stem + "_packed");
+        const StoredTensor& codes = matrix.codes = parts.take("_packed");
         packing.padded = !codes.has_shape({module.rows, packing.words(module.inputs)}) &&
                          codes.has_shape({module.rows, Packing{scheme.bits, true}.words(module.inputs)});
-        matrix.codes = tensors.take(codes.name, {"I32"}, {module.rows, packing.words(module.inputs)});
+        expect(codes, "I32", {module.rows, packing.words(module.inputs)});
         matrix.read_codes = packed_rows(module, codes, packing);
     } else {
-        matrix.codes = tensors.take(stem, {"I8"}, {module.rows, module.inputs});
+        matrix.codes = parts.take("");
+        expect(matrix.codes, "I8", {module.rows, module.inputs});
         matrix.read_codes = signed_rows(matrix.codes, scheme.bits, module.inputs, 1);
     }
-    take_group_index(tensors, stem + "_g_idx", matrix.grouping);
+    take_group_index(parts, matrix.grouping);
     if (scheme.symmetric) return scaled_weight(std::move(matrix));
 
     const int groups = matrix.grouping.count();
-    const StoredTensor& zeros = tensors.take(stem + "_zero_point");
+    const StoredTensor zeros = parts.take("_zero_point");
     zeros.expect_dtype({"I32", "I8"});
     if (zeros.dtype == "I32" && matrix.block_rows == 1) {
         zeros.expect_shape({packing.words(module.rows), groups});
         matrix.read_zeros = packed_zeros(zeros, packing, groups);
     } else {
-        tensors.take(zeros.name, {"I8"}, {ceil_div<int64_t>(module.rows, matrix.block_rows), groups});
+        expect(zeros, "I8", {ceil_div<int64_t>(module.rows, matrix.block_rows), groups});
         matrix.read_zeros = signed_rows(zeros, scheme.bits, groups, matrix.block_rows);
     }
     return scaled_weight(std::move(matrix));
 }
 
-WeightPtr float_weight(TensorTable& tensors, const Module& module, const Scheme& scheme) {
-    const std::string stem = module.name + ".weight";
-    const StoredTensor& scales = tensors.take(stem + "_scale");
-    if (scheme.bits == 8) return e4m3_weight(module, tensors.take(stem), scales, scheme.block.rows, scheme.block.cols);
-    const StoredTensor& codes = tensors.take(stem + "_packed");
+WeightPtr float_weight(const Parts& parts, const Module& module, const Scheme& scheme) {
+    const StoredTensor scales = parts.take("_scale");
+    if (scheme.bits == 8) return e4m3_weight(module, parts.take(""), scales, scheme.block.rows, scheme.block.cols);
+    const StoredTensor codes = parts.take("_packed");
     if (scheme.block.cols == 32) return mxfp4_weight(module, codes, scales);
     if (scheme.block.cols != 16)
         throw unsupported_setting("FP4 with group_size", std::to_string(scheme.block.cols),
                                   "16 (NVFP4) and 32 (MXFP4)");
-    return nvfp4_weight(module, codes, scales, tensors.take(stem + "_global_scale"), /*divides=*/true);
+    return nvfp4_weight(module, codes, scales, parts.take("_global_scale"), /*divides=*/true);
+}
+
+WeightPtr weight_of(const Parts& parts, const Module& module, const Scheme& scheme) {
+    parts.tensors.ignore(parts.stem + "_shape");  // the model's config has said it
+    if (scheme.symmetric) ignore_zeros_of_symmetric(parts);
+    return scheme.integer ? integer_weight(parts, module, scheme) : float_weight(parts, module, scheme);
 }
 
 class CompressedTensors final : public Format {
@@ -170,10 +193,15 @@ public:
     }
 
     WeightPtr matrix(TensorTable& tensors, const Module& module) const override {
+        return weight_of({tensors, module.name + ".weight"}, module, scheme_of(module.name));
+    }
+
+    // llm-compressor gives each expert a module, but some publishers keep the stack: `gate_up_proj_packed` and so on.
+    std::vector<WeightPtr> stack(TensorTable& tensors, const Module& module, int count) const override {
         const Scheme& scheme = scheme_of(module.name);
-        tensors.ignore(module.name + ".weight_shape");  // the model's config has said it
-        if (scheme.symmetric) ignore_zeros_of_symmetric(tensors, module.name + ".weight_zero_point");
-        return scheme.integer ? integer_weight(tensors, module, scheme) : float_weight(tensors, module, scheme);
+        return each_expert(count, [&](int expert) {
+            return weight_of({tensors, module.name, expert, count}, module.expert(expert), scheme);
+        });
     }
 
     bool rounds_activations() const override { return rounds_activations_; }
