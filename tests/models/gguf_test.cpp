@@ -86,6 +86,11 @@ TEST(Gguf, RefusesTheGemmasThatKerfLeavesOut) {
             fails_with(Status::unsupported, {key}, [&] { describe_patched("gemma4", entry(key, 0), entry(key, 1)); }));
 }
 
+TEST(Gguf, NotesAListOfSuppressedTokens) {
+    const auto model = describe_patched("gemma4", "gemma4.final_logit_softcapping", "tokenizer.ggml.suppress_tokens");
+    EXPECT_NE(join(model->info().notes, "\n").find("suppress_tokens is not applied"), std::string::npos);
+}
+
 TEST(Gguf, GemmaNeedsTheTensorsThatOtherModelsMayLack) {
     for (const std::string tensor :
          {"rope_freqs.weight", "blk.1.ffn_down_exps.scale", "blk.0.post_attention_norm.weight"})

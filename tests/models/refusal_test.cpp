@@ -27,6 +27,7 @@ TEST(Refusal, OfWhatKerfDoesNotRunNamesItAndWhatItDoesRun) {
     EXPECT_TRUE(refused("qwen3", R"({"layer_types": ["full_attention", "chunked"]})", {"layer_types \"chunked\""}));
     EXPECT_TRUE(refused("gpt_oss", R"({"swiglu_alpha": 1.0})", {"swiglu_alpha", "1.702"}));
     const char* gemma = "gemma4_moe";
+    EXPECT_TRUE(refused(gemma, R"({"model_type": "gemma4_unified"})", {"model_type", "gemma4_unified"}));
     EXPECT_TRUE(refused(gemma, R"({"hidden_size_per_layer_input": 256})", {"hidden_size_per_layer_input", "E2B"}));
     EXPECT_TRUE(refused(gemma, R"({"num_kv_shared_layers": 1})", {"num_kv_shared_layers", "share keys"}));
     EXPECT_TRUE(refused(gemma, R"({"use_bidirectional_attention": "all"})", {"use_bidirectional_attention", "all"}));
