@@ -151,15 +151,18 @@ void CheckpointBuilder::gemma_layer(int layer, bool global) {
         floats(text("{}self_attn.{}_norm.weight", name, part), gain, gain / 2, {head_dim});
 
     mlp(layer);
+    for (const char* part : {"pre_feedforward_layernorm", "post_feedforward_layernorm"}) norm(name + part, width_);
+    floats(name + "layer_scalar", 0.625, 0.25, {1});
+    if (config_["enable_moe_block"] != Json(true)) return;
+
     const int count = size("num_experts");
     for (int e = 0; e < count; ++e) swiglu(text("{}experts.{}", name, e), size("moe_intermediate_size"));
     linear_as(bf16, name + "router.proj", count, width_);
     floats(name + "router.scale", root, root / 2, {width_});
     floats(name + "router.per_expert_scale", 1, 0.5, {count});
-    for (const char* part : {"pre_feedforward_layernorm", "pre_feedforward_layernorm_2", "post_feedforward_layernorm",
-                             "post_feedforward_layernorm_1", "post_feedforward_layernorm_2"})
+    for (const char* part :
+         {"pre_feedforward_layernorm_2", "post_feedforward_layernorm_1", "post_feedforward_layernorm_2"})
         norm(name + part, width_);
-    floats(name + "layer_scalar", 0.625, 0.25, {1});
 }
 
 // As llm-compressor leaves them: gate_proj and up_proj are the halves of a matrix whose odd rows are the up rows.

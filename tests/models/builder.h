@@ -24,7 +24,7 @@ public:
     void mlp(int layer);
     void experts(int layer);
 
-    // Adds all of a layer with experts.
+    // Adds all of a layer, with experts if the config enables them.
     void gemma_layer(int layer, bool global);
 
     CheckpointFiles files;
