@@ -189,6 +189,21 @@ __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
     const int kv_head = blockIdx.y / blocks_per_group, skipped = blockIdx.y % blocks_per_group * kDecodeHeads;
     const int first_head = kv_head * group + skipped, heads = min(kDecodeHeads, group - skipped);
     const TokenInfo info = args.tokens[token];
+
+    // The queries, and then the key and the value, which the last split appends.
+    constexpr int kEach = (kDecodeHeads + 2 + kWarps - 1) / kWarps;
+    const auto kind_of = [&](int i) {
+        return i < heads ? HeadKind::query : i == heads ? HeadKind::key : HeadKind::value;
+    };
+    WarpHead<Dim> own[kEach];
+    const auto load_heads = [&] {
+#pragma unroll
+        for (int j = 0; j < kEach; ++j)
+            if (const int i = warp() + j * kWarps; i < heads + 2)
+                own[j].load(args, token, kind_of(i), i < heads ? first_head + i : kv_head);
+    };
+    if (!kMayStartEarly) load_heads();
+
     const HeadCache cache{args.cache, args.pages + info.pages, info.slot, kv_head};
     const Context context(info.position, args.window, gridDim.x, kRound);
     if (split >= context.splits) return await_inputs();
@@ -210,17 +225,8 @@ __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
     factors.fill(args, info);
     await_inputs();
 
-    // The queries, and then the key and the value, which the last split appends.
-    constexpr int kEach = (kDecodeHeads + 2 + kWarps - 1) / kWarps;
+    if (kMayStartEarly) load_heads();
     const int items = heads + (split == context.splits - 1 ? 2 : 0);
-    const auto kind_of = [&](int i) {
-        return i < heads ? HeadKind::query : i == heads ? HeadKind::key : HeadKind::value;
-    };
-    WarpHead<Dim> own[kEach];
-#pragma unroll
-    for (int j = 0; j < kEach; ++j)
-        if (const int i = warp() + j * kWarps; i < items)
-            own[j].load(args, token, kind_of(i), i < heads ? first_head + i : kv_head);
 #pragma unroll
     for (int j = 0; j < kEach; ++j) {
         const int i = warp() + j * kWarps;

@@ -1,11 +1,67 @@
-// op::Route for one token, by one warp. It lies between the router and the experts' first load, so it takes no scan
-// per expert: a cheap bound leaves a few candidates, and each of those counts the ones that beat it.
+// op::Route for one token. It lies between the router and the experts' first load, so it takes no scan per expert.
 #pragma once
 
 #include "ggml/cuda/primitives.cuh"
 
 namespace kerf::cuda {
 
+// Orders like the logit, with NaN on top and both zeros alike; never 0.
+__device__ __forceinline__ uint32_t rank_of(float logit) {
+    const uint32_t bits = __float_as_uint(logit != logit ? INFINITY : logit + 0.0F);
+    return bits >> 31 ? ~bits : bits | 0x80000000;
+}
+__device__ __forceinline__ float logit_of(uint32_t rank) {
+    return __uint_as_float(rank >> 31 ? rank & 0x7fffffff : ~rank);
+}
+
+using Entry = uint64_t;  // the rank, then the complement of the id: the larger entry wins
+
+__device__ __forceinline__ Entry entry_of(uint32_t rank, int id) {
+    return Entry{rank} << 32 | ~static_cast<uint32_t>(id);
+}
+
+// One of the chosen experts, found by a whole block with a thread for each expert. Every warp takes some, and works out
+// the places of its best ones until it comes to that place or passes it.
+class OneChoice {
+public:
+    __device__ __forceinline__ OneChoice(const RouteArgs& args, int warps)
+        : args_(args), each_(quotient(args.experts + warps - 1, warps)), first_(warp() * each_) {}
+
+    // Loading and choosing are apart, so that the load flies meanwhile.
+    __device__ __forceinline__ void load() { logit_ = has_expert() ? args_.logits[first_ + lane()] : 0; }
+
+    // `entries` is shared, and has RouteArgs::choice_bytes().
+    __device__ __forceinline__ int expert(int place, Entry* entries) const {
+        __shared__ int found;
+        uint32_t own = has_expert() ? rank_of(logit_) : 0;
+        if (own) entries[first_ + lane()] = entry_of(own, first_ + lane());
+        __syncthreads();
+        while (const uint32_t best = __reduce_max_sync(kWholeWarp, own)) {
+            const int holder = __ffs(__ballot_sync(kWholeWarp, own == best)) - 1;
+            int better = 0;
+#pragma unroll 1
+            for (int first = lane(); first < args_.experts; first += 256)
+#pragma unroll
+                for (int id = first; id < first + 256; id += 32)
+                    better += id < args_.experts && entries[id] > entry_of(best, first_ + holder);
+            better = __reduce_add_sync(kWholeWarp, better);
+            if (better == place && lane() == 0) found = first_ + holder;
+            if (better >= place) break;
+            if (lane() == holder) own = 0;
+        }
+        __syncthreads();
+        return __shfl_sync(kWholeWarp, found, 0);
+    }
+
+private:
+    __device__ __forceinline__ bool has_expert() const { return lane() < each_ && first_ + lane() < args_.experts; }
+
+    const RouteArgs& args_;
+    const int each_, first_;
+    float logit_ = 0;
+};
+
+// All of them, by one warp: a cheap bound leaves a few candidates, and each of those counts the ones that beat it.
 class Choice {
 public:
     // `memory` is shared, and has RouteArgs::choice_bytes().
@@ -23,9 +79,7 @@ public:
         for_each_rank([&](uint32_t rank, int id) {
             const bool near = rank >= max(bound, 1U);
             const uint32_t lanes = __ballot_sync(kWholeWarp, near);
-            if (near)
-                candidates[count + __popc(lanes & ((1U << lane()) - 1))] =
-                    Entry{rank} << 32 | ~static_cast<uint32_t>(id);
+            if (near) candidates[count + __popc(lanes & ((1U << lane()) - 1))] = entry_of(rank, id);
             count += __popc(lanes);
         });
         __syncwarp();
@@ -59,17 +113,6 @@ public:
     }
 
 private:
-    using Entry = uint64_t;  // the rank, then the complement of the id: the larger entry wins
-
-    // Orders like the logit, with NaN on top and both zeros alike; never 0.
-    static __device__ __forceinline__ uint32_t rank_of(float logit) {
-        const uint32_t bits = __float_as_uint(logit != logit ? INFINITY : logit + 0.0F);
-        return bits >> 31 ? ~bits : bits | 0x80000000;
-    }
-    static __device__ __forceinline__ float logit_of(uint32_t rank) {
-        return __uint_as_float(rank >> 31 ? rank & 0x7fffffff : ~rank);
-    }
-
     static constexpr int kAtOnce = 8;
 
     // Past the last expert the rank is 0.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ggml/base/numeric.h"
+#include "ggml/cuda/matvec_fit.h"
 #include "ggml/cuda/products.h"
 #include "ggml/cuda/split_kernels.h"
 
@@ -10,6 +11,10 @@ namespace kerf::cuda {
 namespace {
 
 enum Role : uint8_t { kGate, kUp, kDown };
+
+constexpr int kBytesPerStrip = 4096;  // of shared memory, so that the strips' partial sums leave room for the rings
+constexpr int kFewestWarps = 4;
+constexpr int kRoutingWarps = 12;  // of a block that begins by routing, in which every warp takes part
 
 int hidden_size(const Mlp& mlp) { return mlp.gate.weight->rows(); }
 
@@ -70,18 +75,22 @@ private:
             return false;
         }
         MatvecNeeds up_needs = needs_of({kGate, kUp}, 2);
-        up_needs.starts_early = true;  // or has staged its input by the time that it knows its expert
-        const std::optional<Cut> up = cut_rows(args_.hidden_stride, up_needs, tokens_ * args_.slots, tokens_);
+        up_needs.tokens = std::min(tokens_, 2);
+        const bool routes = tokens_ == 1 && args_.route.experts <= kMatvecMaxThreads;
+        if (routes) {
+            up_needs.extra_bytes = args_.route.choice_bytes();
+            up_needs.best_warps = std::max(kRoutingWarps, ceil_div(args_.route.experts, 32));
+        }
+        const std::optional<Cut> up = cut_rows(args_.hidden_stride, up_needs, tokens_ * args_.slots, tokens_ == 1);
         const std::optional<Cut> down = cut_rows(args_.input.width, needs_of({kDown}, args_.slots), tokens_, 0);
         if (!up || !down) {
             pass_.declined = text("matvec: the experts' inputs do not fit in {} of shared memory",
                                   bytes_text(pass_.device().shared_memory));
             return false;
         }
-        if (args_.route.choice_bytes() > up->block.segments_at - kMatvecHeaderBytes)
-            route_now();  // it borrows the rings
+        if (!routes || args_.route.experts > 32 * up->block.warps) route_now();
         args_.hidden = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * args_.slots * args_.hidden_stride);
-        args_.reordered = up_needs.own_inputs;
+        args_.upcoming = pass_.upcoming(down->block.blocks);
         for (const auto& [cut, launch] : {std::pair{*up, &launch_experts_up}, {*down, &launch_experts_down}}) {
             args_.block = cut.block;
             args_.tiles_per_block = cut.tiles_per_block;
@@ -91,16 +100,19 @@ private:
     }
 
     struct Cut {
-        MatvecBlock block;
+        SoloBlock block;
         int tiles_per_block;
     };
 
-    // `together` blocks take the same rows, and `extra` ones take none and soon leave. Fills the card once if it can.
+    // `together` blocks take the same rows, and `extra` ones take none and soon leave. Fills the card once if it can,
+    // for several tokens with two blocks to a multiprocessor.
     std::optional<Cut> cut_rows(int rows, MatvecNeeds needs, int together, int extra) const {
-        const int tiles = ceil_div(rows, kTileRows), wave = std::max(pass_.device().multiprocessors / together, 1);
-        needs.tiles = ceil_div(tiles, round_up(ceil_div(tiles, 3 * kMaxStrips / needs.jobs), wave));
+        const int tiles = ceil_div(rows, kTileRows);
+        const int wave = std::max((tokens_ > 1 ? 2 : 1) * pass_.device().multiprocessors / together, 1);
+        const int most = std::max(pass_.device().shared_memory / kBytesPerStrip / needs.jobs, 1);
+        needs.tiles = ceil_div(tiles, round_up(ceil_div(tiles, most), wave));
         needs.blocks = extra + together * ceil_div(tiles, needs.tiles);
-        const std::optional<MatvecBlock> block = fit_matvec(pass_.device(), needs, 4);
+        const std::optional<SoloBlock> block = fit_solo(pass_.device(), needs, kFewestWarps);
         return block ? std::optional(Cut{*block, needs.tiles}) : std::nullopt;
     }
 
@@ -110,6 +122,7 @@ private:
             for (const MatrixLimits& limits : {table_.routed[role], table_.shared[role]}) {
                 needs.stage_bytes = std::max(needs.stage_bytes, limits.panel_bytes);
                 needs.segments = std::max(needs.segments, ceil_div(limits.cols, kSegmentCols));
+                needs.panels = std::max(needs.panels, limits.panels);
                 needs.own_inputs |= limits.reordered || role == kDown;
             }
         }

@@ -113,7 +113,7 @@ void launch_convolution(const Stream& stream, const float* x, const ConvView& co
                         int run_count, int longest_run, float* out);
 void launch_delta_rule(const Stream& stream, const DeltaArgs& args, int run_count, int longest_run);
 
-// ---- Matrix-vector products, for up to kDecodeTokens tokens (linear_matvec.cu, experts_matvec.cu)
+// ---- Matrix-vector products, for up to kDecodeTokens tokens (linear_solo.cu, linear_matvec.cu, experts_matvec.cu)
 
 constexpr int kMatvecMaxWarps = 32, kMatvecMaxThreads = 32 * kMatvecMaxWarps, kMatvecMaxStages = 4;
 constexpr int kMatvecMaxJobs = 16;  // matrices that one block multiplies by
@@ -128,32 +128,72 @@ struct Segment {
 };
 constexpr int kSegmentBytes = sizeof(Segment);
 
-// A block's warps and shared memory (see strips.cuh). The header and the warps' rings come first.
-struct MatvecBlock {
-    int tokens, warps;
+// A block's warps, their rings and its input. A header and the rings come first in its shared memory.
+struct Teams {
+    int blocks, warps;
     int team, team_inverse;  // warps for each job, and 2^16 over that, rounded up
     int stages, stage_bytes;
     int early;        // stages that are loaded before the input is
-    int segments;     // of a window of columns
+    int segments;     // of the input, or of a window of its columns
     bool own_inputs;  // each job stages an input of its own
-    int blocks;
-    int segments_at, strips_at, partials_at, shared_bytes;
+    int segments_at, shared_bytes;
+};
+
+// For one token (solo.cuh).
+struct SoloBlock : Teams {
+    int row_stride, quads;  // of the terms and the partial sums; and how many fours of those a row has
+    int terms_at, partials_at;
+    int extra_at;  // what the kernel asked for itself
+};
+constexpr int kSoloMaxTeam = 16, kSoloTermBytes = 16;
+constexpr int kSoloTaps = 4, kSoloWindowBytes = 32;  // the only length of convolution that it takes
+
+// For several tokens (strips.cuh).
+struct MatvecBlock : Teams {
+    int tokens;
+    int strips_at, partials_at;
+};
+
+// Weights that a later kernel reads, and how many bytes of them each block prefetches.
+struct Upcoming {
+    const uint8_t* first;
+    int bytes, share;
+};
+
+struct LinearPart {
+    Matrix matrix;
+    float* out;
+    ConvView conv;
+    int first_block, tiles_per_block;
+};
+
+struct LinearParts {
+    static constexpr int kMax = 4;
+    int count;
+    bool paired;  // all[0].out = pair(part 0, part 1), and each block takes the same tiles of both
+    Gating pair;
+    LinearPart all[kMax];
+
+    KERF_HOST_DEVICE int index_of(int block) const {
+        int index = 0;
+        for (int i = 1; i < kMax; ++i) index += !paired && i < count && block >= all[i].first_block;
+        return index;
+    }
+};
+
+struct SoloLinearArgs {
+    SoloBlock block;
+    Input input;
+    const float* residual;
+    const TokenInfo* token;
+    Upcoming upcoming;
+    LinearParts parts;
 };
 
 struct LinearArgs {
-    static constexpr int kMaxParts = 4;
-    struct Part {
-        Matrix matrix;
-        float* out;
-        ConvView conv;
-        int first_block, tiles_per_block;
-    };
     MatvecBlock block;
     Input input;
     Segment* staged;  // if set, a kernel of its own stages the input here, once for all blocks
-    int part_count;
-    bool paired;  // parts[0].out = pair(part 0, part 1), and each block takes the same tiles of both
-    Gating pair;
     const float* residual;
     const TokenInfo* tokens;  // null unless a part has a convolution
     bool in_order;            // some tokens are of one sequence
@@ -163,7 +203,7 @@ struct LinearArgs {
     float* window_sums;  // [patches, windows, tokens, window_floats()]
     KERF_HOST_DEVICE int window_floats() const { return strips * kTileRows + 1; }
 
-    Part parts[kMaxParts];
+    LinearParts parts;
 };
 
 struct RouteArgs {
@@ -185,7 +225,7 @@ struct ExpertMatrices {
 };
 
 struct ExpertArgs {
-    MatvecBlock block;
+    SoloBlock block;
     Input input;
     RouteArgs route;  // with logits, experts_up writes the ids and weights; without, it finds them there
     const float *shared_gate, *residual;
@@ -195,10 +235,11 @@ struct ExpertArgs {
     float* hidden;  // [tokens, slots, hidden_stride]
     float* out;
     int tiles_per_block;
-    bool reordered;  // some gate or up has an order of its own
+    Upcoming upcoming;  // for experts_down
     ExpertMatrices matrices;
 };
 
+void launch_linear_solo(const Stream& stream, const SoloLinearArgs& args);
 void launch_linear_matvec(const Stream& stream, const LinearArgs& args);
 void launch_experts_up(const Stream& stream, const ExpertArgs& args);
 void launch_experts_down(const Stream& stream, const ExpertArgs& args);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ggml/base/numeric.h"
+#include "ggml/cuda/matvec_fit.h"
 #include "ggml/cuda/products.h"
 
 namespace kerf::cuda {
@@ -13,14 +14,20 @@ constexpr int kStagedTokens = 3;
 // Every block copies its window of the input from L2. Beyond this many segments, more windows take less time.
 constexpr int kMostSegments = 192;
 
+// With fewer, the columns are better cut into windows.
+constexpr int kFewestWarps = 8;
+
+// The most strips in one block, which bounds its partial sums.
+constexpr int kMaxStrips = 64, kMaxSoloStrips = 32;
+
 // Gives each block about the same number of bytes, in as few full waves as the limit on strips allows. Returns the
 // number of blocks.
-int divide_among_blocks(LinearArgs& args, int wave) {
-    const std::span parts(args.parts, args.paired ? 1 : args.part_count);
+int divide_among_blocks(LinearParts& all, int wave, int most_strips) {
+    const std::span parts(all.all, all.paired ? 1 : all.count);
     const auto divide = [&](int64_t bytes_per_block) {
         int blocks = 0;
-        for (LinearArgs::Part& part : parts) {
-            const int most = std::min(part.matrix.tile_count(), args.paired ? kMaxStrips / 2 : kMaxStrips);
+        for (LinearPart& part : parts) {
+            const int most = std::min(part.matrix.tile_count(), all.paired ? most_strips / 2 : most_strips);
             part.first_block = blocks;
             part.tiles_per_block =
                 static_cast<int>(std::clamp<int64_t>(bytes_per_block / part.matrix.tile_bytes, 1, most));
@@ -29,7 +36,7 @@ int divide_among_blocks(LinearArgs& args, int wave) {
         return blocks;
     };
     int64_t low = 0, high = 0;
-    for (const LinearArgs::Part& part : parts) high = std::max(high, int64_t{kMaxStrips} * part.matrix.tile_bytes);
+    for (const LinearPart& part : parts) high = std::max(high, int64_t{most_strips} * part.matrix.tile_bytes);
     const int allowed = round_up(divide(high), wave);
     while (low < high) {
         const int64_t middle = (low + high) / 2;
@@ -42,24 +49,51 @@ int divide_among_blocks(LinearArgs& args, int wave) {
     return divide(high);
 }
 
-// Cuts the columns into the fewest windows that leave room for enough warps.
-void plan_matvec(LinearArgs& args, const Device& device, int tokens, bool reordered, bool starts_early) {
-    constexpr int kFewestWarps = 8;
-    const std::span parts(args.parts, args.part_count);
-    MatvecNeeds needs{.tokens = tokens, .jobs = args.paired ? 2 : 1, .own_inputs = args.paired && reordered};
-    needs.starts_early = starts_early;
-    int segments = 0;
-    for (const LinearArgs::Part& part : parts) {
-        needs.stage_bytes = std::max(needs.stage_bytes, part.matrix.format.panel_bytes());
-        segments = std::max(segments, ceil_div(part.matrix.steps, kSegmentSteps));
+// All but the tokens, and how the rows are divided.
+MatvecNeeds needs_of(const LinearParts& parts, bool starts_early) {
+    MatvecNeeds needs{.jobs = parts.paired ? 2 : 1, .starts_early = starts_early};
+    for (const LinearPart& part : std::span(parts.all, parts.count)) {
+        const Matrix& matrix = part.matrix;
+        needs.stage_bytes = std::max(needs.stage_bytes, matrix.format.panel_bytes());
+        needs.segments = std::max(needs.segments, ceil_div(matrix.steps, kSegmentSteps));
+        needs.panels = std::max(needs.panels, ceil_div(matrix.steps, int{matrix.format.panel_steps}));
+        needs.own_inputs |= parts.paired && matrix.order;
     }
-    for (int windows = 1;; ++windows) {
+    return needs;
+}
+
+int most_tiles(const LinearParts& parts) {
+    return std::ranges::max(std::span(parts.all, parts.count), {}, &LinearPart::tiles_per_block).tiles_per_block;
+}
+
+// False if the input leaves too little shared memory, or a convolution has an unusual length.
+bool run_solo(Pass& pass, SoloLinearArgs args) {
+    for (const LinearPart& part : args.parts.all)
+        if (part.conv.taps && part.conv.length != kSoloTaps) return false;
+    MatvecNeeds needs = needs_of(args.parts, pass.starts_early());
+    const int wave = pass.device().multiprocessors;
+    needs.blocks = divide_among_blocks(args.parts, wave, kMaxSoloStrips);
+    if (needs.blocks > wave) needs.blocks = divide_among_blocks(args.parts, 2 * wave, kMaxSoloStrips);  // see fit_solo
+    needs.tiles = most_tiles(args.parts);
+    if (args.token) needs.extra_bytes = needs.tiles * kTileRows * kSoloWindowBytes;
+    const std::optional<SoloBlock> block = fit_solo(pass.device(), needs, kFewestWarps);
+    if (!block) return false;
+    args.block = *block;
+    args.upcoming = pass.upcoming(needs.blocks);
+    launch_linear_solo(pass.stream, args);
+    return true;
+}
+
+// Cuts the columns into the fewest windows that leave room for enough warps.
+void plan_matvec(LinearArgs& args, const Device& device, int tokens, bool starts_early) {
+    MatvecNeeds needs = needs_of(args.parts, starts_early);
+    needs.tokens = tokens;
+    for (int windows = 1, segments = needs.segments;; ++windows) {
         needs.segments = ceil_div(segments, windows);
         args.windows = ceil_div(segments, needs.segments);
-        args.patches = divide_among_blocks(args, std::max(device.multiprocessors / args.windows, 1));
+        args.patches = divide_among_blocks(args.parts, std::max(device.multiprocessors / args.windows, 1), kMaxStrips);
         needs.blocks = args.patches * args.windows;
-        needs.tiles = 0;
-        for (const LinearArgs::Part& part : parts) needs.tiles = std::max(needs.tiles, part.tiles_per_block);
+        needs.tiles = most_tiles(args.parts);
         args.strips = needs.tiles * needs.jobs;
         const std::optional<MatvecBlock> block = fit_matvec(device, needs, needs.segments > 1 ? kFewestWarps : 1);
         KERF_ASSERT(block || needs.segments > 1);
@@ -70,22 +104,23 @@ void plan_matvec(LinearArgs& args, const Device& device, int tokens, bool reorde
 }
 
 void run_matvec(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
-    static_assert(LinearArgs::kMaxParts == op::Linear::kMaxParts);
+    static_assert(LinearParts::kMax == op::Linear::kMaxParts);
     LinearArgs args{};
-    args.paired = op.pair.has_value();
-    args.pair = op.pair.value_or(Gating{});
+    args.parts = {0, op.pair.has_value(), op.pair.value_or(Gating{})};
     args.residual = pass.storage.value(op.residual);
     bool reordered = false;
     for (const op::Linear::Part& part : op.parts) {
         const Matrix matrix = pass.storage.matrix(part.projection);
-        args.parts[args.part_count++] = {matrix, pass.storage.value(part.out), pass.conv(part.conv)};
+        args.parts.all[args.parts.count++] = {matrix, pass.storage.value(part.out), pass.conv(part.conv)};
         reordered |= matrix.order != nullptr;
         if (part.conv) args.tokens = pass.view.tokens;
     }
     args.input = with_simple_prologue(pass, input, tokens, !reordered);
+    if (tokens == 1 && run_solo(pass, {{}, args.input, args.residual, args.tokens, {}, args.parts})) return;
+
     const bool staged = tokens >= kStagedTokens && !reordered;
     args.in_order = pass.longest_run() > 1;
-    plan_matvec(args, pass.device(), tokens, reordered, staged || pass.starts_early());
+    plan_matvec(args, pass.device(), tokens, staged || pass.starts_early());
     if (args.windows > 1)
         args.window_sums =
             pass.scratch<float>(uint64_t{1} * args.patches * args.windows * tokens * args.window_floats());

@@ -33,12 +33,12 @@ public:
     __device__ __forceinline__ LinearBlock(const LinearArgs& args, int number)
         : args_(args),
           number_(number),
-          index_(part_index(args, number)),
+          index_(args.parts.index_of(number)),
           patch_(part().matrix.rows, number - part().first_block, part().tiles_per_block) {}
 
-    __device__ __forceinline__ int jobs() const { return args_.paired ? 2 : 1; }
+    __device__ __forceinline__ int jobs() const { return args_.parts.paired ? 2 : 1; }
     __device__ __forceinline__ const Patch& patch() const { return patch_; }
-    __device__ __forceinline__ const Matrix& matrix(int job) const { return args_.parts[index_ + job].matrix; }
+    __device__ __forceinline__ const Matrix& matrix(int job) const { return args_.parts.all[index_ + job].matrix; }
 
     // They come from DRAM, and would otherwise be waited for on the critical path.
     __device__ __forceinline__ void prefetch_convolution(const TokenInfo& token) const {
@@ -73,7 +73,7 @@ public:
                 const bool held = token == 0 && row == threadIdx.x;
                 const float residual = held || !args_.residual ? first_residual : __ldcg(args_.residual + at);
                 float y = product(0, row, token);
-                if (args_.paired) y = args_.pair(y, product(1, row, token));
+                if (args_.parts.paired) y = args_.parts.pair(y, product(1, row, token));
                 if (conv.taps) y = convolve(conv, infos[token], patch_.first_row + row, width, y);
                 part().out[at] = y + residual;
             }
@@ -87,15 +87,7 @@ public:
     }
 
 private:
-    static __device__ __forceinline__ int part_index(const LinearArgs& args, int number) {
-        int index = 0;
-#pragma unroll
-        for (int i = 1; i < LinearArgs::kMaxParts; ++i)
-            index += !args.paired && i < args.part_count && number >= args.parts[i].first_block;
-        return index;
-    }
-
-    __device__ __forceinline__ const LinearArgs::Part& part() const { return args_.parts[index_]; }
+    __device__ __forceinline__ const LinearPart& part() const { return args_.parts.all[index_]; }
 
     const LinearArgs& args_;
     const int number_, index_;
@@ -105,8 +97,8 @@ private:
 // A warp per segment and token.
 __global__ void __launch_bounds__(32 * kStagingWarps)
     stage_input(const __grid_constant__ LinearArgs args, int segments) {
-    begin_kernel();
-    Stager(args.input, args.parts[0].matrix, 0, segments, args.block.tokens)
+    release_next_kernel();
+    Stager(args.input, args.parts.all[0].matrix, 0, segments, args.block.tokens, args.input.width)
         .run(args.input.x, blockIdx.x * kStagingWarps + warp(), gridDim.x * kStagingWarps, args.staged, [] {});
 }
 
@@ -122,7 +114,6 @@ __global__ void __launch_bounds__(kMatvecMaxThreads, 1) linear_matvec(const __gr
     Strips strips(args.block, member, block.patch());
     strips.divide(matrix, window);
     strips.start_loading(matrix);
-    prefetch_floats(args.input.norm.gain, args.input.norm.size);
     for (int token = args.block.warps - 1 - member.warp; args.tokens && token < args.block.tokens;
          token += args.block.warps) {
         const TokenInfo info = args.tokens[token];
@@ -166,7 +157,7 @@ __global__ void __launch_bounds__(kJoinThreads) join_windows(const __grid_consta
 }  // namespace
 
 void launch_linear_matvec(const Stream& stream, const LinearArgs& args) {
-    const int segments = blocks_for(args.parts[0].matrix.steps, kSegmentSteps);
+    const int segments = blocks_for(args.parts.all[0].matrix.steps, kSegmentSteps);
     if (args.staged)
         launch<stage_input>(stream, blocks_for(segments * args.block.tokens, kStagingWarps), 32 * kStagingWarps, 0,
                             args, segments);

@@ -26,6 +26,7 @@ __global__ void __launch_bounds__(kNarrowCols / 16) narrow_linear(const __grid_c
         }
     };
     float gains[16], weights[2][16], x[16];
+    if (!kMayStartEarly) load(input.x + blockIdx.y * input.width, x, 0);
     load(input.norm.gain, gains, 1);
     Fragment w;
     decode_step(matrix, tile, min(first_col / kStepCols, matrix.steps - 1), 4 * g + threadIdx.x % 4, w);
@@ -36,7 +37,7 @@ __global__ void __launch_bounds__(kNarrowCols / 16) narrow_linear(const __grid_c
     }
     await_inputs();
 
-    load(input.x + blockIdx.y * input.width, x, 0);
+    if (kMayStartEarly) load(input.x + blockIdx.y * input.width, x, 0);
     float upper = 0, lower = 0, squares = 0;
 #pragma unroll
     for (int i = 0; i < 16; ++i) upper += weights[0][i] * x[i], lower += weights[1][i] * x[i], squares += x[i] * x[i];

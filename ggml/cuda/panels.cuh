@@ -52,9 +52,10 @@ struct ByTokens {
     __device__ __forceinline__ void settle(float (&/*sums*/)[4]) const {}
 };
 
-// For one token, in a third fewer instructions. The product's eight columns are the panel's eight groups of 32: each
-// holds its group's inputs, and zeros elsewhere. So the tensor cores take bare codes, and scales apply to eight sums a
-// row instead of 256 weights.
+// For one token, in half the instructions. The product's eight columns are the panel's eight groups of 32: each holds
+// its group's inputs where a step has that group, and zeros in the step's other half. Every step is multiplied by all
+// eight, and only the two columns that belong to it are kept. So the tensor cores take bare codes, and scales apply to
+// eight sums a row instead of 256 weights.
 template <class D>
 struct ByGroups {
     static_assert(D::kPanelSteps == kSegmentSteps);
@@ -71,13 +72,24 @@ struct ByGroups {
         D::scales_at(format, panel, 2 * t << kGroupShift, 1 << kGroupShift, lane(), affine);
         const float2 totals = reinterpret_cast<const float2*>(segment.totals)[t];
         const float scale = segment.scale;
-        const uint4* x = segment.values + g / 2 * 8 + 2 * t;
-        Chains chains;
+        const uint4* x = t / 2 == g % 2 ? segment.values + g / 2 * 8 + 2 * t : zeros;
+        uint4 a = x[0], b = x[1];
+        if constexpr (D::kExcess != 1) {
+            static_assert(D::kExcess == 16);
+            for (Half2* pair : {&a.z, &a.w, &b.z, &b.w}) *pair = mul2(*pair, both_halves(0x2c00));
+        }
+        float own[4];
 #pragma unroll
         for (int step = 0; step < D::kPanelSteps; ++step) {
             Fragment w;
             D::unscaled_step(panel + format.header_bytes + step * D::kStepBytes, lane(), w);
-            chains.add(w, 2 * step + t / 2 == g ? x : zeros);
+            float c[4] = {};
+            mma(c, w.pair[0][0], w.pair[1][0], w.pair[0][1], w.pair[1][1], a.x, a.y);
+            mma(c, w.pair[0][2], w.pair[1][2], w.pair[0][3], w.pair[1][3], a.z, a.w);
+            mma(c, w.pair[0][4], w.pair[1][4], w.pair[0][5], w.pair[1][5], b.x, b.y);
+            mma(c, w.pair[0][6], w.pair[1][6], w.pair[0][7], w.pair[1][7], b.z, b.w);
+#pragma unroll
+            for (int i = 0; i < 4; ++i) own[i] = step == 0 || step == t ? c[i] : own[i];
         }
 #pragma unroll
         for (int r = 0; r < 2; ++r) {
@@ -85,7 +97,7 @@ struct ByGroups {
             float sum = 0;
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
-                sum += of_row(affine[i].scale) * (chains.low[2 * r + i] + chains.high[2 * r + i] * (1.0F / D::kExcess));
+                sum += of_row(affine[i].scale) * own[2 * r + i];
                 if (D::kHasOffset) sum += of_row(affine[i].offset) * (i ? totals.y : totals.x);
             }
             sums[2 * r] += sum * scale;

@@ -164,6 +164,22 @@ bool Pass::starts_early() const {
            !std::holds_alternative<op::AllReduce>(before);
 }
 
+Upcoming Pass::upcoming(int blocks) const {
+    // About as long as the memory would be idle. More gets in the way of the activations.
+    const double seconds = stream.overlap ? 1.5e-6 : 0.6e-6;
+    const std::vector<Op>& ops = program.graph().ops;
+    for (size_t i = current + 1; i < ops.size() && !std::holds_alternative<op::Experts>(ops[i]); ++i) {
+        const auto* linear = std::get_if<op::Linear>(&ops[i]);
+        if (!linear) continue;
+        const Matrix matrix = storage.matrix(linear->parts[0].projection);
+        const int tiles =
+            std::min(matrix.tile_count(), static_cast<int>(seconds * device().bandwidth) / matrix.tile_bytes);
+        const int bytes = tiles * matrix.tile_bytes;
+        return {matrix.tiles, bytes, round_up(ceil_div(bytes, blocks), 128)};
+    }
+    return {};
+}
+
 bool Pass::fetches_experts() const {
     const RemoteExperts& remote = storage.remote_experts();
     return remote.streams() && std::ssize(step.tokens) > remote.mailed_tokens();

@@ -39,6 +39,9 @@ struct Pass {
     // ready.
     bool starts_early() const;
 
+    // The first weights that a later op reads, to be prefetched by `blocks` blocks.
+    Upcoming upcoming(int blocks) const;
+
     // Whether the step brings the experts that are in RAM to the card, instead of using the mail.
     bool fetches_experts() const;
 

@@ -48,6 +48,13 @@ void launch(const Stream& stream, dim3 grid, int threads, int shared_bytes, cons
     cudaLaunchKernelEx(&config, Kernel, args...);
 }
 
+// Whether a kernel may start before its input is ready. If not, it should ask for its input before all else.
+#if __CUDA_ARCH__ >= 900
+constexpr bool kMayStartEarly = true;
+#else
+constexpr bool kMayStartEarly = false;
+#endif
+
 // Lets the next kernel start. It then runs until its own await_inputs.
 __device__ __forceinline__ void release_next_kernel() {
 #if __CUDA_ARCH__ >= 900

@@ -4,60 +4,14 @@
 #include <bit>
 
 #include "ggml/base/numeric.h"
+#include "ggml/cuda/matvec_fit.h"
 
 namespace kerf::cuda {
 namespace {
 
-constexpr int kReservedSharedBytes = 1024;  // that the system takes from each block
-constexpr int kStaticSharedBytes = 384;     // of a matrix-vector kernel, at most
-constexpr int kBestWarps = 16;
 constexpr uint64_t kUnpackBytes = 128 << 20;
 
-// What a block may use if two are to share a multiprocessor.
-int half_of_shared_memory(const Device& device) { return (device.shared_memory - kReservedSharedBytes) / 2; }
-
-// A warp stalls while the copy engine's queue is full. So a short kernel that starts late asks for less at once, and
-// gets to its first panels sooner.
-int best_stages(const MatvecNeeds& needs) {
-    if (needs.starts_early) return needs.jobs == 1 ? kMatvecMaxStages : 3;
-    return needs.tiles * needs.jobs * needs.segments <= 4 * kBestWarps ? 2 : 3;
-}
-
-MatvecBlock lay_out(const MatvecNeeds& needs, int team, int stages) {
-    const int warps = team * needs.jobs, strips = needs.tiles * needs.jobs;
-    MatvecBlock block{needs.tokens,
-                      warps,
-                      team,
-                      ceil_div(1 << 16, team),
-                      stages,
-                      needs.stage_bytes,
-                      needs.starts_early ? stages : std::min(1, stages),
-                      needs.segments,
-                      needs.own_inputs,
-                      needs.blocks};
-    block.segments_at = kMatvecHeaderBytes + warps * stages * needs.stage_bytes;
-    block.strips_at =
-        block.segments_at + (needs.own_inputs ? needs.jobs : 1) * needs.segments * needs.tokens * kSegmentBytes;
-    block.partials_at = block.strips_at + strips * kStripEntryBytes;
-    block.shared_bytes = block.partials_at + (strips + warps) * needs.tokens * kFactorBytes;
-    return block;
-}
-
 }  // namespace
-
-std::optional<MatvecBlock> fit_matvec(const Device& device, const MatvecNeeds& needs, int fewest_warps) {
-    for (int team = std::max((kBestWarps + needs.jobs / 2) / needs.jobs, 1);
-         team > 0 && team * needs.jobs >= fewest_warps; --team) {
-        for (int stages = best_stages(needs); stages >= 2; --stages) {
-            MatvecBlock block = lay_out(needs, team, stages);
-            if (block.shared_bytes + kStaticSharedBytes > device.shared_memory) continue;
-            // A kernel that starts early would otherwise put two blocks on some multiprocessors and none on others.
-            block.shared_bytes = std::max(block.shared_bytes, half_of_shared_memory(device) + kStaticSharedBytes);
-            return block;
-        }
-    }
-    return std::nullopt;
-}
 
 Input with_simple_prologue(Pass& pass, const Input& input, int tokens, bool heads_allowed) {
     const int size = input.norm.size;

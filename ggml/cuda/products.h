@@ -10,19 +10,6 @@ namespace kerf::cuda {
 // Below this many tokens, unpacking a matrix for cuBLAS costs more than cuBLAS gains.
 constexpr int kCublasTokens = 256;
 
-// The most strips in one matrix-vector block, which bounds its partial sums.
-constexpr int kMaxStrips = 64;
-
-struct MatvecNeeds {
-    int tokens = 1, jobs = 1, tiles = 0, segments = 0, stage_bytes = 0;
-    bool own_inputs = false;
-    int blocks = 0;
-    bool starts_early = false;  // well before its input is ready
-};
-
-// Gives the block as many warps and stages as pay off and fit; nothing if that is under `fewest_warps`.
-std::optional<MatvecBlock> fit_matvec(const Device& device, const MatvecNeeds& needs, int fewest_warps);
-
 // Evaluates, into scratch, any prologue that the kernel which follows cannot. The matrix-vector kernel takes more of
 // them.
 Input with_simple_prologue(Pass& pass, const Input& input, int tokens, bool heads_allowed);

@@ -9,23 +9,23 @@ namespace kerf::cuda {
 // Some segments of an input, in the order of one matrix's columns. Segment s of token t goes to out[s * tokens + t].
 class Stager {
 public:
-    __device__ __forceinline__ Stager(const Input& input, const Matrix& matrix, int first_col, int segments, int tokens)
-        : Stager(input, matrix.order, matrix.order ? matrix.cols() : matrix.inputs, first_col, segments, tokens) {}
-
-    __device__ __forceinline__ Stager(const Input& input, const int* order, int cols, int first_col, int segments,
-                                      int tokens)
+    // `stride` is from one token's row to the next one's.
+    __device__ __forceinline__ Stager(const Input& input, const Matrix& matrix, int first_col, int segments, int tokens,
+                                      int stride)
         : input_(input),
-          order_(order),
-          cols_(cols),
+          order_(matrix.order),
+          cols_(matrix.order ? matrix.cols() : matrix.inputs),
           first_col_(first_col + 8 * lane()),
           items_(segments * tokens),
-          tokens_(tokens) {}
+          tokens_(tokens),
+          stride_(stride) {}
 
-    // This warp takes items `first`, `first + stride` and so on. The first token's row is at `x`. `meanwhile()` is
-    // called whenever loads have been issued.
+    // This warp takes items `first`, `first + stride` and so on. The first token's row is at `x`. It waits for the
+    // previous kernel as late as it can, and calls `meanwhile()` whenever loads have been issued.
     template <class Meanwhile>
     __device__ __forceinline__ void run(const float* x, int first, int stride, Segment* out,
                                         Meanwhile meanwhile) const {
+        if (first >= items_) return await_inputs();
         if (order_ || (cols_ | input_.width) % 8) return evaluate<false>(x, first, stride, out, [] {});
         input_.norm.gain || input_.gate ? evaluate<true>(x, first, stride, out, meanwhile)
                                         : copy(x, first, stride, out, meanwhile);
@@ -42,7 +42,7 @@ private:
 
     __device__ __forceinline__ Place place_of(int item) const {
         const int segment = tokens_ == 1 ? item : quotient(item, tokens_);
-        return {(item - segment * tokens_) * input_.width, first_col_ + segment * kSegmentCols};
+        return {(item - segment * tokens_) * stride_, first_col_ + segment * kSegmentCols};
     }
 
     // Columns [col, col + 8) of a row; zeros past its end, and for filler. `Aligned` promises no order, and a row that
@@ -88,6 +88,7 @@ private:
 #pragma unroll 1
         for (; first < items_; first += kAtOnce * stride) {
             Eight values[kAtOnce];
+            await_inputs();
 #pragma unroll
             for (int i = 0; i < kAtOnce; ++i) {
                 const Place place = place_of(first + i * stride);
@@ -109,8 +110,9 @@ private:
 #pragma unroll 1
         for (; item < items_; item += stride) {
             const auto [row, col] = place_of(item);
-            Eight x = load<Aligned>(rows + row, col);
             const Eight gain = load<Aligned>(norm.gain, per_head ? col & (norm.size - 1) : col, norm.gain);
+            await_inputs();
+            Eight x = load<Aligned>(rows + row, col);
             const Eight gate = load<Aligned>(input_.gate + row, col, input_.gate);
             meanwhile();
             if (norm.gain) {
@@ -136,7 +138,7 @@ private:
 
     const Input& input_;
     const int* const order_;
-    const int cols_, first_col_, items_, tokens_;
+    const int cols_, first_col_, items_, tokens_, stride_;
 };
 
 // A norm over the whole row is one number per token, so it is applied to the results, and staging takes one pass.

@@ -26,7 +26,7 @@ struct RouterArgs {
     };
     Input input;  // has no gate, and a norm spans the whole row
     int tokens, part_count;
-    Part parts[LinearArgs::kMaxParts];
+    Part parts[LinearParts::kMax];
 };
 
 // out = W norm(x) + bias for each part, with bits that depend neither on the card nor on the other parts and tokens.

@@ -20,6 +20,7 @@ void widen(std::span<MatrixLimits, 3> by_role, const Mlp& mlp) {
         limits->header_and_step_bytes =
             std::max(limits->header_and_step_bytes, shape.format.header_bytes + shape.format.step_bytes);
         limits->cols = std::max(limits->cols, shape.cols());
+        limits->panels = std::max(limits->panels, ceil_div(shape.steps, int{shape.format.panel_steps}));
         limits->reordered |= projection->weight->reordered();
         ++limits;
     }

@@ -27,7 +27,7 @@ struct CacheShape {
 
 // The most that any of an op's gates, ups or downs asks of a kernel.
 struct MatrixLimits {
-    int panel_bytes = 0, header_and_step_bytes = 0, cols = 0;
+    int panel_bytes = 0, header_and_step_bytes = 0, cols = 0, panels = 0;
     bool reordered = false;
 };
 

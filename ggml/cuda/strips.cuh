@@ -1,55 +1,31 @@
-// The core of every matrix-vector kernel: one block multiplies a few tiles of a few matrices by up to eight tokens.
+// The core of the matrix-vector kernel for several tokens: a block multiplies a few tiles of one or two matrices by
+// them.
 //
 // Each matrix is a job, with a team of warps. The panels of its tiles (its strips) form one list, which is divided
 // evenly among the team, whatever the shape. Each warp streams its share through a private ring, which it fills before
 // the previous kernel has finished. Warps leave partial sums, which `sum` adds in a fixed order: repeated runs agree
 // bit for bit.
-//
-// A small layer gives a warp one or two panels, so every instruction outside the loop counts as much as one inside.
 #pragma once
 
 #include "ggml/cuda/panels.cuh"
 #include "ggml/cuda/ring.cuh"
 #include "ggml/cuda/segments.cuh"
+#include "ggml/cuda/teams.cuh"
 
 namespace kerf::cuda {
 
-// The rows of its matrices that a block takes.
-struct Patch {
-    int first_tile, tiles, first_row, rows;
-
-    __device__ __forceinline__ Patch(int matrix_rows, int block, int tiles_per_block)
-        : first_tile(block * tiles_per_block), first_row(first_tile * kTileRows) {
-        rows = min(tiles_per_block * kTileRows, matrix_rows - first_row);
-        tiles = (rows + kTileRows - 1) >> 4;
-    }
-};
-
-// A warp's place in its block.
-struct Member {
-    int warp, job, rank;
-
-    // The shuffle tells the compiler that all lanes agree, which moves the bookkeeping to the uniform registers.
-    __device__ __forceinline__ explicit Member(const MatvecBlock& block)
-        : warp(__shfl_sync(kWholeWarp, cuda::warp(), 0)),
-          job(warp * block.team_inverse >> 16),
-          rank(warp - job * block.team) {}
-};
-
 class Strips {
 public:
-    // `read_again` says that other blocks may want the same weights.
-    __device__ __forceinline__ Strips(const MatvecBlock& block, const Member& member, const Patch& patch,
-                                      bool read_again = false)
+    __device__ __forceinline__ Strips(const MatvecBlock& block, const Member& member, const Patch& patch)
         : block_(block),
           member_(member),
           patch_(patch),
-          ring_(header().barriers[member.warp], ring_memory() + member.warp * block.stages * block.stage_bytes,
-                block.stage_bytes, read_again) {}
+          ring_(header().barriers[member.warp],
+                shared_at<uint8_t>(kMatvecHeaderBytes) + member.warp * block.stages * block.stage_bytes,
+                block.stage_bytes, false) {}
 
-    // Works out this warp's share of its job, within window number `window` of the columns. It takes the matrix's shape
-    // alone, so experts that are alike can do this before they are chosen.
-    __device__ __forceinline__ void divide(const Matrix& shape, int window = 0) {
+    // Works out this warp's share of its job, within window number `window` of the columns.
+    __device__ __forceinline__ void divide(const Matrix& shape, int window) {
         format_ = shape.format;
         const int window_steps = block_.segments * kSegmentSteps, shift = format_.panel_steps >> 1;  // of 1, 2 or 4
         const int steps = max(0, min(window_steps, shape.steps - window * window_steps));
@@ -73,16 +49,10 @@ public:
         fetch_terms(matrix);
     }
 
-    static __device__ __forceinline__ Segment* input_memory(const MatvecBlock& block) {
-        return memory<Segment>(block.segments_at);
-    }
-
-    // Free until loading starts.
-    static __device__ __forceinline__ uint8_t* ring_memory() { return memory<uint8_t>(kMatvecHeaderBytes); }
-
     // One of these two comes after await_inputs. `x` is the first token's input for this warp's job.
-    __device__ __forceinline__ void stage(const Input& input, const Matrix& matrix, const float* x, int window = 0) {
-        const Stager stager(input, matrix, window * block_.segments * kSegmentCols, segments_, block_.tokens);
+    __device__ __forceinline__ void stage(const Input& input, const Matrix& matrix, const float* x, int window) {
+        const Stager stager(input, matrix, window * block_.segments * kSegmentCols, segments_, block_.tokens,
+                            input.width);
         stager.run(x, block_.own_inputs ? member_.rank : member_.warp, block_.own_inputs ? block_.team : block_.warps,
                    segments(), [&] { fill_ring(block_.stages); });
     }
@@ -98,16 +68,9 @@ public:
     // Begins and ends with a barrier.
     __device__ __forceinline__ void multiply(bool normed) {
         fill_ring(block_.stages);
-        if (threadIdx.x < 2) header().zeros[threadIdx.x] = {};
         __syncthreads();
         if (normed && member_.warp == block_.team - 1) add_squares();
-        with_decoder(format_.codes, [&]<class D>(D) {
-            if constexpr (D::kCodes == Codes::int4 || D::kCodes == Codes::e2m1) {
-                if (block_.tokens == 1 && format_.group_shift >= ByGroups<D>::kGroupShift)
-                    return multiply_share(ByGroups<D>{segments(), header().zeros});
-            }
-            multiply_share(ByTokens<D>{segments(), block_.tokens});
-        });
+        with_decoder(format_.codes, [&]<class D>(D) { multiply_share(ByTokens<D>{segments(), block_.tokens}); });
         commit_copies();
         await_copies<0>();
         __syncthreads();
@@ -139,7 +102,6 @@ private:
     struct Header {
         uint64_t barriers[kMatvecMaxWarps][kMatvecMaxStages];
         float squares[kDecodeTokens];
-        uint4 zeros[2];
     };
     static_assert(sizeof(Header) <= kMatvecHeaderBytes && kTileRows == 16 && kSegmentSteps == 4);
 
@@ -149,20 +111,16 @@ private:
     };
     static_assert(sizeof(Strip) == kStripEntryBytes);
 
-    template <class T>
-    static __device__ __forceinline__ T* memory(int offset) {
-        extern __shared__ uint4 shared[];
-        return reinterpret_cast<T*>(reinterpret_cast<uint8_t*>(shared) + offset);
-    }
-    static __device__ __forceinline__ Header& header() { return *memory<Header>(0); }
-    __device__ __forceinline__ Strip* strips() const { return memory<Strip>(block_.strips_at); }
+    static __device__ __forceinline__ Header& header() { return *shared_at<Header>(0); }
+    __device__ __forceinline__ Strip* strips() const { return shared_at<Strip>(block_.strips_at); }
     __device__ __forceinline__ Segment* segments() const {
-        return input_memory(block_) + (block_.own_inputs ? member_.job * block_.segments * block_.tokens : 0);
+        return shared_at<Segment>(block_.segments_at) +
+               (block_.own_inputs ? member_.job * block_.segments * block_.tokens : 0);
     }
 
     // Warps take strips in order, so strip + warp is unique to each pair that meets.
     __device__ __forceinline__ float* partials(int strip_plus_warp, int token) const {
-        return memory<float>(block_.partials_at) + (strip_plus_warp * block_.tokens + token) * kTileRows;
+        return shared_at<float>(block_.partials_at) + (strip_plus_warp * block_.tokens + token) * kTileRows;
     }
 
     // Factors and biases come from DRAM like the weights, and arrive in the background. Half a warp takes each.
@@ -217,7 +175,6 @@ private:
                 if (unloaded_ > 0) load(stage);
                 if (++stage == block_.stages) stage = 0, lap ^= 1;
             }
-            product.settle(sums);
             flush(sums, first == 0, end == panels_);
             left_ -= end - first;
         }
@@ -237,7 +194,7 @@ private:
     const MatvecBlock& block_;
     const Member member_;
     const Patch patch_;
-    const Ring ring_;
+    Ring ring_;
     Format format_;
     int segments_, panels_;    // of one strip
     int tile_, panel_, left_;  // where multiplying stands

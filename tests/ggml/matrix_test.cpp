@@ -205,7 +205,11 @@ TEST_P(TunedBackend, RandomExpertLayersMatchTheScalarKernel) {
                                         : experts(in, routing, routed, gating,
                                                   mlp(fitting_width(type, random.between(1, 200))), shared_gate);
         if (whole_block) y = x + y;
-        const std::vector<float> scores = random.normals(tokens * count), gates = random.normals(tokens);
+        std::vector<float> scores = random.normals(tokens * count);
+        const std::vector<float> gates = random.normals(tokens);
+        if (seed % 4 == 0) {  // ties, which every block that routes must break alike
+            for (float& score : scores) score = std::round(score);
+        }
         expect_same_as_scalar(resized(device(), seed), x, y, tokens, {{logits.id, scores}, {shared_gate.id, gates}},
                               random.normals(tokens * width), limit);
     }
