@@ -14,7 +14,6 @@ enum Role : uint8_t { kGate, kUp, kDown };
 
 constexpr int kBytesPerStrip = 4096;  // of shared memory, so that the strips' partial sums leave room for the rings
 constexpr int kFewestWarps = 4;
-constexpr int kRoutingWarps = 12;  // of a block that begins by routing, in which every warp takes part
 
 int hidden_size(const Mlp& mlp) { return mlp.gate.weight->rows(); }
 
@@ -76,10 +75,11 @@ private:
         }
         MatvecNeeds up_needs = needs_of({kGate, kUp}, 2);
         up_needs.tokens = std::min(tokens_, 2);
-        const bool routes = tokens_ == 1 && args_.route.experts <= kMatvecMaxThreads;
+        up_needs.best_warps = kUpWarps;
+        const bool routes = tokens_ == 1 && args_.route.experts <= kMostRoutedInBlock;
         if (routes) {
             up_needs.extra_bytes = args_.route.choice_bytes();
-            up_needs.best_warps = std::max(kRoutingWarps, ceil_div(args_.route.experts, 32));
+            up_needs.best_warps = std::max(kUpWarps, ceil_div(args_.route.experts, 32));
         }
         const std::optional<Cut> up = cut_rows(args_.hidden_stride, up_needs, tokens_ * args_.slots, tokens_ == 1);
         const std::optional<Cut> down = cut_rows(args_.input.width, needs_of({kDown}, args_.slots), tokens_, 0);

@@ -48,7 +48,7 @@ __device__ void publish_routing(const ExpertArgs& args) {
 
 // hidden[slot] = gating(gate x, up x), for one token. If the routing is still to be done, every block finds its own
 // expert. Grid: a publisher; then (patch, slot).
-__global__ void __launch_bounds__(kMatvecMaxThreads, 1) experts_up(const __grid_constant__ ExpertArgs args) {
+__global__ void __launch_bounds__(kMostRoutedInBlock, 1) experts_up(const __grid_constant__ ExpertArgs args) {
     if (blockIdx.x == 0) return publish_routing(args);
     release_next_kernel();
     OneChoice choice(args.route, args.block.warps);
@@ -106,7 +106,7 @@ struct Partner {
 
 // The same for several tokens, which are routed already. L2 is the limit, so two blocks that would read the same rows
 // each take half of them, for both tokens. Grid: (patch, token, slot).
-__global__ void __launch_bounds__(kMatvecMaxThreads, 1) experts_up_batch(const __grid_constant__ ExpertArgs args) {
+__global__ void __launch_bounds__(32 * kUpWarps, 2) experts_up_batch(const __grid_constant__ ExpertArgs args) {
     const int index = quotient(blockIdx.x, args.tokens * args.slots),
               pair = blockIdx.x - index * args.tokens * args.slots;
     const int token = quotient(pair, args.slots), slot = pair - token * args.slots;

@@ -224,6 +224,9 @@ struct ExpertMatrices {
     Matrix first[3], shared[3];
 };
 
+// A block of gates and ups has this many warps, unless it routes more experts than that gives it threads.
+constexpr int kUpWarps = 12, kMostRoutedInBlock = 512;
+
 struct ExpertArgs {
     SoloBlock block;
     Input input;
