@@ -31,6 +31,8 @@ comma = ,
 configure = cmake -S . -B $(BUILD) --log-level=NOTICE '-DKERF_CUDA_ARCH=$(subst $(comma),;,$(CUDA_ARCH))' \
             $(CMAKE_FLAGS) >&2
 compile = cmake --build $(BUILD) -j $(JOBS) >&2 --target
+# apt's numpy is for the system's Python, which need not be the first on the PATH.
+numpy_python = $$(python3 -c 'import numpy' 2>/dev/null && echo python3 || echo /usr/bin/python3)
 
 .PHONY: all run test lint bench install clean
 .NOTPARALLEL:
@@ -61,8 +63,9 @@ lint:
 bench:
 	tools/install_packages.sh build test bench
 	$(configure) -DKERF_TESTS=ON
-	$(compile) kerf shapes_bench
-	python3 tests/bench/table.py $(BUILD)/kerf '$(BENCH_DIR)' $(if $(LLAMA_BENCH),--llama-bench '$(LLAMA_BENCH)')
+	$(compile) kerf shapes_bench bandwidth_bench
+	$(numpy_python) tests/bench/table.py $(BUILD)/kerf '$(BENCH_DIR)' --bandwidth-bench $(BUILD)/tests/bandwidth_bench \
+	    $(if $(LLAMA_BENCH),--llama-bench '$(LLAMA_BENCH)')
 	$(BUILD)/tests/shapes_bench
 
 install: all

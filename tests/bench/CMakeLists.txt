@@ -7,4 +7,7 @@ target_link_libraries(shapes_bench PRIVATE kerf_test_backends)
 add_executable(cancel_bench cancel.cpp)
 target_link_libraries(cancel_bench PRIVATE kerf_static)
 
-add_dependencies(tests all_reduce_bench shapes_bench cancel_bench)
+add_executable(bandwidth_bench bandwidth.cpp)
+target_link_libraries(bandwidth_bench PRIVATE kerf_base)
+
+add_dependencies(tests bandwidth_bench all_reduce_bench shapes_bench cancel_bench)

@@ -129,6 +129,11 @@ class Bench:
             best[test] = max(best.get(test, 0), row["avg_ts"])
         return best
 
+    def memory_limit(self, name: str, tests: list[Test]) -> Rates:
+        """How fast those tests would decode if they read the file as fast as the CPU can read anything."""
+        limit = float(output_of(self.options.bandwidth_bench, self.options.threads)) / self.gigabytes(name)
+        return {test: limit for test in tests if test.generated}
+
     def first_token_seconds(self, name: str) -> float:
         start = time.monotonic()
         command = [self.options.kerf, "run", self.path(name), "--raw", "Hi", *self.placement()]
@@ -160,20 +165,25 @@ class Bench:
 
     def speed_table(self, files: list[File], columns: dict[str, Test]) -> dict[str, Rates]:
         self.make(files)
-        print_header("File", "GB per token", *columns, "First token")
+        probes = self.device == "cpu" and self.options.bandwidth_bench
+        print_header("File", "GB per token", *columns, "First token", *(["Of the read bandwidth"] if probes else []))
         results: dict[str, Rates] = {}
         for file in files:
             ours: Rates = {}
             theirs: Rates = {}
+            limits: Rates = {}
             for depth in sorted({test.depth for test in columns.values()}):
                 tests = [test for test in columns.values() if test.depth == depth]
                 rival = partial(self.llama, file.name, tests) if self.options.llama_bench else dict
-                own, other = self.in_turns(partial(self.kerf, file.name, tests), rival)
+                probe = partial(self.memory_limit, file.name, tests) if probes else dict
+                own, other, limit = self.in_turns(partial(self.kerf, file.name, tests), rival, probe)
                 ours |= own
                 theirs |= other
+                limits |= limit
+            size, seconds = self.gigabytes(file.name), self.first_token_seconds(file.name)
             cells = [rate(ours[test]) + (f" ({rate(theirs[test])})" if theirs else "") for test in columns.values()]
-            seconds = self.first_token_seconds(file.name)
-            print_row(file.name, f"{self.gigabytes(file.name):.2f}", *cells, f"{seconds:.1f} s")
+            shares = [f"{ours[test] / limit:.0%} of {limit * size:.1f} GB/s" for test, limit in limits.items()]
+            print_row(file.name, f"{size:.2f}", *cells, f"{seconds:.1f} s", *shares)
             results[file.name] = ours
         return results
 
@@ -223,6 +233,7 @@ def main() -> None:
     cli.add_argument("--device", help="cpu or cuda:N (default: cuda:0 if there is one, and the CPU)")
     cli.add_argument("--threads", type=int, default=min(len(os.sched_getaffinity(0)), 8), help="of both engines")
     cli.add_argument("--llama-bench", help="llama.cpp's program")
+    cli.add_argument("--bandwidth-bench", help="the program that measures how fast the CPU reads memory")
     cli.add_argument("--repeats", type=int, default=5)
     options = cli.parse_args()
     default = ["cuda:0", "cpu"] if "cuda:0" in output_of(options.kerf, "devices") else ["cpu"]
