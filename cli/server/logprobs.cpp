@@ -1,17 +1,15 @@
 #include "cli/server/logprobs.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
+
+#include "runtime/softmax.h"
 
 namespace kerf::server {
 
 TokenLogprobs logprobs_of(std::span<const float> logits, int drawn, int top_count) {
-    const float largest = *std::ranges::max_element(logits);
-    double sum = 0;
-    for (const float logit : logits) sum += std::exp(logit - largest);
-    const auto entry = [&, log_sum = std::log(sum)](int token) {
-        return TokenLogprobs::Entry{token, static_cast<float>(logits[token] - largest - log_sum)};
+    const auto entry = [&, log_sum = log_sum_exp(logits)](int token) {
+        return TokenLogprobs::Entry{token, static_cast<float>(logits[token] - log_sum)};
     };
 
     std::vector<int> tokens(logits.size());
