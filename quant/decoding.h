@@ -17,12 +17,12 @@
 namespace kerf {
 
 // A linear layer as the model expects it: y = W x with W [rows, inputs].
-struct Module {
+struct LinearModule {
     std::string name;
     int rows = 0, inputs = 0;
 
     // Matrix `index` of a stack of experts that goes by this module's name.
-    Module expert(int index) const { return {name + "." + std::to_string(index), rows, inputs}; }
+    LinearModule expert(int index) const { return {name + "." + std::to_string(index), rows, inputs}; }
 };
 
 // Fills `out`, which has been reset to its size, with the rows from `first` on. Called from several threads at once.

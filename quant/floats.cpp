@@ -19,7 +19,7 @@ bool holds_floats(const StoredTensor& tensor) {
     return tensor.dtype == "BF16" || tensor.dtype == "F16" || tensor.dtype == "F32";
 }
 
-WeightPtr float_matrix(const Module& module, const StoredTensor& tensor, bool transposed) {
+WeightPtr float_matrix(const LinearModule& module, const StoredTensor& tensor, bool transposed) {
     const WeightType type{float_codes(tensor)};
     const int rows = module.rows, inputs = module.inputs, width = code_bits(type.codes) / 8;
     tensor.expect_shape(transposed ? TensorShape{inputs, rows} : TensorShape{rows, inputs});

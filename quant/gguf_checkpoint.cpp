@@ -24,7 +24,7 @@ public:
 
     std::vector<WeightPtr> stack(const std::string& name, int count, int rows, int inputs, bool) override {
         tensors_.at(name + ".weight").expect_shape({count, rows, inputs});
-        const Module module{name, rows, inputs};
+        const LinearModule module{name, rows, inputs};
         // A quantized matrix takes its factor as it is decoded.
         const bool scaled_floats = holds_floats(tensors_.at(name + ".weight")) && has(name + ".scale");
         const ConstantPtr factors = scaled_floats ? floats(name + ".scale", {count}) : nullptr;
@@ -36,7 +36,7 @@ public:
 
 private:
     // Matrix `index` of the `count` that are stored under `stem`.
-    WeightPtr weight(const std::string& stem, const Module& module, int index, int count) {
+    WeightPtr weight(const std::string& stem, const LinearModule& module, int index, int count) {
         const StoredTensor tensor = tensors_.take(stem + ".weight").slice(index, count);
         if (holds_floats(tensor)) return float_matrix(module, tensor);
         std::optional<StoredTensor> factor;  // NVFP4's, or Gemma's for an expert: one for each matrix

@@ -29,7 +29,7 @@ public:
 
     std::vector<WeightPtr> stack(const std::string& name, int count, int rows, int inputs,
                                  bool floats_transposed) override {
-        const Module module{name, rows, inputs};
+        const LinearModule module{name, rows, inputs};
         if (has(name + "_blocks")) return mxfp4_stack(tensors_, module, count);
         if (has(name + "_packed") || !holds_floats(tensors_.at(name)))
             return format_of(name).stack(tensors_, module, count);

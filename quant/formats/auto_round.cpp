@@ -50,7 +50,7 @@ public:
         }
     }
 
-    WeightPtr matrix(TensorTable& tensors, const Module& module) const override {
+    WeightPtr matrix(TensorTable& tensors, const LinearModule& module) const override {
         IntegerScheme scheme = scheme_;
         if (const std::optional<size_t> rule = rules_.find(module.name)) {
             expect_integer_weights_only(overrides_[*rule]);

@@ -38,7 +38,7 @@ public:
             throw unsupported_setting("backend", "llm-awq", "AWQ's gemm layout");
     }
 
-    WeightPtr matrix(TensorTable& tensors, const Module& module) const override {
+    WeightPtr matrix(TensorTable& tensors, const LinearModule& module) const override {
         return awq_weight(tensors, module, scheme_);
     }
 
@@ -48,7 +48,7 @@ private:
 
 }  // namespace
 
-WeightPtr awq_weight(TensorTable& tensors, const Module& module, const IntegerScheme& scheme) {
+WeightPtr awq_weight(TensorTable& tensors, const LinearModule& module, const IntegerScheme& scheme) {
     if (scheme.bits != 4) throw unsupported_setting("bits", std::to_string(scheme.bits), "AWQ of 4 bits");
     ScaledMatrix matrix{.module = module, .grouping = Grouping::of(module.inputs, scheme.group_size)};
     const int groups = matrix.grouping.count();

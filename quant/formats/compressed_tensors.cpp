@@ -107,7 +107,7 @@ void take_group_index(const Parts& parts, Grouping& grouping) {
     if (!std::ranges::all_of(index.bytes(), [](uint8_t byte) { return byte == 0xff; })) grouping.set_index(index);
 }
 
-WeightPtr integer_weight(const Parts& parts, const Module& module, const Scheme& scheme) {
+WeightPtr integer_weight(const Parts& parts, const LinearModule& module, const Scheme& scheme) {
     ScaledMatrix matrix{.module = module,
                         .bits = scheme.bits,
                         .grouping = Grouping::of(module.inputs, scheme.block.cols),
@@ -142,7 +142,7 @@ WeightPtr integer_weight(const Parts& parts, const Module& module, const Scheme&
     return scaled_weight(std::move(matrix));
 }
 
-WeightPtr float_weight(const Parts& parts, const Module& module, const Scheme& scheme) {
+WeightPtr float_weight(const Parts& parts, const LinearModule& module, const Scheme& scheme) {
     const StoredTensor scales = parts.take("_scale");
     if (scheme.bits == 8) return e4m3_weight(module, parts.take(""), scales, scheme.block.rows, scheme.block.cols);
     const StoredTensor codes = parts.take("_packed");
@@ -153,7 +153,7 @@ WeightPtr float_weight(const Parts& parts, const Module& module, const Scheme& s
     return nvfp4_weight(module, codes, scales, parts.take("_global_scale"), /*divides=*/true);
 }
 
-WeightPtr weight_of(const Parts& parts, const Module& module, const Scheme& scheme) {
+WeightPtr weight_of(const Parts& parts, const LinearModule& module, const Scheme& scheme) {
     parts.tensors.ignore(parts.stem + "_shape");  // the model's config has said it
     if (scheme.symmetric) ignore_zeros_of_symmetric(parts);
     return scheme.integer ? integer_weight(parts, module, scheme) : float_weight(parts, module, scheme);
@@ -192,12 +192,12 @@ public:
         for (const auto& [pattern, scheme] : patterns) rules_.add_pattern(pattern, true, scheme);
     }
 
-    WeightPtr matrix(TensorTable& tensors, const Module& module) const override {
+    WeightPtr matrix(TensorTable& tensors, const LinearModule& module) const override {
         return weight_of({tensors, module.name + ".weight"}, module, scheme_of(module.name));
     }
 
     // llm-compressor gives each expert a module, but some publishers keep the stack: `gate_up_proj_packed` and so on.
-    std::vector<WeightPtr> stack(TensorTable& tensors, const Module& module, int count) const override {
+    std::vector<WeightPtr> stack(TensorTable& tensors, const LinearModule& module, int count) const override {
         const Scheme& scheme = scheme_of(module.name);
         return each_expert(count, [&](int expert) {
             return weight_of({tensors, module.name, expert, count}, module.expert(expert), scheme);

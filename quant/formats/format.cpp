@@ -25,7 +25,7 @@ Json read_side_file(const std::filesystem::path& folder) {
 
 }  // namespace
 
-std::vector<WeightPtr> Format::stack(TensorTable& tensors, const Module& module, int) const {
+std::vector<WeightPtr> Format::stack(TensorTable& tensors, const LinearModule& module, int) const {
     const StoredTensor& codes = tensors.at(tensors.has(module.name) ? module.name : module.name + "_packed");
     throw Error(Status::unsupported,
                 "tensor {} holds all experts as {}; kerf reads this format with a module for each expert", codes.name,

@@ -14,10 +14,10 @@ class Format {
 public:
     virtual ~Format() = default;
 
-    virtual WeightPtr matrix(TensorTable& tensors, const Module& module) const = 0;
+    virtual WeightPtr matrix(TensorTable& tensors, const LinearModule& module) const = 0;
 
     // Experts in one tensor that has the module's name. Most formats have no such layout, and refuse.
-    virtual std::vector<WeightPtr> stack(TensorTable& tensors, const Module& module, int count) const;
+    virtual std::vector<WeightPtr> stack(TensorTable& tensors, const LinearModule& module, int count) const;
 
     // Whether the producer expects the engine to quantize activations too.
     virtual bool rounds_activations() const { return false; }
@@ -39,6 +39,6 @@ FormatPtr fp8_format(const Json& quantization);
 FormatPtr modelopt_format(const Json& quantization);
 
 // GPT-OSS's own experts, which need no config.
-std::vector<WeightPtr> mxfp4_stack(TensorTable& tensors, const Module& module, int count);
+std::vector<WeightPtr> mxfp4_stack(TensorTable& tensors, const LinearModule& module, int count);
 
 }  // namespace kerf

@@ -16,12 +16,12 @@ public:
         if (!quantization["weight_block_size"].is_null()) block_ = block_setting(quantization, "weight_block_size");
     }
 
-    WeightPtr matrix(TensorTable& tensors, const Module& module) const override {
+    WeightPtr matrix(TensorTable& tensors, const LinearModule& module) const override {
         const std::string codes = module.name + ".weight";
         return weight(module, tensors.take(codes), scales_of(tensors, codes));
     }
 
-    std::vector<WeightPtr> stack(TensorTable& tensors, const Module& module, int count) const override {
+    std::vector<WeightPtr> stack(TensorTable& tensors, const LinearModule& module, int count) const override {
         const StoredTensor& codes = tensors.take(module.name, {"F8_E4M3"}, {count, module.rows, module.inputs});
         const StoredTensor& scales = scales_of(tensors, module.name);
         tensors.ignore(module.name + "_activation_scale");
@@ -37,7 +37,7 @@ private:
         return tensors.take(codes + (tensors.has(codes + "_scale") ? "_scale" : "_scale_inv"));
     }
 
-    WeightPtr weight(const Module& module, const StoredTensor& codes, const StoredTensor& scales) const {
+    WeightPtr weight(const LinearModule& module, const StoredTensor& codes, const StoredTensor& scales) const {
         return block_ ? e4m3_weight(module, codes, scales, block_->rows, block_->cols)
                       : e4m3_weight(module, codes, scales);
     }

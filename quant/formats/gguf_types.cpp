@@ -268,7 +268,8 @@ const GgufType& gguf_type(uint32_t id, std::string_view tensor) {
                 tensor, name);
 }
 
-WeightPtr gguf_matrix(const Module& module, const StoredTensor& tensor, const std::optional<StoredTensor>& factor) {
+WeightPtr gguf_matrix(const LinearModule& module, const StoredTensor& tensor,
+                      const std::optional<StoredTensor>& factor) {
     const GgufType* type = std::ranges::find(kTypes, tensor.dtype, &GgufType::name);
     KERF_ASSERT(type != std::end(kTypes) && type->decode);
     tensor.expect_shape({module.rows, module.inputs});

@@ -19,6 +19,7 @@ struct GgufType {
 const GgufType& gguf_type(uint32_t id, std::string_view tensor);
 
 // A matrix of a quantized type, times the one number in `factor`.
-WeightPtr gguf_matrix(const Module& module, const StoredTensor& tensor, const std::optional<StoredTensor>& factor);
+WeightPtr gguf_matrix(const LinearModule& module, const StoredTensor& tensor,
+                      const std::optional<StoredTensor>& factor);
 
 }  // namespace kerf

@@ -55,7 +55,7 @@ public:
         }
     }
 
-    WeightPtr matrix(TensorTable& tensors, const Module& module) const override {
+    WeightPtr matrix(TensorTable& tensors, const LinearModule& module) const override {
         const std::optional<size_t> rule = rules_.find(module.name);
         const IntegerScheme scheme = rule ? scheme_.overridden(overrides_[*rule]) : scheme_;
         // GPTQModel stores these widths as bit planes, in tensors of the same shapes.
@@ -73,7 +73,8 @@ private:
 
 }  // namespace
 
-WeightPtr gptq_weight(TensorTable& tensors, const Module& module, const IntegerScheme& scheme, StoredZeros stored) {
+WeightPtr gptq_weight(TensorTable& tensors, const LinearModule& module, const IntegerScheme& scheme,
+                      StoredZeros stored) {
     const Packing packing{scheme.bits};
     ScaledMatrix matrix{.module = module, .grouping = Grouping::of(module.inputs, scheme.group_size)};
     const int groups = matrix.grouping.count();

@@ -22,8 +22,9 @@ struct IntegerScheme {
 // What GPTQ's `qzeros` hold: version 1 of the format stores each zero point less one.
 enum class StoredZeros : uint8_t { minus_one, exact };
 
-WeightPtr gptq_weight(TensorTable& tensors, const Module& module, const IntegerScheme& scheme, StoredZeros stored);
-WeightPtr awq_weight(TensorTable& tensors, const Module& module, const IntegerScheme& scheme);
+WeightPtr gptq_weight(TensorTable& tensors, const LinearModule& module, const IntegerScheme& scheme,
+                      StoredZeros stored);
+WeightPtr awq_weight(TensorTable& tensors, const LinearModule& module, const IntegerScheme& scheme);
 
 // Completes a matrix of either layout, of which `matrix` has the module, grouping and codes. `read_zeros` reads
 // `zeros`.

@@ -18,7 +18,7 @@ public:
             accept(layer.second);
     }
 
-    WeightPtr matrix(TensorTable& tensors, const Module& module) const override {
+    WeightPtr matrix(TensorTable& tensors, const LinearModule& module) const override {
         const StoredTensor& codes = tensors.take(module.name + ".weight");
         const StoredTensor& scales = tensors.take(module.name + ".weight_scale");
         if (codes.dtype != "U8") return e4m3_weight(module, codes, scales);

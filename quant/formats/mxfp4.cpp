@@ -4,7 +4,7 @@
 
 namespace kerf {
 
-std::vector<WeightPtr> mxfp4_stack(TensorTable& tensors, const Module& module, int count) {
+std::vector<WeightPtr> mxfp4_stack(TensorTable& tensors, const LinearModule& module, int count) {
     const int64_t blocks = ceil_div<int64_t>(module.inputs, 32);
     const StoredTensor& codes = tensors.take(module.name + "_blocks", {"U8"}, {count, module.rows, blocks, 16});
     const StoredTensor& scales = tensors.take(module.name + "_scales");

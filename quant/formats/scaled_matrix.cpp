@@ -97,7 +97,7 @@ void decode(const ScaledMatrix& matrix, int first, WeightRows& out) {
     }
 }
 
-ScaledMatrix e2m1_matrix(const Module& module, const StoredTensor& codes, const StoredTensor& scales, int group) {
+ScaledMatrix e2m1_matrix(const LinearModule& module, const StoredTensor& codes, const StoredTensor& scales, int group) {
     codes.expect_dtype({"U8"});
     codes.expect_shape({module.rows, ceil_div<int64_t>(module.inputs, 2)});
     return {.module = module,
@@ -111,7 +111,7 @@ ScaledMatrix e2m1_matrix(const Module& module, const StoredTensor& codes, const 
 }  // namespace
 
 WeightPtr scaled_weight(ScaledMatrix matrix) {
-    const Module module = matrix.module;
+    const LinearModule module = matrix.module;
     const int64_t groups = matrix.grouping.count(), scale_rows = ceil_div<int64_t>(module.rows, matrix.block_rows);
     if (matrix.kind == Kind::integer) matrix.scales.expect_dtype({"F16", "BF16", "F32"});
     if (matrix.kind == Kind::e4m3) matrix.scales.expect_dtype({"F32", "BF16", "F16", "F8_E8M0", "U8"});
@@ -128,7 +128,7 @@ WeightPtr scaled_weight(ScaledMatrix matrix) {
                           [held] { return lay_out_columns(held->grouping).order; });
 }
 
-ByteRows packed_rows(const Module& module, const StoredTensor& tensor, Packing packing) {
+ByteRows packed_rows(const LinearModule& module, const StoredTensor& tensor, Packing packing) {
     return [tensor, packing, row_bytes = tensor.size / module.rows, inputs = module.inputs](int first, int count,
                                                                                             uint8_t* out) {
         const std::span<const uint8_t> part = tensor.bytes(first * row_bytes, count * row_bytes);
@@ -137,7 +137,7 @@ ByteRows packed_rows(const Module& module, const StoredTensor& tensor, Packing p
     };
 }
 
-WeightPtr e4m3_weight(const Module& module, const StoredTensor& codes, const StoredTensor& scales, int block_rows,
+WeightPtr e4m3_weight(const LinearModule& module, const StoredTensor& codes, const StoredTensor& scales, int block_rows,
                       int block_cols) {
     codes.expect_dtype({"F8_E4M3"});
     codes.expect_shape({module.rows, module.inputs});
@@ -150,16 +150,16 @@ WeightPtr e4m3_weight(const Module& module, const StoredTensor& codes, const Sto
                           .block_rows = block_rows < 0 ? module.rows : block_rows});
 }
 
-WeightPtr e4m3_weight(const Module& module, const StoredTensor& codes, const StoredTensor& scales) {
+WeightPtr e4m3_weight(const LinearModule& module, const StoredTensor& codes, const StoredTensor& scales) {
     return e4m3_weight(module, codes, scales, scales.has_shape({}) ? -1 : 1, -1);
 }
 
-WeightPtr mxfp4_weight(const Module& module, const StoredTensor& codes, const StoredTensor& scales) {
+WeightPtr mxfp4_weight(const LinearModule& module, const StoredTensor& codes, const StoredTensor& scales) {
     scales.expect_dtype({"U8", "F8_E8M0"});
     return scaled_weight(e2m1_matrix(module, codes, scales, 32));
 }
 
-WeightPtr nvfp4_weight(const Module& module, const StoredTensor& codes, const StoredTensor& scales,
+WeightPtr nvfp4_weight(const LinearModule& module, const StoredTensor& codes, const StoredTensor& scales,
                        const StoredTensor& global_scale, bool divides) {
     scales.expect_dtype({"F8_E4M3"});
     global_scale.expect_dtype({"F32", "BF16", "F16"});

@@ -14,7 +14,7 @@ using ByteRows = std::function<void(int first, int count, uint8_t* out)>;
 struct ScaledMatrix {
     enum class Kind : uint8_t { integer, e2m1, e4m3 };
 
-    Module module;
+    LinearModule module;
     Kind kind = Kind::integer;
     int bits = 0;  // of integers: 2 to 8
     Grouping grouping;
@@ -35,19 +35,19 @@ struct ScaledMatrix {
 WeightPtr scaled_weight(ScaledMatrix matrix);
 
 // Reads a tensor whose rows are the matrix's rows.
-ByteRows packed_rows(const Module& module, const StoredTensor& tensor, Packing packing);
+ByteRows packed_rows(const LinearModule& module, const StoredTensor& tensor, Packing packing);
 
 // Matrices of E4M3 codes [rows, inputs], with a scale for each block. A side of -1 takes in the whole matrix.
-WeightPtr e4m3_weight(const Module& module, const StoredTensor& codes, const StoredTensor& scales, int block_rows,
+WeightPtr e4m3_weight(const LinearModule& module, const StoredTensor& codes, const StoredTensor& scales, int block_rows,
                       int block_cols);
 
 // Likewise with one scale, or one for each row, as the shape of `scales` tells.
-WeightPtr e4m3_weight(const Module& module, const StoredTensor& codes, const StoredTensor& scales);
+WeightPtr e4m3_weight(const LinearModule& module, const StoredTensor& codes, const StoredTensor& scales);
 
 // Matrices of E2M1 codes [rows, inputs / 2], even inputs in the low nibble. MXFP4 has an E8M0 scale for every 32;
 // NVFP4 has an E4M3 scale for every 16, and a global one.
-WeightPtr mxfp4_weight(const Module& module, const StoredTensor& codes, const StoredTensor& scales);
-WeightPtr nvfp4_weight(const Module& module, const StoredTensor& codes, const StoredTensor& scales,
+WeightPtr mxfp4_weight(const LinearModule& module, const StoredTensor& codes, const StoredTensor& scales);
+WeightPtr nvfp4_weight(const LinearModule& module, const StoredTensor& codes, const StoredTensor& scales,
                        const StoredTensor& global_scale, bool divides);
 
 }  // namespace kerf

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "ggml/base/os.h"
 #include "tests/support/mentions.h"
@@ -21,11 +22,16 @@ size_t depth(std::string_view path) {
     return std::ranges::find_if(kLayers, [&](auto layer) { return path.starts_with(layer); }) - std::begin(kLayers);
 }
 
-std::vector<Include> all_includes() {
+std::vector<fs::path> all_files() {
     std::vector<fs::path> files = {kLayers[0]};
     for (const std::string_view folder : std::span(kLayers).subspan(1))
         for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder))
             if (entry.is_regular_file()) files.push_back(entry);
+    return files;
+}
+
+std::vector<Include> all_includes() {
+    const std::vector<fs::path> files = all_files();
     std::vector<Include> includes;
     for (const fs::path& file : files) {
         for (std::string& line : split(read_text_file(file), '\n')) {
@@ -63,6 +69,24 @@ TEST(Layering, OneFileAloneKnowsTheTunedBackends) {
             EXPECT_TRUE(!from_outside || file == "ggml/backends.cpp") << file << " includes " << header;
         }
     }
+}
+
+// The linker would give both types the destructor of one, unless the optimizer happened to inline every call of it.
+TEST(Layering, NoTwoTypesOfANamespaceShareAName) {
+    std::map<std::string, fs::path> homes;
+    for (const fs::path& file : all_files()) {
+        std::vector<std::string> scopes;
+        for (const std::string& line : split(read_text_file(file), '\n')) {
+            if (line.starts_with("}  // namespace") && !scopes.empty()) scopes.pop_back();
+            if (line.find('{') == line.npos) continue;
+            const std::vector<std::string> words = split(line, ' ');
+            if (line.starts_with("namespace ")) scopes.push_back(words[1] == "{" ? file.string() : words[1]);
+            if (!line.starts_with("struct ") && !line.starts_with("class ")) continue;
+            const auto home = homes.emplace(text("{}::{}", join(scopes, "::"), words[1]), file).first;
+            EXPECT_EQ(home->second, file) << home->first;
+        }
+    }
+    EXPECT_TRUE(homes.contains("kerf::Engine"));
 }
 
 }  // namespace
