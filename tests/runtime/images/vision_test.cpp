@@ -290,7 +290,8 @@ TEST(PublishedTemplate, PlacesImages) {
     Talker talker(ChatModel("qwen3_5_vision", read_text_file(*source)).path());
     Conversation conversation(talker.language);
     conversation.add("user", "Compare them.", {url_of("wide.png"), url_of("tall.png")});
-    EXPECT_EQ(talker.reply(conversation).prompt, std::ssize(conversation.prompt()) - 2 + 32 + 12);
+    const ptrdiff_t with_placeholders = std::ssize(conversation.prompt());
+    EXPECT_EQ(talker.reply(conversation).prompt, with_placeholders - 2 + 32 + 12);
 }
 
 }  // namespace
