@@ -32,6 +32,8 @@ add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized;-
 if(KERF_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${KERF_SANITIZE};-fno-sanitize-recover=all;-g1>")
   add_link_options(-fsanitize=${KERF_SANITIZE})
+  # The examples are C, but the library that they load needs the C++ part of Clang's runtime.
+  add_link_options("$<$<LINK_LANG_AND_ID:C,Clang>:-fsanitize-link-c++-runtime;-lstdc++>")
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 find_package(Threads REQUIRED)

@@ -9,6 +9,9 @@ add_executable(kerf_joined $<TARGET_OBJECTS:kerf_api>)
 target_link_libraries(kerf_joined PRIVATE kerf_runtime)
 # Inline functions leave their groups, or the host's copy of one would make its linker discard ours.
 target_link_options(kerf_joined PRIVATE -r -nostdlib LINKER:--force-group-allocation)
+if(KERF_SANITIZE)
+  target_link_options(kerf_joined PRIVATE -fno-sanitize=all)  # or Clang puts the sanitizer's runtime in the object
+endif()
 
 set(object ${CMAKE_CURRENT_BINARY_DIR}/kerf.o)
 set(hide ${PROJECT_SOURCE_DIR}/cmake/hide_symbols.cmake)
