@@ -157,11 +157,8 @@ void try_deep_templates() {
 }
 
 TEST(JinjaLimits, KeepToASmallStack) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    constexpr size_t kStackBytes = size_t{8} << 20;  // instrumented frames are several times larger
-#else
-    constexpr size_t kStackBytes = size_t{256} << 10;
-#endif
+    // Instrumented frames are several times larger.
+    constexpr size_t kStackBytes = KERF_SANITIZED ? size_t{8} << 20 : size_t{256} << 10;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, kStackBytes);
