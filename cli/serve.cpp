@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <algorithm>
 #include <atomic>
 #include <csignal>
@@ -94,6 +96,10 @@ void log_refusal(const RequestHead& head, const Refusal& refusal) {
 }  // namespace
 
 void serve(Flags& flags) {
+#ifdef M_ARENA_MAX
+    // Each connection has a thread. glibc would give them up to eight heaps a core, and each keeps what it has freed.
+    ::mallopt(M_ARENA_MAX, 2);
+#endif
     Loader loader(flags);
     loader.options().parallel = 4;
     std::string host = "127.0.0.1";
