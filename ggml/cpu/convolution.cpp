@@ -50,9 +50,10 @@ void Convolver::apply(const Step& step, int first, int tokens, Panel panel, cons
     for (size_t run = 0; run < step.runs.size(); ++run) {
         const int begin = std::max(run_end, 0), end = std::min(run_end += step.runs[run].length, tokens);
         if (begin >= end) continue;
+        float* history = conv_->length > 1 ? histories_[run] + panel.first : nullptr;  // one tap keeps no state
         context_->kernels.convolve({end - begin, panel.rows, conv_->length, x + int64_t{begin} * x_stride, x_stride,
-                                    taps_.data() + panel.first, histories_[run] + panel.first,
-                                    out + int64_t{begin} * channels_ + panel.first, channels_});
+                                    taps_.data() + panel.first, history, out + int64_t{begin} * channels_ + panel.first,
+                                    channels_});
     }
 }
 
