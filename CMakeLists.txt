@@ -6,6 +6,7 @@ option(KERF_TESTS "Build the tests" OFF)
 option(KERF_EXAMPLES "Build the examples" OFF)
 option(KERF_WERROR "Treat warnings as errors" OFF)
 set(KERF_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+option(KERF_FUZZ "With the tests, build the fuzzers, which need Clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -30,6 +31,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 # GCC 12 reports both falsely inside std::variant and std::string.
 add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized;-Wno-restrict>")
 if(KERF_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1")
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${KERF_SANITIZE};-fno-sanitize-recover=all;-g1>")
   add_link_options(-fsanitize=${KERF_SANITIZE})
   # The examples are C, but the library that they load needs the C++ part of Clang's runtime.

@@ -1,12 +1,14 @@
 # A thin front for CMake. Each target first installs the apt packages that it needs and that are missing.
 #
-#   make         builds build/kerf, build/libkerf.so and build/libkerf.a
-#   make run     downloads MODEL and streams its answer to PROMPT
-#   make test    builds and runs the tests; those on real weights need KERF_TEST_MODEL=$(build/kerf pull MODEL)
-#   make lint    checks the format, and runs clang-tidy, ruff and mypy
-#   make bench   makes random-weight models in BENCH_DIR and prints the speed tables; LLAMA_BENCH adds llama.cpp
-#   make install installs those under PREFIX, with kerf.h, a pkg-config file and a CMake package
-#   make clean   removes the build
+#   make          builds build/kerf, build/libkerf.so and build/libkerf.a
+#   make run      downloads MODEL and streams its answer to PROMPT
+#   make test     builds and runs the tests; those on real weights need KERF_TEST_MODEL=$(build/kerf pull MODEL)
+#   make sanitize runs those tests on the CPU under AddressSanitizer and UndefinedBehaviorSanitizer
+#   make fuzz     runs each of the FUZZERS for FUZZ_SECONDS, under the same two
+#   make lint     checks the format, and runs clang-tidy, ruff and mypy
+#   make bench    makes random-weight models in BENCH_DIR and prints the speed tables; LLAMA_BENCH adds llama.cpp
+#   make install  installs those under PREFIX, with kerf.h, a pkg-config file and a CMake package
+#   make clean    removes the build
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PROMPT ?= Why is the sky blue?
@@ -17,6 +19,8 @@ CMAKE_FLAGS ?=
 PREFIX ?= /usr/local
 BENCH_DIR ?= $(BUILD)/bench
 LLAMA_BENCH ?=
+FUZZERS ?= $(patsubst tests/fuzz/%_fuzzer.cpp,%,$(wildcard tests/fuzz/*_fuzzer.cpp))
+FUZZ_SECONDS ?= 600
 JOBS ?= $(shell nproc)
 BUILD = build
 
@@ -34,7 +38,7 @@ compile = cmake --build $(BUILD) -j $(JOBS) >&2 --target
 # apt's numpy is for the system's Python, which need not be the first on the PATH.
 numpy_python = $$(python3 -c 'import numpy' 2>/dev/null && echo python3 || echo /usr/bin/python3)
 
-.PHONY: all run test lint bench install clean
+.PHONY: all run test sanitize fuzz lint bench install clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -54,6 +58,20 @@ test:
 	$(configure) -DKERF_TESTS=ON
 	$(compile) tests
 	ctest --test-dir $(BUILD) -j $(JOBS) --progress --output-on-failure --no-tests=error --timeout 1200
+
+sanitize fuzz: BUILD = build-sanitize
+sanitize fuzz: override CMAKE_FLAGS += -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DKERF_CUDA=OFF \
+                                       -DKERF_SANITIZE=address,undefined -DKERF_FUZZ=ON
+
+sanitize:
+	tools/install_packages.sh sanitize
+	$(MAKE) --no-print-directory test BUILD=$(BUILD) 'CMAKE_FLAGS=$(CMAKE_FLAGS)'
+
+fuzz:
+	tools/install_packages.sh build test sanitize
+	$(configure) -DKERF_TESTS=ON
+	$(compile) $(FUZZERS:=_fuzzer)
+	printf '%s\n' $(FUZZERS) | xargs -n 1 -P $(JOBS) tests/fuzz/run.sh $(BUILD) $(FUZZ_SECONDS)
 
 lint:
 	tools/install_packages.sh build test lint

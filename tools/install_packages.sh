@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the apt packages that some jobs need and that are missing.
 #
-# Usage: tools/install_packages.sh JOB...     where JOB is build, download, test, lint, quick-lint, bench or ci
+# Usage: tools/install_packages.sh JOB...     where JOB is build, download, test, sanitize, lint, quick-lint, bench or ci
 set -eu
 exec >&2
 
@@ -42,6 +42,11 @@ for job; do
         test)
             package libgtest-dev
             program pkg-config
+            ;;
+        sanitize)
+            program clang++ clang
+            program llvm-symbolizer llvm
+            package libclang-rt-dev
             ;;
         lint)
             program clang-format

@@ -44,8 +44,8 @@ int main(int argc, char** argv) {
         for (const size_t ahead : {0, 2048}) {
             const auto start = std::chrono::steady_clock::now();
             for (int pass = 0; pass < kPasses; ++pass)
-                pool.for_each(threads,
-                              [&](int index, int) { read_lines(memory.data() + index * share, share, streams, ahead); });
+                pool.for_each(
+                    threads, [&](int index, int) { read_lines(memory.data() + index * share, share, streams, ahead); });
             const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
             const double rate = 1e-9 * kPasses * static_cast<double>(share * threads) / seconds.count();
             std::fprintf(stderr, "%zu streams a thread, prefetched %4zu bytes ahead: %.1f\n", streams, ahead, rate);

@@ -1,0 +1,19 @@
+// What each NAME_fuzzer.cpp defines. Fuzzers run in the repository's root, as tests do.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ggml/base/error.h"
+
+namespace kerf::fuzz {
+
+// Inputs to start from. `parse` must accept each, or the fuzzer would never get past the first check.
+std::vector<std::string> seeds();
+
+// It may refuse the input with an Error. Any other exception is a fault, and so is an Error that is `internal`, which
+// is how KERF_ASSERT states what must hold for any input.
+void parse(std::string_view input);
+
+}  // namespace kerf::fuzz
