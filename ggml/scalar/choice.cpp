@@ -1,6 +1,8 @@
 #include "ggml/scalar/choice.h"
 
 #include <algorithm>
+#include <array>
+#include <functional>
 #include <numeric>
 #include <vector>
 
@@ -32,12 +34,51 @@ float nucleus_limit(std::vector<Candidate>& candidates, float share) {
     return kSampledRange;
 }
 
-int draw(const std::vector<float>& logits, float largest, const Sampling& sampling, int position) {
+// The largest logit among the ids of each remainder by kLanes: a pass that compilers vectorize, and that spares most
+// logits a closer look.
+struct Leaders {
+    static constexpr size_t kLanes = 512;
+    std::array<float, kLanes> maxima;
+    bool finite = true;
+
+    explicit Leaders(std::span<const float> logits) {
+        std::array<float, kLanes> poison{};  // zero, unless a logit is not finite
+        maxima.fill(-INFINITY);
+        const auto take = [&](size_t lane, float logit) {
+            maxima[lane] = logit > maxima[lane] ? logit : maxima[lane];
+            poison[lane] += logit * 0;
+        };
+        for (; logits.size() >= kLanes; logits = logits.subspan(kLanes))
+            for (size_t lane = 0; lane < kLanes; ++lane) take(lane, logits[lane]);
+        for (size_t lane = 0; lane < logits.size(); ++lane) take(lane, logits[lane]);
+        finite = std::ranges::all_of(poison, [](float sum) { return sum == 0; });
+    }
+
+    float largest() const { return std::ranges::max(maxima); }
+
+    // A value that the `count` largest logits all reach.
+    float floor_of(int count) const {
+        if (count <= 0 || static_cast<size_t>(count) > kLanes) return -INFINITY;
+        std::array<float, kLanes> ranked = maxima;
+        std::ranges::nth_element(ranked, ranked.begin() + count - 1, std::greater());
+        return ranked[count - 1];
+    }
+};
+
+int draw(std::span<const float> logits, const Leaders& leaders, const Sampling& sampling, int position) {
+    const auto distance_of = [largest = leaders.largest(), temperature = sampling.temperature](float logit) {
+        return (largest - logit) / temperature;
+    };
     const float range = sampling.min_p > 0 ? std::min(-std::log(sampling.min_p), kSampledRange) : kSampledRange;
+    const float limit = std::min(kSampledRange, distance_of(leaders.floor_of(sampling.top_k)));
+    std::vector<size_t> lanes;
+    for (size_t lane = 0; lane < Leaders::kLanes; ++lane)
+        if (distance_of(leaders.maxima[lane]) <= limit) lanes.push_back(lane);
     std::vector<Candidate> candidates;
-    for (int id = 0; id < static_cast<int>(logits.size()); ++id)
-        if (const float distance = (largest - logits[id]) / sampling.temperature; distance <= kSampledRange)
-            candidates.push_back({distance, id});
+    for (size_t first = 0; first < logits.size(); first += Leaders::kLanes)
+        for (const size_t lane : lanes)
+            if (const size_t id = first + lane; id < logits.size() && distance_of(logits[id]) <= limit)
+                candidates.push_back({distance_of(logits[id]), static_cast<int>(id)});
     if (sampling.top_k > 0 && static_cast<size_t>(sampling.top_k) < candidates.size()) {
         const auto last = candidates.begin() + sampling.top_k - 1;
         std::nth_element(candidates.begin(), last, candidates.end());
@@ -71,15 +112,18 @@ void route(std::span<const float> logits, bool renormalize, std::span<float> ids
 }
 
 int sample(std::span<const float> logits, const Sampling& sampling, int position, uint16_t* history) {
-    std::vector<float> adjusted(logits.begin(),
-                                logits.begin() + std::min<ptrdiff_t>(std::ssize(logits), sampling.vocabulary));
-    if (sampling.penalizes())
+    logits = logits.first(std::min<ptrdiff_t>(std::ssize(logits), sampling.vocabulary));
+    std::vector<float> adjusted;
+    if (sampling.penalizes()) {
+        adjusted.assign(logits.begin(), logits.end());
         for (size_t id = 0; id < adjusted.size(); ++id) adjusted[id] = penalized(adjusted[id], history[id], sampling);
-    if (!std::all_of(adjusted.begin(), adjusted.end(), [](float logit) { return std::isfinite(logit); }))
-        return kNonFiniteLogits;
-    const auto largest = std::max_element(adjusted.begin(), adjusted.end());
-    const int token = sampling.temperature > 0 ? draw(adjusted, *largest, sampling, position)
-                                               : static_cast<int>(largest - adjusted.begin());
+        logits = adjusted;
+    }
+    const Leaders leaders(logits);
+    if (!leaders.finite) return kNonFiniteLogits;
+    const int token = sampling.temperature > 0
+                          ? draw(logits, leaders, sampling, position)
+                          : static_cast<int>(std::ranges::find(logits, leaders.largest()) - logits.begin());
     if (sampling.penalizes()) count_draw(history[token]);
     return token;
 }
