@@ -29,9 +29,8 @@ public:
         const PanelCutter inner(int64_t{active_count_} * hidden_width_, context_.threads());
         const int panels = inner.count(hidden_width_);
         context_.parallel(active_count_ * panels, [&](int index, int thread) {
-            const int expert = active_.data()[index / panels];
-            const Panel panel = inner.panel(index % panels, experts_[expert].inward[0].rows());
-            if (panel.rows > 0) compute_hidden(expert, panel, tiles_[thread]);
+            const Panel panel = inner.panel(index % panels, active(index / panels).inward[0].rows());
+            if (panel.rows > 0) compute_hidden(index / panels, panel, tiles_[thread]);
         });
         context_.parallel(tokens * per_token_, [&](int choice, int thread) {
             experts_[choices_.data()[choice].expert].down.stage(hidden_[choice], spare_[thread],
@@ -135,18 +134,24 @@ private:
         }
     }
 
+    // The experts that this step uses take turns. After the last comes the first again.
+    const Expert& active(int turn) const { return experts_[active_.data()[turn % active_count_]]; }
+
     template <class Body>
-    void for_blocks(int expert, Body body) const {
-        const int end = starts_.data()[expert + 1];
+    void for_blocks(int turn, Body body) const {
+        const int expert = active_.data()[turn], end = starts_.data()[expert + 1];
         for (int first = starts_.data()[expert]; first < end; first += kBlockTokens)
             body(first, std::min(kBlockTokens, end - first));
     }
 
-    void compute_hidden(int expert, Panel panel, float* gates) const {
-        for_blocks(expert, [&](int first, int count) {
+    void compute_hidden(int turn, Panel panel, float* gates) const {
+        const Projector &gate = active(turn).inward[0], &up = active(turn).inward[1];
+        const bool last_panel = panel.first + panel.rows == gate.rows();
+        const uint8_t* next = last_panel ? active(turn + 1).inward[0].weights({}) : gate.weights(panel.following());
+        for_blocks(turn, [&](int first, int count) {
             float* values = gates + count * kPanelRows;
-            experts_[expert].inward[0].multiply(panel, inputs_[0] + first, count, gates);
-            experts_[expert].inward[1].multiply(panel, inputs_[1] + first, count, values);
+            gate.multiply(panel, inputs_[0] + first, count, gates, up.weights(panel));
+            up.multiply(panel, inputs_[1] + first, count, values, next);
             for (int i = 0; i < count; ++i)
                 context_.kernels.gate(op_.gating, gates + i * kPanelRows, values + i * kPanelRows, panel.rows,
                                       hidden_[first + i] + panel.first);
@@ -162,11 +167,12 @@ private:
             else
                 std::copy_n(context_.row(op_.residual, token) + panel.first, panel.rows, result(token));
         }
-        for (const int expert : std::span(active_.data(), active_count_)) {
-            for_blocks(expert, [&](int first, int count) {
+        for (int turn = 0; turn < active_count_; ++turn) {
+            const uint8_t* next = active(turn + 1).down.weights(turn + 1 < active_count_ ? panel : panel.following());
+            for_blocks(turn, [&](int first, int count) {
                 const void* inputs[kBlockTokens];
                 for (int i = 0; i < count; ++i) inputs[i] = staged_hidden_[first + i];
-                experts_[expert].down.multiply(panel, inputs, count, tile);
+                active(turn).down.multiply(panel, inputs, count, tile, next);
                 for (int i = 0; i < count; ++i) {
                     const Choice& choice = choices_.data()[first + i];
                     float* out = result(choice.token);

@@ -7,12 +7,14 @@ namespace kerf::cpu {
 
 // out[token] = W inputs[token], for some strips of W.
 struct Product {
+    static constexpr int kMaxStrips = 8;
     const Matrix* matrix;
     int first_strip, strips;
     const void* const* inputs;  // [tokens]: matrix->cols activations each, as floats or RoundedBlocks
     int tokens;
     float* out;  // [tokens, out_stride], of which 16 * strips columns are overwritten
     int out_stride;
+    const uint8_t* next;  // the strip at which this thread's next product is likely to begin; it is only prefetched
 };
 
 // Some queries, and a softmax in progress over the keys that they have seen so far.

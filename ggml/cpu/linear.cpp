@@ -78,18 +78,19 @@ private:
             if (part.stages) part.projector.stage(x, spare_[thread], part.staged[token]);
     }
 
-    static void multiply(const Part& part, Panel panel, int first, int tokens, float* tile) {
+    static void multiply(const Part& part, Panel panel, int first, int tokens, float* tile, const uint8_t* next) {
         const void* inputs[kBlockTokens];
         for (int token = 0; token < tokens; ++token) inputs[token] = part.staged[first + token];
-        part.projector.multiply(panel, inputs, tokens, tile);
+        part.projector.multiply(panel, inputs, tokens, tile, next);
     }
 
     void compute(const Step& step, size_t index, Panel panel, int first, int tokens, float* tile) const {
         const Part& part = parts_[index];
         const ValueId result = op_.parts[index].out;
         const int pair_offset = tokens * kPanelRows;
-        multiply(part, panel, first, tokens, tile);
-        if (op_.pair) multiply(parts_[1], panel, first, tokens, tile + pair_offset);
+        const uint8_t* next = part.projector.weights(panel.following());
+        multiply(part, panel, first, tokens, tile, op_.pair ? parts_[1].projector.weights(panel) : next);
+        if (op_.pair) multiply(parts_[1], panel, first, tokens, tile + pair_offset, next);
         if (part.convolver)
             part.convolver->apply(step, first, tokens, panel, tile, kPanelRows, context_.row(result, first));
 

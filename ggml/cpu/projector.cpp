@@ -3,9 +3,9 @@
 namespace kerf::cpu {
 
 PanelCutter::PanelCutter(int64_t total_rows, int threads) {
-    constexpr int kTasksPerThread = 8;
+    constexpr int kTasksPerThread = 4;
     const int64_t strips = total_rows / kStripRows / threads / kTasksPerThread;
-    step_ = kStripRows * static_cast<int>(std::clamp<int64_t>(strips, 1, kPanelRows / kStripRows));
+    step_ = kStripRows * static_cast<int>(std::clamp<int64_t>(strips, 1, Product::kMaxStrips));
 }
 
 int64_t Projector::staged_bytes() const {
@@ -29,10 +29,15 @@ void Projector::stage(const float* x, float* spare, void* staged) const {
     if (rounds()) context_->kernels.round(x, padded / kBlockCols, static_cast<RoundedBlock*>(staged));
 }
 
-void Projector::multiply(Panel panel, const void* const* staged, int tokens, float* tile) const {
+const uint8_t* Projector::weights(Panel panel) const {
+    const Matrix& matrix = weight_->matrix;
+    return matrix.data + std::min(ceil_div(panel.first, kStripRows), matrix.strips) * matrix.strip_bytes;
+}
+
+void Projector::multiply(Panel panel, const void* const* staged, int tokens, float* tile, const uint8_t* next) const {
     const Kernels& kernels = context_->kernels;
     kernels.multiply({&weight_->matrix, panel.first / kStripRows, ceil_div(panel.rows, kStripRows), staged, tokens,
-                      tile, kPanelRows});
+                      tile, kPanelRows, next});
     if (!*bias_) return;
     const float* bias = context_->constant(*bias_) + panel.first;
     for (int token = 0; token < tokens; ++token, tile += kPanelRows)

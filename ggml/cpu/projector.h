@@ -6,11 +6,13 @@
 namespace kerf::cpu {
 
 // One task multiplies a panel of rows by a block of tokens at a time, into a tile of its thread's own.
-constexpr int kPanelRows = 128, kBlockTokens = 128;
+constexpr int kPanelRows = Product::kMaxStrips * kStripRows, kBlockTokens = 128;
 
 // Rows [first, first + rows) of a matrix; `first` starts a strip.
 struct Panel {
     int first, rows;
+
+    Panel following() const { return {first + rows, rows}; }
 };
 
 // Cuts matrices into panels that are narrow enough for all threads to finish together. No result depends on it.
@@ -46,8 +48,12 @@ public:
     // `spare` holds padded_cols() floats.
     void stage(const float* x, float* spare, void* staged) const;
 
-    // tile[token] = the panel's rows of W x + bias. The tile is [tokens, kPanelRows].
-    void multiply(Panel panel, const void* const* staged, int tokens, float* tile) const;
+    // Where a panel's weights begin. Past the last panel, that is the end of the matrix.
+    const uint8_t* weights(Panel panel) const;
+
+    // tile[token] = the panel's rows of W x + bias. The tile is [tokens, kPanelRows]. Toward the end it prefetches
+    // `next`, the weights() that this thread is likely to multiply afterwards.
+    void multiply(Panel panel, const void* const* staged, int tokens, float* tile, const uint8_t* next) const;
 
 private:
     const Context* context_;

@@ -62,7 +62,7 @@ Floats widen_e4m3(const uint8_t* from) {
 }
 
 // As a float: on AMD cores the integer broadcast takes a vector unit as well as a load.
-Words broadcast_quad(const int8_t* from) { return Words(_mm256_set1_ps(load<float>(from))); }
+KERF_INLINE Words broadcast_quad(const int8_t* from) { return Words(_mm256_set1_ps(load<float>(from))); }
 
 void narrow_i8(Ints x, int8_t* to) {
     const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(__m256i(x)), _mm256_extracti128_si256(__m256i(x), 1));

@@ -15,12 +15,17 @@ constexpr bool kSignedBytes = false;
 
 constexpr int dot_run(int /*largest*/) { return kBlockQuads; }
 
+using Quad = int8_t[kQuadCols];
+
+KERF_INLINE const Quad* broadcast_quad(const int8_t* from) { return reinterpret_cast<const Quad*>(from); }
+
 template <int Run>
 struct Dot {
     __m512i sum{};
 
-    KERF_INLINE void add(Words codes, Words activations, int /*index*/) {
-        sum = _mm512_dpbusd_epi32(sum, __m512i(codes), __m512i(activations));
+    // Given the intrinsic, GCC 12 broadcasts in an instruction of its own, and copies the sums around.
+    KERF_INLINE void add(Words codes, const Quad* activations, int /*index*/) {
+        asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(codes), "m"(*activations));
     }
     KERF_INLINE Ints total() const { return Ints(sum); }
 };
@@ -38,8 +43,6 @@ Floats widen_e4m3(const uint8_t* from) {
     const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load<__m128i>(from)), 7);  // with the sign twice
     return _mm512_cvtph_ps(shifted & _mm256_set1_epi16(~0x4000));
 }
-
-Words broadcast_quad(const int8_t* from) { return Words{} + load<uint32_t>(from); }
 
 void narrow_i8(Ints x, int8_t* to) { store(to, _mm512_cvtepi32_epi8(__m512i(x))); }
 

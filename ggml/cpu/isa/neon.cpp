@@ -41,7 +41,7 @@ Floats widen_e4m3(const uint8_t* from) {
     return vcvt_f32_f16(vreinterpret_f16_s16(vbic_s16(shifted, vdup_n_s16(0x4000))));
 }
 
-Words broadcast_quad(const int8_t* from) { return Words{} + load<uint32_t>(from); }
+KERF_INLINE Words broadcast_quad(const int8_t* from) { return Words{} + load<uint32_t>(from); }
 
 void narrow_i8(Ints x, int8_t* to) {
     const int16x4_t shorts = vmovn_s32(x);

@@ -48,7 +48,7 @@ Ints widen_u16(const uint8_t* from) { return widen<uint16_t>(from); }
 Floats widen_f16(const uint8_t* from) { return decode_f16(widen_u16(from)); }
 Floats widen_e4m3(const uint8_t* from) { return decode_f16(Ints(Words(widen_i8(from)) << 7) & 0xbfff); }
 
-Words broadcast_quad(const int8_t* from) { return Words{} + load<uint32_t>(from); }
+KERF_INLINE Words broadcast_quad(const int8_t* from) { return Words{} + load<uint32_t>(from); }
 
 void narrow_i8(Ints x, int8_t* to) {
     for (int lane = 0; lane < kLanes; ++lane) to[lane] = static_cast<int8_t>(x[lane]);

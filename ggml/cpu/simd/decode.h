@@ -67,7 +67,7 @@ struct UnpackedDecoder {
 // A weight is worth kUnit times what this gives.
 template <Codes Kind>
 struct FloatDecoder {
-    static constexpr int kCodeBytes = code_bits(Kind) / 8, kColumnBytes = kStripRows * kCodeBytes;
+    static constexpr int kBits = code_bits(Kind), kCodeBytes = kBits / 8, kColumnBytes = kStripRows * kCodeBytes;
     static constexpr int kMidpoint = 0, kBias = 0;
     static constexpr float kUnit = Kind == Codes::e4m3 ? kE4m3Unit : 1;
 

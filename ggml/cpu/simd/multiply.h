@@ -1,77 +1,13 @@
-// Matrix products. One token is bound by memory, and decodes weights on their way through the registers. Several are
-// bound by arithmetic: a piece of a strip is unpacked once into the first-level cache, and all tokens pass over it.
+// Matrix products. Several tokens are bound by arithmetic: a piece of a strip is unpacked once into the first-level
+// cache, and all tokens pass over it. A single token goes to stream.h.
 #pragma once
 
-#include "ggml/cpu/simd/tile.h"
+#include "ggml/cpu/simd/stream.h"
 
 namespace kerf::cpu {
 namespace {
 
 constexpr int kPieceBytes = 16384;  // half of the smallest first-level cache
-constexpr int kChunkGroups = kSuperGroup / kMinGroup;
-
-KERF_INLINE const uint8_t* strip_of(const Product& product, int strip) {
-    return product.matrix->data + (product.first_strip + strip) * product.matrix->strip_bytes;
-}
-
-KERF_INLINE void scale_rows(const uint8_t* strip, float unit, int tokens, float* out, int stride) {
-    KERF_UNROLL
-    for (int v = 0; v < kStripVectors; ++v) {
-        const Floats scale = load<Floats>(strip + v * sizeof(Floats)) * unit;
-        float* column = out + v * kLanes;
-        for (int t = 0; t < tokens; ++t, column += stride) store_floats(column, load_floats(column) * scale);
-    }
-}
-
-// One token. Calls add_chunk(blocks, scales, first column, columns, sums) for each chunk of each strip.
-template <class Decoder, class AddChunk>
-KERF_INLINE void stream(const Product& product, AddChunk add_chunk) {
-    const Matrix& matrix = *product.matrix;
-    GroupScales scales[kChunkGroups];
-    for (int strip = 0; strip < product.strips; ++strip) {
-        const uint8_t* chunk = strip_of(product, strip) + kLineBytes;
-        float* out = product.out + strip * kStripRows;
-        Sums<1> sums{};
-        for (int first = 0; first < matrix.cols; first += kSuperGroup) {
-            const int cols = least(kSuperGroup, matrix.cols - first);
-            const uint8_t* blocks = decode_scales(matrix, chunk, cols, Decoder::kBias, Decoder::kMidpoint, scales);
-            for (; chunk < blocks; chunk += kLineBytes) prefetch(chunk, kStreamAhead, 1);
-            add_chunk(blocks, scales, first, cols, sums);
-            chunk = blocks + cols / kBlockCols * matrix.block_bytes;
-        }
-        sums.write(out, 0);
-        scale_rows(strip_of(product, strip), Decoder::kUnit, 1, out, 0);
-    }
-}
-
-template <class Decoder, int Quads>
-void stream_rounded(const Product& product) {
-    const int group_shift = product.matrix->group_shift;
-    const void* const input = product.inputs[0];
-    stream<Decoder>(product, [&](const uint8_t* block, const GroupScales* scales, int first, int cols, Sums<1>& sums) {
-        for (int col = 0; col < cols; col += kBlockCols, block += Decoder::kBlockBytes) {
-            prefetch(block, kStreamAhead, Decoder::kBits);
-            add_block<Decoder, Quads>(block, scales + (col >> group_shift), &input, (first + col) / kBlockCols, sums);
-        }
-    });
-}
-
-template <class Decoder>
-void stream_floats(const Product& product) {
-    const int group_shift = product.matrix->group_shift;
-    stream<Decoder>(product, [&](const uint8_t* columns, const GroupScales* scales, int first, int cols,
-                                 Sums<1>& sums) {
-        for (int col = 0; col < cols; col += kMinGroup, columns += kMinGroup * Decoder::kColumnBytes) {
-            prefetch(columns, kStreamAhead, kMinGroup * Decoder::kColumnBytes / kLineBytes);
-            const float* x = static_cast<const float*>(product.inputs[0]) + first + col;
-            Sums<1> group{};  // short chains of additions, which overlap
-            add_columns<Decoder>(columns, 0, kMinGroup, &x, group);
-            KERF_UNROLL
-            for (int v = 0; v < kStripVectors; ++v)
-                sums.rows[0][v] = multiply_add(group.rows[0][v], scales[col >> group_shift].scale[v], sums.rows[0][v]);
-        }
-    });
-}
 
 // Some columns of a strip, unpacked.
 struct Piece {
@@ -189,10 +125,10 @@ inline void multiply_pieces(const Product& product, const Blocking& blocking) {
             end = chunk - start;
 
             const bool last_strip = strip + 1 == product.strips;
-            piece.strip = last_strip && !last_piece ? strip_of(product, 0) : start;
+            piece.strip = !last_strip ? strip_of(product, strip + 1) : last_piece ? product.next : strip_of(product, 0);
             piece.ahead_step = least<size_t>((end - begin) / (tiles * (piece.cols / kBlockCols)) + 1,
                                              blocking.lines_ahead * kLineBytes);
-            piece.ahead = (last_strip ? end : matrix.strip_bytes + begin) - piece.ahead_step;
+            piece.ahead = (!last_strip ? begin : last_piece ? 0 : end) - piece.ahead_step;
             float* out = product.out + strip * kStripRows;
             blocking.add_piece(piece, product, out);
             if (last_piece) scale_rows(start, blocking.unit, product.tokens, out, product.out_stride);

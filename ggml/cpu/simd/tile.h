@@ -6,6 +6,20 @@
 namespace kerf::cpu {
 namespace {
 
+KERF_INLINE const uint8_t* strip_of(const Product& product, int strip) {
+    return product.matrix->data + (product.first_strip + strip) * product.matrix->strip_bytes;
+}
+
+// The last step: each row's own scale.
+KERF_INLINE void scale_rows(const uint8_t* strip, float unit, int tokens, float* out, int stride) {
+    KERF_UNROLL
+    for (int v = 0; v < kStripVectors; ++v) {
+        const Floats scale = load<Floats>(strip + v * sizeof(Floats)) * unit;
+        float* column = out + v * kLanes;
+        for (int t = 0; t < tokens; ++t, column += stride) store_floats(column, load_floats(column) * scale);
+    }
+}
+
 template <int Tokens>
 struct Sums {
     Floats rows[Tokens][kStripVectors];
@@ -45,7 +59,7 @@ KERF_INLINE void add_block(const uint8_t* block, const GroupScales* scales, cons
             for (int v = 0; v < kStripVectors; ++v) codes[v] = Decoder::codes(block, quad, v);
             KERF_UNROLL
             for (int t = 0; t < Tokens; ++t) {
-                const Words activations = broadcast_quad(x[t]->codes + quad * kQuadCols);
+                const auto activations = broadcast_quad(x[t]->codes + quad * kQuadCols);
                 KERF_UNROLL
                 for (int v = 0; v < kStripVectors; ++v) dots[t][v].add(codes[v], activations, step);
             }

@@ -24,6 +24,7 @@ constexpr int kStripVectors = kStripRows / kLanes;
 //   kRoundedTile, kFloatTile   the tokens that share one load of weights, as many as its registers allow
 //   dot_run(largest)           the variant of Dot for unsigned codes up to `largest`
 //   kSignedBytes               whether codes that need all 8 bits reach Dot as signed bytes, or with 128 added
+//   broadcast_quad(from)       four activations for every lane, in whatever form Dot takes them
 //   Dot<Run>                   add(codes, activations, index) sums the four products in each lane; total() ends it
 KERF_INLINE Floats multiply_add(Floats a, Floats b, Floats c);
 KERF_INLINE float sum_lanes(Floats x);
@@ -33,7 +34,6 @@ KERF_INLINE Ints widen_i8(const uint8_t* from);
 KERF_INLINE Ints widen_u16(const uint8_t* from);
 KERF_INLINE Floats widen_f16(const uint8_t* from);
 KERF_INLINE Floats widen_e4m3(const uint8_t* from);              // divided by kE4m3Unit; NaN reads as a number
-KERF_INLINE Words broadcast_quad(const int8_t* from);            // four bytes to every lane
 KERF_INLINE void narrow_i8(Ints x, int8_t* to);                  // of values that fit
 KERF_INLINE Words look_up(const uint8_t* table, Words nibbles);  // each byte in a table of 16
 
