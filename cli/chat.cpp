@@ -6,6 +6,7 @@
 #include "cli/replying.h"
 #include "cli/terminal.h"
 #include "ggml/base/error.h"
+#include "ggml/base/machine.h"
 #include "runtime/conversation_file.h"
 
 namespace kerf::cli {

@@ -4,10 +4,11 @@
 
 #include <clocale>
 #include <cstdlib>
-#include <iostream>
 #include <new>
 
 #include "cli/terminal.h"
+#include "ggml/base/error.h"
+#include "runtime/text/tokenizer.h"
 
 namespace kerf::cli {
 namespace {
@@ -29,10 +30,18 @@ void use_utf8() {
     if (!name || MB_CUR_MAX == 1) std::setlocale(LC_CTYPE, "C.UTF-8");
 }
 
+void check_length(const std::string& message) {
+    if (message.size() > Tokenizer::kMaxTextBytes)
+        throw Error(Status::unsupported, "a message is larger than the limit of {}",
+                    bytes_text(Tokenizer::kMaxTextBytes));
+}
+
 std::optional<Line> read_plain_line(const char* prompt) {
     std::string line;
     if (is_terminal(stdin)) print(prompt, stderr);
-    if (!std::getline(std::cin, line)) return std::nullopt;
+    int byte = 0;
+    while ((byte = ::getchar_unlocked()) != EOF && byte != '\n') check_length(line += static_cast<char>(byte));
+    if (byte == EOF && line.empty()) return std::nullopt;
     if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
     if (line.ends_with('\r')) line.pop_back();
     return Line{line};
@@ -134,8 +143,11 @@ std::optional<std::string> LineEditor::read_message() {
             note("Ctrl-D or /exit leaves.");
             return "";
         }
-        if (message) message->back() = '\n';
-        message = message.value_or("") + line->text;
+        if (message)
+            message->back() = '\n';
+        else
+            message.emplace();
+        check_length(*message += line->text);
         if (!message->ends_with('\\')) return message;
     }
 }

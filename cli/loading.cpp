@@ -2,6 +2,7 @@
 
 #include "cli/terminal.h"
 #include "ggml/base/error.h"
+#include "ggml/base/files.h"
 #include "runtime/hub/headers.h"
 #include "runtime/images/data_url.h"
 #include "runtime/images/decode.h"

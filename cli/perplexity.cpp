@@ -6,7 +6,8 @@
 #include "cli/loading.h"
 #include "cli/terminal.h"
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
+#include "ggml/base/machine.h"
 #include "ggml/base/thread_pool.h"
 #include "runtime/language.h"
 #include "runtime/softmax.h"
@@ -36,7 +37,7 @@ void perplexity(Flags& flags) {
     loader.add_options(flags);
     flags.parse();
 
-    const std::string content = read_text_file(file);
+    const std::string content = read_text_file(file, Tokenizer::kMaxTextBytes);
     const ModelInfo& info = loader.model().info();
     const Language language(loader.checkpoint());
     const std::vector<int> tokens = language.encode_raw(content);

@@ -3,7 +3,7 @@
 #include "cli/replying.h"
 #include "cli/terminal.h"
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 
 namespace kerf::cli {
 
@@ -26,8 +26,8 @@ void run(Flags& flags) {
         throw UsageError("--system, --think and --think-budget need the chat template, which --raw skips");
 
     const std::string prompt = argument              ? *argument
-                               : file && file != "-" ? read_text_file(*file)
-                                                     : read_standard_input();
+                               : file && file != "-" ? read_text_file(*file, Tokenizer::kMaxTextBytes)
+                                                     : read_standard_input(Tokenizer::kMaxTextBytes);
     if (prompt.empty()) throw Error(Status::invalid_argument, "the prompt is empty");
     loader.model();  // a model that kerf cannot run is the first thing to report
     const Language language(loader.checkpoint());

@@ -10,7 +10,7 @@
 #include "cli/server/api.h"
 #include "cli/terminal.h"
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/machine.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf::cli {

@@ -8,25 +8,25 @@
 #include <system_error>
 
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/machine.h"
+#include "runtime/text/utf8.h"
 
 namespace kerf::cli {
 namespace {
 
-// C0 controls become their Unicode pictures, and DEL and the C1 controls the replacement character.
+// C0 controls become their Unicode pictures. DEL and the C1 controls become the replacement character, and so do bytes
+// that are not UTF-8, since some terminals take those for C1 controls.
 std::string harmless(std::string_view content) {
+    constexpr char32_t kControlPictures = 0x2400;
     std::string safe;
-    for (size_t i = 0; i < content.size(); ++i) {
-        const auto byte = static_cast<unsigned char>(content[i]);
-        const bool c1 = byte == 0xc2 && i + 1 < content.size() && static_cast<unsigned char>(content[i + 1]) < 0xa0;
-        if (c1 || byte == 0x7f) {
-            safe += "\uFFFD";
-            i += c1;
-        } else if (byte < 0x20 && byte != '\n' && byte != '\t') {
-            safe += {'\xE2', '\x90', static_cast<char>(0x80 + byte)};
-        } else {
-            safe += content[i];
-        }
+    while (!content.empty()) {
+        const Utf8Character character = first_character(content);
+        content.remove_prefix(character.size);
+        const char32_t code = character.code;
+        if (code < 0x20 && code != '\n' && code != '\t')
+            append_utf8(safe, kControlPictures + code);
+        else
+            append_utf8(safe, code >= 0x7f && code < 0xa0 ? kReplacementCharacter : code);
     }
     return safe;
 }

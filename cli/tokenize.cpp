@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "cli/loading.h"
 #include "cli/terminal.h"
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "runtime/language.h"
 
 namespace kerf::cli {
@@ -16,7 +16,7 @@ void tokenize(Flags& flags) {
     flags.parse();
     if (file.has_value() == messages.has_value()) throw UsageError("give either -f or --messages");
 
-    const std::string content = read_text_file(file ? *file : *messages);
+    const std::string content = read_text_file(file ? *file : *messages, Tokenizer::kMaxTextBytes);
     const Language language(*open_checkpoint(model));
     const std::vector<int> tokens =
         file ? language.tokenizer().encode(content)

@@ -1,6 +1,6 @@
 // The one place that knows every backend.
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/machine.h"
 #include "ggml/cpu/backend.h"
 #include "ggml/cuda/backend.h"
 #include "ggml/fusion.h"

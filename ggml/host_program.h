@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "ggml/base/os.h"
+#include "ggml/base/host_memory.h"
 #include "ggml/base/thread_pool.h"
 #include "ggml/memory_plan.h"
 #include "ggml/program.h"

@@ -12,7 +12,7 @@ namespace kerf {
 namespace {
 
 // The largest real headers have about 12 MiB and a million values, nearly all of them the tokenizer's.
-constexpr uint64_t kMaxHeaderBytes = uint64_t{256} << 20, kMaxValues = 8'000'000, kMaxKeys = 65'536;
+constexpr uint64_t kMaxHeaderBytes = uint64_t{256} << 20, kMaxValues = Json::kMaxValues, kMaxKeys = 65'536;
 constexpr int kMaxArrayDepth = 8;
 constexpr uint32_t kMaxGgufRank = 4, kDefaultAlignment = 32;
 

@@ -1,4 +1,5 @@
 // A GGUF file, or the parts of a split one, as a Checkpoint.
+#include "ggml/base/files.h"
 #include "quant/containers.h"
 #include "quant/formats/gguf_types.h"
 #include "quant/gguf.h"

@@ -9,7 +9,7 @@
 #include <cmath>
 
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 
 namespace kerf {
 namespace {
@@ -18,8 +18,10 @@ namespace {
 struct Builder : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> {
     std::vector<Json> stack;
     int depth = 0;
+    size_t values = 0;
 
     bool push(Json value) {
+        if (++values > Json::kMaxValues) return false;
         stack.push_back(std::move(value));
         return true;
     }
@@ -118,6 +120,7 @@ Json Json::parse(std::string_view document, std::string_view source) {
     rapidjson::Reader reader;
     const rapidjson::ParseResult result = reader.Parse<flags>(stream, builder);
     if (builder.depth > kMaxDepth) throw Error(Status::bad_file, "{} nests deeper than {} levels", source, kMaxDepth);
+    if (builder.values > kMaxValues) throw Error(Status::bad_file, "{} has more than {} values", source, kMaxValues);
     if (!result || stream.Tell() != document.size()) {
         const std::string_view before = document.substr(0, result ? stream.Tell() : result.Offset());
         throw Error(Status::bad_file, "{} is not valid JSON: line {}: {}", source,

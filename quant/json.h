@@ -18,6 +18,7 @@ public:
     using Object = std::vector<std::pair<std::string, Json>>;
 
     static constexpr int kMaxDepth = 128;
+    static constexpr size_t kMaxValues = 8'000'000;  // keys among them; each takes 40 bytes, however short its text
 
     Json() = default;
     Json(std::nullptr_t) {}

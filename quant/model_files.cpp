@@ -8,7 +8,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t kMaxJsonBytes = uint64_t{256} << 20;
 constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 
@@ -99,10 +98,13 @@ std::shared_ptr<const MappedFile> open_model_file(const fs::path& path) {
     return file;
 }
 
+std::string read_model_text(const fs::path& path, size_t limit) {
+    open_model_file(path);
+    return read_text_file(path, limit);
+}
+
 Json read_model_json(const fs::path& path) {
-    if (open_model_file(path)->bytes().size() > kMaxJsonBytes)
-        throw Error(Status::unsupported, "{} is larger than {}", path.string(), bytes_text(kMaxJsonBytes));
-    Json document = Json::read(path);
+    Json document = Json::parse(read_model_text(path), path.string());
     document.object(path.string());
     return document;
 }

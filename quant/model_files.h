@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "quant/json.h"
 
 namespace kerf {
@@ -22,7 +22,8 @@ bool is_file(const std::filesystem::path& path);
 // Git LFS pointer, a web page.
 std::shared_ptr<const MappedFile> open_model_file(const std::filesystem::path& path);
 
-// Likewise for a file that holds a JSON object.
+// Likewise for a text file, and for one that holds a JSON object.
+std::string read_model_text(const std::filesystem::path& path, size_t limit = kMaxTextFileBytes);
 Json read_model_json(const std::filesystem::path& path);
 
 // The distinct files that a model.safetensors.index.json names, sorted. None of them leads outside its folder.

@@ -54,6 +54,9 @@ TensorInfo parse_entry(const std::string& name, const Json& entry, uint64_t data
 uint64_t safetensors_header_size(std::span<const uint8_t> start, uint64_t file_size, std::string_view source) {
     if (start.size() < kLengthBytes) throw truncated_file(source, file_size, kLengthBytes);
     const auto length = load_unaligned<uint64_t>(start.data());
+    if (length > kMaxHeaderBytes && length <= file_size - kLengthBytes)
+        throw Error(Status::bad_file, "{} has a header of {} bytes, above the format's limit of {}", source, length,
+                    kMaxHeaderBytes);
     if (length < 2 || length > kMaxHeaderBytes)
         throw Error(Status::bad_file, "{} is not a safetensors file, or is damaged; download it again", source);
     if (kLengthBytes + length > file_size) throw truncated_file(source, file_size, kLengthBytes + length);

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 
 namespace kerf {
 

@@ -4,6 +4,7 @@
 
 #include "ggml/base/cancel.h"
 #include "ggml/base/error.h"
+#include "ggml/base/files.h"
 #include "runtime/hub/checksum.h"
 #include "runtime/hub/disk.h"
 #include "runtime/version.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ggml/base/error.h"
+#include "ggml/base/machine.h"
 
 namespace kerf {
 namespace {

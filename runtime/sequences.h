@@ -3,7 +3,7 @@
 
 #include <list>
 
-#include "ggml/base/os.h"
+#include "ggml/base/host_memory.h"
 #include "ggml/program.h"
 
 namespace kerf {

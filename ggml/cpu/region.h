@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "ggml/base/host_memory.h"
 #include "ggml/base/numeric.h"
-#include "ggml/base/os.h"
 #include "ggml/memory_plan.h"
 
 namespace kerf::cpu {

@@ -3,7 +3,8 @@
 #include <library_types.h>
 
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/machine.h"
+#include "ggml/base/shared_library.h"
 
 namespace kerf::cuda {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/machine.h"
 #include "ggml/cuda/api.h"
 #include "ggml/cuda/backend.h"
 #include "ggml/cuda/kernels.h"

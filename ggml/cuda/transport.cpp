@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/machine.h"
 #include "ggml/base/waiting.h"
 #include "ggml/memory_plan.h"
 

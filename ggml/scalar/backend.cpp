@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "ggml/base/host_memory.h"
 #include "ggml/host_program.h"
 #include "ggml/mailbox.h"
 #include "ggml/scalar/kernels.h"

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "quant/json.h"
+#include "quant/model_files.h"
 
 namespace kerf {
 
@@ -15,7 +15,9 @@ inline bool is_present(const std::filesystem::path& file) {
     return std::filesystem::exists(std::filesystem::symlink_status(file, ignored));
 }
 
-inline Json read_if_present(const std::filesystem::path& file) { return is_present(file) ? Json::read(file) : Json(); }
+inline Json read_if_present(const std::filesystem::path& file) {
+    return is_present(file) ? read_model_json(file) : Json();
+}
 
 // A token as tokenizer_config.json gives it: a string, or an object with the string as its content.
 inline std::optional<std::string> token_spelling(const Json& token) {

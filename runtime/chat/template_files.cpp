@@ -1,11 +1,13 @@
 // Where checkpoints keep their chat templates.
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
 #include "runtime/chat/chat_template.h"
 #include "runtime/chat/checkpoint_text.h"
+#include "runtime/jinja/limits.h"
 
 namespace kerf {
 namespace {
+
+std::string read_source(const std::filesystem::path& file) { return read_model_text(file, jinja::kMaxSourceBytes); }
 
 // Such as {"bos_token": "<s>"}. Older checkpoints name them only in special_tokens_map.json.
 Json special_tokens(const Json& tokenizer_config, const Json& tokens_map) {
@@ -41,13 +43,13 @@ std::optional<ChatTemplate> ChatTemplate::from_folder(const std::filesystem::pat
     const Json tokens = special_tokens(config, read_if_present(folder / "special_tokens_map.json"));
     if (const std::filesystem::path file = folder / "chat_template.jinja"; is_present(file)) {
         const std::filesystem::path tool_file = folder / "additional_chat_templates" / "tool_use.jinja";
-        return ChatTemplate(read_text_file(file), file.string(), tokens,
-                            is_present(tool_file) ? read_text_file(tool_file) : "");
+        return ChatTemplate(read_source(file), file.string(), tokens,
+                            is_present(tool_file) ? read_source(tool_file) : "");
     }
     const bool in_config = !config["chat_template"].is_null();
     const std::filesystem::path file = in_config ? config_file : folder / "chat_template.json";
     if (!is_present(file)) return std::nullopt;
-    return from_entry((in_config ? config : Json::read(file))["chat_template"], file.string() + ": chat_template",
+    return from_entry((in_config ? config : read_model_json(file))["chat_template"], file.string() + ": chat_template",
                       tokens);
 }
 

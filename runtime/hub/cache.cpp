@@ -1,5 +1,6 @@
 #include "runtime/hub/cache.h"
 
+#include "ggml/base/files.h"
 #include "quant/model_files.h"
 #include "runtime/hub/ascii.h"
 #include "runtime/hub/disk.h"

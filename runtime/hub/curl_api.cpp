@@ -1,7 +1,7 @@
 #include "runtime/hub/curl_api.h"
 
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/shared_library.h"
 
 namespace kerf {
 namespace {

@@ -5,7 +5,7 @@
 #include <new>
 
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/machine.h"
 #include "runtime/hub/ascii.h"
 #include "runtime/hub/curl_api.h"
 #include "runtime/text/excerpt.h"

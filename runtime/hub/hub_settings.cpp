@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "ggml/base/os.h"
+#include "ggml/base/machine.h"
 #include "runtime/hub/ascii.h"
 
 namespace kerf {

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "ggml/base/error.h"
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "quant/json.h"
 #include "runtime/text/byte_alphabet.h"
 #include "runtime/text/piece_alphabet.h"
@@ -17,7 +17,6 @@ namespace {
 
 // Finding added tokens costs up to this many steps for each byte of text.
 constexpr size_t kMaxAddedTokenBytes = 1024;
-constexpr uint64_t kMaxFileBytes = 512 << 20;
 
 std::vector<AddedToken> checked_and_sorted(std::vector<AddedToken> tokens) {
     for (const AddedToken& token : tokens) {
@@ -103,11 +102,6 @@ Tokenizer::Parts::Parts(TokenizerSpec spec)
 Tokenizer::Tokenizer(TokenizerSpec spec) : parts_(std::make_shared<const Parts>(std::move(spec))) {}
 
 Tokenizer Tokenizer::from_file(const std::filesystem::path& tokenizer_json) {
-    std::error_code unknown_size;
-    if (const uint64_t size = std::filesystem::file_size(tokenizer_json, unknown_size);
-        !unknown_size && size > kMaxFileBytes)
-        throw Error(Status::unsupported, "{} is {}, above the limit of {} for a tokenizer", tokenizer_json.string(),
-                    bytes_text(size), bytes_text(kMaxFileBytes));
     std::string document = read_text_file(tokenizer_json);
     try {
         return Tokenizer(parse_tokenizer_json(std::move(document)));

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "ggml/base/os.h"
+#include "ggml/base/host_memory.h"
 #include "ggml/base/thread_pool.h"
 
 namespace {
@@ -40,15 +40,15 @@ int main(int argc, char** argv) {
     pool.for_each(threads, [&](int index, int) { std::memset(memory.data() + index * share, 1, share); });
 
     double best = 0;
-    for (const size_t streams : {1, 2, 4}) {
-        for (const size_t ahead : {0, 2048}) {
+    for (const size_t streams : {1, 2, 4, 8, 16}) {
+        for (const size_t ahead : {0, 512, 2048}) {
             const auto start = std::chrono::steady_clock::now();
             for (int pass = 0; pass < kPasses; ++pass)
                 pool.for_each(
                     threads, [&](int index, int) { read_lines(memory.data() + index * share, share, streams, ahead); });
             const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
             const double rate = 1e-9 * kPasses * static_cast<double>(share * threads) / seconds.count();
-            std::fprintf(stderr, "%zu streams a thread, prefetched %4zu bytes ahead: %.1f\n", streams, ahead, rate);
+            std::fprintf(stderr, "%2zu streams a thread, prefetched %4zu bytes ahead: %.1f\n", streams, ahead, rate);
             best = std::max(best, rate);
         }
     }

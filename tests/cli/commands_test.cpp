@@ -1,11 +1,10 @@
 #include <cmath>
 #include <cstring>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "tests/cli/program.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
-#include "tests/runtime/hub/mock_hub.h"
 
 namespace kerf::test {
 namespace {
@@ -68,7 +67,7 @@ TEST_F(Commands, LogitsAreThoseOfTransformersInNumpysFormat) {
             run(command({"logits", fixture.folder / "model.gguf", "--tokens", list.substr(1, list.size() - 2),
                          "--chunk", chunk, "--precise", "-o", output}));
         ASSERT_EQ(outcome.status, 0) << outcome;
-        const std::string file = read_text_file(output), header = file.substr(0, file.find('}'));
+        const std::string file = read_file(output), header = file.substr(0, file.find('}'));
         ASSERT_TRUE(file.starts_with(std::string("\x93NUMPY\1\0", 8)));
         EXPECT_TRUE(mentions(header, {"'descr': '<f4'", "'fortran_order': False",
                                       text("'shape': ({}, {})", fixture.tokens.size(), vocabulary)}));
@@ -83,7 +82,7 @@ TEST_F(Commands, LogitsAreThoseOfTransformersInNumpysFormat) {
 TEST_F(Commands, LogitsThatFailLeaveAnEarlierFileAsItWas) {
     const std::string output = home_.write("out.npy", "earlier");
     EXPECT_TRUE(refused(run(on(model_, "logits", {"--tokens", "1,9999", "-o", output})), 1, {"9999", "vocabulary"}));
-    EXPECT_EQ(read_text_file(output), "earlier");
+    EXPECT_EQ(read_file(output), "earlier");
     EXPECT_TRUE(refused(run(on(model_, "logits", {"--tokens", "1", "-o", output + "/x"})), 1, {"cannot write"}));
 }
 
@@ -178,29 +177,6 @@ TEST_F(Commands, BenchMeasuresEachLengthAtEachDepth) {
     }
     EXPECT_EQ(tests, "3+0@0 9+0@0 0+2@0 3+0@5 9+0@5 0+2@5 ");
     EXPECT_TRUE(mentions(run(on(model_, "bench", {"-p", "0", "-n", "2", "--parallel", "2"})).out, {"tokens/s"}));
-}
-
-TEST_F(Commands, AModelFromTheHubIsDownloadedOnceAndThenRunsOffline) {
-    MockHub hub;
-    MockHub::Files files;
-    for (const auto& entry : fs::directory_iterator(model_.path()))
-        files[entry.path().filename()] = read_text_file(entry);
-    const std::string commit = hub.publish(files);
-    const auto online = [&](const Arguments& arguments) {
-        Command connected = command(arguments);
-        connected.variables.erase("HF_HUB_OFFLINE");
-        connected.variables["HF_ENDPOINT"] = hub.site.url();
-        return run(connected);
-    };
-    const Outcome first = online({"run", "org/name", "Hi"});
-    EXPECT_EQ(first.out, "Hello there!\n");
-    EXPECT_TRUE(mentions(first.err, {"downloading model.safetensors"}));
-
-    const fs::path snapshot = home_.path() / ".cache/huggingface/hub/models--org--name/snapshots" / commit;
-    EXPECT_EQ(online({"pull", "org/name"}).out, snapshot.string() + "\n");
-    EXPECT_EQ(hub.storage.requests().size(), 1);
-    EXPECT_EQ(run(command({"run", "org/name", "Hi"})).out, "Hello there!\n");
-    EXPECT_TRUE(refused(online({"pull", "org/other"}), 1, {"org/other"}));
 }
 
 }  // namespace

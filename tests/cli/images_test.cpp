@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "tests/cli/program.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
@@ -21,7 +21,7 @@ TEST_F(ImageFlags, LogitsExpandsEachPlaceholder) {
     const Outcome outcome = run(command({"logits", fixture.folder / "model.gguf", "--tokens", tokens, "--image", kWide,
                                          "--image", kTall, "--precise", "-o", file}));
     ASSERT_EQ(outcome.status, 0) << outcome;
-    const std::string written = read_file(file, SIZE_MAX);
+    const std::string written = read_file(file);
     EXPECT_TRUE(mentions(written.substr(0, 128), {"(82, 101)"}));
     std::vector<float> logits((written.size() - 128) / sizeof(float));
     std::memcpy(logits.data(), &written[128], logits.size() * sizeof(float));

@@ -59,6 +59,15 @@ TEST_F(Refusal, AMissingTokenizer) {
     EXPECT_TRUE(refused(run(on(model_, "run", {"Hi"})), 1, {"no tokenizer.json", "copy it"}));
 }
 
+TEST_F(Refusal, AGitLfsPointerInPlaceOfAnyFile) {
+    for (const char* name : {"chat_template.jinja", "tokenizer_config.json", "generation_config.json", "tokenizer.json",
+                             "model.safetensors", "config.json"}) {
+        const ScriptedModel model;
+        model.folder.write(name, "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n");
+        EXPECT_TRUE(refused(run(on(model, "run", {"Hi"})), 1, {name, "git lfs pull"}));
+    }
+}
+
 TEST_F(Refusal, DamagedWeights) {
     model_.damage(':');
     EXPECT_TRUE(refused(run(on(model_, "run", {"Hi"})), 1, {"NaN", "damaged"}));

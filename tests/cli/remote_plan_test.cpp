@@ -1,5 +1,5 @@
 // `kerf plan org/name` against a mock hub. The oracle is the plan of the same files on disk.
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "tests/cli/program.h"
 #include "tests/models/builder.h"
 #include "tests/models/fixture.h"
@@ -51,7 +51,7 @@ protected:
     std::string publish_folder() {
         MockHub::Files contents = {{"tokenizer.json", "{}"}};
         for (const fs::directory_entry& file : fs::directory_iterator(folder_.path()))
-            contents[file.path().filename()] = read_text_file(file);
+            contents[file.path().filename()] = read_file(file);
         hub_.publish(contents);
         return folder_.path();
     }
@@ -139,7 +139,7 @@ TEST_F(RemotePlan, ReadsAGgufsHeaderWhoseLengthIsNotStated) {
 
 TEST_F(RemotePlan, HangsUpOnAServerThatSendsMoreThanItWasAskedFor) {
     const std::string path = publish(gptq(false)), shard = "model-00001-of-00002.safetensors";
-    const std::string whole = read_text_file(folder_.path() / shard);
+    const std::string whole = read_file(folder_.path() / shard);
     hub_.storage.tamper(shard, 1, [&](Reply& reply) { reply = {200, {}, whole, 200'000, true}; });
     expect_the_plan_of(path);
     EXPECT_EQ(hub_.storage.requests(shard).size(), 1);

@@ -1,3 +1,4 @@
+#include "ggml/base/files.h"
 #include "tests/cli/program.h"
 
 namespace kerf::test {
@@ -18,6 +19,34 @@ TEST_F(RunCommand, ThePromptMayComeFromAFileOrStdinWithoutItsByteOrderMark) {
                                    run(on(model_, "run"), marked), run(on(model_, "run", {"-f", "-"}), marked)}) {
         EXPECT_EQ(outcome.out, "Hello there!\n");
         EXPECT_TRUE(mentions(outcome.err, {prompt_size({{"user", prompt}})}));
+    }
+}
+
+TEST_F(RunCommand, APromptMayBeUtf16OfEitherOrderAndKeepsItsLineEnds) {
+    const std::u16string wide = u"\uFEFFtwo\r\nlines: é 锯 🪚";
+    std::string little, big;
+    for (const char16_t unit : wide) {
+        little += {static_cast<char>(unit), static_cast<char>(unit >> 8)};
+        big += {static_cast<char>(unit >> 8), static_cast<char>(unit)};
+    }
+    for (const Outcome& outcome :
+         {run(on(model_, "run", {"-f", home_.write("prompt", little)})), run(on(model_, "run"), big)})
+        EXPECT_TRUE(mentions(outcome.err, {prompt_size({{"user", "two\r\nlines: é 锯 🪚"}})}));
+    EXPECT_TRUE(refused(run(on(model_, "run"), little.substr(0, little.size() - 2)), 1, {"UTF-16", "offset 34"}));
+}
+
+TEST_F(RunCommand, AModelRunsAsAWindowsEditorSavedItAndWhereverItLies) {
+    const std::filesystem::path folder = "My modèles [1]";
+    for (const auto& entry : std::filesystem::directory_iterator(model_.path())) {
+        std::string content = read_file(entry);
+        if (entry.path().extension() == ".json") content = Json::parse(content, "").dump(2);
+        if (entry.path().extension() != ".safetensors") content = "\xEF\xBB\xBF" + join(split(content, '\n'), "\r\n");
+        if (entry.path().stem() != "generation_config") home_.write(folder / entry.path().filename(), content);
+    }
+    for (const char* file : {"", "config.json", "model.safetensors"}) {
+        const Outcome outcome = run(command({"run", home_.path() / folder / file, "Hi", "--temp", "0"}));
+        EXPECT_EQ(outcome.out, "Hello there!\n") << outcome;
+        EXPECT_TRUE(mentions(outcome.err, {prompt_size({{"user", "Hi"}})}));
     }
 }
 
@@ -102,6 +131,19 @@ TEST_F(RunCommand, ControlCharactersReachAPipeButNotATerminal) {
     Terminal terminal(on(model, "run", {"Hi"}));
     terminal.read_until("a␛[2Jb");
     EXPECT_EQ(terminal.wait(), 0);
+}
+
+TEST_F(RunCommand, NorDoThoseInAModelsFilesOrTheirNames) {
+    model_.files.config.set("model_type", "a\033]0;b\a\u009bc");
+    model_.save();
+    const std::filesystem::path folder = home_.path() /
+                                         "\x9b"
+                                         "2J";
+    std::filesystem::copy(model_.path(), folder);
+    Terminal terminal(command({"plan", folder}));
+    terminal.read_until("\uFFFD2J");
+    terminal.read_until("a␛]0;b␇\uFFFDc");
+    EXPECT_EQ(terminal.wait(), 1);
 }
 
 TEST_F(RunCommand, AtATerminalItDoesNotWaitForAPromptInSilence) {

@@ -5,7 +5,6 @@
 
 #include "ggml/base/error.h"
 #include "ggml/base/numeric.h"
-#include "ggml/base/os.h"
 #include "ggml/cpu/backend.h"
 
 namespace kerf::test {

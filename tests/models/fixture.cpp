@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "tests/models/logits.h"
 
 namespace kerf::test {

@@ -1,7 +1,7 @@
 // What a program promises beside its logits holds for one that spans several devices.
 #include <thread>
 
-#include "ggml/base/os.h"
+#include "ggml/base/host_memory.h"
 #include "ggml/mailbox.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <map>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "tests/support/mentions.h"
 #include "tests/support/support.h"
 

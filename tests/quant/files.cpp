@@ -1,5 +1,6 @@
 #include "tests/quant/files.h"
 
+#include "ggml/base/files.h"
 #include "quant/formats/format.h"
 #include "quant/safetensors.h"
 

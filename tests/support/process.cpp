@@ -11,7 +11,8 @@
 #include <csignal>
 #include <utility>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
+#include "ggml/base/machine.h"
 #include "tests/support/support.h"
 
 namespace kerf::test {
@@ -64,7 +65,7 @@ Outcome run(const Command& command, const std::string& input) {
         for (int stream = 0; stream < 3; ++stream) ::dup2(::open(streams[stream].c_str(), O_RDWR | O_CLOEXEC), stream);
         launcher.exec();
     }
-    return {status_of(child), read_text_file(streams[1]), read_text_file(streams[2])};
+    return {status_of(child), read_file(streams[1]), read_file(streams[2])};
 }
 
 Background::Background(const Command& command) : log_(::memfd_create("log", MFD_CLOEXEC)) {

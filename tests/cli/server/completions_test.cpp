@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "runtime/images/data_url.h"
 #include "tests/cli/server/client.h"
 #include "tests/runtime/conversation/chat_model.h"
@@ -231,7 +231,7 @@ TEST(Images, CountAsTokensAndAreNotReadAgain) {
         return server.post(kChat, Json::Object{{"messages", Json::Array{message}}, {"max_tokens", 2}});
     };
     const auto count = [](const Json& tokens) { return tokens.integer("a count"); };
-    const std::string url = image_url(read_file("tests/data/images/wide.png", SIZE_MAX), "wide.png");
+    const std::string url = image_url(read_file("tests/data/images/wide.png"), "wide.png");
     EXPECT_EQ(count(show({url}).json()["usage"]["prompt_tokens"]),
               count(show({}).json()["usage"]["prompt_tokens"]) + 32);
     EXPECT_GT(count(show({url}).json()["usage"]["prompt_tokens_details"]["cached_tokens"]), 32);

@@ -1,5 +1,5 @@
 // A tiny Gemma 4 that was taught a few conversations, against transformers (tests/tools/make_gemma_checkpoint.py).
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "runtime/images/data_url.h"
 #include "tests/cli/server/client.h"
 
@@ -84,7 +84,7 @@ TEST_P(GemmaServer, RefusesAudioAndImagesByName) {
         const Json message = Json::Object{{"role", "user"}, {"content", Json::Array{part}}};
         return server_.post(kChat, Json::Object{{"messages", Json::Array{message}}});
     };
-    const std::string url = image_url(read_file("tests/data/images/wide.png", SIZE_MAX), "wide.png");
+    const std::string url = image_url(read_file("tests/data/images/wide.png"), "wide.png");
     EXPECT_TRUE(is_error(send("input_audio", Json::Object{{"data", ""}, {"format", "wav"}}), 400, {"input_audio"}));
     EXPECT_TRUE(is_error(send("image_url", Json::Object{{"url", url}}), 400, {"gemma4", "text alone"}));
 }

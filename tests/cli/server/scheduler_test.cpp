@@ -3,7 +3,7 @@
 
 #include <future>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "runtime/images/data_url.h"
 #include "tests/runtime/conversation/chat_model.h"
 
@@ -39,7 +39,7 @@ server::Task task_of(Prompt prompt, std::function<void()> on_token) {
 TEST(Scheduler, AReplyGetsItsTokensWhileAnothersImageIsInTheTower) {
     Talker talker(ChatModel("qwen3_5_vision").path(), {.parallel = 2, .chunk = 32});
     Engine& engine = talker.engine;
-    const std::string url = image_url(read_file("tests/data/images/wide.png", SIZE_MAX), "wide.png");
+    const std::string url = image_url(read_file("tests/data/images/wide.png"), "wide.png");
     const Prompt image = engine.images().place(talker.language.encode_raw("<|image_pad|>"), std::vector{url});
     ASSERT_EQ(image.tokens.size(), 32);
 

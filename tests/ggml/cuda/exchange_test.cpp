@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "ggml/base/os.h"
+#include "ggml/base/machine.h"
 #include "ggml/link.h"
 #include "tests/ggml/backends.h"
 #include "tests/ggml/random_weights.h"

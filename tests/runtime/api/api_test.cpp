@@ -4,7 +4,7 @@
 #include <future>
 #include <thread>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/runtime/scripted_model.h"
 #include "tests/support/mentions.h"
@@ -287,7 +287,7 @@ TEST(Api, AChatCanBeSavedAfterItsModelsFilesAreGone) {
 
 TEST(Api, AMessageShowsImagesAndOneThatIsOfNoUseStaysOutOfTheHistory) {
     const ChatModel files("qwen3_5_vision");
-    const std::string png = read_file("tests/data/images/wide.png", SIZE_MAX);
+    const std::string png = read_file("tests/data/images/wide.png");
     const kerf_image whole{png.data(), png.size()}, cut{png.data(), 99};
     const auto add = [](const Client& client, const kerf_image& image) {
         const kerf_message message{sizeof message, nullptr, "Hi", &image, 1};

@@ -3,7 +3,8 @@
 
 #include <cstdlib>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
+#include "ggml/base/machine.h"
 #include "tests/runtime/hub/mock_hub.h"
 #include "tests/runtime/scripted_model.h"
 #include "tests/support/mentions.h"
@@ -18,7 +19,7 @@ protected:
     ApiHub() {
         MockHub::Files contents;
         for (const fs::directory_entry& file : fs::directory_iterator(files_.path()))
-            contents[file.path().filename()] = read_text_file(file);
+            contents[file.path().filename()] = read_file(file);
         hub_.publish(contents);
         set("HF_ENDPOINT", hub_.site.url());
         set("HF_HUB_CACHE", cache_.path());

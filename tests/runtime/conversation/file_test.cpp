@@ -1,4 +1,4 @@
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "runtime/conversation_file.h"
 #include "runtime/hub/checksum.h"
 #include "tests/runtime/conversation/chat_model.h"
@@ -67,7 +67,7 @@ TEST_F(ConversationFile, IsPrivateAndHoldsNothingOfEarlierChats) {
             session.conversation.set_request({.messages = Json::Array(), .began = 0});
             session.ask("Hi");
             EXPECT_GT(session.save(file_), 0);
-            return read_text_file(file_);
+            return read_file(file_);
         };
         EXPECT_TRUE(saved_after("sword") == saved_after("apple")) << fixture;
     }
@@ -89,7 +89,7 @@ TEST_F(ConversationFile, ACancelledSaveOrLoadChangesNothing) {
     const ChatModel model("llama");
     Session first(model.path()), second(model.path());
     save_a_chat(first);
-    const std::string before = read_text_file(file_);
+    const std::string before = read_file(file_);
     const std::atomic<bool> cancel = true;
     EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] {
         save_conversation(file_, second.conversation, second.engine, second.identity, &cancel);
@@ -97,7 +97,7 @@ TEST_F(ConversationFile, ACancelledSaveOrLoadChangesNothing) {
     EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] {
         load_conversation(file_, second.conversation, second.engine, second.identity, &cancel);
     }));
-    EXPECT_TRUE(read_text_file(file_) == before);
+    EXPECT_TRUE(read_file(file_) == before);
     EXPECT_TRUE(second.conversation.messages().empty());
 }
 
@@ -140,7 +140,7 @@ TEST_F(ConversationFile, DamageAnywhereIsRefused) {
     const ChatModel model("llama");
     Session session(model.path());
     save_a_chat(session);
-    const std::string whole = read_text_file(file_);
+    const std::string whole = read_file(file_);
     const auto load = [&](const std::string& content) { session.load(folder_.write("damaged", content)); };
     for (const size_t at :
          {size_t{0}, size_t{8}, size_t{16}, size_t{23}, size_t{40}, whole.size() / 2, whole.size() - 1}) {
@@ -171,7 +171,7 @@ TEST_F(ConversationFile, SavingReplacesOnlyAConversationAndLeavesNothingElseBehi
     for (const fs::path& taken : {notes, folder_.path()})
         EXPECT_TRUE(fails_with(Status::invalid_argument, {"another name"}, [&] { session.save(taken); }));
     EXPECT_TRUE(fails_with(Status::io, {"cannot save", "notes.txt/below"}, [&] { session.save(notes / "below"); }));
-    EXPECT_EQ(read_text_file(notes), "mine");
+    EXPECT_EQ(read_file(notes), "mine");
 }
 
 // Every release must pass this unchanged. The file's writer knows only docs/conversations.md.

@@ -1,5 +1,5 @@
 // Gemma 4's markup in the hands of the engine.
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "runtime/turns.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/runtime/scripted_model.h"

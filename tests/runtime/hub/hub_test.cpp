@@ -7,7 +7,8 @@
 #include <future>
 #include <random>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
+#include "ggml/base/machine.h"
 #include "runtime/hub/disk.h"
 #include "tests/runtime/hub/mock_hub.h"
 #include "tests/support/support.h"
@@ -30,7 +31,7 @@ std::string noise(size_t size) {
 Files files_in(const fs::path& folder) {
     Files files;
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder))
-        if (!entry.is_directory()) files[entry.path().lexically_relative(folder)] = read_text_file(entry.path());
+        if (!entry.is_directory()) files[entry.path().lexically_relative(folder)] = read_file(entry.path());
     return files;
 }
 
@@ -122,7 +123,7 @@ TEST_F(Hub, FillsTheStandardCache) {
     EXPECT_EQ(fs::read_symlink(folder / "model.safetensors"), "../../blobs/" + weights_digest);
     // As `git hash-object` gives it.
     EXPECT_EQ(fs::read_symlink(folder / "config.json"), "../../blobs/9e26dfeeb6e641a33dae4961196235bdb965b21b");
-    EXPECT_EQ(read_text_file(repository / "refs" / "main"), commit);
+    EXPECT_EQ(read_file(repository / "refs" / "main"), commit);
     EXPECT_EQ(files_in(repository / "blobs").size(), model.size());
 }
 
@@ -165,7 +166,7 @@ TEST_F(Hub, QuantPicksAGguf) {
     const Files picks = {
         {"", "m-Q4_K_M"},  {":q4_k_m", "m-Q4_K_M"}, {":UD-Q4_K_M", "m-UD-Q4_K_M"}, {":Q5_K_XL", "m-UD-Q5_K_XL"},
         {":F16", "m.f16"}, {":Q2_K", "m-Q2_K"},     {":m-BF16.gguf", "m-BF16"}};
-    for (const auto& [quant, content] : picks) EXPECT_EQ(read_text_file(resolve("org/name" + quant)), content);
+    for (const auto& [quant, content] : picks) EXPECT_EQ(read_file(resolve("org/name" + quant)), content);
 
     EXPECT_TRUE(refused(Status::not_found, {"Q3_K_S", "m-BF16.gguf"}, "org/name:Q3_K_S"));
     EXPECT_TRUE(refused(Status::not_found, {"no GGUF file"}, "org/name:" + std::string(100, 'x')));
@@ -237,7 +238,7 @@ TEST_F(Hub, PullingOneQuantKeepsAnotherUsableOffline) {
     hub.publish({{"m-Q4_0.gguf", "4"}, {"m-Q8_0.gguf", "8"}});
     resolve("org/name:Q8_0");
     settings.offline = true;
-    EXPECT_EQ(read_text_file(resolve("org/name:Q4_0")), "4");
+    EXPECT_EQ(read_file(resolve("org/name:Q4_0")), "4");
 }
 
 TEST_F(Hub, ReportsEachFileFromItsStartToItsEnd) {

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "runtime/images/data_url.h"
 #include "runtime/images/reader.h"
 #include "tests/support/support.h"
@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::string_literals;
 
-std::string file(const std::string& name) { return read_file("tests/data/images/" + name, SIZE_MAX); }
+std::string file(const std::string& name) { return read_file("tests/data/images/" + name); }
 Pixels decoded(const std::string& name) { return decode_image(file(name), name); }
 
 int largest_difference(const Pixels& image, const std::string& recorded) {

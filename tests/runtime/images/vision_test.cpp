@@ -1,7 +1,7 @@
 // Whole models with images. The logits are those of transformers (tests/tools/image_fixtures.py).
 #include <algorithm>
 
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "runtime/conversation_file.h"
 #include "runtime/images/data_url.h"
 #include "tests/models/fixture.h"
@@ -13,9 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string url_of(const std::string& name) {
-    return image_url(read_file("tests/data/images/" + name, SIZE_MAX), name);
-}
+std::string url_of(const std::string& name) { return image_url(read_file("tests/data/images/" + name), name); }
 
 class Vision : public ::testing::Test {
 protected:
@@ -26,7 +24,7 @@ protected:
     }
 
     fs::path copy(const std::string& name, const std::string& as) const {
-        return folder_.write(as, read_file(fixture_.folder / name, SIZE_MAX));
+        return folder_.write(as, read_file(fixture_.folder / name));
     }
 
     static Engine load(const fs::path& path, PlanOptions options = {.precise = true}, const ModelOptions& how = {}) {
@@ -246,7 +244,7 @@ TEST_F(ImageChat, ReuseGoesByThePixels) {
     // Another file with the same pixels.
     Conversation again(warm_.language);
     again.add("system", "Be brief.");
-    const std::string padded = read_file("tests/data/images/orientation_1.png", SIZE_MAX) + "more";
+    const std::string padded = read_file("tests/data/images/orientation_1.png") + "more";
     again.add("user", "What is this? <|image_pad|>", {image_url(padded, "padded")});
     const int past_image = reply(again);
     EXPECT_GT(past_image, before_image + 8);

@@ -1,4 +1,4 @@
-#include "ggml/base/os.h"
+#include "ggml/base/files.h"
 #include "runtime/jinja/template.h"
 #include "tests/support/support.h"
 

@@ -1,0 +1,71 @@
+// Downloads as users meet them. tests/runtime/hub has the protocol's cases.
+#include <algorithm>
+#include <csignal>
+
+#include "ggml/base/files.h"
+#include "tests/cli/program.h"
+#include "tests/runtime/hub/mock_hub.h"
+
+namespace kerf::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Pull : public ProgramTest {
+protected:
+    Pull() {
+        for (const auto& entry : fs::directory_iterator(model_.path()))
+            files_[entry.path().filename()] = read_file(entry);
+        snapshot_ = repository_ / "snapshots" / hub_.publish(files_);
+    }
+
+    Command online(const Arguments& arguments) const {
+        Command connected = command(arguments);
+        connected.variables.erase("HF_HUB_OFFLINE");
+        connected.variables["HF_ENDPOINT"] = hub_.site.url();
+        return connected;
+    }
+
+    bool has_part_of(uintmax_t size) const {
+        std::error_code gone;
+        return std::ranges::any_of(fs::directory_iterator(repository_ / "blobs", gone), [&](const auto& entry) {
+            return entry.path().extension() == ".incomplete" && entry.file_size(gone) == size;
+        });
+    }
+
+    MockHub hub_;
+    MockHub::Files files_;
+    const fs::path repository_ = home_.path() / ".cache/huggingface/hub/models--org--name";
+    fs::path snapshot_;
+};
+
+TEST_F(Pull, AModelIsDownloadedOnceAndThenRunsOffline) {
+    const Outcome first = run(online({"run", "org/name", "Hi"}));
+    EXPECT_EQ(first.out, "Hello there!\n");
+    EXPECT_TRUE(mentions(first.err, {"downloading model.safetensors"}));
+
+    EXPECT_EQ(run(online({"pull", "org/name"})).out, snapshot_.string() + "\n");
+    EXPECT_EQ(hub_.storage.requests().size(), 1);
+    EXPECT_EQ(run(command({"run", "org/name", "Hi"})).out, "Hello there!\n");
+    EXPECT_TRUE(refused(run(online({"pull", "org/other"})), 1, {"org/other"}));
+}
+
+TEST_F(Pull, OneThatIsKilledLeavesNothingThatLooksWholeAndTheNextResumes) {
+    const size_t half = files_["model.safetensors"].size() / 2;
+    hub_.storage.tamper("", 1, [&](Reply& reply) { reply.cut_after = half, reply.then_stall = true; });
+    Background pull(online({"pull", "org/name"}));
+    for (int waits = 0; !has_part_of(half); ++waits) {
+        ASSERT_LT(waits, 6000) << "the first half never reached the disk";
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    EXPECT_EQ(pull.stop(SIGKILL), 128 + SIGKILL);
+    EXPECT_FALSE(fs::exists(snapshot_ / "model.safetensors"));
+    EXPECT_TRUE(refused(run(command({"run", "org/name", "Hi"})), 1, {"org/name", "HF_HUB_OFFLINE"}));
+
+    EXPECT_EQ(run(online({"run", "org/name", "Hi"})).out, "Hello there!\n");
+    EXPECT_EQ(hub_.storage.requests().back().first_byte, half);
+    EXPECT_TRUE(read_file(snapshot_ / "model.safetensors") == files_["model.safetensors"]);
+}
+
+}  // namespace
+}  // namespace kerf::test
