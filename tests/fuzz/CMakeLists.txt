@@ -1,5 +1,5 @@
 file(GLOB fuzzers CONFIGURE_DEPENDS *_fuzzer.cpp)
-kerf_library(fuzzer SOURCES fuzzer.cpp LINK kerf_test_chat_model)
+kerf_library(fuzzer SOURCES fuzzer.cpp json_mutator.cpp LINK kerf_test_chat_model kerf_test_files)
 
 if(KERF_FUZZ)
   # Only the parsers report their coverage, which would slow the kernels for nothing.

@@ -4,6 +4,10 @@
 #include <filesystem>
 #include <fstream>
 
+#include "tests/fuzz/json_mutator.h"
+
+extern "C" size_t LLVMFuzzerMutate(char* data, size_t size, size_t max_size);
+
 // If the last argument is a folder, or is to become one, the seeds join the corpus in it.
 extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
     const std::filesystem::path corpus = (*argv)[*argc - 1];
@@ -19,10 +23,15 @@ extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
-    try {
-        kerf::fuzz::parse({data, size});
-    } catch (const kerf::Error& error) {
-        if (error.status() == kerf::Status::internal) throw;
-    }
+    kerf::fuzz::may_refuse([&] { kerf::fuzz::parse({data, size}); });
     return 0;
+}
+
+extern "C" size_t LLVMFuzzerCustomMutator(char* data, size_t size, size_t max_size, unsigned seed) {
+    if (seed % 3 == 0 || size == 0 || *data != '{') return LLVMFuzzerMutate(data, size, max_size);
+    try {
+        return kerf::fuzz::mutated(kerf::Json::parse({data, size}, "the input"), seed).dump().copy(data, max_size);
+    } catch (const kerf::Error&) {
+        return LLVMFuzzerMutate(data, size, max_size);
+    }
 }

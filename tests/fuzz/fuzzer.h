@@ -16,4 +16,16 @@ std::vector<std::string> seeds();
 // is how KERF_ASSERT states what must hold for any input.
 void parse(std::string_view input);
 
+// Runs a step that a seed, too, may be refused at. Returns whether it went through.
+template <class Step>
+bool may_refuse(Step step) {
+    try {
+        step();
+        return true;
+    } catch (const Error& error) {
+        if (error.status() == Status::internal) throw;
+        return false;
+    }
+}
+
 }  // namespace kerf::fuzz
