@@ -61,6 +61,7 @@ add_subdirectory(runtime)
 add_subdirectory(cli)
 
 install(TARGETS kerf)
+include(cmake/package.cmake)
 
 if(KERF_EXAMPLES OR KERF_TESTS)
   add_subdirectory(examples)

@@ -7,7 +7,8 @@
 #   make fuzz     runs each of the FUZZERS for FUZZ_SECONDS, under the same two
 #   make lint     checks the format, and runs clang-tidy, ruff and mypy
 #   make bench    makes random-weight models in BENCH_DIR and prints the speed tables; LLAMA_BENCH adds llama.cpp
-#   make install  installs those under PREFIX, with kerf.h, a pkg-config file and a CMake package
+#   make install  installs kerf and its libraries under PREFIX, with kerf.h, a pkg-config file and a CMake package
+#   make package  puts the same in build/kerf-VERSION-linux-ARCH.tar.gz, by default for every card that kerf supports
 #   make clean    removes the build
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
@@ -38,7 +39,7 @@ compile = cmake --build $(BUILD) -j $(JOBS) >&2 --target
 # apt's numpy is for the system's Python, which need not be the first on the PATH.
 numpy_python = $$(python3 -c 'import numpy' 2>/dev/null && echo python3 || echo /usr/bin/python3)
 
-.PHONY: all run test sanitize fuzz lint bench install clean
+.PHONY: all run test sanitize fuzz lint bench install package clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -88,6 +89,10 @@ bench:
 
 install: all
 	cmake --install $(BUILD) --prefix '$(patsubst ~/%,$(HOME)/%,$(PREFIX))' >&2
+
+package: CUDA_ARCH := $(or $(CUDA_ARCH),80-real,90)
+package: all
+	cpack --config $(BUILD)/CPackConfig.cmake >&2
 
 clean:
 	rm -rf $(BUILD)

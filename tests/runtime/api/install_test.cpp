@@ -72,6 +72,19 @@ TEST_F(Installed, TheExamplesBuildWithCMake) {
     }
 }
 
+TEST(Package, RunsWhereverItIsUnpacked) {
+    if (KERF_SANITIZED) GTEST_SKIP() << "the tarball would be large, and is of no use";
+    const TempFolder folder;
+    const fs::path cpack = fs::path(KERF_CMAKE).replace_filename("cpack");
+    output_of({{cpack, "--config", KERF_BUILD "/CPackConfig.cmake", "-B", folder.path() / "made"}});
+    output_of({{"sh", "-c", "cd \"$0\" && tar -xf made/kerf-*.tar.gz && mv kerf-* 'my kerf'", folder.path()}});
+    const fs::path root = folder.path() / "my kerf";
+    EXPECT_EQ(output_of({{root / "bin/kerf", "run", ScriptedModel().path(), "Hi", "--devices", "cpu"}}),
+              "Hello there!\n");
+    for (const char* file : {"include/kerf.h", KERF_LIBDIR "/libkerf.so", "share/doc/kerf/LICENSE"})
+        EXPECT_TRUE(fs::exists(root / file)) << file;
+}
+
 // The template ends the prompt in "#" once the last message is a number, and that leads on to the answer.
 TEST(ToolsExample, CallsAToolAndGivesTheModelItsResult) {
     const ScriptedModel model(
