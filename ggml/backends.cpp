@@ -18,7 +18,7 @@ std::string names_of(const std::vector<Device>& devices) {
 Device cpu_device(int threads) {
     Device device = scalar_device(threads);
     device.kind = Device::cpu;
-    device.instruction_set = cpu::instruction_sets().front();
+    device.instruction_set = environment("KERF_CPU_KERNELS").value_or(cpu::instruction_sets().front());
     return device;
 }
 

@@ -48,6 +48,14 @@ TEST_F(Commands, DevicesListsTheCpu) {
     EXPECT_TRUE(mentions(outcome.out, {"\ncpu ", "threads"}));
 }
 
+TEST_F(Commands, AVariablePicksTheCpusKernels) {
+    Command plan = on(model_, "plan", {"--json"});
+    plan.variables["KERF_CPU_KERNELS"] = "portable";
+    EXPECT_TRUE(mentions(run(plan).out, {"portable was asked for"}));
+    plan.variables["KERF_CPU_KERNELS"] = "mmx";
+    EXPECT_TRUE(refused(run(plan), 1, {"'mmx'", "portable"}));
+}
+
 TEST_F(Commands, TokenizeRecognisesSpecialTokensInATextButNotInAMessage) {
     const std::string file = home_.write("text", "\xEF\xBB\xBFhé<|im_end|>");
     EXPECT_EQ(run(command({"tokenize", model_.path(), "-f", file})).out, "[104,195,169,257]\n");
