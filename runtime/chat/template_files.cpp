@@ -7,7 +7,11 @@
 namespace kerf {
 namespace {
 
-std::string read_source(const std::filesystem::path& file) { return read_model_text(file, jinja::kMaxSourceBytes); }
+std::string read_source(const std::filesystem::path& file) {
+    std::string source = read_model_text(file, jinja::kMaxSourceBytes);
+    if (source.empty()) throw Error(Status::bad_file, "{} is empty; download it again", file.string());
+    return source;
+}
 
 // Such as {"bos_token": "<s>"}. Older checkpoints name them only in special_tokens_map.json.
 Json special_tokens(const Json& tokenizer_config, const Json& tokens_map) {

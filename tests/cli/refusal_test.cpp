@@ -68,6 +68,11 @@ TEST_F(Refusal, AGitLfsPointerInPlaceOfAnyFile) {
     }
 }
 
+TEST_F(Refusal, AnEmptyTemplate) {
+    model_.folder.write("chat_template.jinja", "");
+    EXPECT_TRUE(refused(run(on(model_, "run", {"Hi"})), 1, {"chat_template.jinja is empty"}));
+}
+
 TEST_F(Refusal, DamagedWeights) {
     model_.damage(':');
     EXPECT_TRUE(refused(run(on(model_, "run", {"Hi"})), 1, {"NaN", "damaged"}));

@@ -154,6 +154,15 @@ TEST_P(EveryBackend, SamplingFiltersKeepWhatTheyShould) {
     EXPECT_EQ(sampler.draw({1, 3, 3, 0, 3}, {}), 1);
 }
 
+TEST_P(EveryBackend, TopKFindsTheLargestLogitsWhereverTheyLie) {
+    Sampler sampler(device(), 3000);
+    for (const std::set<int>& best : {std::set{7, 519, 1031}, {0, 1, 2999}}) {
+        std::vector<float> logits(3000);
+        for (int id = 0; id < 3000; ++id) logits[id] = best.contains(id) ? 1 : 0.9F - 1e-5F * static_cast<float>(id);
+        EXPECT_EQ(sampler.support(logits, {.temperature = 1, .top_k = 3}), best);
+    }
+}
+
 TEST_P(EveryBackend, PenaltiesRememberThePromptAndTheDraws) {
     Sampler sampler(device(), 4);
     const auto four_draws = [&](const Sampling& sampling) {
