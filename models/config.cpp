@@ -5,8 +5,22 @@
 
 namespace kerf {
 
+void Config::check_spelling(const std::string& spelling) const {
+    constexpr size_t kMaxBytes = 256;
+    if (spelling.size() > kMaxBytes)
+        throw Error(Status::unsupported, "{}: the key {:.60}... is longer than {} bytes", file_, spelling, kMaxBytes);
+}
+
 void Config::set(std::string key, Json value, std::string spelling) {
-    if (!value.is_null() || !find(key)) entries_[std::move(key)] = {std::move(value), std::move(spelling)};
+    constexpr size_t kMaxSettings = 8192;
+    check_spelling(spelling);
+    set(std::move(key), {std::make_shared<const Json>(std::move(value)), std::move(spelling)});
+    if (entries_.size() > kMaxSettings)
+        throw Error(Status::unsupported, "{} has more than {} settings", file_, kMaxSettings);
+}
+
+void Config::set(std::string key, Entry entry) {
+    if (!entry.value->is_null() || !find(key)) entries_[std::move(key)] = std::move(entry);
 }
 
 const Config::Entry* Config::find(std::string_view key) const {
@@ -20,7 +34,7 @@ Config Config::of_layer(int index, std::string_view type) const {
     layer.parent_ = this;
     const auto overlay = [&](const std::string& from, const std::string& to) {
         for (auto at = entries_.lower_bound(from); at != entries_.end() && at->first.starts_with(from); ++at)
-            layer.set(to + at->first.substr(from.size()), at->second.value, at->second.spelling);
+            layer.set(to + at->first.substr(from.size()), at->second);
     };
     overlay(text("rope.{}.", type), "rope.");
     overlay(text("layer.{}.", index), "");
@@ -30,7 +44,7 @@ Config Config::of_layer(int index, std::string_view type) const {
 const Json& Config::operator[](std::string_view key) const {
     static const Json null;
     const Entry* entry = find(key);
-    return entry ? entry->value : null;
+    return entry ? *entry->value : null;
 }
 
 std::string Config::spelling(std::string_view key) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,7 +18,7 @@ constexpr int kMaxLayers = 1024;
 constexpr int kMaxWidth = 1 << 18;  // of the residual and of an MLP
 constexpr int kMaxHeads = 1024;
 constexpr int kMaxHeadDim = 1024;
-constexpr int kMaxExperts = 4096;
+constexpr int kMaxExperts = 4096, kMaxExpertsInAll = 1 << 16;  // of a layer, and of all layers
 constexpr int kMaxVocabulary = 1 << 22;
 constexpr int kMaxPositions = 1 << 30;
 
@@ -28,6 +29,9 @@ public:
 
     // `spelling` is the key as the file has it, for messages. A later value replaces an earlier one, unless it is null.
     void set(std::string key, Json value, std::string spelling);
+
+    // Refuses a key so long that it would be costly to repeat in those of its members. `set` calls it.
+    void check_spelling(const std::string& spelling) const;
 
     // One layer's settings: these, overlaid with "rope.TYPE.key" as "rope.key" and "layer.INDEX.key" as "key". It
     // refers to this config for the rest.
@@ -63,9 +67,10 @@ public:
 
 private:
     struct Entry {
-        Json value;
+        std::shared_ptr<const Json> value;
         std::string spelling;
     };
+    void set(std::string key, Entry entry);
     const Entry* find(std::string_view key) const;
     int in_range(std::string_view key, int low, int high) const;
     const std::string& one_of(std::string_view key, const Json& value, const std::vector<std::string>& known) const;

@@ -10,6 +10,7 @@
 
 #include "ggml/base/error.h"
 #include "ggml/base/files.h"
+#include "quant/json_allocator.h"
 
 namespace kerf {
 namespace {
@@ -117,7 +118,7 @@ Json Json::parse(std::string_view document, std::string_view source) {
         rapidjson::kParseValidateEncodingFlag | rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
     rapidjson::MemoryStream stream(document.data(), document.size());
     Builder builder;
-    rapidjson::Reader reader;
+    rapidjson::GenericReader<rapidjson::UTF8<>, rapidjson::UTF8<>, ThrowingAllocator> reader;
     const rapidjson::ParseResult result = reader.Parse<flags>(stream, builder);
     if (builder.depth > kMaxDepth) throw Error(Status::bad_file, "{} nests deeper than {} levels", source, kMaxDepth);
     if (builder.values > kMaxValues) throw Error(Status::bad_file, "{} has more than {} values", source, kMaxValues);

@@ -92,8 +92,12 @@ std::unique_ptr<Checkpoint> open_safetensors_folder(const std::filesystem::path&
     for (const std::string& shard : shards) {
         const std::filesystem::path path = folder / shard;
         const auto file = open_model_file(path);
+        const size_t before = tensors.size();
         for (TensorInfo& info : parse_safetensors_header(file->bytes(), file->bytes().size(), path.string()))
             tensors.add(std::move(info), file);
+        // Any other file that an index names twice, under two spellings, is refused for storing a tensor twice.
+        if (tensors.size() == before && shards.size() > 1)
+            throw Error(Status::bad_file, "{} is listed as a shard, but holds no tensor", path.string());
     }
     return std::make_unique<SafetensorsCheckpoint>(folder, std::move(config), std::move(tensors));
 }

@@ -27,6 +27,9 @@ Tensor Mixture::operator()(Tensor x) const {
 Mixture Mixture::read(const Module& router, const Module& experts, int hidden, ExpertShape::Fusion fusion) {
     const Config& config = router.config();
     const ExpertShape shape{config.size("num_experts", kMaxExperts), config.width(), hidden, fusion};
+    if (shape.count * config.layers() > kMaxExpertsInAll)
+        throw Error(Status::unsupported, "{} is {} in each of {} layers, more than the limit of {} in all",
+                    config.where("num_experts"), shape.count, config.layers(), kMaxExpertsInAll);
     // A router is tiny, and an error in it changes which experts run.
     return {.router = router.as_stored().projection(shape.count, shape.width, Bias{fusion == ExpertShape::alternating}),
             .routed = experts.experts(shape),

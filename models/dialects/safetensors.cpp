@@ -14,6 +14,7 @@ void add_rope(Config& config, const Json& group, const std::string& prefix, cons
     for (const auto& [key, value] : group.object(text("{}: {}", file, path))) {
         const std::string spelling = text("{}.{}", path, key);
         if (value.is_object()) {
+            config.check_spelling(spelling);
             add_rope(config, value, prefix + key + ".", spelling, file);
         } else {
             config.set(prefix + (key == "type" ? "rope_type" : key), value, spelling);

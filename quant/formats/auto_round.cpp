@@ -46,7 +46,7 @@ public:
             } else {
                 rules_.add_pattern(key, false, overrides_.size());
             }
-            overrides_.push_back(settings);
+            overrides_.push_back(few_settings(settings));
         }
     }
 

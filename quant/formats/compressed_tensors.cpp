@@ -172,7 +172,7 @@ public:
 
         std::map<std::string, size_t> patterns;  // they are tried in alphabetical order
         for (const auto& [name, group] : quantization["config_groups"].object("quantization_config: config_groups")) {
-            const std::string what = text("quantization_config: config_groups.{}", name);
+            const std::string what = text("quantization_config: config_groups.{:.100}", name);
             group.object(what);
             rounds_activations_ |= is_set(group["input_activations"]) || is_set(group["output_activations"]);
             if (group["weights"].is_null()) continue;

@@ -51,7 +51,7 @@ public:
         for (const auto& [pattern, settings] : quantization["dynamic"].object("quantization_config: dynamic")) {
             if (pattern.starts_with("-:")) continue;
             rules_.add_pattern(pattern.substr(pattern.starts_with("+:") ? 2 : 0), true, overrides_.size());
-            overrides_.push_back(settings);
+            overrides_.push_back(few_settings(settings));
         }
     }
 

@@ -1,6 +1,7 @@
 // Finding the entry of a quantization config that applies to a module.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,7 +17,10 @@ std::vector<std::string> module_aliases(const std::string& module);
 // Rules are numbered by the caller. Names come before patterns, and patterns in the order in which they were added.
 class ModuleRules {
 public:
-    static constexpr size_t kMaxPatterns = 4096;
+    static constexpr size_t kMaxPatterns = 4096, kMaxCompiledBytes = 8 << 20;
+
+    // `steps` is for all searches together: `.*a.*b.*` takes some hundreds on one name.
+    explicit ModuleRules(int64_t steps = 1'000'000'000) : steps_left_(steps) {}
 
     void add_name(std::string name, size_t rule) { names_.try_emplace(std::move(name), rule); }
 
@@ -30,6 +34,8 @@ private:
 
     std::unordered_map<std::string, size_t> names_;
     std::vector<std::shared_ptr<const Pattern>> patterns_;
+    size_t compiled_bytes_ = 0;
+    mutable int64_t steps_left_;
 };
 
 }  // namespace kerf

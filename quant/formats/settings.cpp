@@ -44,6 +44,13 @@ BlockSize block_setting(const Json& settings, const char* key) {
     return {size_of(sides[0], key), size_of(sides[1], key)};
 }
 
+const Json& few_settings(const Json& settings) {
+    constexpr size_t kMaxSettings = 256;
+    if (settings.is_object() && settings.object("").size() > kMaxSettings)
+        throw Error(Status::unsupported, "quantization_config gives a module more than {} settings", kMaxSettings);
+    return settings;
+}
+
 bool is_set(const Json& value) {
     return !value.is_null() && value != Json(Json::Array()) && value != Json(Json::Object()) && value != Json("");
 }

@@ -21,6 +21,9 @@ struct BlockSize {
 };
 BlockSize block_setting(const Json& settings, const char* key);
 
+// Settings that are looked through again for each module that they apply to. Refuses them if there are very many.
+const Json& few_settings(const Json& settings);
+
 // Neither null nor an empty list, object or string.
 bool is_set(const Json& value);
 

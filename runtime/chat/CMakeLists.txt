@@ -1,1 +1,1 @@
-kerf_library(chat SOURCES *.cpp LINK kerf_jinja kerf_quant kerf_text)
+kerf_library(chat SOURCES *.cpp LINK kerf_jinja kerf_text)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
 #include "ggml/base/error.h"
 #include "runtime/text/excerpt.h"
@@ -112,10 +113,12 @@ Json checked_message(const Json& given, const std::string& where) {
 void sort_results(const Json::Array& calls, Json::Array::iterator begin, Json::Array::iterator end) {
     std::map<std::string, size_t> places;
     for (const Json& call : calls) places.emplace(call["id"].dump(), &call - calls.data());
-    std::ranges::stable_sort(begin, end, {}, [&](const Json& result) {
+    std::multimap<size_t, Json> sorted;
+    for (Json& result : std::span(begin, end)) {
         const auto found = places.find(result["tool_call_id"].dump());
-        return found == places.end() ? calls.size() : found->second;
-    });
+        sorted.emplace(found == places.end() ? calls.size() : found->second, std::move(result));
+    }
+    for (auto& entry : sorted) *begin++ = std::move(entry.second);
 }
 
 }  // namespace
@@ -212,12 +215,15 @@ Json with_one_call_per_message(const Json& messages) {
         const Json::Array calls = message["tool_calls"].array("");
         const auto results_end = std::find_if(next, given.end(), [](const Json& m) { return m["role"] != "tool"; });
         sort_results(calls, next, results_end);
+        const Json* answered = nullptr;  // the id in the next result, which is looked up once
         for (const Json& call : calls) {
             message.set("tool_calls", Json::Array{call});
             result.push_back(std::exchange(message, Json::Object{{"role", "assistant"}}));
-            const bool is_anothers = next != results_end && !call["id"].is_null() &&
-                                     !(*next)["tool_call_id"].is_null() && (*next)["tool_call_id"] != call["id"];
-            if (next != results_end && !is_anothers) result.push_back(std::move(*next++));
+            if (next == results_end) continue;
+            if (!answered) answered = &(*next)["tool_call_id"];
+            if (!call["id"].is_null() && !answered->is_null() && *answered != call["id"]) continue;
+            result.push_back(std::move(*next++));
+            answered = nullptr;
         }
     }
     return result;

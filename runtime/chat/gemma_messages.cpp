@@ -29,16 +29,22 @@ Json::Array wrapped(const Json::Array& calls) {
 
 // A result takes its name from the call with its id, else from itself, else from the call in its place.
 Json::Array responses_to(const Json::Array& calls, std::span<const Json> results) {
+    constexpr size_t kMaxNameBytes = 1024;  // each result gets a copy
+    std::vector<const Json*> by_place;
     std::map<std::string, const Json*> names;
-    for (const Json& call : calls)
-        if (!call["id"].is_null()) names[call["id"].dump()] = &function_of(call)["name"];
+    for (const Json& call : calls) {
+        by_place.push_back(&function_of(call)["name"]);
+        if (!call["id"].is_null()) names[call["id"].dump()] = by_place.back();
+    }
     Json::Array responses;
     for (const Json& result : results) {
         if (!result["content"].is_string())
             throw Error(Status::invalid_argument, "this model's chat template takes no images in a tool's result");
-        const Json* name = &function_of(calls[std::min(responses.size(), calls.size() - 1)])["name"];
+        const Json* name = by_place[std::min(responses.size(), calls.size() - 1)];
         if (result["name"].is_string()) name = &result["name"];
         if (const auto found = names.find(result["tool_call_id"].dump()); found != names.end()) name = found->second;
+        if (name->string("").size() > kMaxNameBytes)
+            throw Error(Status::invalid_argument, "a function's name is longer than {} bytes", kMaxNameBytes);
         responses.emplace_back(Json::Object{{"name", *name}, {"response", result["content"]}});
     }
     return responses;

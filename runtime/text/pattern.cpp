@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <new>
+#include <utility>
 
 #include "ggml/base/error.h"
 #include "runtime/text/excerpt.h"
@@ -100,6 +102,20 @@ std::unique_ptr<T, void (*)(T*)> owned(T* object, void (*release)(T*)) {
 
 PCRE2_SPTR units(std::string_view string) { return reinterpret_cast<PCRE2_SPTR>(string.empty() ? "" : string.data()); }
 
+// PCRE2's own limit starts afresh with each search, and does not count the characters that a repeat passes over. This
+// is called before each item of the pattern.
+struct StepBudget {
+    static constexpr int64_t kPerText = 1000, kPerByte = 500;
+    int64_t left, position = 0;
+
+    static int spend(pcre2_callout_block* block, void* budget) {
+        auto& [left, position] = *static_cast<StepBudget*>(budget);
+        const auto now = static_cast<int64_t>(block->current_position);
+        left -= 1 + std::abs(now - std::exchange(position, now));
+        return left < 0 ? PCRE2_ERROR_MATCHLIMIT : 0;
+    }
+};
+
 }  // namespace
 
 Pattern Pattern::regex(std::string_view expression) {
@@ -111,7 +127,8 @@ Pattern Pattern::exactly(std::string_view string) { return {string, string, PCRE
 Pattern::Pattern(std::string_view source, std::string_view translation, unsigned options) : source_(source) {
     int error = 0;
     PCRE2_SIZE offset = 0;
-    code_.reset(pcre2_compile(units(translation), translation.size(), options | PCRE2_UTF, &error, &offset, nullptr),
+    code_.reset(pcre2_compile(units(translation), translation.size(), options | PCRE2_UTF | PCRE2_AUTO_CALLOUT, &error,
+                              &offset, nullptr),
                 pcre2_code_free);
     if (!code_) throw Error(Status::bad_file, "the pattern {} is not valid: {}", excerpt(source), error_text(error));
     pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // where the system forbids it, matching is merely slower
@@ -120,7 +137,9 @@ Pattern::Pattern(std::string_view source, std::string_view translation, unsigned
 void Pattern::for_each_match(std::string_view subject, const std::function<void(size_t, size_t)>& found) const {
     const auto match = owned(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
     const auto limits = owned(pcre2_match_context_create(nullptr), pcre2_match_context_free);
-    pcre2_set_match_limit(limits.get(), std::min<uint64_t>(100'000 + 16 * uint64_t{subject.size()}, UINT32_MAX));
+    StepBudget budget{StepBudget::kPerText + StepBudget::kPerByte * std::ssize(subject)};
+    pcre2_set_callout(limits.get(), StepBudget::spend, &budget);
+    pcre2_set_match_limit(limits.get(), UINT32_MAX);
     pcre2_set_heap_limit(limits.get(), 256 << 10);  // in KiB
     const PCRE2_SIZE* range = pcre2_get_ovector_pointer(match.get());
 

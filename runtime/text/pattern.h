@@ -17,7 +17,8 @@ public:
     static Pattern regex(std::string_view expression);
     static Pattern exactly(std::string_view string);
 
-    // Reports the matches in valid UTF-8 from left to right. Each search is limited to steps in proportion to the text.
+    // Reports the matches in valid UTF-8 from left to right. All searches together are limited to steps in
+    // proportion to the text.
     void for_each_match(std::string_view subject, const std::function<void(size_t begin, size_t end)>& found) const;
 
 private:

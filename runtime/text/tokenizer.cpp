@@ -4,8 +4,7 @@
 #include <unordered_map>
 
 #include "ggml/base/error.h"
-#include "ggml/base/files.h"
-#include "quant/json.h"
+#include "quant/model_files.h"
 #include "runtime/text/byte_alphabet.h"
 #include "runtime/text/piece_alphabet.h"
 #include "runtime/text/token_finder.h"
@@ -18,13 +17,16 @@ namespace {
 // Finding added tokens costs up to this many steps for each byte of text.
 constexpr size_t kMaxAddedTokenBytes = 1024;
 
+void check_length(const AddedToken& token) {
+    if (token.spelling.size() > kMaxAddedTokenBytes)
+        throw Error(Status::unsupported, "the added token {} is longer than {} bytes", token.id, kMaxAddedTokenBytes);
+}
+
 std::vector<AddedToken> checked_and_sorted(std::vector<AddedToken> tokens) {
     for (const AddedToken& token : tokens) {
         if (token.spelling.empty() || find_invalid_utf8(token.spelling) != std::string_view::npos)
             throw Error(Status::bad_file, "the added token {} is empty or not valid UTF-8", token.id);
-        if (token.spelling.size() > kMaxAddedTokenBytes)
-            throw Error(Status::unsupported, "the added token {} is longer than {} bytes", token.id,
-                        kMaxAddedTokenBytes);
+        check_length(token);
     }
     std::sort(tokens.begin(), tokens.end(), [](const AddedToken& a, const AddedToken& b) { return a.id < b.id; });
     return tokens;
@@ -37,6 +39,7 @@ TokenFinder finder_for(std::vector<AddedToken> tokens, const Normalizer& normali
         MarkedText spelling;
         spelling.append(token.spelling, false);
         if (normalized) token.spelling = normalizer(spelling.view()).text;
+        check_length(token);
     }
     return TokenFinder(std::move(tokens));
 }
@@ -102,7 +105,7 @@ Tokenizer::Parts::Parts(TokenizerSpec spec)
 Tokenizer::Tokenizer(TokenizerSpec spec) : parts_(std::make_shared<const Parts>(std::move(spec))) {}
 
 Tokenizer Tokenizer::from_file(const std::filesystem::path& tokenizer_json) {
-    std::string document = read_text_file(tokenizer_json);
+    std::string document = read_model_text(tokenizer_json);
     try {
         return Tokenizer(parse_tokenizer_json(std::move(document)));
     } catch (const Error& error) {

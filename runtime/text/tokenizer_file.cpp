@@ -6,6 +6,7 @@
 #include <rapidjson/writer.h>
 
 #include "ggml/base/error.h"
+#include "quant/json_allocator.h"
 #include "runtime/text/tokenizer_spec.h"
 #include "runtime/text/utf8.h"
 
@@ -36,7 +37,7 @@ public:
 
     bool String(const char* data, rapidjson::SizeType size, bool) {
         if (table_ == Table::merges) {
-            file_.merges.push_back(MergeRule::parse({data, size}));
+            add_merge(MergeRule::parse({data, size}));
         } else if (table_ == Table::merge_pair) {
             MergeRule& rule = file_.merges.back();
             (rule.left.data() ? rule.right : rule.left) = {data, size};
@@ -58,7 +59,7 @@ public:
     bool StartArray() {
         if (table_ != Table::merges) return open("merges", Table::merges) && writer_.StartArray();
         table_ = Table::merge_pair;
-        file_.merges.emplace_back();
+        add_merge({});
         return true;
     }
     bool EndArray(rapidjson::SizeType count) {
@@ -71,7 +72,14 @@ public:
 private:
     enum class Table { none, vocabulary, merges, merge_pair };
 
-    bool outside_tables() const {
+    void add_merge(MergeRule rule) {
+        if (file_.merges.size() == Tokenizer::kMaxTokens)
+            throw Error(Status::unsupported, "it has more than {} merges", Tokenizer::kMaxTokens);
+        file_.merges.push_back(rule);
+    }
+
+    bool outside_tables() {
+        if (++values_ > Json::kMaxValues) throw Error(Status::bad_file, "it has more than {} values", Json::kMaxValues);
         if (table_ == Table::none) return true;
         throw Error(Status::bad_file, "{}",
                     table_ == Table::vocabulary ? "model.vocab must map tokens to whole numbers"
@@ -93,18 +101,18 @@ private:
     }
 
     TokenizerFile& file_;
-    rapidjson::StringBuffer buffer_;
-    rapidjson::Writer<rapidjson::StringBuffer> writer_{buffer_};
+    using Buffer = rapidjson::GenericStringBuffer<rapidjson::UTF8<>, ThrowingAllocator>;
+    Buffer buffer_;
+    rapidjson::Writer<Buffer, rapidjson::UTF8<>, rapidjson::UTF8<>, ThrowingAllocator> writer_{buffer_};
     std::string_view section_, key_;  // the latest key of the root, and of any object
     Table table_ = Table::none;
     int depth_ = 0;
+    size_t values_ = 0;  // outside the tables
 };
 
 }  // namespace
 
 TokenizerFile TokenizerFile::parse(std::string& document) {
-    if (document.starts_with("version https://git-lfs"))
-        throw Error(Status::bad_file, "it is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder");
     // Checked first, since half a number would otherwise be reported as a wrong id.
     if (const size_t last = document.find_last_not_of(" \t\r\n"); last == std::string::npos || document[last] != '}')
         throw Error(Status::bad_file, "it is not valid JSON, and may have been cut short; download it again");

@@ -145,14 +145,18 @@ std::vector<AddedToken> read_added_tokens(const Json& list, const Vocabulary& vo
 
 // What a template puts after the text closes a finished sequence. A prompt is to be continued, and gets none of it.
 void apply_template(const Json& processor, std::vector<int>& prefix) {
+    const auto too_long = [] {
+        return Error(Status::unsupported, "prompts begin with more than {} tokens", kMaxPrefix);
+    };
+    size_t items = 0;
     int added = 0;
     for (const Json& item : processor["single"].array("the post-processor's template")) {
         if (item["SpecialToken"].is_null()) break;
+        if (++items > kMaxPrefix) throw too_long();
         const std::string& name = item["SpecialToken"]["id"].string("a token in the post-processor's template");
         const std::string what = text("the post-processor's id for {}", excerpt(name));
         for (const Json& id : processor["special_tokens"][name]["ids"].array(what)) {
-            if (prefix.size() == kMaxPrefix)
-                throw Error(Status::unsupported, "prompts begin with more than {} tokens", kMaxPrefix);
+            if (prefix.size() == kMaxPrefix) throw too_long();
             prefix.insert(prefix.begin() + added++, token_id(id, what));
         }
     }

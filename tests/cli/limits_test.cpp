@@ -1,5 +1,6 @@
 // Past a limit, the program names it, and has not first spent memory in proportion to what it was given.
 #include "tests/cli/program.h"
+#include "tests/models/fixture.h"
 #include "tests/quant/files.h"
 #include "tests/runtime/conversation/chat_model.h"
 
@@ -71,6 +72,58 @@ TEST_F(Limits, OfDimensions) {
         model.save();
         EXPECT_TRUE(refused(ask(model), 1, {key, "must be between 1 and"}));
     }
+}
+
+TEST_F(Limits, OfWhatIsRepeatedForEachSettingOrLayer) {
+    Json::Object many;
+    for (int i = 0; i < 30'000; ++i) many.emplace_back(std::to_string(i), 0);
+    const auto ask_with = [&](const char* key, const Json& value) {
+        ScriptedModel model;
+        model.files.config.set(key, value);
+        model.save();
+        return ask(model);
+    };
+    EXPECT_TRUE(refused(ask_with("rope_scaling", Json::Object{{std::string(100'000, 'x'), many}}), 1, {"256 bytes"}));
+    EXPECT_TRUE(refused(ask_with("rope_scaling", many), 1, {"8192 settings"}));
+    const Json gptq =
+        Json::Object{{"quant_method", "gptq"}, {"bits", 4}, {"group_size", 32}, {"dynamic", Json::Object{{".", many}}}};
+    EXPECT_TRUE(refused(ask_with("quantization_config", gptq), 1, {"256 settings"}));
+    const Outcome quoted = ask_with("quantization_config", Json::Object{{"quant_method", std::string(100'000, 'x')}});
+    EXPECT_TRUE(refused(quoted, 1, {"quant_method", "kerf reads"}));
+    EXPECT_LT(quoted.err.size(), 5000U);
+
+    Fixture sparse("qwen3_moe");
+    sparse.config.set("num_hidden_layers", 1024);
+    sparse.config.set("num_experts", 4096);
+    sparse.config.set("num_local_experts", 4096);
+    EXPECT_TRUE(fails_with(Status::unsupported, {"65536 in all"}, [&] { sparse.describe(); }));
+}
+
+TEST_F(Limits, OfATokenizer) {
+    std::string numbers = "1e20,", merges = R"("a b",)";
+    while (numbers.size() < 5 * Json::kMaxValues) numbers += numbers, merges += merges;
+    model_.folder.write("tokenizer.json", R"({"x": [)" + numbers + "0]}");
+    EXPECT_TRUE(refused(ask(model_), 1, {"tokenizer.json", "8000000 values"}));
+    model_.folder.write("tokenizer.json", R"({"model": {"merges": [)" + merges + R"("a b"]}})");
+    EXPECT_TRUE(refused(ask(model_), 1, {"tokenizer.json", "4194304 merges"}));
+}
+
+TEST_F(Limits, OfHowOftenAnIndexNamesOneFile) {
+    model_.folder.write("empty.safetensors", safetensors_file(RawTensors()));
+    for (const auto& [name, cause] :
+         {std::pair{"./empty.safetensors", "no tensor"}, {"./model.safetensors", "twice"}}) {
+        model_.folder.write("model.safetensors.index.json",
+                            text(R"({{"weight_map": {{"a": "model.safetensors", "b": "{}"}}}})", name));
+        EXPECT_TRUE(refused(ask(model_), 1, {cause}));
+    }
+}
+
+TEST_F(Limits, OfANameThatEachResultRepeats) {
+    const std::string request = text(R"({{"messages": [{{"role": "user", "content": "a"}},
+        {{"role": "assistant", "tool_calls": [{{"function": {{"name": "{}"}}}}]}}, {{"role": "tool", "content": ""}}]}})",
+                                     std::string(2000, 'f'));
+    const Command tokenize = command({"tokenize", "tests/data/gemma", "--messages", home_.write("request", request)});
+    EXPECT_TRUE(refused(run_confined(tokenize), 1, {"name", "1024 bytes"}));
 }
 
 TEST_F(Limits, OfATemplatesStepsAndOutput) {

@@ -56,7 +56,7 @@ public:
         const uint64_t size = checked_product(shape, 1, tensor);
         require(has(tensor) && size <= INT32_MAX, tensor);
         return std::make_shared<Constant>(
-            Constant{tensor, static_cast<int>(size), [size] { return std::vector<float>(size); }});
+            Constant{tensor, static_cast<int>(size), [size] { return std::vector<float>(size, 1); }});
     }
 
 private:

@@ -34,10 +34,10 @@ Tokenizer tokenizer_of(std::string_view input) {
 std::vector<std::string> seeds() {
     std::vector<std::string> inputs{Json::read("tests/data/gemma/tokenizer.json").dump(),
                                     Checkpoint::open("tests/data/gemma/model.gguf")->config().dump()};
-    const Json base = with_few_merges(Json::read("tests/data/tokenizer/tokenizer.json"));
+    const Json whole = Json::read("tests/data/tokenizer/tokenizer.json"), base = with_few_merges(whole);
     const Json variants = Json::read("tests/data/tokenizer/variants.json");
     for (const auto& [name, variant] : variants.object("variants")) {
-        Json changed = base;
+        Json changed = variant["changes"]["post_processor"].is_null() ? base : whole;  // which names ids
         for (const auto& [key, value] : variant["changes"].object(name))
             if (key != "model") changed.set(key, value);
         inputs.push_back(changed.dump());

@@ -195,5 +195,17 @@ TEST(ModuleRules, ABrokenOrExplosivePatternIsAnError) {
         fails_with(Status::unsupported, {"steps"}, [&] { rules.find("model.layers.1.linear_attn.in_proj_qkv"); }));
 }
 
+TEST(ModuleRules, ManyPatternsAndSearchesShareTheirLimits) {
+    ModuleRules rules(10'000);
+    rules.add_pattern(R"(.*\.\d+\.x)", true, 0);
+    EXPECT_EQ(rules.find("model.layers.1.x"), 0U);
+    EXPECT_TRUE(fails_with(Status::unsupported, {"steps in all"}, [&] {
+        for (int layer = 0; layer < 10'000; ++layer) rules.find(text("model.layers.{}.y.x", layer));
+    }));
+    EXPECT_TRUE(fails_with(Status::unsupported, {"compile to more"}, [&] {
+        for (size_t i = 1; i < ModuleRules::kMaxPatterns; ++i) rules.add_pattern("(a?b*){500}", true, i);
+    }));
+}
+
 }  // namespace
 }  // namespace kerf::test

@@ -260,6 +260,13 @@ TEST(TokenizerErrors, APatternThatBacktracksWithoutEndIsStopped) {
     EXPECT_TRUE(fails_with(Status::unsupported, {"too costly"}, [&] { tokenizer.encode(std::string(99, 'a') + "!"); }));
 }
 
+TEST(TokenizerErrors, SoIsOneThatIsCheapInEachSearchButNotInAll) {
+    for (const char* pattern : {"[a-z]+!|.", "(?:.|.){12}(?!)|."}) {
+        const Tokenizer tokenizer = changed(split_on(pattern));
+        EXPECT_TRUE(fails_with(Status::unsupported, {"too costly"}, [&] { tokenizer.encode(std::string(5000, 'a')); }));
+    }
+}
+
 TEST(Tokenizer, APatternMayOutgrowTheStackOfTheJit) {
     const Tokenizer tokenizer = changed(split_on("(?:a|bc)+"));
     const std::string string(50'000, 'a');
