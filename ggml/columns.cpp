@@ -36,14 +36,6 @@ std::vector<int> places_of(const Weight& weight, const std::vector<RowRange>& in
     return order;
 }
 
-// The last group needs no filler.
-int filled_columns(const std::vector<int>& members, int group) {
-    int cols = 0;
-    for (const int count : members)
-        if (count > 0) cols = round_up(cols, group) + count;
-    return cols;
-}
-
 // The largest group that needs no filler, so that kernels need not gather their input. Else that of the fewest bytes.
 int choose_group(const WeightType& type, const std::vector<int>& members) {
     constexpr double kBitsPerGroup = 24;  // a typical scale and zero point
@@ -146,6 +138,13 @@ WeightPtr select_columns(std::string name, WeightPtr weight, std::vector<RowRang
     for (const RowRange& range : inputs) shape.inputs += range.count;
     for (int col = 0; col < shape.cols; ++col) shape.reordered |= columns.order[col] != col;
     return std::make_shared<SelectedColumns>(std::move(name), type, shape, std::move(weight), std::move(inputs));
+}
+
+int64_t filled_columns(const std::vector<int>& members, int group) {
+    int64_t cols = 0;
+    for (const int count : members)
+        if (count > 0) cols = round_up(cols, group) + count;
+    return cols;
 }
 
 }  // namespace kerf

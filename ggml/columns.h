@@ -12,4 +12,7 @@ namespace kerf {
 // types keep whole blocks, in which the other inputs become filler.
 WeightPtr select_columns(std::string name, WeightPtr weight, std::vector<RowRange> inputs);
 
+// The columns that sets of so many `members` take if each starts a group. The last needs no filler.
+int64_t filled_columns(const std::vector<int>& members, int group);
+
 }  // namespace kerf

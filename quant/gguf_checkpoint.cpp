@@ -70,19 +70,17 @@ Part read_part(const std::filesystem::path& path) {
     return part;
 }
 
-std::string part_suffix(int64_t index, int64_t count) { return text("-{:05}-of-{:05}.gguf", index + 1, count); }
-
 // The paths of all parts, given one of them.
 std::vector<std::filesystem::path> part_paths(const std::string& path, const Part& part) {
     if (part.count == 1) return {path};
-    const std::string suffix = part_suffix(part.index, part.count);
+    const std::string suffix = gguf_part_suffix(part.index + 1, part.count);
     if (!path.ends_with(suffix))
         throw Error(Status::not_found, "{} is part {} of {}; the others can be found only if its name ends in {}", path,
                     part.index + 1, part.count, suffix);
     std::vector<std::filesystem::path> paths;
     paths.reserve(part.count);
     for (int64_t index = 0; index < part.count; ++index)
-        paths.emplace_back(path.substr(0, path.size() - suffix.size()) + part_suffix(index, part.count));
+        paths.emplace_back(path.substr(0, path.size() - suffix.size()) + gguf_part_suffix(index + 1, part.count));
     return paths;
 }
 

@@ -8,9 +8,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kIndexFile = "model.safetensors.index.json";
-
 // What browsers and download tools append to a file's name until it is whole.
 const std::vector<std::string> kUnfinishedSuffixes = {".incomplete", ".part", ".partial", ".crdownload", ".aria2"};
 
@@ -69,6 +66,8 @@ Error truncated_file(std::string_view source, uint64_t size, uint64_t needed) {
     return {Status::bad_file, "{} is truncated: it has {} bytes of at least {}; finish the download, or start it again",
             source, size, needed};
 }
+
+std::string gguf_part_suffix(uint64_t part, uint64_t parts) { return text("-{:05}-of-{:05}.gguf", part, parts); }
 
 bool is_file(const fs::path& path) {
     std::error_code ignored;

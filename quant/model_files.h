@@ -12,6 +12,12 @@
 
 namespace kerf {
 
+constexpr const char* kSingleFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+// "-00002-of-00005.gguf"; parts count from 1.
+std::string gguf_part_suffix(uint64_t part, uint64_t parts);
+
 // The error for a file of `size` bytes whose header promises `needed`.
 Error truncated_file(std::string_view source, uint64_t size, uint64_t needed);
 

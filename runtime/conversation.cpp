@@ -4,7 +4,7 @@
 #include <set>
 
 #include "ggml/base/error.h"
-#include "runtime/chat/conversation.h"
+#include "runtime/chat/message_checks.h"
 #include "runtime/images/data_url.h"
 #include "runtime/text/utf8.h"
 

@@ -1,7 +1,7 @@
 #include "cli/server/access.h"
 
+#include "ggml/base/ascii.h"
 #include "ggml/base/text.h"
-#include "runtime/hub/ascii.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf::server {

@@ -6,8 +6,8 @@
 #include <list>
 #include <thread>
 
+#include "ggml/base/ascii.h"
 #include "ggml/base/text.h"
-#include "runtime/hub/ascii.h"
 
 namespace kerf::server {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "ggml/base/error.h"
-#include "runtime/chat/conversation.h"
+#include "runtime/chat/message_checks.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf::server {

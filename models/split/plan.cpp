@@ -1,3 +1,4 @@
+// Making a plan of what the search finds, and saying why: warnings, refusals and remedies.
 #include "models/split/plan.h"
 
 #include <algorithm>
@@ -6,25 +7,12 @@
 #include <set>
 
 #include "ggml/base/error.h"
-#include "models/split/fitter.h"
+#include "models/split/search.h"
 
 namespace kerf {
 namespace {
 
 constexpr uint64_t kGiB = uint64_t{1} << 30;
-constexpr int kSmallestContext = 1024;
-constexpr int kRoomyChunk = 512;  // another card is taken before steps get shorter than this
-
-// The first arrangement that fits a context, or else the one that came closest.
-struct Outcome {
-    Arrangement arrangement;
-    Attempt attempt;
-    std::string shortage;                  // what the closest one before it lacked, not counting last resorts
-    std::vector<std::string> unsupported;  // why others before it could not be compiled
-
-    bool exists() const { return attempt.compiled.program != nullptr; }
-    bool fits() const { return exists() && attempt.fits(); }
-};
 
 class Planner {
 public:
@@ -33,9 +21,7 @@ public:
           options_(options),
           cards_(cards),
           compiler_(compiler),
-          inventory_(options, cards),
-          fitter_(model, options, inventory_, compiler),
-          wanted_(options.context ? options.context : std::min(kDefaultContext, model.info().max_context)) {}
+          search_(model, options, cards, compiler) {}
 
     // Unless the user has named the context, it is halved until the model fits.
     Plan plan() const {
@@ -43,19 +29,19 @@ public:
         if (wanted_ > model_.info().max_context)
             warnings.push_back(text("the context of {} tokens is beyond the {} that the model was made for", wanted_,
                                     model_.info().max_context));
-        Outcome outcome = search(wanted_);
+        Outcome outcome = search_.at(wanted_);
         if (!outcome.exists()) throw Error(Status::unsupported, "{}", join(outcome.unsupported, "; "));
         std::string refusal;
         if (!outcome.fits()) {
-            const std::string shortage = describe_needs(outcome.attempt);
-            Outcome smaller = search_below(wanted_);
+            const std::string shortage = search_.describe_needs(outcome.attempt);
+            Outcome smaller = search_.below(wanted_);
             if (smaller.fits() && options_.context == 0) {
-                warnings.push_back(text("the context is {} tokens, because {}{}", context_of(smaller), shortage,
+                warnings.push_back(text("the context is {} tokens, because {}{}", smaller.context(), shortage,
                                         offer(remedies(wanted_), "holds it")));
                 outcome = std::move(smaller);
             } else {
                 refusal = "the model does not fit: " + shortage;
-                if (smaller.fits()) refusal += text("; --ctx {} fits", context_of(smaller));
+                if (smaller.fits()) refusal += text("; --ctx {} fits", smaller.context());
                 refusal += offer_ways_to_fit();
             }
         }
@@ -71,73 +57,12 @@ public:
         return plan;
     }
 
-    bool would_fit() const { return search(least_context()).fits(); }
-
 private:
-    enum class Resorts : uint8_t { all, none };
-
-    static int context_of(const Outcome& outcome) { return outcome.attempt.compiled.program->capacity().context; }
-
-    static int smallest_halving(int context) {
-        while (context / 2 >= kSmallestContext) context /= 2;
-        return context;
-    }
-
-    int least_context() const { return options_.context ? wanted_ : smallest_halving(wanted_); }
-
-    Outcome search(int context, Resorts resorts = Resorts::all) const {
-        Outcome outcome;
-        std::vector<Arrangement> cramped, last_resorts;
-        const auto fits = [&](const Arrangement& arrangement, int shortest_chunk) {
-            try {
-                Attempt attempt = fitter_.fit(arrangement, context, shortest_chunk);
-                if (shortest_chunk == kRoomyChunk && !attempt.hopeless) cramped.push_back(arrangement);
-                if (outcome.exists() && attempt.excess >= outcome.attempt.excess) return false;
-                if (!attempt.fits() && !arrangement.last_resort) outcome.shortage = describe_needs(attempt);
-                outcome.arrangement = arrangement;
-                outcome.attempt = std::move(attempt);
-            } catch (const Error& error) {
-                if (error.status() != Status::unsupported) throw;
-                if (!std::ranges::count(outcome.unsupported, error.what()))
-                    outcome.unsupported.emplace_back(error.what());
-            }
-            return outcome.fits();
-        };
-        for (const Arrangement& arrangement : arrangements(inventory_, model_.info(), options_)) {
-            if (arrangement.last_resort) {
-                if (resorts == Resorts::all) last_resorts.push_back(arrangement);
-            } else if (fits(arrangement, kRoomyChunk)) {
-                return outcome;
-            }
-        }
-        for (const std::vector<Arrangement>* others : {&cramped, &last_resorts})
-            for (const Arrangement& arrangement : *others)
-                if (fits(arrangement, Fitter::kShortestChunk)) return outcome;
-        return outcome;
-    }
-
-    // With the largest halving of `context` that fits. The smallest is tried first, as it settles whether any does.
-    Outcome search_below(int context, Resorts resorts = Resorts::all) const {
-        const int smallest = smallest_halving(context);
-        Outcome least = smallest < context ? search(smallest, resorts) : Outcome();
-        for (context /= 2; least.fits() && context > smallest; context /= 2)
-            if (Outcome larger = search(context, resorts); larger.fits()) return larger;
-        return least;
-    }
-
-    // The context that `plan` would end up with, or 0 if it would refuse.
-    int fitting_context() const {
-        if (!would_fit()) return 0;
-        int context = wanted_;
-        while (context > least_context() && !search(context).fits()) context /= 2;
-        return context;
-    }
-
     // Changes to the options, each of which has been tried and makes this context fit.
     std::vector<std::string> remedies(int context, Resorts resorts = Resorts::all) const {
         std::vector<std::string> found;
         for (const auto& [words, changed] : changes())
-            if (Planner(model_, changed, cards_, compiler_).search(context, resorts).fits()) found.push_back(words);
+            if (Search(model_, changed, cards_, compiler_).at(context, resorts).fits()) found.push_back(words);
         return found;
     }
 
@@ -145,7 +70,7 @@ private:
     std::string offer_ways_to_fit() const {
         std::string offers;
         for (const auto& [words, changed] : changes()) {
-            const int context = Planner(model_, changed, cards_, compiler_).fitting_context();
+            const int context = Search(model_, changed, cards_, compiler_).fitting_context();
             if (context == 0) continue;
             offers += text("; {} fits", words);
             if (context < wanted_) offers += text(" with a context of {}", context);
@@ -185,18 +110,6 @@ private:
         return offers;
     }
 
-    std::string describe_needs(const Attempt& attempt) const {
-        std::vector<std::string> needs;
-        for (int pool = 0; pool < std::ssize(inventory_.pools); ++pool) {
-            const Inventory::Pool& memory = inventory_.pools[pool];
-            if (attempt.needs[pool].total() > 0 || attempt.need(pool) > memory.budget)
-                needs.push_back(text("{} on {} ({} of it weights), where {} is free", bytes_text(attempt.need(pool)),
-                                     memory.name, bytes_text(attempt.needs[pool].weights), bytes_text(memory.budget)));
-        }
-        return text("a context of {} tokens needs {}", attempt.compiled.program->capacity().context,
-                    join(needs, ", and "));
-    }
-
     // What is slower about the outcome than about the first choice. Empty if nothing much is.
     std::string describe_concession(const Outcome& outcome) const {
         const Arrangement& arrangement = outcome.arrangement;
@@ -221,10 +134,10 @@ private:
         std::vector<std::string> reasons = outcome.unsupported, flags;
         if (!outcome.shortage.empty()) reasons.insert(reasons.begin(), outcome.shortage);
         if (outcome.arrangement.last_resort) {
-            const int context = context_of(outcome);
+            const int context = outcome.context();
             flags = remedies(context, Resorts::none);
-            if (const Outcome smaller = search_below(context, Resorts::none); smaller.fits())
-                flags.insert(flags.begin(), text("--ctx {}", context_of(smaller)));
+            if (const Outcome smaller = search_.below(context, Resorts::none); smaller.fits())
+                flags.insert(flags.begin(), text("--ctx {}", smaller.context()));
         }
         warnings.push_back(text("{}, because {}{}", concession, join(reasons, "; "), offer(flags, "avoids that")));
     }
@@ -233,13 +146,13 @@ private:
     void warn_of_unstreamed_experts(const Outcome& outcome, std::vector<std::string>& warnings) const {
         const int tokens = outcome.attempt.compiled.program->capacity().tokens;
         if (outcome.attempt.partition.expert_layers == 0 || tokens > Fitter::kShortestChunk) return;
-        const Attempt usual = fitter_.fit(outcome.arrangement, context_of(outcome), kMaxContext);
+        const Attempt usual = search_.fitter().fit(outcome.arrangement, outcome.context(), kMaxContext);
         const int usual_tokens = usual.compiled.program->capacity().tokens;
         if (usual_tokens == tokens) return;
         std::string& warning = warnings.emplace_back(
             text("prompts are slow: they go in steps of {} tokens, with the experts in RAM run by the CPU, because in "
                  "steps of {} {}",
-                 tokens, usual_tokens, describe_needs(usual)));
+                 tokens, usual_tokens, search_.describe_needs(usual)));
         const uint64_t on_host = usual.need(inventory_.host_pool);
         if (on_host == inventory_.pools[inventory_.host_pool].budget + usual.excess)  // nothing else is short
             warning += text("; a budget of {}G for the CPU avoids that", (on_host + kGiB - 1) / kGiB);
@@ -305,9 +218,9 @@ private:
     const PlanOptions& options_;
     const CardFinder& cards_;
     const Compiler& compiler_;
-    const Inventory inventory_;
-    const Fitter fitter_;
-    const int wanted_;
+    const Search search_;
+    const Inventory& inventory_ = search_.inventory();
+    const int wanted_ = search_.wanted_context();
 };
 
 void warn_of_slow_kernels(Plan& plan) {
@@ -333,7 +246,7 @@ Plan make_plan(const Model& model, const PlanOptions& options, const CardFinder&
 }
 
 bool would_fit(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler) {
-    return Planner(model, options, cards, compiler).would_fit();
+    return Search(model, options, cards, compiler).would_fit();
 }
 
 }  // namespace kerf

@@ -6,6 +6,7 @@
 
 #include "ggml/columns.h"
 #include "models/split/divider.h"
+#include "models/split/weight_bytes.h"
 #include "models/views.h"
 
 namespace kerf {
@@ -15,31 +16,6 @@ using Ranges = std::vector<RowRange>;
 
 template <class Block>
 using Shards = std::vector<std::optional<Block>>;  // by rank; empty for an empty share
-
-double block_bytes(std::initializer_list<Projection> projections) {
-    double bytes = 0;
-    for (const Projection& projection : projections) bytes += projection.weight ? bytes_of(*projection.weight) : 0;
-    return bytes;
-}
-
-double block_bytes(const Mlp& mlp) {
-    return bytes_of(*mlp.gate.weight) + bytes_of(*mlp.up.weight) + bytes_of(*mlp.down.weight);
-}
-
-double block_bytes(const GatedMlp& block) { return block_bytes(block.mlp); }
-
-double block_bytes(const Attention& block) {
-    return block_bytes(
-        {block.q_proj, block.k_proj, block.v_proj, block.o_proj, block.gate_proj.value_or(Projection{})});
-}
-
-double block_bytes(const DeltaNet& block) {
-    return block_bytes({block.qkv_proj, block.z_proj, block.b_proj, block.a_proj, block.out_proj});
-}
-
-double block_bytes(const Mixture& block) {
-    return (block.ticket ? 0 : bytes_of(block.routed)) + (block.shared ? block_bytes(block.shared->mlp) : 0);
-}
 
 // The elements of a range of things that have `size` each, and that start at `offset`.
 RowRange elements(RowRange things, int size, int offset = 0) {
@@ -173,14 +149,14 @@ public:
         const DeltaShape& shape = whole.shape;
         const int run = shape.value_dim * (shape.tiled ? 1 : shape.value_heads / shape.key_heads);
         const int unit = heads_per_unit(whole.out_proj, run, shape.key_heads, ranks_);
-        return cut_each<Mixer>(mixers_.divide(shape.key_heads, unit, block_bytes(whole)),
+        return cut_each<Mixer>(mixers_.divide(shape.key_heads, unit, bytes_of(whole)),
                                [&](RowRange heads) { return cut_delta_net(whole, heads); });
     }
 
     Shards<FeedForward> operator()(const GatedMlp& whole) {
         const Mlp& mlp = whole.mlp;
         return cut_each<FeedForward>(
-            feed_forward_.divide(mlp.gate.weight->rows(), hidden_unit(mlp, ranks_), block_bytes(mlp)),
+            feed_forward_.divide(mlp.gate.weight->rows(), hidden_unit(mlp, ranks_), bytes_of(mlp)),
             [&](RowRange hidden) {
                 return GatedMlp{cut_mlp(mlp, hidden), whole.gating};
             });
@@ -198,7 +174,7 @@ public:
         }
         if (whole.shared) {
             const Mlp& mlp = whole.shared->mlp;
-            shared = feed_forward_.divide(mlp.gate.weight->rows(), hidden_unit(mlp, ranks_), block_bytes(mlp), hidden);
+            shared = feed_forward_.divide(mlp.gate.weight->rows(), hidden_unit(mlp, ranks_), bytes_of(mlp), hidden);
         }
         Shards<FeedForward> shards(ranks_);
         for (int rank = 0; rank < ranks_; ++rank) {
@@ -222,10 +198,10 @@ private:
         const int group = shape.heads / shape.kv_heads;
         if (ranks_ > shape.kv_heads) {
             const int unit = heads_per_unit(block.o_proj, shape.head_dim, shape.heads, ranks_);
-            return divider.divide_groups(shape.kv_heads, group, unit, block_bytes(block));
+            return divider.divide_groups(shape.kv_heads, group, unit, bytes_of(block));
         }
         const int unit = heads_per_unit(block.o_proj, group * shape.head_dim, shape.kv_heads, ranks_);
-        return elements(divider.divide(shape.kv_heads, unit, block_bytes(block)), group);
+        return elements(divider.divide(shape.kv_heads, unit, bytes_of(block)), group);
     }
 
     int ranks_;
@@ -270,28 +246,6 @@ VocabularyCut divide_vocabulary(const Decoder& whole, const std::vector<Decoder>
 }
 
 }  // namespace
-
-double bytes_of(const Weight& weight) {
-    constexpr double kScaleBits[] = {0, 16, 16, 32, 8, 8, 8}, kOffsetBits[] = {0, 8, 8};
-    const WeightType& type = weight.type();
-    const double group_bits = kScaleBits[static_cast<int>(type.scales)] + kOffsetBits[static_cast<int>(type.offsets)];
-    return ((code_bits(type.codes) + group_bits / type.group) / 8 * weight.cols() + sizeof(float)) * weight.rows();
-}
-
-double bytes_of(const std::vector<Mlp>& experts) {
-    double bytes = 0;
-    for (const Mlp& expert : experts) bytes += block_bytes(expert);
-    return bytes;
-}
-
-double bytes_of(const Layer& layer) {
-    const auto of = [](const auto& branch) {
-        return branch.block ? std::visit([](const auto& block) { return block_bytes(block); }, *branch.block) : 0;
-    };
-    double bytes = of(layer.mixer);
-    for (const Branch<FeedForward>& branch : layer.feed_forward) bytes += of(branch);
-    return bytes;
-}
 
 std::vector<Decoder> cut_decoder(const Decoder& whole, const std::vector<double>& shares) {
     const size_t ranks = shares.size();

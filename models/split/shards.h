@@ -10,9 +10,4 @@ namespace kerf {
 // head. A mixture that has a ticket goes to the first shard uncut.
 std::vector<Decoder> cut_decoder(const Decoder& whole, const std::vector<double>& shares);
 
-// About what they take on any backend.
-double bytes_of(const Weight& weight);
-double bytes_of(const std::vector<Mlp>& experts);
-double bytes_of(const Layer& layer);  // less the router, and experts that stay in RAM
-
 }  // namespace kerf

@@ -3,6 +3,7 @@
 #include "ggml/link.h"
 #include "ggml/mailbox.h"
 #include "models/split/shards.h"
+#include "models/split/weight_bytes.h"
 
 namespace kerf {
 namespace {

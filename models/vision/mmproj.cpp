@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ggml/base/ascii.h"
 #include "ggml/base/error.h"
 
 namespace kerf {
@@ -10,16 +11,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string lower(std::string_view name) {
-    std::string lowered(name);
-    for (char& c : lowered) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-    return lowered;
-}
-
 // The rank of a name's precision, and the name without it.
 std::pair<int, std::string> without_precision(std::string_view name) {
     constexpr std::pair<std::string_view, int> kRanks[] = {{"bf16", 1}, {"f16", 0}, {"f32", 2}, {"q8_0", 3}};
-    std::string rest = lower(name);
+    std::string rest = ascii::lower(name);
     for (const auto& [precision, rank] : kRanks)
         if (const size_t at = rest.rfind(precision); at != rest.npos) return {rank, rest.erase(at, precision.size())};
     return {std::size(kRanks), rest};
@@ -48,7 +43,7 @@ std::vector<std::string> mmproj_names_in(const fs::path& folder) {
 }  // namespace
 
 bool is_mmproj_name(std::string_view file_name) {
-    return file_name.ends_with(".gguf") && lower(file_name).find("mmproj") != std::string::npos;
+    return file_name.ends_with(".gguf") && ascii::lower(file_name).find("mmproj") != std::string::npos;
 }
 
 std::string preferred_mmproj(const std::vector<std::string>& names) {

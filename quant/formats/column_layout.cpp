@@ -4,6 +4,7 @@
 
 #include "ggml/base/error.h"
 #include "ggml/base/numeric.h"
+#include "ggml/columns.h"
 #include "ggml/weight_type.h"
 
 namespace kerf {
@@ -43,14 +44,6 @@ ColumnLayout repeat_groups(const Grouping& grouping) {
     for (size_t group = 0; group < layout.sources.size(); ++group)
         layout.sources[group] = static_cast<int>(group) * layout.group / grouping.size;
     return layout;
-}
-
-// The last group needs no filler.
-int64_t filled_columns(const std::vector<int>& members, int group) {
-    int64_t cols = 0;
-    for (const int count : members)
-        if (count > 0) cols = round_up(cols, group) + count;
-    return cols;
 }
 
 ColumnLayout sort_and_fill(const Grouping& grouping) {

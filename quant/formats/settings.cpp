@@ -2,6 +2,8 @@
 
 #include <climits>
 
+#include "ggml/base/ascii.h"
+
 namespace kerf {
 namespace {
 
@@ -21,10 +23,7 @@ bool flag_setting(const Json& settings, const char* key, bool fallback) {
 }
 
 std::string lowercase_setting(const Json& settings, const char* key, const std::optional<std::string>& fallback) {
-    std::string value = fallback && settings[key].is_null() ? *fallback : settings[key].string(label(key));
-    for (char& c : value)
-        if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
-    return value;
+    return ascii::lower(fallback && settings[key].is_null() ? *fallback : settings[key].string(label(key)));
 }
 
 int bits_setting(const Json& settings, const char* key, std::optional<int> fallback) {

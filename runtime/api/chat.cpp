@@ -1,5 +1,5 @@
 #include "runtime/api/shared_model.h"
-#include "runtime/chat/conversation.h"
+#include "runtime/chat/message_checks.h"
 #include "runtime/chat/thinking.h"
 #include "runtime/conversation_file.h"
 #include "runtime/images/data_url.h"

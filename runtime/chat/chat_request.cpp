@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ggml/base/error.h"
-#include "runtime/chat/conversation.h"
+#include "runtime/chat/message_checks.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf {

@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "ggml/base/error.h"
-#include "runtime/chat/conversation.h"
 #include "runtime/chat/gemma_messages.h"
+#include "runtime/chat/message_checks.h"
+#include "runtime/chat/message_rewrites.h"
 #include "runtime/chat/token_mask.h"
 #include "runtime/jinja/template.h"
 

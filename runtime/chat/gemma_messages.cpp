@@ -5,7 +5,7 @@
 #include <span>
 
 #include "ggml/base/error.h"
-#include "runtime/chat/conversation.h"
+#include "runtime/chat/message_checks.h"
 
 namespace kerf {
 namespace {

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "ggml/base/error.h"
-#include "runtime/chat/conversation.h"
+#include "runtime/chat/message_checks.h"
 #include "runtime/jinja/unicode.h"
 
 namespace kerf {

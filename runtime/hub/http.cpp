@@ -4,9 +4,9 @@
 #include <exception>
 #include <new>
 
+#include "ggml/base/ascii.h"
 #include "ggml/base/error.h"
 #include "ggml/base/machine.h"
-#include "runtime/hub/ascii.h"
 #include "runtime/hub/curl_api.h"
 #include "runtime/text/excerpt.h"
 

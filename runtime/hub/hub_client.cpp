@@ -2,10 +2,10 @@
 
 #include <thread>
 
+#include "ggml/base/ascii.h"
 #include "ggml/base/cancel.h"
 #include "ggml/base/error.h"
 #include "quant/json.h"
-#include "runtime/hub/ascii.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf {

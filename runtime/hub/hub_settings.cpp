@@ -2,8 +2,8 @@
 
 #include <fstream>
 
+#include "ggml/base/ascii.h"
 #include "ggml/base/machine.h"
-#include "runtime/hub/ascii.h"
 
 namespace kerf {
 namespace {

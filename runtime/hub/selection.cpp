@@ -1,8 +1,8 @@
 #include "runtime/hub/selection.h"
 
+#include "ggml/base/ascii.h"
 #include "models/vision/mmproj.h"
 #include "quant/model_files.h"
-#include "runtime/hub/ascii.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf {
@@ -15,8 +15,6 @@ constexpr const char* kSmallFiles[] = {"config.json",           "generation_conf
                                        "quant_config.json",     "hf_quant_config.json",     "chat_template.jinja",
                                        "chat_template.json",    "special_tokens_map.json",  "tokenizer_config.json",
                                        "tokenizer.json"};
-constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr const char* kDefaultQuant = "Q4_K_M";
 
 std::string listed(const Paths& paths) {
@@ -37,7 +35,7 @@ struct GgufName {
         const std::string suffix = stem.substr(stem.size() - kSuffix);
         const uint64_t index = ascii::leading_number(suffix.substr(1)).value_or(0);
         const uint64_t count = ascii::leading_number(suffix.substr(10)).value_or(0);
-        if (count == 0 || suffix != text("-{:05}-of-{:05}", index, count)) return;
+        if (count == 0 || suffix + ".gguf" != gguf_part_suffix(index, count)) return;
         stem.resize(stem.size() - kSuffix);
         part = index;
         parts = count;
@@ -88,7 +86,7 @@ Selection select_gguf(const std::string& first, const Revision& revision) {
     const GgufName name(first);
     Selection selection{{first}, first};
     for (uint64_t part = 2; part <= name.parts; ++part)
-        selection.paths.push_back(text("{}-{:05}-of-{:05}.gguf", name.stem, part, name.parts));
+        selection.paths.push_back(name.stem + gguf_part_suffix(part, name.parts));
     Paths towers;
     for (const auto& [path, file] : revision.files)
         if (is_mmproj_name(path) && path.find('/') == std::string::npos) towers.push_back(path);
