@@ -52,8 +52,9 @@ void ModuleRules::add_pattern(const std::string& pattern, bool anchored, size_t 
                       &offset, nullptr),
         pcre2_code_free);
     if (!code)
-        throw Error(Status::bad_file, "quantization_config: \"{}\" is not a regular expression (at character {})",
-                    pattern, offset);
+        throw Error(Status::bad_file,
+                    "quantization_config: \"{}\" is too large, or no regular expression (at character {})", pattern,
+                    offset);
     size_t bytes = 0;
     pcre2_pattern_info(code.get(), PCRE2_INFO_SIZE, &bytes);
     compiled_bytes_ += bytes;
