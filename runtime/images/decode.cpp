@@ -66,6 +66,9 @@ Pixels decode_image(std::string_view file, std::string_view name) {
     if (!metadata.complete) throw Error(Status::bad_file, "{} is damaged or cut short", name);
     Pixels image;
     decode_with_stb(file, name, metadata.width * metadata.height, [&](const uint8_t* rgba, int width, int height) {
+        // The limits were applied to the size that kerf read.
+        if (width != metadata.width || height != metadata.height)
+            throw Error(Status::bad_file, "{} is damaged: it states two sizes", name);
         image = upright_on_white(rgba, width, height, metadata.orientation);
     });
     return image;

@@ -77,6 +77,7 @@ ImageMetadata jpeg_metadata(const Fields& file) {
         if (found.complete || (marker == kTables && !tables_fit(file, at + 3, at + 1 + length))) break;
         scanned = scanned || marker == kScan;
         if (!scanned && marker >= kFirstFrame && marker <= kLastFrame) {
+            if (found.width || found.height) break;  // a decoder would go by the first
             found.height = static_cast<int64_t>(file.number(at + 4, 2));
             found.width = static_cast<int64_t>(file.number(at + 6, 2));
         }

@@ -78,6 +78,15 @@ TEST(Decode, AHuffmanTableWithTooManyCodesIsRefusedBeforeOrBetweenScans) {
     }
 }
 
+TEST(Decode, ASecondFrameHeaderCannotHideTheSizeInTheFirst) {
+    std::string jpeg = file("grey.jpg");
+    const size_t frame = jpeg.find("\xff\xc0"), size = 2 + static_cast<uint8_t>(jpeg.at(frame + 3));
+    std::string smaller = jpeg.substr(frame, size);
+    smaller.replace(5, 4, {0, 1, 0, 1});
+    jpeg.insert(frame + size, "\xff\xd9" + std::string{0, 2} + smaller);
+    EXPECT_TRUE(fails_with(Status::bad_file, {"damaged"}, [&] { decode_image(jpeg, "x"); }));
+}
+
 TEST(Decode, RandomDamageGivesAnImageOrAnError) {
     std::mt19937 random(1);
     int refused = 0;
