@@ -138,14 +138,13 @@ private:
         const uint64_t bytes = StepImage(step).write(step, step_staging_.get());
         check(cudaMemcpyAsync(storage_.step(), step_staging_.get(), bytes, cudaMemcpyHostToDevice, stream_),
               "starting a step");
-        if (sliced()) {
-            launch_paced(step);
-        } else if (op_seconds_) {
+        const bool whole = !sliced();
+        if (whole && op_seconds_) {
             run_timed(step);
-        } else if (step.runs.size() <= captured_.size() && is_decode_step(step)) {
+        } else if (whole && step.runs.size() <= captured_.size() && is_decode_step(step)) {
             if (transport_) transport_->start_together(rank_);
             check(cudaGraphLaunch(captured_[step.runs.size() - 1].get(), stream_), "starting a step");
-        } else if (cancellable() && step.tokens.size() >= kLongStepTokens) {
+        } else if (!whole || (cancellable() && step.tokens.size() >= kLongStepTokens)) {
             launch_paced(step);
         } else {
             launch_all(step, Mode::direct);
