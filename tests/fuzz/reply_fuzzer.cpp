@@ -37,12 +37,14 @@ Reply parse_in_parts(ReplyParser& parser, std::string_view written, size_t step,
 }  // namespace
 
 std::vector<std::string> seeds() {
+    const std::string json_call = "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"s\": \"\\n\", \"i\": [1]}}\n";
+    const std::string parameters = "<parameter=s>\n x\n</parameter>\n<parameter=o>\n{}\n</parameter>\n";
+    const std::string next = "<|end|><|start|>assistant<|channel|>";
+    const std::string harmony_call = "commentary to=functions.f <|constrain|>json<|message|>{\"i\": 1}";
     const std::string replies[] = {
-        "<think>a</think>b<tool_call>\n{\"name\": \"f\", \"arguments\": {\"s\": \"\\n\", \"i\": [1]}}\n</tool_call>",
-        "a\n</think>\n\n<tool_call>\n<function=f>\n<parameter=s>\n x\n</parameter>\n<parameter=o>\n{}\n</parameter>\n"
-        "</function>\n</tool_call>",
-        "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json"
-        "<|message|>{\"i\": 1}<|end|><|start|>assistant<|channel|>final<|message|>b",
+        "<think>a</think>b" + json_call + "</tool_call>",
+        "a\n</think>\n\n<tool_call>\n<function=f>\n" + parameters + "</function>\n</tool_call>",
+        "<|channel|>analysis<|message|>a" + next + harmony_call + next + "final<|message|>b",
         "<|channel>thought\na<channel|>b<|tool_call>call:f{s:<|\"|>x<|\"|>,o:{k:[1.5,true,null]}}<tool_call|>",
         "a<channel|>b"};
     std::vector<std::string> inputs;

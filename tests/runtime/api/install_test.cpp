@@ -81,8 +81,9 @@ TEST(Package, RunsWhereverItIsUnpacked) {
     const fs::path root = folder.path() / "my kerf";
     EXPECT_EQ(output_of({{root / "bin/kerf", "run", ScriptedModel().path(), "Hi", "--devices", "cpu"}}),
               "Hello there!\n");
-    for (const char* file : {"include/kerf.h", KERF_LIBDIR "/libkerf.so", "share/doc/kerf/LICENSE"})
-        EXPECT_TRUE(fs::exists(root / file)) << file;
+    EXPECT_TRUE(fs::exists(root / "include/kerf.h"));
+    EXPECT_TRUE(fs::exists(root / KERF_LIBDIR / "libkerf.so"));
+    EXPECT_TRUE(fs::exists(root / "share/doc/kerf/LICENSE"));
 }
 
 // The template ends the prompt in "#" once the last message is a number, and that leads on to the answer.
