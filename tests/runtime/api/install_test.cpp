@@ -76,7 +76,8 @@ TEST(Package, RunsWhereverItIsUnpacked) {
     if (KERF_SANITIZED) GTEST_SKIP() << "the tarball would be large, and is of no use";
     const TempFolder folder;
     const fs::path cpack = fs::path(KERF_CMAKE).replace_filename("cpack");
-    output_of({{cpack, "--config", KERF_BUILD "/CPackConfig.cmake", "-B", folder.path() / "made"}});
+    const fs::path settings = fs::path(KERF_BUILD) / "CPackConfig.cmake";
+    output_of({{cpack, "--config", settings, "-B", folder.path() / "made"}});
     output_of({{"sh", "-c", "cd \"$0\" && tar -xf made/kerf-*.tar.gz && mv kerf-* 'my kerf'", folder.path()}});
     const fs::path root = folder.path() / "my kerf";
     EXPECT_EQ(output_of({{root / "bin/kerf", "run", ScriptedModel().path(), "Hi", "--devices", "cpu"}}),
