@@ -25,8 +25,8 @@ std::string with_slashes(std::string name) {
     return name;
 }
 
-// Passes on what the mailbox gets, until the reply has ended.
-void relay(Mailbox& mailbox, Response& response, Exchange& exchange, bool streamed) {
+// Passes on what the inbox gets, until the reply has ended.
+void relay(Inbox& inbox, Response& response, Exchange& exchange, bool streamed) {
     Clock::time_point last_sent = Clock::now();
     const auto send = [&](std::string_view events) {
         exchange.stream(events);
@@ -34,8 +34,8 @@ void relay(Mailbox& mailbox, Response& response, Exchange& exchange, bool stream
     };
     if (streamed) send(response.opening());
     for (Progress progress; progress.finish == Finish::not_yet;) {
-        exchange.wait_for(mailbox.filled(), streamed ? last_sent + kKeepAlive : Clock::time_point::max());
-        progress = mailbox.take();
+        exchange.wait_for(inbox.filled(), streamed ? last_sent + kKeepAlive : Clock::time_point::max());
+        progress = inbox.take();
         if (!streamed) {
             response.gather(progress);
         } else if (const std::string events = response.events(progress); !events.empty()) {

@@ -236,8 +236,13 @@ CompletionRequest read_completion_request(std::string_view body, Endpoint endpoi
     read_options(fields, task.options);
     (chat ? read_chat : read_text)(fields, model, task);
     // A Generation checks both, but by then a stream has had its status.
-    check_length(task.prompt.tokens, chat ? "messages" : "prompt", model.context);
-    check_embeddings(task.prompt.tokens, model.vocabulary, model.language.tokenizer());
+    const char* prompt_field = chat ? "messages" : "prompt";
+    check_length(task.prompt.tokens, prompt_field, model.context);
+    try {
+        check_embeddings(task.prompt.tokens, model.vocabulary, model.language.tokenizer());
+    } catch (const Error& error) {
+        throw Refusal(400, error.what(), prompt_field);
+    }
     return request;
 }
 

@@ -20,7 +20,7 @@ void move_to_end(std::vector<T>& from, std::vector<T>& to) {
 
 }  // namespace
 
-void Mailbox::post(Progress progress) {
+void Inbox::post(Progress progress) {
     {
         const std::lock_guard lock(mutex_);
         move_to_end(progress.events, progress_.events);
@@ -32,7 +32,7 @@ void Mailbox::post(Progress progress) {
     filled_.set();
 }
 
-Progress Mailbox::take() {
+Progress Inbox::take() {
     filled_.reset();
     const std::lock_guard lock(mutex_);
     return std::exchange(progress_, {});
@@ -69,13 +69,13 @@ void Scheduler::check_room() {
     refuse_if_full();
 }
 
-std::shared_ptr<Mailbox> Scheduler::submit(Task task) {
-    auto mailbox = std::make_shared<Mailbox>();
+std::shared_ptr<Inbox> Scheduler::submit(Task task) {
+    auto inbox = std::make_shared<Inbox>();
     const std::lock_guard lock(mutex_);
     refuse_if_full();
-    queue_.push_back({std::move(task), mailbox});
+    queue_.push_back({std::move(task), inbox});
     changed_.notify_one();
-    return mailbox;
+    return inbox;
 }
 
 Scheduler::Load Scheduler::load() {
@@ -94,7 +94,7 @@ void Scheduler::stop() {
 }
 
 void Scheduler::forget_abandoned() {
-    std::erase_if(queue_, [](const Job& job) { return job.mailbox.expired(); });
+    std::erase_if(queue_, [](const Job& job) { return job.inbox.expired(); });
 }
 
 void Scheduler::work() {
@@ -117,13 +117,13 @@ void Scheduler::work() {
     fail_running(shutting_down());
     const std::lock_guard lock(mutex_);
     for (const Job& job : queue_)
-        if (const auto mailbox = job.mailbox.lock()) mailbox->post({.failure = shutting_down()});
+        if (const auto inbox = job.inbox.lock()) inbox->post({.failure = shutting_down()});
 }
 
 // Frees the slots of abandoned tasks, fills the free ones, and waits until one is in use. False if it is time to stop.
 bool Scheduler::admit() {
     for (int slot = 0; slot < engine_.slots(); ++slot)
-        if (slots_[slot] && slots_[slot]->mailbox.expired()) report(slot, {.finish = Finish::stop});
+        if (slots_[slot] && slots_[slot]->inbox.expired()) report(slot, {.finish = Finish::stop});
     while (true) {
         std::unique_lock lock(mutex_);
         forget_abandoned();
@@ -246,13 +246,13 @@ void Scheduler::advance(const Engine::Feed& feed, std::optional<int> drawn, std:
 
 // A task that has ended leaves its slot first, so that a client who has the reply finds room for its next request.
 void Scheduler::report(int slot, Progress progress) {
-    const std::shared_ptr<Mailbox> mailbox = slots_[slot]->mailbox.lock();
+    const std::shared_ptr<Inbox> inbox = slots_[slot]->inbox.lock();
     if (progress.failure || progress.finish != Finish::not_yet) {
         slots_[slot].reset();
         const std::lock_guard lock(mutex_);
         --running_;
     }
-    if (mailbox) mailbox->post(std::move(progress));
+    if (inbox) inbox->post(std::move(progress));
 }
 
 }  // namespace kerf::server

@@ -32,7 +32,7 @@ struct Progress {
 };
 
 // Carries a task's progress from the scheduler's thread to a connection's. Posting never waits for the client.
-class Mailbox {
+class Inbox {
 public:
     void post(Progress progress);
     const Event& filled() const { return filled_; }
@@ -59,8 +59,8 @@ public:
     Scheduler(Engine& engine, const Language& language, int queue_length);
     ~Scheduler() { stop(); }
 
-    // The task goes on for as long as the caller holds the mailbox. Throws Refusal if the queue is full.
-    std::shared_ptr<Mailbox> submit(Task task);
+    // The task goes on for as long as the caller holds the inbox. Throws Refusal if the queue is full.
+    std::shared_ptr<Inbox> submit(Task task);
 
     // Throws what `submit` would, so that a request need not be prepared in vain.
     void check_room();
@@ -73,7 +73,7 @@ public:
 private:
     struct Job {
         Task task;
-        std::weak_ptr<Mailbox> mailbox;
+        std::weak_ptr<Inbox> inbox;
         std::unique_ptr<Generation> generation;  // once it has a slot
         int calls = 0;
     };

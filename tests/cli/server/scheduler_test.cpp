@@ -43,7 +43,7 @@ TEST(Scheduler, AReplyGetsItsTokensWhileAnothersImageIsInTheTower) {
     const Prompt image = engine.images().place(talker.language.encode_raw("<|image_pad|>"), std::vector{url});
     ASSERT_EQ(image.tokens.size(), 32);
 
-    std::shared_ptr<server::Mailbox> looking;
+    std::shared_ptr<server::Inbox> looking;
     int tokens_meanwhile = 0;
     std::promise<int> seen;
     bool has_seen = false;
