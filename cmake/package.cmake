@@ -9,6 +9,13 @@ foreach(package libboost-dev libbsd-dev libcli11-dev libedit-dev libfmt-dev libm
   install(FILES /usr/share/doc/${package}/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices RENAME ${package}
           OPTIONAL)
 endforeach()
+if(KERF_HAS_CUDA)
+  # The CUDA runtime's, where NVIDIA's installer, its Debian packages or its wheels keep it.
+  file(GLOB cuda_notices ${CUDAToolkit_BIN_DIR}/../EULA.txt ${CUDAToolkit_BIN_DIR}/../*/nvidia_cuda_runtime-*/licenses/*
+       /usr/share/doc/cuda-cudart-${CUDAToolkit_VERSION_MAJOR}-${CUDAToolkit_VERSION_MINOR}/copyright)
+  list(POP_FRONT cuda_notices cuda_notice)
+  install(FILES ${cuda_notice} DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices RENAME cuda-runtime)
+endif()
 
 set(CPACK_GENERATOR TGZ)
 set(CPACK_PACKAGE_FILE_NAME kerf-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
