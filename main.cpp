@@ -36,14 +36,8 @@ std::string overview() {
     return out + "\n`kerf COMMAND --help` lists a command's options.\n";
 }
 
-// A message may quote a value of any length from a file. Its cause is at one of its ends.
-int fail(int status, std::string_view message) {
-    constexpr size_t kEndBytes = 2000;
-    if (message.size() > 2 * kEndBytes)
-        print(text("kerf: {} ... {}\n", message.substr(0, kEndBytes), message.substr(message.size() - kEndBytes)),
-              stderr);
-    else
-        print(text("kerf: {}\n", message), stderr);
+int fail(int status, std::string message) {
+    print(text("kerf: {}\n", abridged(std::move(message))), stderr);
     return status;
 }
 

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "cli/commands.h"
 #include "cli/loading.h"
@@ -8,6 +7,7 @@
 #include "ggml/base/error.h"
 #include "ggml/base/files.h"
 #include "ggml/base/machine.h"
+#include "ggml/base/numeric.h"
 #include "ggml/base/thread_pool.h"
 #include "runtime/language.h"
 #include "runtime/softmax.h"
@@ -22,7 +22,7 @@ double loss_of(std::span<const float> logits, std::span<const int> targets, size
         const std::span<const float> own = logits.subspan(row * vocabulary, vocabulary);
         losses[row] = log_sum_exp(own) - own[targets[row]];
     });
-    return std::accumulate(losses.begin(), losses.end(), 0.0);
+    return total_of(losses);
 }
 
 }  // namespace

@@ -30,25 +30,6 @@ void decode_codes(Codes codes, const uint8_t* in, int count, float* out) {
     }
 }
 
-class MemoryWeight : public Weight {
-public:
-    MemoryWeight(std::string name, WeightRows rows, std::vector<int> order, int inputs)
-        : Weight(std::move(name), rows.type,
-                 {rows.rows, order.empty() ? rows.cols : inputs, rows.cols, !order.empty()}),
-          rows_(std::move(rows)),
-          order_(std::move(order)) {}
-
-    void read(int first, int count, WeightRows& out) const override {
-        out.reset(type(), count, cols());
-        out.copy_rows(rows_, first, count, 0);
-    }
-    std::vector<int> order() const override { return order_; }
-
-private:
-    WeightRows rows_;
-    std::vector<int> order_;
-};
-
 class SelectedRows : public Weight {
 public:
     SelectedRows(std::string name, const Shape& shape, WeightPtr source, std::vector<RowRange> ranges)
@@ -164,10 +145,6 @@ Weight::Weight(std::string name, const WeightType& type, const Shape& shape)
     : name_(std::move(name)), type_(type), shape_(shape) {
     KERF_ASSERT(type.valid() && shape.rows > 0 && shape.cols > 0 && (shape.reordered || shape.cols == shape.inputs));
     KERF_ASSERT(type.scales != Scales::two_level || shape.cols % kSuperGroup == 0);
-}
-
-WeightPtr weight_from_rows(std::string name, WeightRows rows, std::vector<int> order, int inputs) {
-    return std::make_shared<MemoryWeight>(std::move(name), std::move(rows), std::move(order), inputs);
 }
 
 WeightPtr select_rows(std::string name, WeightPtr weight, std::vector<RowRange> ranges) {

@@ -77,9 +77,6 @@ private:
 
 using WeightPtr = std::shared_ptr<const Weight>;
 
-// A weight whose rows are already in memory. With an `order`, it multiplies `inputs` inputs.
-WeightPtr weight_from_rows(std::string name, WeightRows rows, std::vector<int> order = {}, int inputs = 0);
-
 // Rows first, first + step, ...: `count` of them.
 struct RowRange {
     int first = 0, count = 0, step = 1;

@@ -45,7 +45,8 @@ public:
 
     virtual const ModelInfo& info() const = 0;
 
-    // Records the forward pass, from the step's tokens to the logits [outputs, vocabulary].
+    // Records the forward pass, from the step's tokens to the logits [outputs, vocabulary]. Splits are tested
+    // against it.
     virtual Tensor build(Graph& graph) const = 0;
 
     // Cuts the weights, and records each device's part of the forward pass and of sampling.

@@ -89,9 +89,7 @@ float float_at(const StoredTensor& tensor, size_t index) {
 }
 
 KERF_VECTORIZED float largest_magnitude(std::span<const float> values) {
-    uint32_t largest = 0;  // as integers, NaNs lie above infinity
-    for (const float value : values) largest = std::max(largest, bits_of(value) & 0x7fffffff);
-    return float_from_bits(largest);
+    return largest_magnitude<int32_t>(values.data(), values.size());
 }
 
 void expect_finite_scales(std::span<const float> scales, const StoredTensor& tensor) {

@@ -3,6 +3,7 @@
 #include "quant/containers.h"
 #include "quant/formats/gguf_types.h"
 #include "quant/gguf.h"
+#include "quant/gguf_name.h"
 #include "quant/model_files.h"
 
 namespace kerf {
@@ -77,11 +78,8 @@ std::vector<std::filesystem::path> part_paths(const std::string& path, const Par
     if (!path.ends_with(suffix))
         throw Error(Status::not_found, "{} is part {} of {}; the others can be found only if its name ends in {}", path,
                     part.index + 1, part.count, suffix);
-    std::vector<std::filesystem::path> paths;
-    paths.reserve(part.count);
-    for (int64_t index = 0; index < part.count; ++index)
-        paths.emplace_back(path.substr(0, path.size() - suffix.size()) + gguf_part_suffix(index + 1, part.count));
-    return paths;
+    const std::vector<std::string> paths = GgufName(path).all_parts();
+    return {paths.begin(), paths.end()};
 }
 
 }  // namespace

@@ -9,7 +9,6 @@
 #include <cmath>
 
 #include "ggml/base/error.h"
-#include "ggml/base/files.h"
 #include "quant/json_allocator.h"
 
 namespace kerf {
@@ -130,8 +129,6 @@ Json Json::parse(std::string_view document, std::string_view source) {
     }
     return std::move(builder.stack.back());
 }
-
-Json Json::read(const std::filesystem::path& path) { return parse(read_text_file(path), path.string()); }
 
 std::string Json::dump(int indent) const {
     std::string out;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -39,7 +38,6 @@ public:
 
     // `source` names the document in errors (Status::bad_file). NaN and Infinity are read, as Python writes them.
     static Json parse(std::string_view document, std::string_view source);
-    static Json read(const std::filesystem::path& path);
 
     // On one line without spaces, or indented.
     std::string dump(int indent = 0) const;

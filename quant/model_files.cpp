@@ -11,10 +11,6 @@ namespace fs = std::filesystem;
 // What browsers and download tools append to a file's name until it is whole.
 const std::vector<std::string> kUnfinishedSuffixes = {".incomplete", ".part", ".partial", ".crdownload", ".aria2"};
 
-std::string_view as_text(const MappedFile& file) {
-    return {reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()};
-}
-
 // The names in `folder` that end in one of `suffixes`, sorted.
 std::vector<std::string> names_ending(const fs::path& folder, const std::vector<std::string>& suffixes) {
     std::vector<std::string> names;
@@ -53,7 +49,7 @@ Error no_weights(const fs::path& folder) {
 }
 
 Error adapter_without_base(const fs::path& folder) {
-    const Json base = read_model_json(folder / "adapter_config.json")["base_model_name_or_path"];
+    const Json base = read_model_json(folder / kAdapterFile)["base_model_name_or_path"];
     return {
         Status::unsupported,
         "{} is an adapter, not a whole model; merge it into its base{} with PEFT's merge_and_unload and run the result",
@@ -66,8 +62,6 @@ Error truncated_file(std::string_view source, uint64_t size, uint64_t needed) {
     return {Status::bad_file, "{} is truncated: it has {} bytes of at least {}; finish the download, or start it again",
             source, size, needed};
 }
-
-std::string gguf_part_suffix(uint64_t part, uint64_t parts) { return text("-{:05}-of-{:05}.gguf", part, parts); }
 
 bool is_file(const fs::path& path) {
     std::error_code ignored;
@@ -89,7 +83,7 @@ std::shared_ptr<const MappedFile> open_model_file(const fs::path& path) {
         throw Error(Status::not_found, "{} is missing; download the rest of the model", name);
     }
     auto file = std::make_shared<const MappedFile>(path);
-    const std::string_view content = as_text(*file);
+    const std::string_view content = as_text(file->bytes());
     if (content.starts_with("version https://git-lfs"))
         throw Error(Status::bad_file, "{} is a Git LFS pointer, not the file itself; run `git lfs pull` there", name);
     if (content.starts_with("<!doctype") || content.starts_with("<!DOCTYPE") || content.starts_with("<html>"))
@@ -98,7 +92,7 @@ std::shared_ptr<const MappedFile> open_model_file(const fs::path& path) {
 }
 
 std::string read_model_text(const fs::path& path, size_t limit) {
-    open_model_file(path);
+    open_model_file(path);  // for its refusals
     return read_text_file(path, limit);
 }
 
@@ -123,21 +117,32 @@ std::vector<std::string> shards_of_index(const Json& index, std::string_view sou
     return {shards.begin(), shards.end()};
 }
 
-std::vector<std::string> find_shards(const fs::path& folder) {
-    const bool single = is_file(folder / kSingleFile);
-    if (const fs::path index = folder / kIndexFile; is_file(index)) {
-        std::vector<std::string> shards = shards_of_index(read_model_json(index), index.string());
+std::vector<std::string> choose_shards(const std::vector<std::string>& names,
+                                       const std::function<std::vector<std::string>()>& read_index) {
+    const auto has = [&](std::string_view name) { return std::ranges::find(names, name) != names.end(); };
+    if (has(kIndexFile)) {
+        std::vector<std::string> shards = read_index();
         // Quantizers that write one file often copy the original's index along with its other small files.
-        if (!single || std::ranges::binary_search(shards, std::string(kSingleFile))) return shards;
+        if (!has(kSingleFile) || std::ranges::binary_search(shards, std::string(kSingleFile))) return shards;
     }
-    if (single) return {kSingleFile};
-    if (is_file(folder / "adapter_config.json")) throw adapter_without_base(folder);
-    std::vector<std::string> found = names_ending(folder, {".safetensors"});
-    if (found.empty()) throw no_weights(folder);
-    if (found.size() > 1 || found[0].find("-of-") != std::string::npos)
-        throw Error(Status::not_found, "{} has {} but no {} to list the shards; download the rest of the model",
-                    folder.string(), found[0], kIndexFile);
+    if (has(kSingleFile)) return {kSingleFile};
+    std::vector<std::string> found;
+    std::ranges::copy_if(names, std::back_inserter(found), [](auto& name) { return name.ends_with(".safetensors"); });
+    if (has(kAdapterFile) || found.size() != 1 || found[0].find("-of-") != std::string::npos) return {};
     return found;
+}
+
+std::vector<std::string> find_shards(const fs::path& folder) {
+    const fs::path index = folder / kIndexFile;
+    std::vector<std::string> shards = choose_shards(names_ending(folder, {".safetensors", ".json"}), [&] {
+        return shards_of_index(read_model_json(index), index.string());
+    });
+    if (!shards.empty()) return shards;
+    if (is_file(folder / kAdapterFile)) throw adapter_without_base(folder);
+    const std::vector<std::string> found = names_ending(folder, {".safetensors"});
+    if (found.empty()) throw no_weights(folder);
+    throw Error(Status::not_found, "{} has {} but no {} to list the shards; download the rest of the model",
+                folder.string(), found[0], kIndexFile);
 }
 
 }  // namespace kerf

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,9 +15,7 @@ namespace kerf {
 
 constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
-
-// "-00002-of-00005.gguf"; parts count from 1.
-std::string gguf_part_suffix(uint64_t part, uint64_t parts);
+constexpr const char* kAdapterFile = "adapter_config.json";
 
 // The error for a file of `size` bytes whose header promises `needed`.
 Error truncated_file(std::string_view source, uint64_t size, uint64_t needed);
@@ -35,7 +34,12 @@ Json read_model_json(const std::filesystem::path& path);
 // The distinct files that a model.safetensors.index.json names, sorted. None of them leads outside its folder.
 std::vector<std::string> shards_of_index(const Json& index, std::string_view source);
 
-// The safetensors files that make up the model in `folder`.
+// The safetensors files that make up the model in a folder or repository whose top level has `names`. None if they
+// hold no whole model.
+std::vector<std::string> choose_shards(const std::vector<std::string>& names,
+                                       const std::function<std::vector<std::string>()>& read_index);
+
+// That choice in `folder`, or an error that says what is missing.
 std::vector<std::string> find_shards(const std::filesystem::path& folder);
 
 }  // namespace kerf

@@ -3,10 +3,10 @@
 #include <cstring>
 
 #include "ggml/base/cancel.h"
+#include "ggml/base/checksum.h"
+#include "ggml/base/disk.h"
 #include "ggml/base/error.h"
 #include "ggml/base/files.h"
-#include "runtime/hub/checksum.h"
-#include "runtime/hub/disk.h"
 #include "runtime/version.h"
 
 namespace kerf {
@@ -23,16 +23,21 @@ struct Preamble {
 constexpr Preamble kCurrent;
 constexpr size_t kChecksumBytes = 64, kPieceBytes = 4 << 20;
 
-std::string_view as_text(std::span<const uint8_t> bytes) {
-    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
 bool has_magic(const MappedFile& file) {
     return as_text(file.bytes()).starts_with({kCurrent.magic, sizeof kCurrent.magic});
 }
 
 std::string state_layout(const Engine& engine, const ModelIdentity& model) {
     return text("kerf {}, {}, settings {}", version(), engine.state_layout(), model.settings());
+}
+
+// The items of the layout `other` that `layout` does not have at the same place.
+std::string lacking_in(const std::string& layout, const std::string& other) {
+    const std::vector<std::string> known = split(layout, ','), items = split(other, ',');
+    std::vector<std::string> lacking;
+    for (size_t i = 0; i < items.size(); ++i)
+        if (i >= known.size() || items[i] != known[i]) lacking.push_back(items[i].substr(items[i].starts_with(' ')));
+    return "(" + join(lacking, ", ") + ")";
 }
 
 void check_replaceable(const fs::path& path) {
@@ -83,7 +88,9 @@ Restored restore_state(const Sections& file, const std::string& name, Engine& en
     if (file.header["state"].is_null())
         return file.header["messages"] == Json::Array() ? Restored() : unusable("holds only the messages");
     const std::string &saved = file.header["state"].string(name + ": state"), here = state_layout(engine, model);
-    if (saved != here) return unusable(text("holds the state for ({}), and this is ({})", saved, here));
+    if (saved != here)
+        return unusable(
+            text("holds the state for {}, and this has {}", lacking_in(here, saved), lacking_in(saved, here)));
     if (std::ssize(tokens) > engine.context())
         return unusable(text("holds {} tokens, and the context is {}", tokens.size(), engine.context()));
     if (file.state.size() != engine.state_bytes(tokens.size()))

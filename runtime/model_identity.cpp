@@ -2,9 +2,10 @@
 
 #include <cerrno>
 
+#include "ggml/base/checksum.h"
 #include "ggml/base/error.h"
+#include "quant/gguf_name.h"
 #include "quant/model_files.h"
-#include "runtime/hub/checksum.h"
 
 namespace kerf {
 namespace {
@@ -12,19 +13,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kSamples = 256, kSampleBytes = 4096;
-
-// The first part of a split GGUF, "name-00001-of-00003.gguf", may hold no weights at all.
-std::vector<fs::path> gguf_parts(const fs::path& first) {
-    std::vector<fs::path> parts = {first};
-    std::string name = first.filename().string();
-    const size_t at = name.rfind("-00001-of-");
-    while (at != name.npos) {
-        const fs::path next = first.parent_path() / name.replace(at + 1, 5, text("{:05}", parts.size() + 1));
-        if (!is_file(next)) break;
-        parts.push_back(next);
-    }
-    return parts;
-}
 
 // In the hub's cache a model's folder is "models--org--name/snapshots/REVISION".
 std::string folder_name(const fs::path& path) {
@@ -63,7 +51,10 @@ ModelIdentity ModelIdentity::of(const Checkpoint& checkpoint, const ModelOptions
     ModelIdentity identity;
     if (checkpoint.container() == Checkpoint::Container::gguf) {
         identity.name_ = path.filename().string();
-        for (const fs::path& part : gguf_parts(path)) identity.weights_.emplace_back(part);
+        // The first part may hold no weights at all, and a file that was merged may have kept a part's name.
+        const GgufName name(path);
+        for (const std::string& part : name.part() == 1 ? name.all_parts() : std::vector{path.string()})
+            if (is_file(part)) identity.weights_.emplace_back(part);
     } else {
         identity.name_ = folder_name(path);
         for (const std::string& shard : find_shards(path)) identity.weights_.emplace_back(path / shard);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "ggml/base/numeric.h"
 #include "quant/decoding.h"
@@ -42,7 +41,7 @@ KERF_VECTORIZED float largest_of(std::span<const float> values) {
 KERF_VECTORIZED double sum_of_exps(std::span<const float> values, float largest) {
     const auto sums =
         fold_in_lanes(values, 0.0, [=](double sum, float x) { return sum + exp_of_negative(x - largest); });
-    return std::accumulate(sums.begin(), sums.end(), 0.0);
+    return total_of(sums);
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ class Error : public std::runtime_error {
 public:
     template <class... Args>
     Error(Status status, fmt::format_string<const Args&...> format, const Args&... args)
-        : std::runtime_error(text(format, args...)), status_(status) {}
+        : std::runtime_error(abridged(text(format, args...))), status_(status) {}
 
     Status status() const { return status_; }
 

@@ -27,6 +27,10 @@ private:
     size_t size_ = 0;
 };
 
+inline std::string_view as_text(std::span<const uint8_t> bytes) {
+    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
 // At least the first `enough` bytes of a file or a pipe, or all that there are.
 std::string read_file(const std::filesystem::path& path, size_t enough = SIZE_MAX);
 

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <limits>
+#include <numeric>
 
 namespace kerf {
 
@@ -17,6 +19,11 @@ constexpr T round_up(T value, U multiple) {
     return static_cast<T>(ceil_div(value, multiple) * multiple);
 }
 
+template <class Range>
+double total_of(const Range& values) {
+    return std::accumulate(values.begin(), values.end(), 0.0);
+}
+
 // Files promise no alignment, so every multi-byte read from one goes through this.
 template <class T>
 T load_unaligned(const void* address) {
@@ -27,6 +34,19 @@ T load_unaligned(const void* address) {
 
 inline uint32_t bits_of(float value) { return load_unaligned<uint32_t>(&value); }
 inline float float_from_bits(uint32_t bits) { return load_unaligned<float>(&bits); }
+
+// Of `count` floats of type f32 (`Bits` is int32_t) or bf16 (int16_t). As integers, magnitudes compare like floats, and
+// NaN is the largest.
+template <class Bits>
+[[gnu::always_inline]] inline float largest_magnitude(const void* values, size_t count) {
+    constexpr Bits kMask = std::numeric_limits<Bits>::max();
+    Bits largest = 0;
+    for (size_t i = 0; i < count; ++i) {
+        const Bits magnitude = load_unaligned<Bits>(static_cast<const uint8_t*>(values) + i * sizeof(Bits)) & kMask;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    return float_from_bits(static_cast<uint32_t>(largest) << (32 - 8 * sizeof(Bits)));
+}
 
 inline float from_bf16(uint16_t bits) { return float_from_bits(uint32_t{bits} << 16); }
 

@@ -17,6 +17,17 @@ std::string bytes_text(uint64_t bytes) {
     return text("{:.{}f} {}", amount, unit > 0 && amount < 100 ? 1 : 0, units[unit]);
 }
 
+std::string abridged(std::string message) {
+    constexpr size_t kEndBytes = 2000, kMaxContinuations = 3;
+    constexpr std::string_view kGap = " ... ";
+    if (message.size() <= 2 * kEndBytes + kGap.size()) return message;
+    const auto is_inside_character = [&](size_t at) { return (message[at] & 0xC0) == 0x80; };
+    size_t head = kEndBytes, tail = message.size() - kEndBytes;
+    for (size_t i = 0; i < kMaxContinuations && is_inside_character(head); ++i) --head;
+    for (size_t i = 0; i < kMaxContinuations && is_inside_character(tail); ++i) ++tail;
+    return message.replace(head, tail - head, kGap);
+}
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
     std::string joined;
     for (size_t i = 0; i < parts.size(); ++i) joined.append(i ? separator : "").append(parts[i]);

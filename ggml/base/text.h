@@ -22,6 +22,9 @@ std::string text(fmt::format_string<const Args&...> format, const Args&... args)
 // "4.5 GiB", "312 KiB", "17 B".
 std::string bytes_text(uint64_t bytes);
 
+// A message may quote a value of any length from a file. Its cause is at one of its ends, so the middle goes.
+std::string abridged(std::string message);
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 std::vector<std::string> split(std::string_view list, char separator);
 

@@ -6,20 +6,18 @@
 #include "ggml/cuda/api.h"
 #include "ggml/cuda/backend.h"
 #include "ggml/cuda/kernels.h"
+#include "ggml/known_cards.h"
 
 namespace kerf::cuda {
 namespace {
 
-constexpr int kOldestArchitecture = 80, kDependentLaunchArchitecture = 90;
+constexpr int kOldestArchitecture = 80;
 
 // Narrows a description to what a card of another architecture offers, so that it takes that card's code paths.
 void imitate(Device& device, const std::string& like) {
-    const bool consumer = like == "sm_86" || like == "sm_89" || like == "sm_120" || like == "sm_121";
-    if (!consumer && like != "sm_80" && like != "sm_90")
-        throw Error(Status::invalid_argument,
-                    "KERF_CUDA_LIKE is {}; it takes sm_80, sm_86, sm_89, sm_90, sm_120 or sm_121", like);
-    device.architecture = std::stoi(like.substr(3));
-    device.shared_memory = std::min(device.shared_memory, consumer ? 101376 : like == "sm_80" ? 166912 : 232448);
+    const KnownCard& card = known_card(like, "KERF_CUDA_LIKE");
+    device.architecture = card.architecture;
+    device.shared_memory = std::min(device.shared_memory, card.shared_memory);
     device.dependent_launch &= device.architecture >= kDependentLaunchArchitecture;
     device.model += " as " + like;
 }

@@ -40,17 +40,6 @@ Format format_of(const WeightType& type) {
             static_cast<uint16_t>(panel_steps)};
 }
 
-// As integers, magnitudes compare like floats, and NaN is the largest.
-template <class Bits>
-float largest_magnitude(const void* values, size_t count) {
-    constexpr Bits mask = std::numeric_limits<Bits>::max();
-    Bits largest = 0;
-    for (size_t i = 0; i < count; ++i)
-        largest = std::max<Bits>(largest,
-                                 load_unaligned<Bits>(static_cast<const uint8_t*>(values) + i * sizeof(Bits)) & mask);
-    return float_from_bits(static_cast<uint32_t>(largest) << (32 - 8 * sizeof(Bits)));
-}
-
 // The planes of one row, and where it goes in its tile.
 class RowPacker {
 public:

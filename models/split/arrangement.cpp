@@ -4,14 +4,13 @@
 #include <cmath>
 #include <numeric>
 
+#include "ggml/base/numeric.h"
 #include "ggml/link.h"
 
 namespace kerf {
 namespace {
 
 using Spill = Arrangement::Spill;
-
-double sum(const std::vector<double>& values) { return std::accumulate(values.begin(), values.end(), 0.0); }
 
 // Of each layer, with the experts of the first `expert_layers` that have them left out.
 std::vector<double> layer_bytes(const ModelSizes& sizes, int expert_layers) {
@@ -28,10 +27,10 @@ std::vector<int> divide_layers(std::span<const double> layers, double before, do
     const double total = std::accumulate(layers.begin(), layers.end(), before + after);
     std::vector<int> counts(shares.size());
     size_t stage = 0;
-    double start = before, stage_end = total * shares[0] / sum(shares);
+    double start = before, stage_end = total * shares[0] / total_of(shares);
     for (const double bytes : layers) {  // each goes where its middle falls
         while (start + bytes / 2 > stage_end && stage + 1 < shares.size())
-            stage_end += total * shares[++stage] / sum(shares);
+            stage_end += total * shares[++stage] / total_of(shares);
         ++counts[stage];
         start += bytes;
     }
@@ -82,7 +81,7 @@ private:
         const ModelSizes& sizes = model_.sizes;
         arrangement.spill = Spill::layers;
         arrangement.spilled = divide_layers(layer_bytes(sizes, 0), sizes.embedding, sizes.head,
-                                            {shares[arrangement.cpu], sum(arrangement.shares)})[0];
+                                            {shares[arrangement.cpu], total_of(arrangement.shares)})[0];
     }
 
     // A dense model gains from every card that keeps pace with the best. One with experts reads too little for that.
@@ -97,7 +96,7 @@ private:
             list_.push_back({equals, options_.mode.value_or(SplitMode::tensor)});
 
         constexpr double kEstimateSlack = 0.9;
-        const double weights = kEstimateSlack * (sum(layer_bytes(model_.sizes, 0)) + model_.sizes.head);
+        const double weights = kEstimateSlack * (total_of(layer_bytes(model_.sizes, 0)) + model_.sizes.head);
         double budget = 0;
         for (auto end = largest_first.begin() + 1; end != largest_first.end(); ++end) {
             budget += static_cast<double>(inventory_.budget(end[-1]));

@@ -9,8 +9,6 @@
 namespace kerf {
 namespace {
 
-double sum(const std::vector<double>& values) { return std::accumulate(values.begin(), values.end(), 0.0); }
-
 // Ties go to the lower index.
 std::vector<int> largest_first(const std::vector<double>& values) {
     std::vector<int> indices(values.size());
@@ -23,7 +21,7 @@ std::vector<int> largest_first(const std::vector<double>& values) {
 
 Divider::Divider(std::vector<double> shares) : shares_(std::move(shares)), owed_(shares_.size()) {
     KERF_ASSERT(!shares_.empty() && std::ranges::min(shares_) > 0);
-    const double total = sum(shares_);
+    const double total = total_of(shares_);
     for (double& share : shares_) share /= total;
 }
 
@@ -36,7 +34,7 @@ std::vector<RowRange> Divider::divide(int size, int unit, double bytes, const st
     std::vector<double> exact(ranks());
     for (int rank = 0; rank < ranks(); ++rank) exact[rank] = among[rank].count ? shares_[rank] : 0;
     const int units = ceil_div(size, unit);
-    const double units_per_share = units / sum(exact);
+    const double units_per_share = units / total_of(exact);
 
     std::vector<int> counts(ranks());
     std::vector<double> claims(ranks());
@@ -87,7 +85,7 @@ std::vector<RowRange> divide_rows(int size, const std::vector<double>& weights) 
     std::vector<RowRange> ranges(ranks);
     double exact_end = 0;
     for (int rank = 0, first = 0; rank < ranks; first += ranges[rank++].count) {
-        exact_end += size * weights[rank] / sum(weights);
+        exact_end += size * weights[rank] / total_of(weights);
         const int after = ranks - 1 - rank, rounded = kTileRows * static_cast<int>(std::lround(exact_end / kTileRows));
         ranges[rank] = {first, (after ? std::clamp(rounded, first + 1, size - after) : size) - first};
     }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <set>
 
 #include "ggml/base/numeric.h"
@@ -94,7 +93,7 @@ Attempt Fitter::balance(const Arrangement& arrangement, int spilled, const Capac
             const double room = std::max(budget - static_cast<double>(need.scratch), 1.0);
             if (need.weights + need.cache > 0) corrected[at] *= room / static_cast<double>(need.weights + need.cache);
         }
-        const double total = std::accumulate(corrected.begin(), corrected.end(), 0.0);
+        const double total = total_of(corrected);
         for (double& share : corrected) share = std::max(std::round(kResolution * share / total), 1.0);
         if (corrected == shares) return tried;
         shares = std::move(corrected);

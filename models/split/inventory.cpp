@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "ggml/base/error.h"
+#include "ggml/known_cards.h"
 #include "ggml/link.h"
 
 namespace kerf {
@@ -14,40 +15,23 @@ namespace {
 // For what the driver and cuBLAS take for themselves, and on the host for the tokenizer and the loader's strips.
 constexpr uint64_t kMargin = uint64_t{512} << 20;
 
-// The best-known card of each architecture stands for it.
-struct AbsentCard {
-    int architecture;
-    const char* model;
-    int gibibytes, multiprocessors, shared_memory;
-    bool shares_host_memory = false;
-};
-
-constexpr AbsentCard kAbsentCards[] = {
-    {80, "A100", 80, 108, 166912}, {86, "RTX 3090", 24, 82, 101376},   {89, "RTX 4090", 24, 128, 101376},
-    {90, "H100", 80, 132, 232448}, {120, "RTX 5090", 32, 170, 101376}, {121, "GB10", 119, 48, 101376, true},
-};
-
 bool is_cpu(const std::string& name) { return name == "cpu"; }
 bool is_absent(const std::string& name) { return name.starts_with("sm_"); }
 
 Device absent_card(const std::string& name) {
     constexpr uint64_t kDriversOwn = uint64_t{1} << 30;  // a guess at what a new process does not find free
-    std::vector<std::string> known;
-    for (const AbsentCard& card : kAbsentCards) {
-        if (known.emplace_back(text("sm_{}", card.architecture)) != name) continue;
-        const uint64_t bytes = static_cast<uint64_t>(card.gibibytes) << 30;
-        return {.kind = Device::cuda,
-                .model = card.model,
-                .free_bytes = bytes - kDriversOwn,
-                .total_bytes = bytes,
-                .architecture = card.architecture,
-                .multiprocessors = card.multiprocessors,
-                .shared_memory = card.shared_memory,
-                .dependent_launch = card.architecture >= 90,
-                .shares_host_memory = card.shares_host_memory,
-                .label = name};
-    }
-    throw Error(Status::invalid_argument, "--devices: kerf knows no card {}; it knows {}", name, join(known, ", "));
+    const KnownCard& card = known_card(name, "--devices");
+    const uint64_t bytes = static_cast<uint64_t>(card.gibibytes) << 30;
+    return {.kind = Device::cuda,
+            .model = card.model,
+            .free_bytes = bytes - kDriversOwn,
+            .total_bytes = bytes,
+            .architecture = card.architecture,
+            .multiprocessors = card.multiprocessors,
+            .shared_memory = card.shared_memory,
+            .dependent_launch = card.architecture >= kDependentLaunchArchitecture,
+            .shares_host_memory = card.shares_host_memory,
+            .label = name};
 }
 
 std::vector<std::string> listed_names(const PlanOptions& options) {

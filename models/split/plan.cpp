@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 
 #include "ggml/base/error.h"
+#include "ggml/base/numeric.h"
 #include "models/split/search.h"
 
 namespace kerf {
@@ -204,7 +204,7 @@ private:
             for (size_t rank = 0; rank < stage.devices.size(); ++rank) {
                 Plan::Use& use = plan.devices[stage.devices[rank]];
                 use.layers = stage.layers;
-                use.share = stage.shares[rank] / std::accumulate(stage.shares.begin(), stage.shares.end(), 0.0);
+                use.share = stage.shares[rank] / total_of(stage.shares);
                 if (pools.insert(inventory_.pool_of[stage.devices[rank]]).second) plan.budget += use.budget;
             }
         }

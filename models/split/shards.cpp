@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "ggml/base/numeric.h"
 #include "ggml/columns.h"
 #include "models/split/divider.h"
 #include "models/split/weight_bytes.h"
@@ -235,7 +236,7 @@ VocabularyCut divide_vocabulary(const Decoder& whole, const std::vector<Decoder>
         for (const Layer& layer : shards[rank].layers) held[rank] += bytes_of(layer);
     const double total = std::accumulate(held.begin(), held.end(), head + bytes_of(*whole.embedding));
     for (size_t rank = 0; rank < shares.size(); ++rank) {
-        const double share = shares[rank] / std::accumulate(shares.begin(), shares.end(), 0.0);
+        const double share = shares[rank] / total_of(shares);
         due[rank] = std::max(share * total - held[rank], 0.0);
         if (head > 0) of_head[rank] = std::min(share * head, due[rank]);
     }

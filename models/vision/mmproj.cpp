@@ -5,6 +5,7 @@
 
 #include "ggml/base/ascii.h"
 #include "ggml/base/error.h"
+#include "quant/gguf_name.h"
 
 namespace kerf {
 namespace {
@@ -58,8 +59,7 @@ std::unique_ptr<Checkpoint> open_mmproj(const fs::path& model, const fs::path& n
     // Publishers put the parts of a split model in a folder of their own, below the mmproj.
     fs::path folder = fs::absolute(model).parent_path();
     std::vector<std::string> names = mmproj_names_in(folder), fitting, complaints;
-    if (names.empty() && model.filename().string().find("-00001-of-") != std::string::npos)
-        names = mmproj_names_in(folder = folder.parent_path());
+    if (names.empty() && GgufName(model).is_split()) names = mmproj_names_in(folder = folder.parent_path());
     for (const std::string& name : names) {
         try {
             open_checked(folder / name, text_width);

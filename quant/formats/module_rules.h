@@ -2,11 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
+
+#include "quant/regex.h"
 
 namespace kerf {
 
@@ -30,10 +31,14 @@ public:
     std::optional<size_t> find(const std::string& module) const;
 
 private:
-    struct Pattern;
+    struct Pattern {
+        std::string source;
+        Regex regex;
+        size_t rule;
+    };
 
     std::unordered_map<std::string, size_t> names_;
-    std::vector<std::shared_ptr<const Pattern>> patterns_;
+    std::vector<Pattern> patterns_;
     size_t compiled_bytes_ = 0;
     mutable int64_t steps_left_;
 };

@@ -1,9 +1,9 @@
 #include "runtime/hub/cache.h"
 
 #include "ggml/base/ascii.h"
+#include "ggml/base/disk.h"
 #include "ggml/base/files.h"
 #include "quant/model_files.h"
-#include "runtime/hub/disk.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf {

@@ -3,9 +3,9 @@
 
 #include <random>
 
+#include "ggml/base/disk.h"
 #include "quant/gguf.h"
 #include "quant/safetensors.h"
-#include "runtime/hub/disk.h"
 #include "runtime/hub/download.h"
 #include "runtime/hub/selection.h"
 

@@ -1,5 +1,8 @@
 #include "runtime/hub/hub.h"
 
+#include <cerrno>
+
+#include "ggml/base/disk.h"
 #include "ggml/base/error.h"
 #include "runtime/hub/download.h"
 #include "runtime/hub/selection.h"
@@ -42,7 +45,7 @@ fs::path find_in_cache(const ModelName& name, const RepositoryCache& cache) {
 }
 
 fs::path download(const ModelName& name, const RepositoryCache& cache, const DownloadProgress& progress,
-                  const HubSettings& settings) {
+                  const HubSettings& settings) try {
     HubClient hub(settings, name.repository);
     const Revision revision = hub.current_revision();
     const Downloader downloader{hub, cache, revision, settings, progress};
@@ -54,6 +57,11 @@ fs::path download(const ModelName& name, const RepositoryCache& cache, const Dow
     if (!selection.mmproj.empty()) downloader.fetch({selection.mmproj});
     cache.make_current(revision);  // last, so that an update that fails leaves the old revision in use
     return location(cache, revision, selection);
+} catch (const DiskError& error) {
+    const int code = error.reason.value();
+    const bool full = code == ENOSPC || code == EDQUOT || code == EFBIG;
+    throw Error(Status::io, "{}; {}set HF_HOME to another place for downloads", error.what(),
+                full ? "make room and try again, which resumes, or " : "");
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "ggml/base/ascii.h"
 #include "models/vision/mmproj.h"
+#include "quant/gguf_name.h"
 #include "quant/model_files.h"
 #include "runtime/text/excerpt.h"
 
@@ -24,24 +25,6 @@ std::string listed(const Paths& paths) {
     return join(shown, ", ") + (paths.size() > kMostShown ? ", ..." : "");
 }
 
-// STEM.gguf, or STEM-00002-of-00005.gguf.
-struct GgufName {
-    std::string stem;
-    uint64_t part = 1, parts = 0;  // no parts unless split
-
-    explicit GgufName(const std::string& path) : stem(path.substr(0, path.rfind('.'))) {
-        constexpr size_t kSuffix = std::string_view("-00002-of-00005").size();
-        if (stem.size() < kSuffix) return;
-        const std::string suffix = stem.substr(stem.size() - kSuffix);
-        const uint64_t index = ascii::leading_number(suffix.substr(1)).value_or(0);
-        const uint64_t count = ascii::leading_number(suffix.substr(10)).value_or(0);
-        if (count == 0 || suffix + ".gguf" != gguf_part_suffix(index, count)) return;
-        stem.resize(stem.size() - kSuffix);
-        part = index;
-        parts = count;
-    }
-};
-
 // The first file of each model. Vision projectors, draft heads and importance matrices are GGUF files too.
 Paths gguf_models(const Revision& revision) {
     Paths models;
@@ -49,7 +32,7 @@ Paths gguf_models(const Revision& revision) {
         const std::string name = ascii::lower(path.substr(path.rfind('/') + 1));
         const bool companion = name.find("mmproj") != std::string::npos || name.starts_with("mtp-") ||
                                name.starts_with("imatrix") || name.ends_with(".imatrix.gguf");
-        if (path.ends_with(".gguf") && !companion && GgufName(path).part == 1) models.push_back(path);
+        if (path.ends_with(".gguf") && !companion && GgufName(path).part() == 1) models.push_back(path);
     }
     return models;
 }
@@ -82,36 +65,23 @@ std::string pick_gguf(const ModelName& name, const Paths& models) {
                 listed(matches.empty() ? models : matches));
 }
 
-Selection select_gguf(const std::string& first, const Revision& revision) {
-    const GgufName name(first);
-    Selection selection{{first}, first};
-    for (uint64_t part = 2; part <= name.parts; ++part)
-        selection.paths.push_back(name.stem + gguf_part_suffix(part, name.parts));
-    Paths towers;
+Paths top_level(const Revision& revision) {
+    Paths names;
     for (const auto& [path, file] : revision.files)
-        if (is_mmproj_name(path) && path.find('/') == std::string::npos) towers.push_back(path);
+        if (path.find('/') == std::string::npos) names.push_back(path);
+    return names;
+}
+
+Selection select_gguf(const std::string& first, const Revision& revision) {
+    Selection selection{GgufName(first).all_parts(), first};
+    Paths towers = top_level(revision);
+    std::erase_if(towers, std::not_fn(is_mmproj_name));
     selection.mmproj = preferred_mmproj(towers);
     return selection;
 }
 
-// The same choice that find_shards() will make among the files once they are on disk.
-Paths safetensors_of(const Revision& revision, const std::function<std::filesystem::path(const std::string&)>& obtain) {
-    const bool single = revision.files.contains(kSingleFile);
-    if (revision.files.contains(kIndexFile)) {
-        Paths shards = shards_of_index(read_model_json(obtain(kIndexFile)), kIndexFile);
-        if (!single || std::binary_search(shards.begin(), shards.end(), kSingleFile)) return shards;
-    }
-    if (single) return {kSingleFile};
-    Paths found;
-    for (const auto& [path, file] : revision.files)
-        if (path.ends_with(".safetensors") && path.find('/') == std::string::npos) found.push_back(path);
-    const bool whole = found.size() == 1 && found[0].find("-of-") == std::string::npos &&
-                       !revision.files.contains("adapter_config.json");
-    return whole ? found : Paths{};
-}
-
 Error no_model(const ModelName& name, const Revision& revision) {
-    if (revision.files.contains("adapter_config.json"))
+    if (revision.files.contains(kAdapterFile))
         return {Status::unsupported, "{} is an adapter, not a whole model; use a release that is merged with its base",
                 name.repository};
     return {Status::unsupported,
@@ -129,7 +99,8 @@ Selection select_files(const ModelName& name, const Revision& revision,
                     "{} has no GGUF files for {} to pick from; leave that out, or name a GGUF release", name.repository,
                     excerpt(name.quant));
     const bool wants_folder = name.quant.empty() && revision.files.contains("config.json");
-    const Paths weights = wants_folder ? safetensors_of(revision, obtain) : Paths{};
+    const auto read_index = [&] { return shards_of_index(read_model_json(obtain(kIndexFile)), kIndexFile); };
+    const Paths weights = wants_folder ? choose_shards(top_level(revision), read_index) : Paths{};
     if (weights.empty() && models.empty()) throw no_model(name, revision);
 
     Selection selection;

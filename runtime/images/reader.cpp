@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "ggml/base/checksum.h"
 #include "ggml/base/error.h"
 #include "runtime/chat/message_checks.h"
 #include "runtime/chat/message_rewrites.h"
-#include "runtime/hub/checksum.h"
 #include "runtime/images/data_url.h"
 #include "runtime/images/decode.h"
 

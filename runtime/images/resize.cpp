@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+
+#include "ggml/base/numeric.h"
 
 namespace kerf {
 namespace {
@@ -25,7 +26,7 @@ Filter filter_for(int index, int from, int to) {
     const int first = std::max(static_cast<int>(std::lround(centre - 2 * spread)), 0);
     std::vector<double> weights(std::min(static_cast<int>(std::lround(centre + 2 * spread)), from) - first);
     for (int i = 0; i < std::ssize(weights); ++i) weights[i] = cubic((first + i - centre + 0.5) / spread);
-    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+    const double total = total_of(weights);
     Filter filter{first};
     for (const double weight : weights)
         filter.weights.push_back(static_cast<int>(std::lround(std::ldexp(weight / total, kFractionBits))));

@@ -1,6 +1,5 @@
-find_library(PCRE2_LIBRARY libpcre2-8.a REQUIRED)
 find_library(UTF8PROC_LIBRARY libutf8proc.a REQUIRED)
-kerf_library(text SOURCES *.cpp LINK kerf_quant ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
+kerf_library(text SOURCES *.cpp LINK kerf_quant ${UTF8PROC_LIBRARY})
 
 if(KERF_SANITIZE)
   # RapidJSON 1.1 adds to a null pointer to see whether its stack must grow.

@@ -1,12 +1,6 @@
 #include "runtime/text/pattern.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
 #include <algorithm>
-#include <array>
-#include <cstdlib>
-#include <new>
 #include <utility>
 
 #include "ggml/base/error.h"
@@ -88,79 +82,42 @@ private:
     bool in_class_ = false;
 };
 
-std::string error_text(int code) {
-    std::array<PCRE2_UCHAR, 256> message{};
-    pcre2_get_error_message(code, message.data(), message.size());
-    return reinterpret_cast<const char*>(message.data());
-}
-
-template <class T>
-std::unique_ptr<T, void (*)(T*)> owned(T* object, void (*release)(T*)) {
-    if (!object) throw std::bad_alloc();
-    return {object, release};
-}
-
-PCRE2_SPTR units(std::string_view string) { return reinterpret_cast<PCRE2_SPTR>(string.empty() ? "" : string.data()); }
-
-// PCRE2's own limit starts afresh with each search, and does not count the characters that a repeat passes over. This
-// is called before each item of the pattern.
-struct StepBudget {
-    static constexpr int64_t kPerText = 1000, kPerByte = 500;
-    int64_t left, position = 0;
-
-    static int spend(pcre2_callout_block* block, void* budget) {
-        auto& [left, position] = *static_cast<StepBudget*>(budget);
-        const auto now = static_cast<int64_t>(block->current_position);
-        left -= 1 + std::abs(now - std::exchange(position, now));
-        return left < 0 ? PCRE2_ERROR_MATCHLIMIT : 0;
+Regex compiled(std::string_view source, std::string_view translation, Regex::Kind kind) {
+    try {
+        return {translation, kind};
+    } catch (const Error& error) {
+        throw Error(Status::bad_file, "the pattern {} is not valid: {}", excerpt(source), error.what());
     }
-};
+}
 
 }  // namespace
 
 Pattern Pattern::regex(std::string_view expression) {
-    return {expression, Translator(expression).run(), PCRE2_UCP | PCRE2_MULTILINE};
+    return {expression, compiled(expression, Translator(expression).run(), Regex::Kind::text)};
 }
 
-Pattern Pattern::exactly(std::string_view string) { return {string, string, PCRE2_LITERAL}; }
-
-Pattern::Pattern(std::string_view source, std::string_view translation, unsigned options) : source_(source) {
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    code_.reset(pcre2_compile(units(translation), translation.size(), options | PCRE2_UTF | PCRE2_AUTO_CALLOUT, &error,
-                              &offset, nullptr),
-                pcre2_code_free);
-    if (!code_) throw Error(Status::bad_file, "the pattern {} is not valid: {}", excerpt(source), error_text(error));
-    pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // where the system forbids it, matching is merely slower
+Pattern Pattern::exactly(std::string_view string) {
+    return {string, compiled(string, string, Regex::Kind::literal_text)};
 }
 
 void Pattern::for_each_match(std::string_view subject, const std::function<void(size_t, size_t)>& found) const {
-    const auto match = owned(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-    const auto limits = owned(pcre2_match_context_create(nullptr), pcre2_match_context_free);
-    StepBudget budget{StepBudget::kPerText + StepBudget::kPerByte * std::ssize(subject)};
-    pcre2_set_callout(limits.get(), StepBudget::spend, &budget);
-    pcre2_set_match_limit(limits.get(), UINT32_MAX);
-    pcre2_set_heap_limit(limits.get(), 256 << 10);  // in KiB
-    const PCRE2_SIZE* range = pcre2_get_ovector_pointer(match.get());
-
+    constexpr int64_t kStepsPerText = 1000, kStepsPerByte = 500;
+    RegexSearcher searcher({.steps = kStepsPerText + kStepsPerByte * std::ssize(subject), .counts_characters = true});
     size_t last_end = std::string_view::npos;
     for (size_t at = 0; at < subject.size();) {
-        // Left to itself, every search would validate the rest of the text again.
-        const auto search = [&](uint32_t options) {
-            return pcre2_match(code_.get(), units(subject), subject.size(), at, options | PCRE2_NO_UTF_CHECK,
-                               match.get(), limits.get());
-        };
-        int result = search(0);
-        if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = search(PCRE2_NO_JIT);  // which backtracks on the heap
-        if (result == PCRE2_ERROR_NOMATCH) return;
-        if (result < 0)
+        std::optional<RegexSearcher::Match> match;
+        try {
+            match = searcher.find(regex_, subject, at);
+        } catch (const Error& error) {
             throw Error(Status::unsupported, "the tokenizer's pattern {} is too costly to match against this text: {}",
-                        excerpt(source_), error_text(result));
-        if (range[1] == last_end) {  // an empty match where the last one ended does not count
+                        excerpt(source_), error.what());
+        }
+        if (!match) return;
+        if (match->end == last_end) {  // an empty match where the last one ended does not count
             at += first_character(subject.substr(at)).size;
         } else {
-            at = last_end = range[1];
-            found(range[0], range[1]);
+            at = last_end = match->end;
+            found(match->begin, match->end);
         }
     }
 }

@@ -3,11 +3,11 @@
 
 #include <cstddef>
 #include <functional>
-#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
-struct pcre2_real_code_8;
+#include "quant/regex.h"
 
 namespace kerf {
 
@@ -22,10 +22,10 @@ public:
     void for_each_match(std::string_view subject, const std::function<void(size_t begin, size_t end)>& found) const;
 
 private:
-    Pattern(std::string_view source, std::string_view translation, unsigned options);
+    Pattern(std::string_view source, Regex regex) : source_(source), regex_(std::move(regex)) {}
 
     std::string source_;
-    std::shared_ptr<pcre2_real_code_8> code_;
+    Regex regex_;
 };
 
 }  // namespace kerf

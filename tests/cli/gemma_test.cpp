@@ -1,5 +1,6 @@
 // A tiny Gemma 4 that was taught a few conversations, against transformers (tests/tools/make_gemma_checkpoint.py).
 #include "tests/cli/program.h"
+#include "tests/support/json.h"
 
 namespace kerf::test {
 namespace {
@@ -31,7 +32,7 @@ protected:
         }
     }
 
-    const Json recorded_ = Json::read("tests/data/gemma/replies.json");
+    const Json recorded_ = read_json("tests/data/gemma/replies.json");
 };
 
 INSTANTIATE_TEST_SUITE_P(, GemmaProgram, ::testing::Values("tests/data/gemma", "tests/data/gemma/model.gguf"),

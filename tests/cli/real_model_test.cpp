@@ -1,5 +1,6 @@
 // SmolLM2-135M-Instruct against what transformers gave in f32 (tests/tools/record_real_model.py).
 #include "tests/cli/program.h"
+#include "tests/support/json.h"
 
 namespace kerf::test {
 namespace {
@@ -20,7 +21,7 @@ protected:
         return std::stod(split(outcome.out, ' ').at(1)) / recorded_["perplexity"].number("perplexity");
     }
 
-    const Json recorded_ = Json::read("tests/data/real_model.json");
+    const Json recorded_ = read_json("tests/data/real_model.json");
     std::string folder_;
 };
 

@@ -8,6 +8,7 @@
 #include "runtime/text/tokenizer.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/models/fixture.h"
+#include "tests/support/json.h"
 #include "tests/support/support.h"
 
 namespace kerf::fuzz {
@@ -106,7 +107,7 @@ std::vector<std::string> seeds() {
         if (name == "llama") input.set("generation_config.json", generation);
         if (name == "qwen3_5_vision")
             input.set("preprocessor_config.json",
-                      Json::read("tests/data/models/qwen3_5_vision/preprocessor_config.json"));
+                      test::read_json("tests/data/models/qwen3_5_vision/preprocessor_config.json"));
         inputs.push_back(input.dump());
     }
     return inputs;

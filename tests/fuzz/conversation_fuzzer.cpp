@@ -1,9 +1,9 @@
 // Saved conversations, which are loaded and continued. No mutation gets past the checksum, so an input that begins with
 // a brace is only the header, and gets the rest of a whole file. Another input gets the checksum alone.
+#include "ggml/base/checksum.h"
 #include "ggml/base/files.h"
 #include "ggml/base/numeric.h"
 #include "runtime/conversation_file.h"
-#include "runtime/hub/checksum.h"
 #include "runtime/images/data_url.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/quant/files.h"

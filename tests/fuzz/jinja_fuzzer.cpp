@@ -5,6 +5,7 @@
 #include "runtime/text/tokenizer.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/runtime/conversation/chat_model.h"
+#include "tests/support/json.h"
 
 namespace kerf::fuzz {
 namespace {
@@ -31,7 +32,7 @@ void render(const jinja::Template& parsed, const Json& variables) {
 std::vector<std::string> seeds() {
     std::vector<std::string> sources{test::kChatMlTemplate, test::kHarmonyTemplate,
                                      read_text_file("tests/data/gemma/chat_template.jinja")};
-    const Json recorded = Json::read("tests/data/jinja/recorded.json");
+    const Json recorded = test::read_json("tests/data/jinja/recorded.json");
     for (const auto& [topic, snippets] : recorded.object("the snippets"))
         for (const Json& snippet : snippets.array(topic))
             if (!snippet.array(topic)[1].is_null()) sources.push_back(snippet.array(topic)[0].string(topic));
@@ -39,7 +40,7 @@ std::vector<std::string> seeds() {
 }
 
 void parse(std::string_view input) {
-    static const Json variables = Json::read("tests/data/jinja/variables.json");
+    static const Json variables = test::read_json("tests/data/jinja/variables.json");
     static const Tokenizer tokenizer = Tokenizer::from_file("tests/data/tokenizer/tokenizer.json");
     const jinja::Template parsed(input, "the input");
     may_refuse([&] { render(parsed, variables); });

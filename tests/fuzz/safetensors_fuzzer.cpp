@@ -9,6 +9,7 @@
 #include "quant/safetensors.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/quant/files.h"
+#include "tests/support/json.h"
 
 namespace kerf::fuzz {
 namespace {
@@ -34,7 +35,7 @@ Json recipe_of(const std::string& fixture) {
     const std::filesystem::path folder = test::kFormatFixtures / fixture;
     Json recipe, tensors, modules;
     for (const char* name : kConfigs)
-        if (is_file(folder / name)) recipe.set(name, Json::read(folder / name));
+        if (is_file(folder / name)) recipe.set(name, test::read_json(folder / name));
     for (const auto& [name, tensor] : test::EditableCheckpoint(fixture).tensors) {
         const bool indices = name.ends_with("g_idx") || name.ends_with("weight_shape");
         std::vector<uint32_t> words(indices ? tensor.bytes.size() / 4 : 1);
@@ -42,7 +43,7 @@ Json recipe_of(const std::string& fixture) {
         tensors.set(name, Json::Array{tensor.dtype, Json::Array(tensor.shape.begin(), tensor.shape.end()),
                                       Json::Array(words.begin(), words.end())});
     }
-    const Json expected = Json::read(folder / "expected.json");
+    const Json expected = test::read_json(folder / "expected.json");
     for (const auto& [name, entry] : expected.object(fixture)) modules.set(name, entry["shape"]);
     recipe.set("tensors", tensors);
     recipe.set("modules", modules);

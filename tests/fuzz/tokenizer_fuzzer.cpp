@@ -3,6 +3,7 @@
 #include "runtime/text/text_stream.h"
 #include "runtime/text/tokenizer.h"
 #include "tests/fuzz/fuzzer.h"
+#include "tests/support/json.h"
 #include "tests/support/support.h"
 
 namespace kerf::fuzz {
@@ -32,10 +33,10 @@ Tokenizer tokenizer_of(std::string_view input) {
 }  // namespace
 
 std::vector<std::string> seeds() {
-    std::vector<std::string> inputs{Json::read("tests/data/gemma/tokenizer.json").dump(),
+    std::vector<std::string> inputs{test::read_json("tests/data/gemma/tokenizer.json").dump(),
                                     Checkpoint::open("tests/data/gemma/model.gguf")->config().dump()};
-    const Json whole = Json::read("tests/data/tokenizer/tokenizer.json"), base = with_few_merges(whole);
-    const Json variants = Json::read("tests/data/tokenizer/variants.json");
+    const Json whole = test::read_json("tests/data/tokenizer/tokenizer.json"), base = with_few_merges(whole);
+    const Json variants = test::read_json("tests/data/tokenizer/variants.json");
     for (const auto& [name, variant] : variants.object("variants")) {
         Json changed = variant["changes"]["post_processor"].is_null() ? base : whole;  // which names ids
         for (const auto& [key, value] : variant["changes"].object(name))

@@ -32,7 +32,30 @@ void fill_codes(Random& random, WeightRows& rows) {
     }
 }
 
+class MemoryWeight : public Weight {
+public:
+    MemoryWeight(std::string name, WeightRows rows, std::vector<int> order, int inputs)
+        : Weight(std::move(name), rows.type,
+                 {rows.rows, order.empty() ? rows.cols : inputs, rows.cols, !order.empty()}),
+          rows_(std::move(rows)),
+          order_(std::move(order)) {}
+
+    void read(int first, int count, WeightRows& out) const override {
+        out.reset(type(), count, cols());
+        out.copy_rows(rows_, first, count, 0);
+    }
+    std::vector<int> order() const override { return order_; }
+
+private:
+    WeightRows rows_;
+    std::vector<int> order_;
+};
+
 }  // namespace
+
+WeightPtr weight_from_rows(std::string name, WeightRows rows, std::vector<int> order, int inputs) {
+    return std::make_shared<MemoryWeight>(std::move(name), std::move(rows), std::move(order), inputs);
+}
 
 uint64_t Random::bits() { return mix_bits(state_ += 0x2545f4914f6cdd1d); }
 

@@ -5,6 +5,9 @@
 
 namespace kerf::test {
 
+// A weight whose rows are already in memory. With an `order`, it multiplies `inputs` inputs.
+WeightPtr weight_from_rows(std::string name, WeightRows rows, std::vector<int> order = {}, int inputs = 0);
+
 class Random {
 public:
     explicit Random(uint64_t seed) : state_(seed) {}

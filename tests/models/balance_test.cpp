@@ -5,6 +5,7 @@
 
 #include "ggml/base/numeric.h"
 #include "models/split/divider.h"
+#include "tests/ggml/random_weights.h"
 #include "tests/models/synthetic.h"
 
 namespace kerf::test {

@@ -5,12 +5,13 @@
 
 #include "ggml/base/files.h"
 #include "tests/models/logits.h"
+#include "tests/support/json.h"
 
 namespace kerf::test {
 
 Fixture::Fixture(const std::string& name)
-    : folder(std::filesystem::path("tests/data/models") / name), config(Json::read(folder / "config.json")) {
-    const Json manifest = Json::read(folder / "tensors.json");
+    : folder(std::filesystem::path("tests/data/models") / name), config(read_json(folder / "config.json")) {
+    const Json manifest = read_json(folder / "tensors.json");
     for (const Json& token : manifest["tokens"].array("tokens"))
         tokens.push_back(static_cast<int>(token.integer("a token")));
     for (const auto& [tensor, entry] : manifest["tensors"].object("tensors")) {

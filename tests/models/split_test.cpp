@@ -4,6 +4,7 @@
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/models/synthetic.h"
+#include "tests/support/json.h"
 
 namespace kerf::test {
 namespace {
@@ -59,7 +60,7 @@ TEST(TensorSplit, ScalesMadeWhileLoadingDoNotDependOnIt) {
 // The matrices that the producer's own package wrote, of which those of stacks are left to their first.
 std::vector<WeightPtr> producers_weights(const std::filesystem::path& folder) {
     const auto checkpoint = Checkpoint::open(folder / (folder.filename() == "gguf" ? "model-00001-of-00003.gguf" : ""));
-    const Json listed = Json::read(folder / "expected.json");
+    const Json listed = read_json(folder / "expected.json");
     std::vector<WeightPtr> weights;
     for (const auto& [name, expected] : listed.object("the matrices")) {
         std::vector<int> shape;

@@ -3,6 +3,7 @@
 #include "ggml/base/files.h"
 #include "quant/formats/format.h"
 #include "quant/safetensors.h"
+#include "tests/support/json.h"
 
 namespace kerf::test {
 
@@ -25,7 +26,7 @@ std::string safetensors_file(const RawTensors& tensors) {
 
 EditableCheckpoint::EditableCheckpoint(const std::string& fixture) {
     const std::filesystem::path folder = kFormatFixtures / fixture;
-    quantization = quantization_config(Json::read(folder / "config.json"), folder);
+    quantization = quantization_config(read_json(folder / "config.json"), folder);
     const MappedFile file(folder / "model.safetensors");
     for (const TensorInfo& info : parse_safetensors_header(file.bytes(), file.bytes().size(), fixture)) {
         const std::span<const uint8_t> bytes = file.bytes().subspan(info.offset, info.size);

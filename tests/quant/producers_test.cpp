@@ -3,6 +3,7 @@
 
 #include "ggml/base/numeric.h"
 #include "tests/quant/files.h"
+#include "tests/support/json.h"
 
 namespace kerf::test {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 class Fixture {
 public:
     explicit Fixture(const std::string& name)
-        : expected(Json::read(kFormatFixtures / name / "expected.json")),
+        : expected(read_json(kFormatFixtures / name / "expected.json")),
           checkpoint(Checkpoint::open(kFormatFixtures / name / (name == "gguf" ? "model-00001-of-00003.gguf" : ""))) {}
 
     // One matrix, or a stack's.

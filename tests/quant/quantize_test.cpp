@@ -4,6 +4,7 @@
 #include <cstring>
 #include <random>
 
+#include "tests/ggml/random_weights.h"
 #include "tests/support/support.h"
 
 namespace kerf::test {

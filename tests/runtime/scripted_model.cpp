@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "runtime/text/byte_alphabet.h"
+#include "tests/support/json.h"
 
 namespace kerf::test {
 namespace {
@@ -94,7 +95,7 @@ void ScriptedModel::damage(int token) {
 }
 
 void ScriptedModel::outgrow_embeddings() const {
-    Json tokenizer = Json::read(folder.path() / "tokenizer.json");
+    Json tokenizer = read_json(folder.path() / "tokenizer.json");
     Json::Array added = tokenizer["added_tokens"].array("");
     for (int id = first_piece + 2; id <= kVocabulary; ++id)
         added.emplace_back(Json::Object{{"id", id}, {"content", text("<pad{}>", id)}, {"special", false}});

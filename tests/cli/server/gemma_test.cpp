@@ -2,6 +2,7 @@
 #include "ggml/base/files.h"
 #include "runtime/images/data_url.h"
 #include "tests/cli/server/client.h"
+#include "tests/support/json.h"
 
 namespace kerf::test {
 namespace {
@@ -26,7 +27,7 @@ protected:
         return choice["message"];
     }
 
-    const Json recorded_ = Json::read("tests/data/gemma/replies.json");
+    const Json recorded_ = read_json("tests/data/gemma/replies.json");
     Server server_{GetParam()};
 };
 

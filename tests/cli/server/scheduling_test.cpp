@@ -4,6 +4,7 @@
 #include "tests/cli/server/client.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/runtime/scripted_model.h"
+#include "tests/support/json.h"
 #include "tests/support/mentions.h"
 
 namespace kerf::test {
@@ -96,6 +97,7 @@ TEST_F(Scheduling, ATokenWithoutAnEmbeddingIsRefusedBeforeItJoinsAStep) {
     const Server server = roomy_server(model_, "2");
     for (const char* fields : {"{}", R"({"stream": true})"})
         EXPECT_TRUE(is_error(server.post(kChat, chat("What is <pad288>?", fields)), 400, {"<pad288>", "no embedding"}));
+    EXPECT_TRUE(mentions(server.post(kChat, chat("What is <pad288>?")).body, {R"("param":"messages")"}));
     EXPECT_EQ(server.get("/health").status, 200);
 }
 
@@ -184,7 +186,7 @@ INSTANTIATE_TEST_SUITE_P(Server, EveryKindOfState, ::testing::Values("llama", "q
 TEST(RealModelServer, FourAtOnceEachGetTheGreedyReplyOfTransformers) {
     const auto folder = real_model();
     if (!folder) GTEST_SKIP() << "KERF_TEST_MODEL does not name SmolLM2-135M-Instruct";
-    const Json recorded = Json::read("tests/data/real_model.json");
+    const Json recorded = read_json("tests/data/real_model.json");
     const Json body = chat(recorded["prompt"].string("prompt"), R"({"temperature": 0, "max_tokens": 12})");
     const Server server(*folder, {"--precise", "--ctx", "128"});
     for (const auto& connection :

@@ -5,6 +5,7 @@
 
 #include "quant/json.h"
 #include "runtime/text/tokenizer.h"
+#include "tests/support/json.h"
 #include "tests/support/support.h"
 
 namespace kerf::test {
@@ -29,7 +30,7 @@ inline Tokenizer tokenizer_with(const std::vector<std::string>& special,
                                             {"single_word", false},
                                             {"lstrip", false},
                                             {"rstrip", false}});
-    Json file = Json::read("tests/data/tokenizer/tokenizer.json");
+    Json file = read_json("tests/data/tokenizer/tokenizer.json");
     file.set("added_tokens", std::move(added));
     return Tokenizer::from_file(TempFolder().write("tokenizer.json", file.dump()));
 }

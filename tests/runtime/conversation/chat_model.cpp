@@ -1,6 +1,7 @@
 #include "tests/runtime/conversation/chat_model.h"
 
 #include "tests/models/fixture.h"
+#include "tests/support/json.h"
 
 namespace kerf::test {
 
@@ -38,7 +39,7 @@ PlanOptions for_a_test(PlanOptions options) {
 }  // namespace
 
 ChatModel::ChatModel(const std::string& fixture, const std::string& chat_template, int variant) {
-    Json tokenizer = Json::read("tests/data/tokenizer/tokenizer.json");
+    Json tokenizer = read_json("tests/data/tokenizer/tokenizer.json");
     Json::Array added = tokenizer["added_tokens"].array("added_tokens");
     int64_t size = added.back()["id"].integer("id") + 1;
     for (const char* spelling : {"<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|call|>", "<|return|>"})

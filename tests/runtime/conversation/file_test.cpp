@@ -1,6 +1,6 @@
+#include "ggml/base/checksum.h"
 #include "ggml/base/files.h"
 #include "runtime/conversation_file.h"
-#include "runtime/hub/checksum.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/support/mentions.h"
 
@@ -108,7 +108,7 @@ TEST_F(ConversationFile, AStateThatDoesNotSuitIsComputedAgainAndThatIsSaid) {
     Session other_cache(model.path(), {.cache = CacheType::fp8}), short_context(model.path(), {.context = 64});
     Session quantized(model.path(), {});
     quantized.identity = ModelIdentity::of(*quantized.checkpoint, {.quantize = Quantize::int8});
-    EXPECT_TRUE(mentions(other_cache.load(file_).note, {"anew", "f16", "fp8"}));
+    EXPECT_TRUE(mentions(other_cache.load(file_).note, {"anew", "for (f16 cache", "has (fp8 cache"}));
     EXPECT_TRUE(mentions(short_context.load(file_).note, {"anew", "context is 64"}));
     EXPECT_TRUE(mentions(quantized.load(file_).note, {"anew", "settings"}));
     EXPECT_EQ(other_cache.conversation.messages(), first.conversation.messages());

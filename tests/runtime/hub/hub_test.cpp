@@ -7,9 +7,9 @@
 #include <future>
 #include <random>
 
+#include "ggml/base/disk.h"
 #include "ggml/base/files.h"
 #include "ggml/base/machine.h"
-#include "runtime/hub/disk.h"
 #include "tests/runtime/hub/mock_hub.h"
 #include "tests/support/support.h"
 

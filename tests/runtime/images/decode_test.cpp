@@ -6,6 +6,7 @@
 #include "ggml/base/files.h"
 #include "runtime/images/data_url.h"
 #include "runtime/images/reader.h"
+#include "tests/support/json.h"
 #include "tests/support/support.h"
 
 namespace kerf::test {
@@ -113,7 +114,7 @@ TEST(Resize, GivesPillowsBytes) {
 }
 
 TEST(Resize, TheGridIsThatOfTransformersAndNeverOverTheLimit) {
-    const Json recorded = Json::read("tests/data/images/grids.json");
+    const Json recorded = read_json("tests/data/images/grids.json");
     for (const Json& entry : recorded.array("grids")) {
         const auto at = [&](int index) { return static_cast<int>(entry.array("a grid")[index].integer("a size")); };
         const Grid grid = fitted_grid(at(0), at(1), {.patch = 16, .merge = 2}, at(2));

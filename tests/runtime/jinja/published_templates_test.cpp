@@ -1,5 +1,6 @@
 #include "ggml/base/files.h"
 #include "runtime/jinja/template.h"
+#include "tests/support/json.h"
 #include "tests/support/support.h"
 
 namespace kerf::jinja {
@@ -15,7 +16,7 @@ std::string fingerprint(const std::string& prompt) {
 void expect_recorded_prompts(const std::string& source, const std::string& name) {
     const Template compiled(source, name);
     const RenderOptions options{std::tm{.tm_mday = 4, .tm_mon = 2, .tm_year = 131}};
-    const Json recorded = Json::read("tests/data/chat/prompts.json");
+    const Json recorded = test::read_json("tests/data/chat/prompts.json");
     for (const auto& [title, conversation] : recorded.object("")) {
         SCOPED_TRACE(title);
         const auto render = [&, &variables = conversation["variables"]] { return compiled.render(variables, options); };
@@ -40,7 +41,7 @@ TEST(PublishedTemplates, RenderAsInTransformers) {
 TEST(PublishedTemplates, SmolLm2RendersAsInTransformers) {
     const auto folder = test::real_model();
     if (!folder) GTEST_SKIP() << "needs KERF_TEST_MODEL";
-    expect_recorded_prompts(Json::read(*folder / "tokenizer_config.json")["chat_template"].string(""), "smollm2");
+    expect_recorded_prompts(test::read_json(*folder / "tokenizer_config.json")["chat_template"].string(""), "smollm2");
 }
 
 }  // namespace

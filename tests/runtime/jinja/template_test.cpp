@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "tests/support/json.h"
 #include "tests/support/support.h"
 
 namespace kerf::jinja {
@@ -26,8 +27,8 @@ std::string repeated(std::string_view part, int times) {
 class Snippets : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(Snippets, RenderAsInJinja2) {
-    const Json variables = Json::read("tests/data/jinja/variables.json");
-    const Json recorded = Json::read("tests/data/jinja/recorded.json");
+    const Json variables = test::read_json("tests/data/jinja/variables.json");
+    const Json recorded = test::read_json("tests/data/jinja/recorded.json");
     const std::tm now{.tm_sec = 7,
                       .tm_min = 6,
                       .tm_hour = 15,

@@ -5,10 +5,11 @@
 
 #include "quant/json.h"
 #include "runtime/text/tokenizer.h"
+#include "tests/support/json.h"
 
 namespace kerf::test {
 
-inline Json gemma_fixture(const std::string& name) { return Json::read("tests/data/gemma/" + name); }
+inline Json gemma_fixture(const std::string& name) { return read_json("tests/data/gemma/" + name); }
 
 inline Tokenizer gemma_tokenizer() { return Tokenizer::from_file("tests/data/gemma/tokenizer.json"); }
 

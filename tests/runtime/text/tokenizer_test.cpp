@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "quant/json.h"
+#include "tests/support/json.h"
 #include "tests/support/support.h"
 
 namespace kerf {
@@ -17,7 +18,7 @@ using test::fails_with;
 
 constexpr const char* kFamilies[] = {"qwen2", "qwen35", "llama-bpe", "gpt-4o", "smollm", "gpt-2"};
 
-Json fixture(const std::string& name) { return Json::read("tests/data/tokenizer/" + name); }
+Json fixture(const std::string& name) { return test::read_json("tests/data/tokenizer/" + name); }
 
 Tokenizer load(std::string_view document) {
     return Tokenizer::from_file(test::TempFolder().write("tokenizer.json", document));

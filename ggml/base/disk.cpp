@@ -1,4 +1,4 @@
-#include "runtime/hub/disk.h"
+#include "ggml/base/disk.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -14,11 +14,8 @@ namespace {
 namespace fs = std::filesystem;
 
 [[noreturn]] void cannot(const char* verb, const fs::path& path, int code) {
-    const bool full = code == ENOSPC || code == EDQUOT || code == EFBIG;
     const std::error_code reason(code, std::generic_category());
-    throw DiskError(Error(Status::io, "cannot {} {}: {}; {}set HF_HOME to another place for downloads", verb,
-                          path.string(), reason.message(), full ? "make room and try again, which resumes, or " : ""),
-                    reason);
+    throw DiskError(Error(Status::io, "cannot {} {}: {}", verb, path.string(), reason.message()), reason);
 }
 
 const fs::path& with_folders(const fs::path& path) {

@@ -1,4 +1,4 @@
-#include "runtime/hub/checksum.h"
+#include "ggml/base/checksum.h"
 
 #include <gtest/gtest.h>
 

@@ -12,7 +12,7 @@
 
 namespace kerf {
 
-// What everything here throws. Its message gives advice about downloads, so other callers make their own.
+// What everything here throws, for the caller to add its advice.
 struct DiskError : Error {
     DiskError(const Error& error, std::error_code code) : Error(error), reason(code) {}
     std::error_code reason;

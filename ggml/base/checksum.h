@@ -1,4 +1,4 @@
-// The two digests by which the hub names files: SHA-256 for large ones, and Git's SHA-1 for the rest.
+// SHA-256, and Git's SHA-1 of a file, by which the hub names its small ones.
 #pragma once
 
 #include <array>

@@ -1,5 +1,5 @@
 // SHA-1 and SHA-256, in the notation of FIPS 180-4.
-#include "runtime/hub/checksum.h"
+#include "ggml/base/checksum.h"
 
 #include <bit>
 
