@@ -190,6 +190,7 @@ TEST(ModuleRules, NamesComeFirstThenPatternsInOrderUnderAnyPrefix) {
 TEST(ModuleRules, ABrokenOrExplosivePatternIsAnError) {
     ModuleRules rules;
     EXPECT_TRUE(fails_with(Status::bad_file, {"(unclosed"}, [&] { rules.add_pattern("(unclosed", true, 0); }));
+    EXPECT_TRUE(fails_with(Status::bad_file, {"UTF"}, [&] { rules.add_pattern("(*UTF).", true, 0); }));
     rules.add_pattern(R"((.*)*\d\d)", true, 0);
     EXPECT_TRUE(
         fails_with(Status::unsupported, {"steps"}, [&] { rules.find("model.layers.1.linear_attn.in_proj_qkv"); }));
