@@ -6,7 +6,7 @@
 #   make sanitize runs those tests on the CPU under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make fuzz     runs each of the FUZZERS for FUZZ_SECONDS, under the same two
 #   make lint     checks the format, and runs clang-tidy, ruff and mypy
-#   make bench    makes random-weight models in BENCH_DIR and prints the speed tables; LLAMA_BENCH adds llama.cpp
+#   make bench    prints the speed tables, from random-weight models made in BENCH_DIR; LLAMA_BENCH adds llama.cpp
 #   make install  installs kerf and its libraries under PREFIX, with kerf.h, a pkg-config file and a CMake package
 #   make package  puts the same in build/kerf-VERSION-linux-ARCH.tar.gz, by default for every card that kerf supports
 #   make clean    removes the build

@@ -2,7 +2,7 @@
 """Print the tables of docs/performance.md for this machine, making the random-weight files that they need.
 
 The GPU's tables come first, if kerf finds a card, and then the CPU's. Given a llama-bench, it runs beside kerf on
-each GGUF file, and its figures follow in brackets. Files already in the folder are used as they are.
+each GGUF file, and its figures follow in brackets. Each file is deleted as soon as it has been measured.
 """
 
 import argparse
@@ -11,19 +11,27 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 
 @dataclass(frozen=True)
+class Model:
+    name: str  # as synth.py knows it
+    flags: str = ""  # more of its arguments
+    checkpoints: tuple[str, ...] = ()  # safetensors formats to compare with the GGUF file
+
+
+@dataclass(frozen=True)
 class File:
-    name: str
-    synth: str  # the arguments of synth.py
-    peer: str = ""  # the GGUF file of the same model
+    title: str
+    path: Path
+    gigabytes: float  # that a token reads
 
 
 @dataclass(frozen=True)
@@ -34,33 +42,23 @@ class Test:
 
 
 Rates = dict[Test, float]  # tokens per second
+Row = dict[str, str]  # cells, by their column's title
 
-GPU_FILES = [
-    File("gpt-oss-20b.gguf", "gpt-oss-20b --format gguf"),
-    File("qwen3.6-35b-a3b.gguf", "qwen3.6-35b-a3b --format gguf"),
-    File("qwen3.5-9b.gguf", "qwen3.5-9b --format gguf"),
-    File("gemma-4-26b-a4b.gguf", "gemma-4-26b-a4b --format gguf"),
-    File("gemma-4-31b.gguf", "gemma-4-31b --format gguf"),
+GPU_MODELS = [
+    Model("gpt-oss-20b", checkpoints=("mxfp4",)),
+    Model("qwen3.6-35b-a3b", checkpoints=("autoround",)),
+    Model("qwen3.5-9b", checkpoints=("fp8", "bf16")),
+    Model("gemma-4-26b-a4b"),
+    Model("gemma-4-31b"),
 ]
-SAFETENSORS = [
-    File("gpt-oss-20b-mxfp4", "gpt-oss-20b --format mxfp4", "gpt-oss-20b.gguf"),
-    File("qwen3.6-35b-a3b-autoround", "qwen3.6-35b-a3b --format autoround", "qwen3.6-35b-a3b.gguf"),
-    File("qwen3.5-9b-fp8", "qwen3.5-9b --format fp8", "qwen3.5-9b.gguf"),
-    File("qwen3.5-9b-bf16", "qwen3.5-9b --format bf16", "qwen3.5-9b.gguf"),
+CPU_MODELS = [
+    Model("qwen3.5-0.8b", "--type q4_k"),
+    Model("qwen3.5-0.8b", "--type q8_0"),
+    Model("qwen3.6-35b-a3b", "--layers 8", ("autoround",)),
+    Model("gpt-oss-20b", "--layers 8", ("mxfp4",)),
 ]
-CPU_FILES = [
-    File("qwen3.5-0.8b-q4_k.gguf", "qwen3.5-0.8b --format gguf --type q4_k"),
-    File("qwen3.5-0.8b-q8_0.gguf", "qwen3.5-0.8b --format gguf --type q8_0"),
-    File("qwen3.6-35b-a3b-8-layers.gguf", "qwen3.6-35b-a3b --format gguf --layers 8"),
-    File("gpt-oss-20b-8-layers.gguf", "gpt-oss-20b --format gguf --layers 8"),
-]
-CPU_SAFETENSORS = [
-    File("qwen3.6-35b-a3b-8-layers-autoround", "qwen3.6-35b-a3b --format autoround --layers 8", CPU_FILES[2].name),
-    File("gpt-oss-20b-8-layers-mxfp4", "gpt-oss-20b --format mxfp4 --layers 8", CPU_FILES[3].name),
-]
-DECODE = Test(generated=128)
 GPU_TESTS = {
-    "Decode": DECODE,
+    "Decode": Test(generated=128),
     "Decode at depth 32768": Test(generated=128, depth=32768),
     "Prefill 512": Test(prompt=512),
     "Prefill 4096": Test(prompt=4096),
@@ -90,63 +88,51 @@ class Bench:
         self.rounds: int = options.repeats if device == "cpu" else 1
         self.repeats: int = 1 if device == "cpu" else options.repeats
 
-    def make(self, files: list[File]) -> None:
-        """Beside each file goes the number of bytes that a token reads, which also marks it as whole."""
+    @contextmanager
+    def made(self, model: Model, form: str) -> Iterator[File]:
+        flags = [*model.flags.split(), "--format", form]
         self.options.folder.mkdir(parents=True, exist_ok=True)
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(self.make_one, [file for file in files if not self.marker(file.name).exists()]))
-
-    def make_one(self, file: File) -> None:
-        print(f"making {self.path(file.name)}", file=sys.stderr)
-        model, *flags = file.synth.split()
-        printed = output_of(sys.executable, Path(__file__).with_name("synth.py"), model, self.path(file.name), *flags)
-        self.marker(file.name).write_text(printed.split()[-1])
-
-    def path(self, name: str) -> Path:
-        return Path(self.options.folder, name)
-
-    def marker(self, name: str) -> Path:
-        return self.path(name + ".bytes-per-token")
-
-    def gigabytes(self, name: str) -> float:
-        return int(self.marker(name).read_text()) / 1e9
+        with tempfile.TemporaryDirectory(dir=self.options.folder) as folder:
+            path = Path(folder, f"model.{form}")
+            printed = output_of(sys.executable, Path(__file__).with_name("synth.py"), model.name, path, *flags)
+            yield File(" ".join([model.name, *flags]), path, int(printed.split()[-1]) / 1e9)
 
     def placement(self) -> list[str]:
         return ["--devices", self.device, "-t", str(self.options.threads)]
 
-    def kerf(self, name: str, tests: list[Test], *flags: str) -> Rates:
-        command = [self.options.kerf, "bench", self.path(name), *self.placement(), "--json"]
+    def kerf(self, file: File, tests: list[Test], *flags: str) -> Rates:
+        command = [self.options.kerf, "bench", file.path, *self.placement(), "--json"]
         rows = json.loads(output_of(*command, "-r", self.repeats, *flags_for(tests), *flags))
         return {Test(row["prompt"], row["generated"], row["depth"]): row["tokens_per_second"] for row in rows}
 
-    def llama(self, name: str, tests: list[Test]) -> Rates:
+    def llama(self, file: File, tests: list[Test]) -> Rates:
         """The best of the batch sizes tried."""
         flags = f"-ngl 0 -t {self.options.threads}" if self.device == "cpu" else "-ngl 99 -fa 1 -b 4096 -ub 2048,4096"
-        command = [self.options.llama_bench, "-m", self.path(name), "-o", "json", "-r", self.repeats]
+        command = [self.options.llama_bench, "-m", file.path, "-o", "json", "-r", self.repeats]
         best: Rates = {}
         for row in json.loads(output_of(*command, *flags.split(), *flags_for(tests))):
             test = Test(row["n_prompt"], row["n_gen"], row["n_depth"])
             best[test] = max(best.get(test, 0), row["avg_ts"])
         return best
 
-    def memory_limit(self, name: str, tests: list[Test]) -> Rates:
+    def memory_limit(self, file: File, tests: list[Test]) -> Rates:
         """How fast those tests would decode if they read the file as fast as the CPU can read anything."""
-        limit = float(output_of(self.options.bandwidth_bench, self.options.threads)) / self.gigabytes(name)
+        limit = float(output_of(self.options.bandwidth_bench, self.options.threads)) / file.gigabytes
         return {test: limit for test in tests if test.generated}
 
-    def first_token_seconds(self, name: str) -> float:
+    def first_token_seconds(self, file: File) -> float:
         start = time.monotonic()
-        command = [self.options.kerf, "run", self.path(name), "--raw", "Hi", *self.placement()]
+        command = [self.options.kerf, "run", file.path, "--raw", "Hi", *self.placement()]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
             if process.stdout is None or not process.stdout.read(1):
-                sys.exit(f"kerf run {self.path(name)} printed nothing")
+                sys.exit(f"kerf run {file.path} printed nothing")
             seconds = time.monotonic() - start
             process.terminate()
         return seconds
 
-    def peak_memory_share(self, name: str) -> float:
+    def peak_memory_share(self, file: File) -> float:
         """The peak resident size of a prefill and a decode, over the file's size and the planned cache and scratch."""
-        path, flags = self.path(name), [*self.placement(), "--ctx", "512"]
+        path, flags = file.path, [*self.placement(), "--ctx", "512"]
         planned = json.loads(output_of(self.options.kerf, "plan", path, *flags, "--json"))["devices"][0]
         command = [self.options.kerf, "bench", path, *flags, "-r", "1", *flags_for(list(CPU_TESTS.values()))]
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -163,73 +149,70 @@ class Bench:
             for own in zip(*rounds, strict=True)
         ]
 
-    def speed_table(self, files: list[File], columns: dict[str, Test]) -> dict[str, Rates]:
-        self.make(files)
+    def speed_cells(self, file: File, columns: dict[str, Test]) -> Row:
         probes = self.device == "cpu" and self.options.bandwidth_bench
-        print_header("File", "GB per token", *columns, "First token", *(["Of the read bandwidth"] if probes else []))
-        results: dict[str, Rates] = {}
-        for file in files:
-            ours: Rates = {}
-            theirs: Rates = {}
-            limits: Rates = {}
-            for depth in sorted({test.depth for test in columns.values()}):
-                tests = [test for test in columns.values() if test.depth == depth]
-                rival = partial(self.llama, file.name, tests) if self.options.llama_bench else dict
-                probe = partial(self.memory_limit, file.name, tests) if probes else dict
-                own, other, limit = self.in_turns(partial(self.kerf, file.name, tests), rival, probe)
-                ours |= own
-                theirs |= other
-                limits |= limit
-            size, seconds = self.gigabytes(file.name), self.first_token_seconds(file.name)
-            cells = [rate(ours[test]) + (f" ({rate(theirs[test])})" if theirs else "") for test in columns.values()]
-            shares = [f"{ours[test] / limit:.0%} of {limit * size:.1f} GB/s" for test, limit in limits.items()]
-            print_row(file.name, f"{size:.2f}", *cells, f"{seconds:.1f} s", *shares)
-            results[file.name] = ours
-        return results
+        ours: Rates = {}
+        theirs: Rates = {}
+        limits: Rates = {}
+        for depth in sorted({test.depth for test in columns.values()}):
+            tests = [test for test in columns.values() if test.depth == depth]
+            rival = partial(self.llama, file, tests) if self.options.llama_bench else dict
+            probe = partial(self.memory_limit, file, tests) if probes else dict
+            own, other, limit = self.in_turns(partial(self.kerf, file, tests), rival, probe)
+            ours |= own
+            theirs |= other
+            limits |= limit
+        row = {title: rate(ours[t]) + (f" ({rate(theirs[t])})" if theirs else "") for title, t in columns.items()}
+        for test, most in limits.items():
+            row["Of the read bandwidth"] = f"{ours[test] / most:.0%} of {most * file.gigabytes:.1f} GB/s"
+        return row
 
-    def gpu_tables(self) -> None:
-        alone = {name: rates[DECODE] for name, rates in self.speed_table(GPU_FILES, GPU_TESTS).items()}
-        print_header("File", "Decode, 8 sequences", "Times one sequence")
-        for file in GPU_FILES:
-            together = self.kerf(file.name, [DECODE], "--parallel", "8")[DECODE]
-            print_row(file.name, rate(together), f"{together / alone[file.name]:.2f}")
-        self.safetensors_table(SAFETENSORS, DECODE)
+    def file_row(self, file: File, columns: dict[str, Test]) -> Row:
+        row = heading(file) | self.speed_cells(file, columns)
+        row["First token"] = f"{self.first_token_seconds(file):.1f} s"
+        if self.device == "cpu":
+            row["Peak memory, as a ratio"] = f"{self.peak_memory_share(file):.2f}"
+        else:
+            decode = columns["Decode"]
+            row["Decode, 8 sequences"] = rate(self.kerf(file, [decode], "--parallel", "8")[decode])
+        return row
 
-    def cpu_tables(self) -> None:
-        self.speed_table(CPU_FILES, CPU_TESTS)
-        print_header("File", "Peak memory, of the file and the planned cache and scratch")
-        for file in CPU_FILES:
-            print_row(file.name, f"{self.peak_memory_share(file.name):.2f}")
-        self.safetensors_table(CPU_SAFETENSORS, CPU_TESTS["Decode"])
+    def checkpoint_row(self, checkpoint: File, gguf: File, test: Test) -> Row:
+        own, peer = self.in_turns(partial(self.kerf, checkpoint, [test]), partial(self.kerf, gguf, [test]))
+        share = own[test] * checkpoint.gigabytes / (peer[test] * gguf.gigabytes)
+        return heading(checkpoint) | {"Decode": rate(own[test]), "Bytes per second, of the GGUF's": f"{share:.0%}"}
 
-    def safetensors_table(self, files: list[File], test: Test) -> None:
-        self.make(files)
-        print_header("Checkpoint", "GB per token", "Decode", "Bytes per second, of the GGUF's")
-        for file in files:
-            own, peer = self.in_turns(partial(self.kerf, file.name, [test]), partial(self.kerf, file.peer, [test]))
-            size = self.gigabytes(file.name)
-            share = own[test] * size / (peer[test] * self.gigabytes(file.peer))
-            print_row(file.name, f"{size:.2f}", rate(own[test]), f"{share:.0%}")
+    def print_tables(self) -> None:
+        models, columns = (CPU_MODELS, CPU_TESTS) if self.device == "cpu" else (GPU_MODELS, GPU_TESTS)
+        checkpoint_rows: list[Row] = []
+        for model in models:
+            with self.made(model, "gguf") as gguf:
+                print_row(self.file_row(gguf, columns), first=model == models[0])
+                for form in model.checkpoints:
+                    with self.made(model, form) as checkpoint:
+                        checkpoint_rows.append(self.checkpoint_row(checkpoint, gguf, columns["Decode"]))
+        for row in checkpoint_rows:
+            print_row(row, first=row == checkpoint_rows[0])
+
+
+def heading(file: File) -> Row:
+    return {"File": file.title, "GB per token": f"{file.gigabytes:.2f}"}
 
 
 def rate(tokens_per_second: float) -> str:
     return f"{tokens_per_second:,.0f}" if tokens_per_second >= 100 else f"{tokens_per_second:.1f}"
 
 
-def print_row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def print_header(*titles: str) -> None:
-    print()
-    print_row(*titles)
-    print("|" + "---|" * len(titles))
+def print_row(row: Row, first: bool) -> None:
+    if first:
+        print("\n|", " | ".join(row), "|\n|" + "---|" * len(row))
+    print("|", " | ".join(row.values()), "|", flush=True)
 
 
 def main() -> None:
     cli = argparse.ArgumentParser(description=__doc__)
     cli.add_argument("kerf", type=Path, help="the program")
-    cli.add_argument("folder", type=Path, help="for the files: 135 GB for a GPU, 22 GB for the CPU")
+    cli.add_argument("folder", type=Path, help="for the files: 42 GB for a GPU, 13 GB for the CPU")
     cli.add_argument("--device", help="cpu or cuda:N (default: cuda:0 if there is one, and the CPU)")
     cli.add_argument("--threads", type=int, default=min(len(os.sched_getaffinity(0)), 8), help="of both engines")
     cli.add_argument("--llama-bench", help="llama.cpp's program")
@@ -238,11 +221,7 @@ def main() -> None:
     options = cli.parse_args()
     default = ["cuda:0", "cpu"] if "cuda:0" in output_of(options.kerf, "devices") else ["cpu"]
     for device in [options.device] if options.device else default:
-        bench = Bench(options, device)
-        if device == "cpu":
-            bench.cpu_tables()
-        else:
-            bench.gpu_tables()
+        Bench(options, device).print_tables()
 
 
 if __name__ == "__main__":
