@@ -13,16 +13,12 @@ const std::vector<std::string> kUnfinishedSuffixes = {".incomplete", ".part", ".
 
 // The names in `folder` that end in one of `suffixes`, sorted.
 std::vector<std::string> names_ending(const fs::path& folder, const std::vector<std::string>& suffixes) {
-    std::vector<std::string> names;
     std::error_code error;
-    for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-         entry.increment(error)) {
-        std::string name = entry->path().filename();
-        if (!name.starts_with('.') && std::ranges::any_of(suffixes, [&](auto& end) { return name.ends_with(end); }))
-            names.push_back(std::move(name));
-    }
+    std::vector<std::string> names = names_in(folder, error);
     if (error) throw Error(Status::io, "cannot list {}: {}", folder.string(), error.message());
-    std::ranges::sort(names);
+    std::erase_if(names, [&](const std::string& name) {
+        return name.starts_with('.') || std::ranges::none_of(suffixes, [&](auto& end) { return name.ends_with(end); });
+    });
     return names;
 }
 

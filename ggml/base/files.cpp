@@ -1,14 +1,15 @@
 #include "ggml/base/files.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <iconv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <memory>
-#include <system_error>
 
 #include "ggml/base/error.h"
 
@@ -103,5 +104,19 @@ std::string read_text_file(const std::filesystem::path& path, size_t limit) {
 }
 
 std::string read_standard_input(size_t limit) { return read_text(STDIN_FILENO, "the standard input", limit); }
+
+std::vector<std::string> names_in(const std::filesystem::path& folder, std::error_code& error) {
+    const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(folder.c_str()), ::closedir);
+    std::vector<std::string> names;
+    while (listing) {
+        errno = 0;
+        const dirent* entry = ::readdir(listing.get());
+        if (!entry) break;
+        if (const std::string_view name = entry->d_name; name != "." && name != "..") names.emplace_back(name);
+    }
+    error.assign(errno, std::generic_category());
+    std::ranges::sort(names);
+    return names;
+}
 
 }  // namespace kerf

@@ -1,4 +1,4 @@
-// Reading files: mapped, as bytes, or as text.
+// Reading files (mapped, as bytes, or as text) and listing folders.
 #pragma once
 
 #include <cstddef>
@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <system_error>
+#include <vector>
 
 namespace kerf {
 
@@ -40,5 +42,9 @@ constexpr size_t kMaxTextFileBytes = size_t{256} << 20;  // the largest publishe
 // `limit` stored bytes are Status::unsupported, also from a pipe that never ends.
 std::string read_text_file(const std::filesystem::path& path, size_t limit = kMaxTextFileBytes);
 std::string read_standard_input(size_t limit);
+
+// The names in a folder, sorted. Use this and not libstdc++'s directory iterators, which end the process when an
+// allocation fails.
+std::vector<std::string> names_in(const std::filesystem::path& folder, std::error_code& error);
 
 }  // namespace kerf

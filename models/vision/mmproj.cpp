@@ -1,10 +1,12 @@
 #include "models/vision/mmproj.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "ggml/base/ascii.h"
 #include "ggml/base/error.h"
+#include "ggml/base/files.h"
 #include "quant/gguf_name.h"
 
 namespace kerf {
@@ -33,11 +35,9 @@ std::unique_ptr<Checkpoint> open_checked(const fs::path& path, int text_width) {
 }
 
 std::vector<std::string> mmproj_names_in(const fs::path& folder) {
-    std::vector<std::string> names;
-    std::error_code error;
-    for (fs::directory_iterator entry(folder, error); !error && entry != end(entry); entry.increment(error))
-        if (const std::string name = entry->path().filename().string(); is_mmproj_name(name)) names.push_back(name);
-    std::ranges::sort(names);
+    std::error_code ignored;
+    std::vector<std::string> names = names_in(folder, ignored);
+    std::erase_if(names, std::not_fn(is_mmproj_name));
     return names;
 }
 

@@ -47,10 +47,10 @@ bool RepositoryCache::provide(const Revision& revision, const std::string& path)
 // huggingface_hub puts a random infix in the names of its unfinished blobs.
 uint64_t RepositoryCache::partial_size(const RepositoryFile& file) const {
     uint64_t size = 0;
-    std::error_code error;
-    for (fs::directory_iterator entry(folder_ / "blobs", error), end; !error && entry != end; entry.increment(error))
-        if (entry->path().filename().string().starts_with(file.blob() + '.'))
-            size = std::max(size, size_on_disk(entry->path()).value_or(0));
+    const fs::path blobs = folder_ / "blobs";
+    std::error_code ignored;
+    for (const std::string& name : names_in(blobs, ignored))
+        if (name.starts_with(file.blob() + '.')) size = std::max(size, size_on_disk(blobs / name).value_or(0));
     return size;
 }
 
@@ -79,10 +79,18 @@ void RepositoryCache::read_tree(Revision& revision) const {
 
 void RepositoryCache::read_snapshot(Revision& revision) const {
     const fs::path root = snapshot(revision);
-    std::error_code error;
-    for (fs::recursive_directory_iterator entry(root, error), end; !error && entry != end; entry.increment(error))
-        if (const std::optional<uint64_t> size = size_on_disk(entry->path()))
-            revision.files[entry->path().lexically_relative(root)] = {*size};
+    std::error_code ignored;
+    for (std::vector<fs::path> unread{""}; !unread.empty();) {
+        const fs::path folder = std::move(unread.back());
+        unread.pop_back();
+        for (const std::string& name : names_in(root / folder, ignored)) {
+            const fs::path path = folder / name;
+            if (fs::is_directory(fs::symlink_status(root / path, ignored)))
+                unread.push_back(path);
+            else if (const std::optional<uint64_t> size = size_on_disk(root / path))
+                revision.files[path] = {*size};
+        }
+    }
 }
 
 void RepositoryCache::make_current(const Revision& revision) const {

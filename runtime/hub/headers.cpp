@@ -1,6 +1,9 @@
 // The headers are written to files of the real size that are otherwise holes, so the usual readers check them as usual.
 #include "runtime/hub/headers.h"
 
+#include <ftw.h>
+
+#include <cstdio>
 #include <random>
 
 #include "ggml/base/disk.h"
@@ -26,9 +29,10 @@ public:
     }
     TemporaryFolder(const TemporaryFolder&) = delete;
     TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-    ~TemporaryFolder() {
-        std::error_code ignored;
-        fs::remove_all(path_, ignored);
+    ~TemporaryFolder() {  // without fs::remove_all, which throws when memory is short
+        constexpr int kOpenFolders = 8;
+        const auto remove = [](const char* path, const struct stat*, int, FTW*) { return std::remove(path); };
+        ::nftw(path_.c_str(), remove, kOpenFolders, FTW_DEPTH | FTW_PHYS);
     }
 
     const fs::path& path() const { return path_; }

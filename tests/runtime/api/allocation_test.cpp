@@ -73,11 +73,11 @@ kerf_status converse(const char* path) {
     return status;
 }
 
-// Fails every `stride`-th of a conversation's allocations, one in each run. Returns how many runs that ended.
-int fail_in_turn(Allocator& allocator, const std::string& path, int stride) {
+// Fails each of a conversation's allocations, one in each run. Returns how many runs that ended.
+int fail_in_turn(Allocator& allocator, const std::string& path) {
     EXPECT_EQ(converse(path.c_str()), KERF_OK) << kerf_last_error();  // what is made once for the process now exists
     int ended = 0;
-    for (int64_t failing = 0;; failing += stride) {
+    for (int64_t failing = 0;; ++failing) {
         const int64_t held_mappings = mappings.held, held_objects = objects.held;
         allocator.calls = 0;
         allocator.failing_call = failing;
@@ -96,14 +96,14 @@ int fail_in_turn(Allocator& allocator, const std::string& path, int stride) {
 
 TEST(Allocation, FailingAnyOfTheDevicesIsAStatusAndLeaksNothing) {
     for (const char* fixture : {"llama", "qwen3_next", "gpt_oss"}) {
-        const int ended = fail_in_turn(mappings, ChatModel(fixture).path(), 1);
+        const int ended = fail_in_turn(mappings, ChatModel(fixture).path());
         EXPECT_GT(ended, 4) << fixture;
         EXPECT_EQ(ended, mappings.calls) << fixture;
     }
 }
 
 TEST(Allocation, FailingOneOnTheHeapIsAStatusAndLeaksNothing) {
-    EXPECT_GT(fail_in_turn(objects, ScriptedModel().path(), 7), 100);
+    EXPECT_GT(fail_in_turn(objects, ScriptedModel().path()), 100);
 }
 
 }  // namespace

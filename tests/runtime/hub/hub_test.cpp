@@ -241,6 +241,15 @@ TEST_F(Hub, PullingOneQuantKeepsAnotherUsableOffline) {
     EXPECT_EQ(read_file(resolve("org/name:Q4_0")), "4");
 }
 
+TEST_F(Hub, ACacheWithoutAListingIsSearchedThroughItsFoldersButNotTheirLinks) {
+    const fs::path snapshot = repository / "snapshots" / hub.publish({{"Q8_0/m-Q8_0.gguf", "8"}});
+    resolve("org/name:Q8_0");
+    fs::remove_all(repository / "trees");
+    fs::create_directory_symlink(".", snapshot / "loop");
+    settings.offline = true;
+    EXPECT_EQ(resolve("org/name:Q8_0"), snapshot / "Q8_0/m-Q8_0.gguf");
+}
+
 TEST_F(Hub, ReportsEachFileFromItsStartToItsEnd) {
     leave_partial(weights.substr(0, 1000));
     std::vector<uint64_t> reports;
