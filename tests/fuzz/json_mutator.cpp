@@ -24,7 +24,7 @@ private:
 
     template <class Items, class ValueOf>
     Json change_one(Items items, ValueOf value_of) {
-        const auto chosen = items.begin() + static_cast<ptrdiff_t>(below(items.size()));
+        const auto chosen = items.begin() + static_cast<std::ptrdiff_t>(below(items.size()));
         switch (below(16)) {
             case 0: items.erase(chosen); break;
             case 1: items.push_back(*chosen); break;
