@@ -212,7 +212,7 @@ def print_row(row: Row, first: bool) -> None:
 def main() -> None:
     cli = argparse.ArgumentParser(description=__doc__)
     cli.add_argument("kerf", type=Path, help="the program")
-    cli.add_argument("folder", type=Path, help="for the files: 42 GB for a GPU, 13 GB for the CPU")
+    cli.add_argument("folder", type=Path, help="for the files: 40 GB for a GPU, 13 GB for the CPU")
     cli.add_argument("--device", help="cpu or cuda:N (default: cuda:0 if there is one, and the CPU)")
     cli.add_argument("--threads", type=int, default=min(len(os.sched_getaffinity(0)), 8), help="of both engines")
     cli.add_argument("--llama-bench", help="llama.cpp's program")
