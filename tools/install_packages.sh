@@ -58,7 +58,7 @@ for job; do
             program clang-tidy-22
             ;;
         bench)
-            python3 -c 'import numpy' 2>/dev/null || missing="$missing python3-numpy"
+            python3 -c 'import numpy' 2>/dev/null || package python3-numpy
             ;;
         ci)
             program make

@@ -49,6 +49,14 @@ TEST_F(SetupTest, WhatTheJobLacksIsAnnouncedAndInstalled) {
     EXPECT_TRUE(outcome.err.starts_with("kerf: installing") && outcome.err.ends_with(kInstall)) << outcome;
 }
 
+TEST_F(SetupTest, AptsNumpyIsEnoughWhenAnotherPythonComesFirst) {
+    stand_in("python3", "exit 1");
+    EXPECT_EQ(run_here({"tools/install_packages.sh", "bench"}).err, "");
+
+    stand_in("dpkg-query", "exit 1");
+    EXPECT_TRUE(mentions(run_here({"tools/install_packages.sh", "bench"}).err, {"missing: python3-numpy"}));
+}
+
 TEST_F(SetupTest, AnOrdinaryUserGoesThroughSudoOrIsGivenTheCommand) {
     lose_packages();
     stand_in("id", "echo 1000");
