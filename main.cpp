@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <new>
 
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/foreign_flags.h"
 #include "cli/terminal.h"
-#include "ggml/base/text.h"
 
 namespace {
 

@@ -4,11 +4,7 @@ foreach(name edit tinfo bsd md)
   list(APPEND line_editing ${KERF_STATIC_${name}})
 endforeach()
 
-# Of Boost, the server needs only headers.
-find_path(KERF_BOOST_INCLUDE_DIR boost/beast/http/parser.hpp REQUIRED)
-
-kerf_library(cli SOURCES *.cpp server/*.cpp LINK kerf_runtime ${line_editing})
-target_include_directories(kerf_cli SYSTEM PRIVATE ${KERF_BOOST_INCLUDE_DIR})
+kerf_library(cli SOURCES *.cpp LINK kerf_server ${line_editing})
 set_source_files_properties(flags.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it runs once, and takes long to optimize
 
 add_executable(kerf ${PROJECT_SOURCE_DIR}/main.cpp)

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <random>
 
+#include "base/numeric.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
 #include "cli/profile.h"
 #include "cli/terminal.h"
-#include "ggml/base/numeric.h"
-#include "ggml/base/text.h"
 
 namespace kerf::cli {
 namespace {

@@ -1,12 +1,12 @@
 #include <csignal>
 
+#include "base/error.h"
+#include "base/os/machine.h"
 #include "cli/commands.h"
 #include "cli/line_editor.h"
 #include "cli/loading.h"
 #include "cli/replying.h"
 #include "cli/terminal.h"
-#include "ggml/base/error.h"
-#include "ggml/base/machine.h"
 #include "runtime/conversation_file.h"
 
 namespace kerf::cli {

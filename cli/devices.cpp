@@ -1,7 +1,7 @@
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "ggml/base/text.h"
-#include "ggml/device.h"
+#include "ggml/exec/device.h"
 
 namespace kerf::cli {
 

@@ -5,8 +5,8 @@
 #include <CLI/Formatter.hpp>
 #include <charconv>
 
+#include "base/text.h"
 #include "cli/terminal.h"
-#include "ggml/base/text.h"
 
 namespace kerf::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ggml/base/text.h"
+#include "base/text.h"
 
 namespace kerf::cli {
 namespace {

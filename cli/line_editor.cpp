@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <new>
 
+#include "base/error.h"
 #include "cli/terminal.h"
-#include "ggml/base/error.h"
 #include "runtime/text/tokenizer.h"
 
 namespace kerf::cli {

@@ -1,8 +1,8 @@
 #include "cli/loading.h"
 
+#include "base/error.h"
+#include "base/os/files.h"
 #include "cli/terminal.h"
-#include "ggml/base/error.h"
-#include "ggml/base/files.h"
 #include "runtime/hub/headers.h"
 #include "runtime/images/data_url.h"
 #include "runtime/images/decode.h"

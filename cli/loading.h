@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/flags.h"
-#include "runtime/engine.h"
+#include "runtime/engine/engine.h"
 #include "runtime/hub/hub.h"
 #include "runtime/model_identity.h"
 

@@ -2,9 +2,9 @@
 #include <fstream>
 #include <system_error>
 
+#include "base/error.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
-#include "ggml/base/error.h"
 
 namespace kerf::cli {
 namespace {

@@ -1,16 +1,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/os/files.h"
+#include "base/os/machine.h"
+#include "base/thread_pool.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
 #include "cli/terminal.h"
-#include "ggml/base/error.h"
-#include "ggml/base/files.h"
-#include "ggml/base/machine.h"
-#include "ggml/base/numeric.h"
-#include "ggml/base/thread_pool.h"
+#include "runtime/engine/softmax.h"
 #include "runtime/language.h"
-#include "runtime/softmax.h"
 
 namespace kerf::cli {
 namespace {

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <map>
 
+#include "base/error.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
 #include "cli/names.h"
 #include "cli/terminal.h"
-#include "ggml/base/error.h"
 #include "runtime/language.h"
 
 namespace kerf::cli {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ggml/program.h"
+#include "ggml/exec/program.h"
 
 namespace kerf::cli {
 

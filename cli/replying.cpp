@@ -2,8 +2,8 @@
 
 #include <random>
 
+#include "base/text.h"
 #include "cli/terminal.h"
-#include "ggml/base/text.h"
 #include "runtime/chat/thinking.h"
 
 namespace kerf::cli {

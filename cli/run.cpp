@@ -1,9 +1,9 @@
+#include "base/error.h"
+#include "base/os/files.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
 #include "cli/replying.h"
 #include "cli/terminal.h"
-#include "ggml/base/error.h"
-#include "ggml/base/files.h"
 
 namespace kerf::cli {
 

@@ -4,14 +4,15 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/error.h"
+#include "base/os/machine.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
-#include "cli/server/api.h"
-#include "cli/server/context.h"
+#include "cli/replying.h"
+#include "cli/serve_context.h"
 #include "cli/terminal.h"
-#include "ggml/base/error.h"
-#include "ggml/base/machine.h"
 #include "runtime/text/excerpt.h"
+#include "server/api.h"
 
 namespace kerf::cli {
 namespace {
@@ -44,17 +45,17 @@ private:
     Event stop_;
 };
 
-void prepare_chat(ServedModel& model) {
+void prepare_chat(ServedModel& model, const GenerationFlags& defaults) {
     try {
         const ChatTemplate found = model.language.chat_template();
         if (found.takes_tools() && found.reply_format() == ReplyFormat::plain)
             note("warning: kerf does not know this model's format for tool calls, so they will come as text");
     } catch (const Error& error) {
-        if (model.defaults.needs_template()) throw;
+        if (defaults.needs_template()) throw;
         model.why_no_conversation = text("only /v1/completions can be used, because {}", error.what());
         return note("warning: " + model.why_no_conversation);
     }
-    model.new_conversation = model.defaults.new_conversation(model.language);
+    model.new_conversation = defaults.new_conversation(model.language);
 }
 
 void log_refusal(const RequestHead& head, const Refusal& refusal) {
@@ -105,8 +106,8 @@ void serve(Flags& flags) {
     ServedModel model{.name = valid_utf8(name.value_or(loader.name())),
                       .any_name = !name,
                       .language = language,
-                      .defaults = defaults};
-    prepare_chat(model);
+                      .default_options = [&] { return defaults.options(language); }};
+    prepare_chat(model, defaults);
     if (loader.options().context == 0) grow_context(loader);
     Engine engine = loader.load();
     model.device = engine.device();
@@ -115,7 +116,13 @@ void serve(Flags& flags) {
     model.vocabulary = engine.vocabulary();
 
     Scheduler scheduler(engine, language, queue_length);
-    Api api(model, access, scheduler);
+    const ApiLog log{
+        .finished =
+            [&](const std::string& path, std::string_view reason, const GenerationStats& stats) {
+                note(text("POST {}: {} {}", path, reason, speed_line(stats, model.device)));
+            },
+        .abandoned = [](const std::string& path) { note(text("POST {}: cancelled, since the client left", path)); }};
+    Api api(model, access, scheduler, log);
     const HttpService service{.handle = [&](Exchange& exchange) { api.handle(exchange); },
                               .refused = log_refusal,
                               .stopping = [&] { scheduler.stop(); },

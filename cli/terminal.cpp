@@ -7,9 +7,9 @@
 #include <cerrno>
 #include <system_error>
 
-#include "ggml/base/error.h"
-#include "ggml/base/machine.h"
-#include "runtime/text/utf8.h"
+#include "base/error.h"
+#include "base/os/machine.h"
+#include "base/utf8.h"
 
 namespace kerf::cli {
 namespace {

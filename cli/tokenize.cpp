@@ -1,7 +1,7 @@
+#include "base/os/files.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
 #include "cli/terminal.h"
-#include "ggml/base/files.h"
 #include "runtime/language.h"
 
 namespace kerf::cli {

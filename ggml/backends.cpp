@@ -1,10 +1,10 @@
 // The one place that knows every backend.
-#include "ggml/base/error.h"
-#include "ggml/base/machine.h"
+#include "base/error.h"
+#include "base/os/machine.h"
 #include "ggml/cpu/backend.h"
 #include "ggml/cuda/backend.h"
-#include "ggml/fusion.h"
-#include "ggml/program.h"
+#include "ggml/exec/program.h"
+#include "ggml/graph/fusion.h"
 #include "ggml/scalar/backend.h"
 
 namespace kerf {

@@ -1,1 +1,2 @@
-kerf_library(models SOURCES *.cpp blocks/*.cpp dialects/*.cpp split/*.cpp vision/*.cpp LINK kerf_quant kerf_ggml)
+kerf_library(models SOURCES *.cpp blocks/*.cpp dialects/*.cpp plan/*.cpp split/*.cpp vision/*.cpp
+             LINK kerf_quant kerf_ggml)

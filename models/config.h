@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "ggml/base/error.h"
-#include "quant/json.h"
+#include "base/error.h"
+#include "base/json.h"
 
 namespace kerf {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ggml/ops.h"
+#include "ggml/graph/ops.h"
 #include "models/split/partition.h"
 #include "quant/checkpoint.h"
 #include "quant/quantize.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 
 namespace kerf {
 namespace {

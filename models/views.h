@@ -1,7 +1,7 @@
 // Parts and functions of stored tensors. Like the tensors, they read nothing until they are loaded.
 #pragma once
 
-#include "ggml/graph.h"
+#include "ggml/graph/graph.h"
 
 namespace kerf {
 

@@ -1,7 +1,7 @@
 #include "quant/checkpoint.h"
 
-#include "quant/containers.h"
-#include "quant/model_files.h"
+#include "quant/containers/containers.h"
+#include "quant/containers/model_files.h"
 
 namespace kerf {
 

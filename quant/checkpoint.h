@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "ggml/weight.h"
-#include "quant/json.h"
+#include "base/json.h"
+#include "ggml/weights/weight.h"
 
 namespace kerf {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "ggml/base/error.h"
-#include "ggml/base/numeric.h"
+#include "base/error.h"
+#include "base/numeric.h"
 
 namespace kerf {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "ggml/weight.h"
+#include "ggml/weights/weight.h"
 #include "quant/tensor.h"
 
 // Compiles a hot loop a second time for AVX2, to be chosen when the program starts. ThreadSanitizer cannot start a

@@ -3,7 +3,7 @@
 #include <climits>
 #include <cstring>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 
 namespace kerf {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ggml/base/error.h"
-#include "ggml/base/numeric.h"
+#include "base/error.h"
+#include "base/numeric.h"
 #include "quant/decoding.h"
 
 namespace kerf {

@@ -1,7 +1,7 @@
 // Quantizing float weights while they load.
 #pragma once
 
-#include "ggml/weight.h"
+#include "ggml/weights/weight.h"
 
 namespace kerf {
 

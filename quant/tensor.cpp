@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 
 namespace kerf {
 

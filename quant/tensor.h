@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 
 namespace kerf {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
+#include "base/utf8.h"
 #include "runtime/chat/message_checks.h"
 #include "runtime/images/data_url.h"
-#include "runtime/text/utf8.h"
 
 namespace kerf {
 namespace {

@@ -1,7 +1,7 @@
 // A chat with a model: the messages so far, and getting the next one.
 #pragma once
 
-#include "runtime/generation.h"
+#include "runtime/engine/generation.h"
 
 namespace kerf {
 

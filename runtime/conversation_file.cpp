@@ -2,11 +2,11 @@
 
 #include <cstring>
 
-#include "ggml/base/cancel.h"
-#include "ggml/base/checksum.h"
-#include "ggml/base/disk.h"
-#include "ggml/base/error.h"
-#include "ggml/base/files.h"
+#include "base/cancel.h"
+#include "base/checksum.h"
+#include "base/error.h"
+#include "base/os/disk.h"
+#include "base/os/files.h"
 #include "runtime/version.h"
 
 namespace kerf {

@@ -1,8 +1,8 @@
 // Everything in a checkpoint that concerns text.
 #pragma once
 
-#include "ggml/base/error.h"
-#include "ggml/step.h"
+#include "base/error.h"
+#include "ggml/graph/step.h"
 #include "quant/checkpoint.h"
 #include "runtime/chat/chat_template.h"
 #include "runtime/chat/generation_defaults.h"

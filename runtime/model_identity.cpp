@@ -2,10 +2,10 @@
 
 #include <cerrno>
 
-#include "ggml/base/checksum.h"
-#include "ggml/base/error.h"
-#include "quant/gguf_name.h"
-#include "quant/model_files.h"
+#include "base/checksum.h"
+#include "base/error.h"
+#include "quant/containers/gguf_name.h"
+#include "quant/containers/model_files.h"
 
 namespace kerf {
 namespace {

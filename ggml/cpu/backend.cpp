@@ -1,6 +1,6 @@
 #include "ggml/cpu/backend.h"
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "ggml/cpu/instruction_set.h"
 #include "ggml/cpu/operation.h"
 

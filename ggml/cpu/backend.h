@@ -1,7 +1,7 @@
 // The tuned CPU backend. docs/cpu.md describes its layouts and kernels.
 #pragma once
 
-#include "ggml/program.h"
+#include "ggml/exec/program.h"
 
 namespace kerf::cpu {
 

@@ -3,7 +3,7 @@
 
 #include "ggml/cpu/kernels.h"
 #include "ggml/cpu/weights.h"
-#include "ggml/host_program.h"
+#include "ggml/exec/host_program.h"
 
 namespace kerf::cpu {
 

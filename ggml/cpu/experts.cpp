@@ -1,5 +1,5 @@
 // A mixture of experts. The step's choices are sorted by expert, so that each expert's weights are read once.
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "ggml/cpu/operation.h"
 #include "ggml/cpu/projector.h"
 

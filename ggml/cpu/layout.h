@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ggml/step.h"
-#include "ggml/weight_type.h"
+#include "ggml/graph/step.h"
+#include "ggml/weights/weight_type.h"
 
 namespace kerf::cpu {
 

@@ -1,5 +1,5 @@
 // Linear layers in two passes: each token's inputs are prepared once, then panels of rows go through all tokens.
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "ggml/cpu/convolution.h"
 #include "ggml/cpu/operation.h"
 #include "ggml/cpu/projector.h"

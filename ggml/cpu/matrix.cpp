@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-#include "ggml/base/numeric.h"
+#include "base/numeric.h"
 
 namespace kerf::cpu {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ggml/cpu/layout.h"
-#include "ggml/weight.h"
+#include "ggml/weights/weight.h"
 
 namespace kerf::cpu {
 

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "ggml/base/host_memory.h"
-#include "ggml/base/numeric.h"
-#include "ggml/memory_plan.h"
+#include "base/numeric.h"
+#include "base/os/host_memory.h"
+#include "ggml/exec/memory_plan.h"
 
 namespace kerf::cpu {
 

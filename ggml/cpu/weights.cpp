@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "ggml/cpu/matrix.h"
 
 namespace kerf::cpu {

@@ -3,10 +3,10 @@
 
 #include <unordered_map>
 
-#include "ggml/base/thread_pool.h"
+#include "base/thread_pool.h"
 #include "ggml/cpu/layout.h"
 #include "ggml/cpu/region.h"
-#include "ggml/program.h"
+#include "ggml/exec/program.h"
 
 namespace kerf::cpu {
 

@@ -1,11 +1,11 @@
 # The layout is built everywhere, so that it is tested without a GPU.
-target_sources(kerf_ggml PRIVATE pack.cpp)
+target_sources(kerf_ggml PRIVATE weights/pack.cpp)
 if(NOT KERF_HAS_CUDA)
   target_sources(kerf_ggml PRIVATE absent.cpp)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
 list(FILTER sources EXCLUDE REGEX "/(pack|absent)\\.cpp$")
 add_library(kerf_cuda OBJECT ${sources})
 target_compile_definitions(kerf_cuda PRIVATE KERF_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")

@@ -1,7 +1,7 @@
 // Stands in for the backend in a build without nvcc.
 #include <filesystem>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "ggml/cuda/backend.h"
 
 namespace kerf::cuda {

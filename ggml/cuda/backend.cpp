@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ggml/cuda/products.h"
-#include "ggml/cuda/step_image.h"
-#include "ggml/cuda/transport.h"
+#include "ggml/cuda/gemm/products.h"
+#include "ggml/cuda/link/transport.h"
+#include "ggml/cuda/step_buffer.h"
 
 namespace kerf::cuda {
 namespace {
@@ -135,7 +135,7 @@ private:
     void execute(const Step& step) override {
         const DeviceScope scope(device().index);
         check(cudaStreamSynchronize(stream_), "computing");  // the staging buffer is free again
-        const uint64_t bytes = StepImage(step).write(step, step_staging_.get());
+        const uint64_t bytes = StepBuffer(step).write(step, step_staging_.get());
         check(cudaMemcpyAsync(storage_.step(), step_staging_.get(), bytes, cudaMemcpyHostToDevice, stream_),
               "starting a step");
         const bool whole = !sliced();
@@ -174,7 +174,7 @@ private:
         return {*this,
                 storage_,
                 step,
-                StepImage(step).view(storage_.step()),
+                StepBuffer(step).view(storage_.step()),
                 {stream_, device().index, overlap, mode == Mode::dry},
                 cublas_.get(),
                 traffic_.has_value(),

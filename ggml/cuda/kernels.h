@@ -4,8 +4,8 @@
 
 #include <cuda_runtime_api.h>
 
-#include "ggml/cuda/format.h"
-#include "ggml/step.h"
+#include "ggml/cuda/weights/format.h"
+#include "ggml/graph/step.h"
 
 namespace kerf::cuda {
 
@@ -113,7 +113,8 @@ void launch_convolution(const Stream& stream, const float* x, const ConvView& co
                         int run_count, int longest_run, float* out);
 void launch_delta_rule(const Stream& stream, const DeltaArgs& args, int run_count, int longest_run);
 
-// ---- Matrix-vector products, for up to kDecodeTokens tokens (linear_solo.cu, linear_matvec.cu, experts_matvec.cu)
+// ---- Matrix-vector products, for up to kDecodeTokens tokens (linear_one_token.cu, linear_few_tokens.cu,
+// experts_gemv.cu)
 
 constexpr int kMatvecMaxWarps = 32, kMatvecMaxThreads = 32 * kMatvecMaxWarps, kMatvecMaxStages = 4;
 constexpr int kMatvecMaxJobs = 16;  // matrices that one block multiplies by
@@ -139,7 +140,7 @@ struct Teams {
     int segments_at, shared_bytes;
 };
 
-// For one token (solo.cuh).
+// For one token (one_token.cuh).
 struct SoloBlock : Teams {
     int row_stride, quads;  // of the terms and the partial sums; and how many fours of those a row has
     int terms_at, partials_at;
@@ -148,7 +149,7 @@ struct SoloBlock : Teams {
 constexpr int kSoloMaxTeam = 16, kSoloTermBytes = 16;
 constexpr int kSoloTaps = 4, kSoloWindowBytes = 32;  // the only length of convolution that it takes
 
-// For several tokens (strips.cuh).
+// For several tokens (few_tokens.cuh).
 struct MatvecBlock : Teams {
     int tokens;
     int strips_at, partials_at;
@@ -247,7 +248,7 @@ void launch_linear_matvec(const Stream& stream, const LinearArgs& args);
 void launch_experts_up(const Stream& stream, const ExpertArgs& args);
 void launch_experts_down(const Stream& stream, const ExpertArgs& args);
 
-// ---- Routers, for up to kDecodeTokens tokens (narrow.cu)
+// ---- Routers, for up to kDecodeTokens tokens (router_few_tokens.cu)
 
 constexpr int kNarrowCols = 8192;
 
@@ -338,7 +339,7 @@ void launch_unpack(const Stream& stream, const Matrix& matrix, int first_tile, i
 void launch_finish_product(const Stream& stream, const Matrix& matrix, const float* token_scales, const float* residual,
                            int tokens, float* out);
 
-// ---- Attention (attention_decode.cu, attention_prefill.cu)
+// ---- Attention (decode.cu, prefill.cu)
 
 constexpr int kMaxHeadDim = 512;
 constexpr int kDecodeHeads = 8, kMaxSplits = 128;  // query heads in one block; blocks that share a context

@@ -1,9 +1,9 @@
 // op::Linear: one fused matrix-vector kernel for a few tokens, or a product per part for many.
 #include <algorithm>
 
-#include "ggml/base/numeric.h"
-#include "ggml/cuda/matvec_fit.h"
-#include "ggml/cuda/products.h"
+#include "base/numeric.h"
+#include "ggml/cuda/gemm/products.h"
+#include "ggml/cuda/gemv/block_fit.h"
 
 namespace kerf::cuda {
 namespace {

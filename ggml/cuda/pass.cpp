@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ggml/base/numeric.h"
-#include "ggml/cuda/products.h"
-#include "ggml/cuda/transport.h"
+#include "base/numeric.h"
+#include "ggml/cuda/gemm/products.h"
+#include "ggml/cuda/link/transport.h"
 
 namespace kerf::cuda {
 namespace {

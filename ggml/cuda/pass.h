@@ -2,8 +2,8 @@
 // how much scratch a step takes and which kernels it uses, so the plan cannot disagree with the run.
 #pragma once
 
-#include "ggml/base/error.h"
-#include "ggml/cuda/cublas.h"
+#include "base/error.h"
+#include "ggml/cuda/device/cublas.h"
 #include "ggml/cuda/storage.h"
 
 namespace kerf::cuda {

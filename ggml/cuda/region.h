@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ggml/cuda/api.h"
-#include "ggml/memory_plan.h"
+#include "ggml/cuda/device/api.h"
+#include "ggml/exec/memory_plan.h"
 
 namespace kerf::cuda {
 

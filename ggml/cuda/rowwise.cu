@@ -1,5 +1,5 @@
 // The small ops, for where fusion has left them standing alone.
-#include "ggml/cuda/primitives.cuh"
+#include "ggml/cuda/device/primitives.cuh"
 
 namespace kerf::cuda {
 namespace {

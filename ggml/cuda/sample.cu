@@ -1,7 +1,7 @@
 // Drawing the next token (see Sampling in step.h). Many blocks apply the penalties and find the best logit of each
 // chunk. One block then finds the filters' cut-offs without sorting, skipping chunks that lie beyond them: by counting
 // if top-k leaves a short list, and else by radix selection.
-#include "ggml/cuda/primitives.cuh"
+#include "ggml/cuda/device/primitives.cuh"
 
 namespace kerf::cuda {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <bit>
 
-#include "ggml/base/error.h"
-#include "ggml/base/numeric.h"
-#include "ggml/cuda/pack.h"
-#include "ggml/cuda/step_image.h"
-#include "ggml/cuda/upload.h"
+#include "base/error.h"
+#include "base/numeric.h"
+#include "ggml/cuda/step_buffer.h"
+#include "ggml/cuda/weights/pack.h"
+#include "ggml/cuda/weights/upload.h"
 
 namespace kerf::cuda {
 namespace {
@@ -60,7 +60,7 @@ Storage::Storage(const Graph& graph, const Capacity& capacity, int sampled_width
     MemoryPlan plan = plan_memory(graph, capacity);
     values_ = std::move(plan.offsets);
     scratch_.add(plan.size);
-    step_bytes_ = StepImage::largest(capacity);
+    step_bytes_ = StepBuffer::largest(capacity);
     step_ = scratch_.add(step_bytes_);
     op_scratch_ = scratch_.size();
 }

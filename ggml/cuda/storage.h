@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "ggml/cuda/kernels.h"
-#include "ggml/cuda/remote_experts.h"
-#include "ggml/program.h"
+#include "ggml/cuda/moe/remote_experts.h"
+#include "ggml/exec/program.h"
 
 namespace kerf::cuda {
 

@@ -1,7 +1,7 @@
 // The ops of a vision tower, and the way of its results into the decoder.
 #include <cmath>
 
-#include "ggml/base/numeric.h"
+#include "base/numeric.h"
 #include "ggml/cuda/pass.h"
 
 namespace kerf::cuda {

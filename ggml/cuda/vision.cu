@@ -1,5 +1,5 @@
 // The norm that only a vision tower has.
-#include "ggml/cuda/primitives.cuh"
+#include "ggml/cuda/device/primitives.cuh"
 
 namespace kerf::cuda {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <mutex>
 
-#include "ggml/base/host_memory.h"
-#include "ggml/host_program.h"
-#include "ggml/mailbox.h"
+#include "base/os/host_memory.h"
+#include "ggml/exec/host_program.h"
+#include "ggml/multi/mailbox.h"
 #include "ggml/scalar/kernels.h"
 
 namespace kerf::scalar {

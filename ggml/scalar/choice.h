@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "ggml/step.h"
+#include "ggml/graph/step.h"
 
 namespace kerf::scalar {
 

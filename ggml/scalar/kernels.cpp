@@ -4,7 +4,7 @@
 #include <array>
 #include <numeric>
 
-#include "ggml/base/numeric.h"
+#include "base/numeric.h"
 
 namespace kerf::scalar {
 namespace {

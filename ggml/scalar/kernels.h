@@ -3,9 +3,9 @@
 
 #include <functional>
 
-#include "ggml/base/thread_pool.h"
-#include "ggml/graph.h"
-#include "ggml/step.h"
+#include "base/thread_pool.h"
+#include "ggml/graph/graph.h"
+#include "ggml/graph/step.h"
 
 namespace kerf::scalar {
 

@@ -1,7 +1,7 @@
 // Dividing one thing after another by the same shares, none of which need divide evenly.
 #pragma once
 
-#include "ggml/weight.h"
+#include "ggml/weights/weight.h"
 
 namespace kerf {
 

@@ -1,7 +1,7 @@
 // Which devices run which part of a model: what the planner chooses, and what Model::split carries out.
 #pragma once
 
-#include "ggml/split_program.h"
+#include "ggml/multi/split_program.h"
 
 namespace kerf {
 

@@ -4,10 +4,10 @@
 #include <map>
 #include <numeric>
 
-#include "ggml/base/numeric.h"
-#include "ggml/columns.h"
+#include "base/numeric.h"
+#include "ggml/weights/columns.h"
+#include "models/plan/weight_bytes.h"
 #include "models/split/divider.h"
-#include "models/split/weight_bytes.h"
 #include "models/views.h"
 
 namespace kerf {

@@ -1,9 +1,9 @@
 #include "models/split/stages.h"
 
-#include "ggml/link.h"
-#include "ggml/mailbox.h"
+#include "ggml/multi/link.h"
+#include "ggml/multi/mailbox.h"
+#include "models/plan/weight_bytes.h"
 #include "models/split/shards.h"
-#include "models/split/weight_bytes.h"
 
 namespace kerf {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ggml/base/cancel.h"
-#include "ggml/base/error.h"
-#include "ggml/base/numeric.h"
+#include "base/cancel.h"
+#include "base/error.h"
+#include "base/numeric.h"
 
 namespace kerf {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "ggml/split_program.h"
+#include "ggml/multi/split_program.h"
 #include "models/vision/tower.h"
 
 namespace kerf {

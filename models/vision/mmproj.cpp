@@ -4,10 +4,10 @@
 #include <functional>
 #include <set>
 
-#include "ggml/base/ascii.h"
-#include "ggml/base/error.h"
-#include "ggml/base/files.h"
-#include "quant/gguf_name.h"
+#include "base/ascii.h"
+#include "base/error.h"
+#include "base/os/files.h"
+#include "quant/containers/gguf_name.h"
 
 namespace kerf {
 namespace {

@@ -7,7 +7,7 @@
 #include "models/views.h"
 #include "models/vision/mmproj.h"
 #include "models/vision/tower.h"
-#include "quant/model_files.h"
+#include "quant/containers/model_files.h"
 
 namespace kerf {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "ggml/ops.h"
+#include "ggml/graph/ops.h"
 #include "quant/checkpoint.h"
 
 namespace kerf {

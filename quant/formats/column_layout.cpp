@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "ggml/base/error.h"
-#include "ggml/base/numeric.h"
-#include "ggml/columns.h"
-#include "ggml/weight_type.h"
+#include "base/error.h"
+#include "base/numeric.h"
+#include "ggml/weights/columns.h"
+#include "ggml/weights/weight_type.h"
 
 namespace kerf {
 namespace {

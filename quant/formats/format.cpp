@@ -1,7 +1,7 @@
 #include "quant/formats/format.h"
 
+#include "quant/containers/model_files.h"
 #include "quant/formats/settings.h"
-#include "quant/model_files.h"
 
 namespace kerf {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
+#include "base/json.h"
 #include "quant/decoding.h"
-#include "quant/json.h"
 
 namespace kerf {
 

@@ -1,8 +1,8 @@
 // The two layouts of `qweight`, `qzeros` and `scales`. AutoRound writes either.
 #pragma once
 
+#include "base/json.h"
 #include "quant/formats/scaled_matrix.h"
-#include "quant/json.h"
 
 namespace kerf {
 

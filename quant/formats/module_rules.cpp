@@ -1,6 +1,6 @@
 #include "quant/formats/module_rules.h"
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 
 namespace kerf {
 namespace {

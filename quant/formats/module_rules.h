@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "quant/regex.h"
+#include "base/regex.h"
 
 namespace kerf {
 

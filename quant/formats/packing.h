@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ggml/base/numeric.h"
+#include "base/numeric.h"
 #include "quant/tensor.h"
 
 namespace kerf {

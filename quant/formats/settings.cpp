@@ -2,7 +2,7 @@
 
 #include <climits>
 
-#include "ggml/base/ascii.h"
+#include "base/ascii.h"
 
 namespace kerf {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "ggml/base/error.h"
-#include "quant/json.h"
+#include "base/error.h"
+#include "base/json.h"
 
 namespace kerf {
 

@@ -19,7 +19,7 @@ add_custom_command(OUTPUT ${object} DEPENDS kerf_joined ${hide} VERBATIM
                    COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJCOPY=${CMAKE_OBJCOPY}
                            -DINPUT=$<TARGET_FILE:kerf_joined> -DOUTPUT=${object} -P ${hide})
 
-configure_file(../kerf.h ${PROJECT_BINARY_DIR}/include/kerf.h COPYONLY)
+configure_file(kerf.h ${PROJECT_BINARY_DIR}/include/kerf.h COPYONLY)
 set(system_libraries stdc++ m pthread ${CMAKE_DL_LIBS} rt)
 
 add_library(kerf_static STATIC ${object})
@@ -39,7 +39,7 @@ add_library(kerf::kerf ALIAS kerf_shared)
 
 # The installed files find each other by relative paths, so the prefix may be chosen late, and moved.
 install(TARGETS kerf_shared kerf_static EXPORT kerf)
-install(FILES ../kerf.h TYPE INCLUDE)
+install(FILES kerf.h TYPE INCLUDE)
 install(EXPORT kerf NAMESPACE kerf:: FILE kerfConfig.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/kerf)
 write_basic_package_version_file(kerfConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/kerfConfigVersion.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/kerf)

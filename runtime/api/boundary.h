@@ -5,8 +5,8 @@
 #include <functional>
 #include <initializer_list>
 
-#include "ggml/base/error.h"
-#include "runtime/kerf.h"
+#include "base/error.h"
+#include "runtime/api/kerf.h"
 
 struct kerf_cancel {
     std::atomic<bool> set = false;

@@ -1,7 +1,7 @@
 // Devices, models and tokens.
 #include <algorithm>
 
-#include "ggml/base/cancel.h"
+#include "base/cancel.h"
 #include "runtime/api/shared_model.h"
 #include "runtime/hub/headers.h"
 #include "runtime/hub/hub.h"

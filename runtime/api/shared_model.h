@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "runtime/api/boundary.h"
-#include "runtime/generation.h"
+#include "runtime/engine/generation.h"
 #include "runtime/model_identity.h"
 
 namespace kerf::api {

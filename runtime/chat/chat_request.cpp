@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "runtime/chat/message_checks.h"
 #include "runtime/text/excerpt.h"
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "quant/json.h"
+#include "base/json.h"
 
 namespace kerf {
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "ggml/base/error.h"
-#include "runtime/chat/gemma_messages.h"
+#include "base/error.h"
+#include "runtime/chat/formats/gemma_messages.h"
 #include "runtime/chat/message_checks.h"
 #include "runtime/chat/message_rewrites.h"
-#include "runtime/chat/token_mask.h"
+#include "runtime/chat/special_token_escape.h"
 #include "runtime/jinja/template.h"
 
 namespace kerf {
@@ -123,8 +123,8 @@ std::string ChatTemplate::render(const ChatRequest& request) const {
 
 std::vector<int> ChatTemplate::encode(const ChatRequest& request, const Tokenizer& tokenizer) const {
     const Variant& variant = variant_for(request);
-    const Json masked = TokenMask(tokenizer, variant.tags).mask(variant.inputs(request));
-    return tokenizer.encode(TokenMask::unmask(variant.render(masked, options_for(request))));
+    const Json masked = SpecialTokenEscape(tokenizer, variant.tags).mask(variant.inputs(request));
+    return tokenizer.encode(SpecialTokenEscape::unmask(variant.render(masked, options_for(request))));
 }
 
 bool ChatTemplate::takes_tools() const { return tool_use_->takes_tools; }

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "quant/json.h"
+#include "base/json.h"
 #include "runtime/chat/chat_request.h"
 #include "runtime/chat/reply_parser.h"
 

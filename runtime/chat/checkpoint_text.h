@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "quant/model_files.h"
+#include "quant/containers/model_files.h"
 
 namespace kerf {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "runtime/chat/checkpoint_text.h"
 #include "runtime/text/tokenizer.h"
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "quant/json.h"
+#include "base/json.h"
 
 namespace kerf {
 

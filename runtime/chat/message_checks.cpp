@@ -1,6 +1,6 @@
 #include "runtime/chat/message_checks.h"
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf {

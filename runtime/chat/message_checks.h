@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "quant/json.h"
+#include "base/json.h"
 
 namespace kerf {
 

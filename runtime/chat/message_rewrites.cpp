@@ -4,7 +4,7 @@
 #include <map>
 #include <span>
 
-#include "ggml/base/text.h"
+#include "base/text.h"
 #include "runtime/chat/message_checks.h"
 
 namespace kerf {

@@ -1,7 +1,7 @@
 // Fits checked messages and tools to what a template can show whole.
 #pragma once
 
-#include "quant/json.h"
+#include "base/json.h"
 
 namespace kerf {
 

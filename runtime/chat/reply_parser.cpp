@@ -1,8 +1,8 @@
 #include "runtime/chat/reply_parser.h"
 
-#include "ggml/base/error.h"
-#include "runtime/chat/stream_parser.h"
-#include "runtime/chat/tool_arguments.h"
+#include "base/error.h"
+#include "runtime/chat/formats/stream_parser.h"
+#include "runtime/chat/formats/tool_arguments.h"
 
 namespace kerf {
 namespace {

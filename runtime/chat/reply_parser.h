@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "quant/json.h"
+#include "base/json.h"
 
 namespace kerf {
 

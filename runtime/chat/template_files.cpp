@@ -1,5 +1,5 @@
 // Where checkpoints keep their chat templates.
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "runtime/chat/chat_template.h"
 #include "runtime/chat/checkpoint_text.h"
 #include "runtime/jinja/limits.h"

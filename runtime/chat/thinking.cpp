@@ -1,6 +1,6 @@
 #include "runtime/chat/thinking.h"
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 
 namespace kerf {
 

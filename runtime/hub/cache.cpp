@@ -1,9 +1,9 @@
 #include "runtime/hub/cache.h"
 
-#include "ggml/base/ascii.h"
-#include "ggml/base/disk.h"
-#include "ggml/base/files.h"
-#include "quant/model_files.h"
+#include "base/ascii.h"
+#include "base/os/disk.h"
+#include "base/os/files.h"
+#include "quant/containers/model_files.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf {

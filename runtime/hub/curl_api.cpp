@@ -1,7 +1,7 @@
 #include "runtime/hub/curl_api.h"
 
-#include "ggml/base/error.h"
-#include "ggml/base/shared_library.h"
+#include "base/error.h"
+#include "base/os/shared_library.h"
 
 namespace kerf {
 namespace {

@@ -3,9 +3,9 @@
 #include <memory>
 #include <thread>
 
-#include "ggml/base/checksum.h"
-#include "ggml/base/disk.h"
-#include "ggml/base/error.h"
+#include "base/checksum.h"
+#include "base/error.h"
+#include "base/os/disk.h"
 
 namespace kerf {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstdio>
 #include <random>
 
-#include "ggml/base/disk.h"
-#include "quant/gguf.h"
-#include "quant/safetensors.h"
+#include "base/os/disk.h"
+#include "quant/containers/gguf.h"
+#include "quant/containers/safetensors.h"
 #include "runtime/hub/download.h"
 #include "runtime/hub/selection.h"
 

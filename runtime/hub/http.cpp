@@ -4,9 +4,9 @@
 #include <exception>
 #include <new>
 
-#include "ggml/base/ascii.h"
-#include "ggml/base/error.h"
-#include "ggml/base/machine.h"
+#include "base/ascii.h"
+#include "base/error.h"
+#include "base/os/machine.h"
 #include "runtime/hub/curl_api.h"
 #include "runtime/text/excerpt.h"
 

@@ -2,8 +2,8 @@
 
 #include <cerrno>
 
-#include "ggml/base/disk.h"
-#include "ggml/base/error.h"
+#include "base/error.h"
+#include "base/os/disk.h"
 #include "runtime/hub/download.h"
 #include "runtime/hub/selection.h"
 #include "runtime/text/excerpt.h"

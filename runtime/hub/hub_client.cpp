@@ -2,10 +2,10 @@
 
 #include <thread>
 
-#include "ggml/base/ascii.h"
-#include "ggml/base/cancel.h"
-#include "ggml/base/error.h"
-#include "quant/json.h"
+#include "base/ascii.h"
+#include "base/cancel.h"
+#include "base/error.h"
+#include "base/json.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf {

@@ -2,8 +2,8 @@
 
 #include <fstream>
 
-#include "ggml/base/ascii.h"
-#include "ggml/base/machine.h"
+#include "base/ascii.h"
+#include "base/os/machine.h"
 
 namespace kerf {
 namespace {

@@ -1,7 +1,7 @@
 #include "runtime/hub/repository.h"
 
-#include "ggml/base/ascii.h"
-#include "ggml/base/error.h"
+#include "base/ascii.h"
+#include "base/error.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf {

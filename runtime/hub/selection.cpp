@@ -1,9 +1,9 @@
 #include "runtime/hub/selection.h"
 
-#include "ggml/base/ascii.h"
+#include "base/ascii.h"
 #include "models/vision/mmproj.h"
-#include "quant/gguf_name.h"
-#include "quant/model_files.h"
+#include "quant/containers/gguf_name.h"
+#include "quant/containers/model_files.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "runtime/images/decode.h"
 
 namespace kerf {

@@ -1,6 +1,6 @@
 #include "runtime/images/decode.h"
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "runtime/images/metadata.h"
 #include "runtime/images/stb.h"
 

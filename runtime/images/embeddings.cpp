@@ -4,7 +4,7 @@
 #include <tuple>
 #include <utility>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 
 namespace kerf {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ggml/base/checksum.h"
-#include "ggml/base/error.h"
+#include "base/checksum.h"
+#include "base/error.h"
 #include "runtime/chat/message_checks.h"
 #include "runtime/chat/message_rewrites.h"
 #include "runtime/images/data_url.h"

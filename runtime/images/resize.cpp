@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ggml/base/numeric.h"
+#include "base/numeric.h"
 
 namespace kerf {
 namespace {

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 
 namespace kerf {
 namespace {

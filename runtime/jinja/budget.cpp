@@ -1,6 +1,6 @@
 #include "runtime/jinja/budget.h"
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 
 namespace kerf::jinja {
 namespace {

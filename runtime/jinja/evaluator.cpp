@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "quant/json.h"
+#include "base/json.h"
 #include "runtime/jinja/builtins.h"
 #include "runtime/jinja/globals.h"
 #include "runtime/jinja/objects.h"

@@ -1,6 +1,6 @@
 #include "runtime/jinja/template.h"
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "runtime/jinja/evaluator.h"
 #include "runtime/jinja/parser.h"
 

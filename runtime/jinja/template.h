@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "quant/json.h"
+#include "base/json.h"
 #include "runtime/jinja/limits.h"
 
 namespace kerf::jinja {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "quant/json.h"
+#include "base/json.h"
 #include "runtime/jinja/unicode.h"
 
 namespace kerf::jinja {

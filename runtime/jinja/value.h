@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "runtime/jinja/budget.h"
 
 namespace kerf {

@@ -4,10 +4,10 @@
 #include <string>
 #include <utility>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
+#include "base/utf8.h"
 #include "runtime/text/excerpt.h"
 #include "runtime/text/piece_alphabet.h"
-#include "runtime/text/utf8.h"
 
 namespace kerf {
 namespace {

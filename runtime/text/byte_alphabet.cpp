@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "runtime/text/utf8.h"
+#include "base/utf8.h"
 
 namespace kerf {
 namespace {

@@ -1,7 +1,7 @@
 #include "runtime/text/excerpt.h"
 
-#include "ggml/base/text.h"
-#include "runtime/text/utf8.h"
+#include "base/text.h"
+#include "base/utf8.h"
 
 namespace kerf {
 

@@ -9,9 +9,9 @@
 #include <optional>
 #include <vector>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
+#include "base/utf8.h"
 #include "runtime/text/piece_alphabet.h"
-#include "runtime/text/utf8.h"
 
 namespace kerf {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
+#include "base/utf8.h"
 #include "runtime/text/excerpt.h"
-#include "runtime/text/utf8.h"
 
 namespace kerf {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "quant/regex.h"
+#include "base/regex.h"
 
 namespace kerf {
 

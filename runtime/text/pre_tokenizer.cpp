@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "runtime/text/byte_alphabet.h"
 
 namespace kerf {

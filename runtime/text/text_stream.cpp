@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "ggml/base/error.h"
-#include "runtime/text/utf8.h"
+#include "base/error.h"
+#include "base/utf8.h"
 
 namespace kerf {
 

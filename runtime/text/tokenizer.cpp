@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "ggml/base/error.h"
-#include "quant/model_files.h"
+#include "base/error.h"
+#include "base/utf8.h"
+#include "quant/containers/model_files.h"
 #include "runtime/text/byte_alphabet.h"
 #include "runtime/text/piece_alphabet.h"
 #include "runtime/text/token_finder.h"
 #include "runtime/text/tokenizer_spec.h"
-#include "runtime/text/utf8.h"
 
 namespace kerf {
 namespace {

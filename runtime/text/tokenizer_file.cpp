@@ -5,10 +5,10 @@
 #include <rapidjson/stringbuffer.h>
 #include <rapidjson/writer.h>
 
-#include "ggml/base/error.h"
-#include "quant/json_allocator.h"
+#include "base/error.h"
+#include "base/json_allocator.h"
+#include "base/utf8.h"
 #include "runtime/text/tokenizer_spec.h"
-#include "runtime/text/utf8.h"
 
 namespace kerf {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "quant/json.h"
+#include "base/json.h"
 #include "runtime/text/bpe.h"
 
 namespace kerf {

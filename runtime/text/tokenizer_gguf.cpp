@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <span>
 
-#include "ggml/base/error.h"
-#include "quant/json.h"
+#include "base/error.h"
+#include "base/json.h"
 #include "runtime/text/excerpt.h"
 #include "runtime/text/tokenizer_spec.h"
 

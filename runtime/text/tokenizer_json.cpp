@@ -3,7 +3,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "runtime/text/excerpt.h"
 #include "runtime/text/piece_alphabet.h"
 #include "runtime/text/tokenizer_file.h"

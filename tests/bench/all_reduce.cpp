@@ -3,11 +3,11 @@
 #include <iostream>
 #include <numeric>
 
-#include "ggml/base/error.h"
-#include "ggml/base/numeric.h"
-#include "ggml/link.h"
-#include "ggml/ops.h"
-#include "ggml/split_program.h"
+#include "base/error.h"
+#include "base/numeric.h"
+#include "ggml/graph/ops.h"
+#include "ggml/multi/link.h"
+#include "ggml/multi/split_program.h"
 
 namespace kerf {
 namespace {

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "ggml/base/host_memory.h"
-#include "ggml/base/thread_pool.h"
+#include "base/os/host_memory.h"
+#include "base/thread_pool.h"
 
 namespace {
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <thread>
 
-#include "runtime/kerf.h"
+#include "runtime/api/kerf.h"
 
 namespace {
 

@@ -4,10 +4,10 @@
 #include <chrono>
 #include <cstdio>
 
-#include "ggml/base/error.h"
-#include "ggml/base/numeric.h"
-#include "ggml/ops.h"
-#include "ggml/program.h"
+#include "base/error.h"
+#include "base/numeric.h"
+#include "ggml/exec/program.h"
+#include "ggml/graph/ops.h"
 #include "tests/ggml/random_weights.h"
 
 namespace kerf::test {

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "tests/cli/program.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "tests/cli/program.h"
 #include "tests/runtime/hub/mock_hub.h"
 

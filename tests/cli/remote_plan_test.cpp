@@ -1,5 +1,5 @@
 // `kerf plan org/name` against a mock hub. The oracle is the plan of the same files on disk.
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "tests/cli/program.h"
 #include "tests/models/builder.h"
 #include "tests/models/fixture.h"

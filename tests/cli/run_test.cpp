@@ -1,4 +1,4 @@
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "tests/cli/program.h"
 
 namespace kerf::test {

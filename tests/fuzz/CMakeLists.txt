@@ -3,7 +3,7 @@ kerf_library(fuzzer SOURCES fuzzer.cpp json_mutator.cpp LINK kerf_test_chat_mode
 
 if(KERF_FUZZ)
   # Only the parsers report their coverage, which would slow the kernels for nothing.
-  foreach(library json quant models text jinja chat images runtime)
+  foreach(library base quant models text jinja chat images runtime)
     target_compile_options(kerf_${library} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
 endif()

@@ -4,7 +4,7 @@
 
 #include "quant/tensor.h"
 #include "runtime/chat/generation_defaults.h"
-#include "runtime/engine.h"
+#include "runtime/engine/engine.h"
 #include "runtime/text/tokenizer.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/models/fixture.h"

@@ -1,8 +1,8 @@
 // Saved conversations, which are loaded and continued. No mutation gets past the checksum, so an input that begins with
 // a brace is only the header, and gets the rest of a whole file. Another input gets the checksum alone.
-#include "ggml/base/checksum.h"
-#include "ggml/base/files.h"
-#include "ggml/base/numeric.h"
+#include "base/checksum.h"
+#include "base/numeric.h"
+#include "base/os/files.h"
 #include "runtime/conversation_file.h"
 #include "runtime/images/data_url.h"
 #include "tests/fuzz/fuzzer.h"

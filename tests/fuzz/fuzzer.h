@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 
 namespace kerf::fuzz {
 

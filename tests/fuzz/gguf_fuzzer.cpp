@@ -2,9 +2,9 @@
 // that a header can do without its data.
 #include <algorithm>
 
-#include "ggml/base/files.h"
-#include "models/split/plan.h"
-#include "quant/gguf.h"
+#include "base/os/files.h"
+#include "models/plan/plan.h"
+#include "quant/containers/gguf.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/models/fixture.h"
 #include "tests/quant/files.h"

@@ -1,5 +1,5 @@
 // PNG and JPEG files: their sizes and EXIF orientation, and then their pixels.
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "runtime/images/decode.h"
 #include "runtime/images/metadata.h"
 #include "tests/fuzz/fuzzer.h"

@@ -1,5 +1,5 @@
 // Templates, rendered alone and then as a checkpoint's chat template.
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "runtime/chat/chat_template.h"
 #include "runtime/jinja/template.h"
 #include "runtime/text/tokenizer.h"

@@ -1,7 +1,7 @@
 // Most changes to the bytes of a JSON document only break its syntax. These keep it, and change what it says.
 #pragma once
 
-#include "quant/json.h"
+#include "base/json.h"
 
 namespace kerf::fuzz {
 

@@ -1,8 +1,8 @@
 // What a model writes, in each reply format. No parser may refuse it, or read it differently when it comes in parts.
 // The input is a byte that picks the format and the prompt, the reply, and after a zero byte any schema for the tool.
+#include "base/utf8.h"
 #include "runtime/chat/reply_parser.h"
 #include "runtime/text/text_stream.h"
-#include "runtime/text/utf8.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace kerf::fuzz {

@@ -4,9 +4,9 @@
 // well-formed folder instead: its configs, the types and shapes of its tensors, their bytes, and the modules to read.
 #include <algorithm>
 
-#include "ggml/base/files.h"
-#include "quant/model_files.h"
-#include "quant/safetensors.h"
+#include "base/os/files.h"
+#include "quant/containers/model_files.h"
+#include "quant/containers/safetensors.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/quant/files.h"
 #include "tests/support/json.h"

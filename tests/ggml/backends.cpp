@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ggml/base/error.h"
-#include "ggml/base/numeric.h"
+#include "base/error.h"
+#include "base/numeric.h"
 #include "ggml/cpu/backend.h"
 
 namespace kerf::test {

@@ -5,8 +5,8 @@
 
 #include <map>
 
-#include "ggml/ops.h"
-#include "ggml/split_program.h"
+#include "ggml/graph/ops.h"
+#include "ggml/multi/split_program.h"
 
 namespace kerf::test {
 

@@ -1,4 +1,4 @@
-#include "ggml/columns.h"
+#include "ggml/weights/columns.h"
 
 #include <gtest/gtest.h>
 

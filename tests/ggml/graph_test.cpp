@@ -1,10 +1,10 @@
 // Building, fusing and planning graphs. That fused graphs compute the same is tested with the kernels.
 #include <algorithm>
 
-#include "ggml/fusion.h"
-#include "ggml/memory_plan.h"
-#include "ggml/ops.h"
-#include "ggml/program.h"
+#include "ggml/exec/memory_plan.h"
+#include "ggml/exec/program.h"
+#include "ggml/graph/fusion.h"
+#include "ggml/graph/ops.h"
 #include "tests/ggml/random_weights.h"
 #include "tests/support/support.h"
 

@@ -1,8 +1,8 @@
 // Choosing a transport, with fakes that misbehave as a broken peer-to-peer link does.
-#include "ggml/link.h"
+#include "ggml/multi/link.h"
 
-#include "ggml/base/waiting.h"
-#include "ggml/host_transport.h"
+#include "base/waiting.h"
+#include "ggml/multi/host_transport.h"
 #include "tests/support/mentions.h"
 #include "tests/support/support.h"
 

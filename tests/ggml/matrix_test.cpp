@@ -1,8 +1,8 @@
 // Linear layers, embeddings and experts, for every weight type and at awkward sizes.
 #include <algorithm>
 
-#include "ggml/base/numeric.h"
-#include "ggml/base/text.h"
+#include "base/numeric.h"
+#include "base/text.h"
 #include "tests/ggml/backends.h"
 #include "tests/ggml/random_weights.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ggml/base/numeric.h"
-#include "ggml/step.h"
+#include "base/numeric.h"
+#include "ggml/graph/step.h"
 
 namespace kerf::test {
 namespace {

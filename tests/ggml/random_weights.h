@@ -1,7 +1,7 @@
 // Seeded test data, the same on every platform.
 #pragma once
 
-#include "ggml/graph.h"
+#include "ggml/graph/graph.h"
 
 namespace kerf::test {
 

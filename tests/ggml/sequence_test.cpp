@@ -2,7 +2,7 @@
 // the models' tests hold them to transformers.
 #include <numeric>
 
-#include "ggml/base/text.h"
+#include "base/text.h"
 #include "tests/ggml/backends.h"
 #include "tests/ggml/random_weights.h"
 

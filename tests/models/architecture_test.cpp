@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "ggml/fusion.h"
+#include "ggml/graph/fusion.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 

@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "ggml/base/numeric.h"
+#include "base/numeric.h"
 #include "models/split/divider.h"
 #include "tests/ggml/random_weights.h"
 #include "tests/models/synthetic.h"

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "ggml/base/numeric.h"
-#include "ggml/base/text.h"
+#include "base/numeric.h"
+#include "base/text.h"
 
 namespace kerf::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "tests/models/logits.h"
 #include "tests/support/json.h"
 

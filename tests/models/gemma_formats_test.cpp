@@ -1,6 +1,6 @@
 // Gemma 4 in each published format, with the names and the experts' layouts that its checkpoints have. The oracle is
 // the same model in f32, from weights that the test has unpacked.
-#include "models/split/plan.h"
+#include "models/plan/plan.h"
 #include "tests/models/builder.h"
 #include "tests/models/logits.h"
 #include "tests/models/packers.h"

@@ -1,5 +1,5 @@
 // The fixtures as llama.cpp's own converter wrote them.
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/support/support.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "tests/models/synthetic.h"
 
 namespace kerf::test {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ggml/base/numeric.h"
+#include "base/numeric.h"
 
 namespace kerf::test::pack {
 namespace {

@@ -1,6 +1,6 @@
 // What the planner chooses on machines with several devices. Scalar programs stand in for the cards, so that these
 // tests need no CUDA backend, and can run what was planned.
-#include "models/split/plan.h"
+#include "models/plan/plan.h"
 #include "tests/models/logits.h"
 #include "tests/models/synthetic.h"
 #include "tests/support/mentions.h"

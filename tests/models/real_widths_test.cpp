@@ -2,7 +2,7 @@
 // widths and format, with few layers, few experts and a small vocabulary.
 #include <algorithm>
 
-#include "models/split/plan.h"
+#include "models/plan/plan.h"
 #include "tests/models/builder.h"
 #include "tests/models/logits.h"
 #include "tests/models/synthetic.h"

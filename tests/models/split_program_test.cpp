@@ -1,8 +1,8 @@
 // What a program promises beside its logits holds for one that spans several devices.
 #include <thread>
 
-#include "ggml/base/host_memory.h"
-#include "ggml/mailbox.h"
+#include "base/os/host_memory.h"
+#include "ggml/multi/mailbox.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/models/synthetic.h"

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 #include "models/split/stages.h"
 
 namespace kerf::test {

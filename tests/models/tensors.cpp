@@ -3,8 +3,8 @@
 #include <fstream>
 #include <numeric>
 
-#include "ggml/base/numeric.h"
-#include "ggml/step.h"
+#include "base/numeric.h"
+#include "ggml/graph/step.h"
 #include "tests/support/support.h"
 
 namespace kerf::test {

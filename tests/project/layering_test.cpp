@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <map>
 
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "tests/support/mentions.h"
 #include "tests/support/support.h"
 
@@ -11,7 +11,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // From the top down.
-constexpr std::string_view kLayers[] = {"main.cpp", "cli/", "runtime/", "models/", "quant/", "ggml/"};
+constexpr std::string_view kLayers[] = {"main.cpp", "cli/",   "server/", "runtime/",
+                                        "models/",  "quant/", "ggml/",   "base/"};
 
 struct Include {
     std::string file, header;

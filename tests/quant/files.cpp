@@ -1,8 +1,8 @@
 #include "tests/quant/files.h"
 
-#include "ggml/base/files.h"
+#include "base/os/files.h"
+#include "quant/containers/safetensors.h"
 #include "quant/formats/format.h"
-#include "quant/safetensors.h"
 #include "tests/support/json.h"
 
 namespace kerf::test {

@@ -1,4 +1,4 @@
-#include "quant/gguf_name.h"
+#include "quant/containers/gguf_name.h"
 
 #include <gtest/gtest.h>
 

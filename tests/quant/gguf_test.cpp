@@ -1,4 +1,4 @@
-#include "quant/gguf.h"
+#include "quant/containers/gguf.h"
 
 #include "tests/quant/files.h"
 

@@ -1,7 +1,7 @@
 // Every decoder against its producer's own package. tests/tools/make_format_fixtures.py wrote the fixtures.
 #include <cmath>
 
-#include "ggml/base/numeric.h"
+#include "base/numeric.h"
 #include "tests/quant/files.h"
 #include "tests/support/json.h"
 

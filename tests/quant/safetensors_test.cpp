@@ -1,8 +1,8 @@
-#include "quant/safetensors.h"
+#include "quant/containers/safetensors.h"
 
 #include <numeric>
 
-#include "ggml/base/numeric.h"
+#include "base/numeric.h"
 #include "tests/quant/files.h"
 
 namespace kerf::test {

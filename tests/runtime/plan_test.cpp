@@ -1,4 +1,4 @@
-#include "models/split/plan.h"
+#include "models/plan/plan.h"
 
 #include "tests/runtime/scripted_model.h"
 #include "tests/support/mentions.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ggml/base/files.h"
-#include "quant/json.h"
+#include "base/json.h"
+#include "base/os/files.h"
 
 namespace kerf::test {
 

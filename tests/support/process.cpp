@@ -11,8 +11,8 @@
 #include <csignal>
 #include <utility>
 
-#include "ggml/base/files.h"
-#include "ggml/base/machine.h"
+#include "base/os/files.h"
+#include "base/os/machine.h"
 #include "tests/support/support.h"
 
 namespace kerf::test {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "ggml/base/machine.h"
+#include "base/os/machine.h"
 #include "tests/support/mentions.h"
 
 namespace kerf::test {

@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "ggml/base/error.h"
+#include "base/error.h"
 
 namespace kerf::test {
 

@@ -28,7 +28,7 @@ if [ ! -f "$build/prefix/lib/libgtest_main.a" ]; then
     cmake --build "$build/googletest" -j "$jobs" --target install
 fi
 
-# The upper layers look for libraries and headers when they are configured. The host's will do: only ggml/ is built.
+# The upper layers look for libraries and headers when they are configured. The host's will do: only ggml/ and base/ are built.
 host=$(c++ -print-multiarch)
 configure -S . -B "$build/kerf" -DKERF_TESTS=ON -DKERF_CUDA=OFF -DKERF_WERROR=ON \
     -DGTest_DIR="$build/prefix/lib/cmake/GTest" -DCMAKE_LIBRARY_PATH="/usr/lib/$host" \

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "ggml/base/thread_pool.h"
-#include "ggml/ops.h"
+#include "base/thread_pool.h"
+#include "ggml/graph/ops.h"
 #include "tests/ggml/random_weights.h"
 #include "tests/support/support.h"
 

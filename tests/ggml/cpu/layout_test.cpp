@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "ggml/base/host_memory.h"
+#include "base/os/host_memory.h"
 #include "ggml/cpu/matrix.h"
 #include "tests/ggml/random_weights.h"
 

@@ -2,8 +2,8 @@
 #include <cstdlib>
 #include <thread>
 
-#include "ggml/base/machine.h"
-#include "ggml/link.h"
+#include "base/os/machine.h"
+#include "ggml/multi/link.h"
 #include "tests/ggml/backends.h"
 #include "tests/ggml/random_weights.h"
 #include "tests/support/support.h"

@@ -1,6 +1,6 @@
 // The GPU's packer against the GPU's decoders, both running on the host.
-#include "ggml/cuda/decode.h"
-#include "ggml/cuda/pack.h"
+#include "ggml/cuda/weights/dequantize.h"
+#include "ggml/cuda/weights/pack.h"
 #include "tests/ggml/backends.h"
 #include "tests/ggml/random_weights.h"
 

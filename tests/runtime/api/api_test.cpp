@@ -4,7 +4,7 @@
 #include <future>
 #include <thread>
 
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/runtime/scripted_model.h"
 #include "tests/support/mentions.h"

@@ -3,8 +3,8 @@
 
 #include <cstdlib>
 
-#include "ggml/base/files.h"
-#include "ggml/base/machine.h"
+#include "base/os/files.h"
+#include "base/os/machine.h"
 #include "tests/runtime/hub/mock_hub.h"
 #include "tests/runtime/scripted_model.h"
 #include "tests/support/mentions.h"

@@ -1,6 +1,6 @@
 #include "runtime/chat/chat_template.h"
 
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "tests/runtime/chat/chat_support.h"
 
 namespace kerf {

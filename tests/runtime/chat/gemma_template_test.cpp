@@ -1,5 +1,5 @@
 // The expected prompts come from transformers, through tests/tools/make_gemma_fixtures.py.
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "runtime/chat/generation_defaults.h"
 #include "runtime/chat/thinking.h"
 #include "tests/runtime/chat/chat_support.h"

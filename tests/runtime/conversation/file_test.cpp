@@ -1,5 +1,5 @@
-#include "ggml/base/checksum.h"
-#include "ggml/base/files.h"
+#include "base/checksum.h"
+#include "base/os/files.h"
 #include "runtime/conversation_file.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/support/mentions.h"

@@ -1,6 +1,6 @@
 // Gemma 4's markup in the hands of the engine.
-#include "ggml/base/files.h"
-#include "runtime/turns.h"
+#include "base/os/files.h"
+#include "runtime/engine/turns.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/runtime/scripted_model.h"
 

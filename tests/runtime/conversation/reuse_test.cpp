@@ -1,7 +1,7 @@
 // Prefix reuse. The oracle for the numbers is an engine that starts from nothing each time.
 #include <random>
 
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "tests/models/logits.h"
 #include "tests/runtime/conversation/chat_model.h"
 

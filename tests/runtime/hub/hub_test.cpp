@@ -7,9 +7,9 @@
 #include <future>
 #include <random>
 
-#include "ggml/base/disk.h"
-#include "ggml/base/files.h"
-#include "ggml/base/machine.h"
+#include "base/os/disk.h"
+#include "base/os/files.h"
+#include "base/os/machine.h"
 #include "tests/runtime/hub/mock_hub.h"
 #include "tests/support/support.h"
 

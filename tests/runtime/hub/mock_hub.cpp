@@ -4,9 +4,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "ggml/base/checksum.h"
-#include "ggml/base/error.h"
-#include "quant/json.h"
+#include "base/checksum.h"
+#include "base/error.h"
+#include "base/json.h"
 
 namespace kerf::test {
 namespace {

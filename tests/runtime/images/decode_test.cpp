@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "runtime/images/data_url.h"
 #include "runtime/images/reader.h"
 #include "tests/support/json.h"

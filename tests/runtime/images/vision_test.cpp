@@ -1,7 +1,7 @@
 // Whole models with images. The logits are those of transformers (tests/tools/image_fixtures.py).
 #include <algorithm>
 
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "runtime/conversation_file.h"
 #include "runtime/images/data_url.h"
 #include "tests/models/fixture.h"

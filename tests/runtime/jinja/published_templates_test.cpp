@@ -1,4 +1,4 @@
-#include "ggml/base/files.h"
+#include "base/os/files.h"
 #include "runtime/jinja/template.h"
 #include "tests/support/json.h"
 #include "tests/support/support.h"

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "quant/json.h"
+#include "base/json.h"
 #include "runtime/text/tokenizer.h"
 #include "tests/support/json.h"
 

@@ -5,7 +5,7 @@
 
 #include <thread>
 
-#include "quant/json.h"
+#include "base/json.h"
 #include "tests/support/json.h"
 #include "tests/support/support.h"
 

@@ -1,0 +1,57 @@
+// Writing to disk so that neither a crash nor a second process leaves a damaged file that looks whole.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace kerf {
+
+// What everything here throws, for the caller to add its advice.
+struct DiskError : Error {
+    DiskError(const Error& error, std::error_code code) : Error(error), reason(code) {}
+    std::error_code reason;
+};
+
+// Of a new file, as far as the umask allows.
+enum class Readers : uint8_t { anyone, owner };
+
+// A file that is open for reading and appending. It and its folders are created if need be.
+class OpenFile {
+public:
+    explicit OpenFile(std::filesystem::path path, Readers readers = Readers::anyone);
+    OpenFile(const OpenFile&) = delete;
+    OpenFile& operator=(const OpenFile&) = delete;
+    ~OpenFile();
+
+    // Takes the lock that Python's filelock uses, which ends with this object or its process. False if another holds
+    // it, or if its last holder has removed the file meanwhile: then open it anew.
+    bool try_lock();
+
+    uint64_t size() const;
+    void read(const std::function<void(std::string_view)>& receive) const;
+    void append(std::string_view bytes);
+    void clear();
+
+    // Puts the content on the disk, and only then gives the file its lasting name.
+    void commit_as(const std::filesystem::path& destination);
+
+private:
+    std::filesystem::path path_;
+    int descriptor_;
+};
+
+// These replace what was there in a single step.
+void replace_file(const std::filesystem::path& path, std::string_view content);
+void replace_file(const std::filesystem::path& path, Readers readers, const std::function<void(OpenFile&)>& write);
+void replace_link(const std::filesystem::path& path, const std::filesystem::path& target);
+
+// Nothing unless `path` is a regular file, or a link to one.
+std::optional<uint64_t> size_on_disk(const std::filesystem::path& path);
+
+}  // namespace kerf

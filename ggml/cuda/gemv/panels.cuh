@@ -1,0 +1,112 @@
+// Two ways for a warp to multiply a panel of weights by the staged input, both in shared memory.
+//
+// `add` adds the panel to `sums`. `settle` leaves those as an mma would: lane 4g + t has row g for tokens 2t and 2t +
+// 1, and then row g + 8. A strip's last panel may be short: the inputs of its missing steps are zeros, and stale codes
+// are finite.
+#pragma once
+
+#include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/weights/dequantize.h"
+
+namespace kerf::cuda {
+
+// Two chains of products, so that one multiplies while the other waits.
+struct Chains {
+    float low[4] = {}, high[4] = {};
+
+    __device__ __forceinline__ void add(const Fragment& w, const uint4* x) {
+        const uint4 a = x[0], b = x[1];
+        mma(low, w.pair[0][0], w.pair[1][0], w.pair[0][1], w.pair[1][1], a.x, a.y);
+        mma(high, w.pair[0][2], w.pair[1][2], w.pair[0][3], w.pair[1][3], a.z, a.w);
+        mma(low, w.pair[0][4], w.pair[1][4], w.pair[0][5], w.pair[1][5], b.x, b.y);
+        mma(high, w.pair[0][6], w.pair[1][6], w.pair[0][7], w.pair[1][7], b.z, b.w);
+    }
+};
+
+// Weights are decoded in full, and the product's eight columns are tokens. Those beyond the last repeat it.
+template <class D>
+struct ByTokens {
+    const Segment* segments;
+    int tokens;
+
+    __device__ __forceinline__ void add(const Format& format, const uint8_t* panel, unsigned index,
+                                        float (&sums)[4]) const {
+        const unsigned first_step = index * D::kPanelSteps;
+        const Segment* own = segments + first_step / kSegmentSteps * tokens;
+        const int t = lane() % 4;
+        const uint4* x = own[min(lane() / 4, tokens - 1)].values + first_step % kSegmentSteps * 8 + 2 * t;
+        const float scales[2] = {own[min(2 * t, tokens - 1)].scale, own[min(2 * t + 1, tokens - 1)].scale};
+        Affine affine[D::kPanelSteps] = {};
+        D::scales(format, panel, 0, lane(), affine);
+        Chains chains;
+#pragma unroll
+        for (int step = 0; step < D::kPanelSteps; ++step) {
+            Fragment w;
+            D::step(panel + format.header_bytes + step * D::kStepBytes, lane(), affine[step], w);
+            chains.add(w, x + 8 * step);
+        }
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sums[i] += (chains.low[i] + chains.high[i]) * scales[i % 2];
+    }
+
+    __device__ __forceinline__ void settle(float (&/*sums*/)[4]) const {}
+};
+
+// For one token, in half the instructions. The product's eight columns are the panel's eight groups of 32: each holds
+// its group's inputs where a step has that group, and zeros in the step's other half. Every step is multiplied by all
+// eight, and only the two columns that belong to it are kept. So the tensor cores take bare codes, and scales apply to
+// eight sums a row instead of 256 weights.
+template <class D>
+struct ByGroups {
+    static_assert(D::kPanelSteps == kSegmentSteps);
+    static constexpr int kGroupShift = 5;
+
+    const Segment* segments;
+    const uint4* zeros;  // two
+
+    __device__ __forceinline__ void add(const Format& format, const uint8_t* panel, unsigned index,
+                                        float (&sums)[4]) const {
+        const Segment& segment = segments[index];
+        const int g = lane() / 4, t = lane() % 4;
+        Affine affine[2] = {};
+        D::scales_at(format, panel, 2 * t << kGroupShift, 1 << kGroupShift, lane(), affine);
+        const float2 totals = reinterpret_cast<const float2*>(segment.totals)[t];
+        const float scale = segment.scale;
+        const uint4* x = t / 2 == g % 2 ? segment.values + g / 2 * 8 + 2 * t : zeros;
+        uint4 a = x[0], b = x[1];
+        if constexpr (D::kExcess != 1) {
+            static_assert(D::kExcess == 16);
+            for (Half2* pair : {&a.z, &a.w, &b.z, &b.w}) *pair = mul2(*pair, both_halves(0x2c00));
+        }
+        float own[4];
+#pragma unroll
+        for (int step = 0; step < D::kPanelSteps; ++step) {
+            Fragment w;
+            D::unscaled_step(panel + format.header_bytes + step * D::kStepBytes, lane(), w);
+            float c[4] = {};
+            mma(c, w.pair[0][0], w.pair[1][0], w.pair[0][1], w.pair[1][1], a.x, a.y);
+            mma(c, w.pair[0][2], w.pair[1][2], w.pair[0][3], w.pair[1][3], a.z, a.w);
+            mma(c, w.pair[0][4], w.pair[1][4], w.pair[0][5], w.pair[1][5], b.x, b.y);
+            mma(c, w.pair[0][6], w.pair[1][6], w.pair[0][7], w.pair[1][7], b.z, b.w);
+#pragma unroll
+            for (int i = 0; i < 4; ++i) own[i] = step == 0 || step == t ? c[i] : own[i];
+        }
+#pragma unroll
+        for (int r = 0; r < 2; ++r) {
+            const auto of_row = [&](Half2 pair) { return __half2float(__ushort_as_half(pair >> 16 * r)); };
+            float sum = 0;
+#pragma unroll
+            for (int i = 0; i < 2; ++i) {
+                sum += of_row(affine[i].scale) * own[2 * r + i];
+                if (D::kHasOffset) sum += of_row(affine[i].offset) * (i ? totals.y : totals.x);
+            }
+            sums[2 * r] += sum * scale;
+        }
+    }
+
+    __device__ __forceinline__ void settle(float (&sums)[4]) const {
+        sums[0] = warp_sum<4>(sums[0]), sums[2] = warp_sum<4>(sums[2]);
+    }
+};
+
+}  // namespace kerf::cuda

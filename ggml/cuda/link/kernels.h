@@ -1,0 +1,89 @@
+// The arguments and launchers of the kernels that a split model needs. kernels.h gives the conventions.
+#pragma once
+
+#include "ggml/cuda/kernels.h"
+#include "ggml/multi/link.h"
+#include "ggml/multi/mailbox.h"
+
+namespace kerf::cuda {
+
+// A kernel that waits for another device gives up once an `interrupted` flag in pinned memory is not 0. After this long
+// it stores kTimedOut there itself, which ends every other wait of the step.
+constexpr int kSpinSeconds = 30;
+constexpr uint32_t kInterrupted = 1, kTimedOut = 2;
+
+// ---- The embedding (operands.cu)
+
+// Token t gives row t - first of the table, or zeros.
+void launch_embed(const Stream& stream, const Matrix& table, int first, const TokenInfo* tokens, int count, float* out);
+
+// ---- The router (router_of_split.cu)
+
+struct RouterArgs {
+    struct Part {
+        Matrix matrix;
+        float* out;
+    };
+    Input input;  // has no gate, and a norm spans the whole row
+    int tokens, part_count;
+    Part parts[LinearParts::kMax];
+};
+
+// out = W norm(x) + bias for each part, with bits that depend neither on the card nor on the other parts and tokens.
+void launch_router(const Stream& stream, const RouterArgs& args);
+
+// ---- Exchanges in which kernels wait for each other (exchange.cu)
+
+constexpr int kMaxExchangeBlocks = 32;
+
+// One rank's ends of an all-reduce. A word is a float and the number of its round, so it needs no flag and no fence.
+struct WordLanes {
+    int ranks, blocks;
+    int capacity;                     // words in each of a lane's two buffers, which rounds take in turn
+    uint64_t* to[kMaxRanks];          // null where there is nothing to write
+    const uint64_t* from[kMaxRanks];  // by sender; null for the rank itself
+    uint32_t* rounds;                 // [blocks]: how many each block has done. A replayed graph counts on from there.
+    uint32_t* interrupted;
+};
+
+// out = the x of all ranks in order, plus `residual`. Either may be null, and `out` may be x.
+void launch_all_reduce(const Stream& stream, const WordLanes& lanes, const float* x, const float* residual, int count,
+                       float* out);
+
+// Where the ranks after the first leave their columns, in pinned memory. It serves one gather in a step.
+struct GatherLanes {
+    int ranks, blocks;
+    int widths[kMaxRanks], width;
+    float* columns[kMaxRanks];   // [rows, widths[rank]]
+    uint32_t* ready[kMaxRanks];  // [blocks], 0 before the step
+    uint32_t* interrupted;
+};
+
+void launch_send_columns(const Stream& stream, const GatherLanes& lanes, int rank, const float* x, int rows);
+void launch_gather_columns(const Stream& stream, const GatherLanes& lanes, const float* x, int rows, float* out);
+
+// ---- What follows an exchange by the copy engines (exchange.cu)
+
+struct Parts {
+    int ranks;
+    const float* of[kMaxRanks];
+};
+
+// Adds as launch_all_reduce does. `out` may be one of the parts.
+void launch_add_parts(const Stream& stream, const Parts& parts, const float* residual, int count, float* out);
+
+// `piece` is elements [first, first + count) of a matrix of `width` columns. They go to `out`, in rows of `stride`.
+void launch_place_columns(const Stream& stream, const float* piece, int64_t first, int count, int width, int stride,
+                          float* out);
+
+// ---- The mailbox (mail.cu)
+
+// Fills in the normalized input, the ids and the weights, and then stores `number` in `asked`. A norm spans the row.
+void launch_ask(const Stream& stream, const Mailbox::Fields& mail, uint32_t number, const Input& input,
+                const RouteArgs& route, int tokens);
+
+// Waits for answer `number`. out = its `count` floats plus `residual`, which may be null or `out`.
+void launch_take_answer(const Stream& stream, const Mailbox::Fields& mail, uint32_t number, const float* residual,
+                        int count, float* out);
+
+}  // namespace kerf::cuda

@@ -1,0 +1,82 @@
+// Waiting, inside a kernel, for another card or for the host.
+//
+// Such a kernel has few blocks, and releases the next kernel only when its wait is over. Otherwise it, or the kernels
+// queued behind it, could hold the multiprocessors that a rank on the same card needs in order to answer.
+#pragma once
+
+#include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/link/kernels.h"
+
+namespace kerf::cuda {
+
+// Volatile accesses are relaxed ones at system scope: they pass every cache, and an aligned word is never torn.
+template <class T>
+__device__ __forceinline__ T load_fresh(const T* address) {
+    return *static_cast<const volatile T*>(address);
+}
+
+template <class T>
+__device__ __forceinline__ void store_through(T* address, T value) {
+    *static_cast<volatile T*>(address) = value;
+}
+
+class Patience {
+public:
+    __device__ __forceinline__ explicit Patience(uint32_t* interrupted) : interrupted_(interrupted) {}
+
+    // Whether to poll again. The flag lies across the bus, so a short wait never reads it.
+    __device__ __forceinline__ bool lasts() {
+        if (++polls_ % kPollsBetweenChecks != 0) return true;
+        if (load_fresh(interrupted_)) return false;
+        int64_t now;
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+        if (since_ == 0) since_ = now;
+        if (now - since_ < kSpinSeconds * int64_t{1'000'000'000}) return true;
+        store_through(interrupted_, kTimedOut);
+        return false;
+    }
+
+private:
+    static constexpr uint32_t kPollsBetweenChecks = 64;
+
+    uint32_t* const interrupted_;
+    uint32_t polls_ = 0;
+    int64_t since_ = 0;
+};
+
+// By the whole block. Whoever sees `number` in the flag also sees all that the block has written.
+__device__ __forceinline__ void raise_flag(uint32_t* flag, uint32_t number) {
+    __syncthreads();
+    if (threadIdx.x != 0) return;
+    __threadfence_system();
+    store_through(flag, number);
+}
+
+// By the whole block, which may then read what was written before the flag, with load_fresh.
+__device__ __forceinline__ void await_flag(const uint32_t* flag, uint32_t number, uint32_t* interrupted) {
+    if (threadIdx.x == 0) {
+        for (Patience patience(interrupted); load_fresh(flag) != number && patience.lasts();) {
+        }
+        __threadfence_system();
+    }
+    __syncthreads();
+}
+
+// Calls use(i, from[i]) for each i < count, across the grid, with several reads on their way at a time. Every kernel
+// with as many blocks and threads gives a block the same elements.
+template <class Use>
+__device__ __forceinline__ void for_each_float(const float* from, int count, Use use) {
+    constexpr int kAtOnce = 8;
+    const int stride = gridDim.x * blockDim.x;
+    for (int first = blockIdx.x * blockDim.x + threadIdx.x; first < count; first += kAtOnce * stride) {
+        float values[kAtOnce];
+#pragma unroll
+        for (int j = 0; j < kAtOnce; ++j)
+            if (const int i = first + j * stride; i < count) values[j] = load_fresh(from + i);
+#pragma unroll
+        for (int j = 0; j < kAtOnce; ++j)
+            if (const int i = first + j * stride; i < count) use(i, values[j]);
+    }
+}
+
+}  // namespace kerf::cuda

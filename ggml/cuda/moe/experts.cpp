@@ -1,0 +1,224 @@
+// op::Experts: two matrix-vector kernels for a few tokens, or products grouped by expert for many.
+#include <algorithm>
+#include <utility>
+
+#include "base/numeric.h"
+#include "ggml/cuda/gemm/products.h"
+#include "ggml/cuda/gemv/block_fit.h"
+#include "ggml/cuda/link/kernels.h"
+
+namespace kerf::cuda {
+namespace {
+
+enum Role : uint8_t { kGate, kUp, kDown };
+
+constexpr int kBytesPerStrip = 4096;  // of shared memory, so that the strips' partial sums leave room for the rings
+constexpr int kFewestWarps = 4;
+
+int hidden_size(const Mlp& mlp) { return mlp.gate.weight->rows(); }
+
+class ExpertsRunner {
+public:
+    ExpertsRunner(Pass& pass, const op::Experts& op)
+        : pass_(pass), op_(op), table_(pass.storage.table(op)), tokens_(pass.rows(op.x)) {
+        const Storage& storage = pass.storage;
+        args_.input =
+            with_simple_prologue(pass, {storage.value(op.x), pass.width(op.x), pass.norm(op.norm)}, tokens_, false);
+        args_.matrices = storage.matrices(op);
+        args_.route = std::exchange(pass.deferred_route, std::nullopt)
+                          .value_or(RouteArgs{nullptr, static_cast<int>(op.experts.size()), pass.width(op.ids), false,
+                                              storage.value(op.ids), storage.value(op.weights)});
+        args_.shared_gate = storage.value(op.shared_gate);
+        args_.residual = storage.value(op.residual);
+        args_.tokens = tokens_;
+        args_.slots = args_.route.count + (op.shared ? 1 : 0);
+        args_.routed_hidden = hidden_size(op.experts[0]);
+        args_.shared_hidden = op.shared ? hidden_size(*op.shared) : 0;
+        args_.hidden_stride = round_up(std::max(args_.routed_hidden, args_.shared_hidden), kTileRows);
+        args_.gating = op.gating;
+        args_.out = storage.value(op.out);
+    }
+
+    void run() {
+        if (op_.ticket && !pass_.fetches_experts()) return run_by_mail();
+        if (tokens_ <= kDecodeTokens && run_matvec()) return;
+        route_now();
+        run_grouped();
+    }
+
+private:
+    void route_now() {
+        if (args_.route.logits) launch_route(pass_.stream, args_.route, tokens_);
+        args_.route.logits = nullptr;
+    }
+
+    // The card runs the shared expert, as if none were routed, while the CPU runs the others.
+    void run_by_mail() {
+        const Mailbox::Fields& mail = op_.ticket.mailbox->fields();
+        route_now();
+        launch_ask(pass_.stream, mail, op_.ticket.number, args_.input, args_.route, tokens_);
+        if (op_.shared) {
+            args_.route.count = args_.routed_hidden = 0;
+            args_.slots = 1;
+            args_.hidden_stride = round_up(args_.shared_hidden, kTileRows);
+            if (tokens_ > kDecodeTokens || !run_matvec())
+                launch_combine_experts(pass_.stream, args_, nullptr, nullptr, run_shared());
+        }
+        launch_take_answer(pass_.stream, mail, op_.ticket.number, op_.shared ? args_.out : args_.residual,
+                           tokens_ * args_.input.width, args_.out);
+    }
+
+    bool run_matvec() {
+        if (args_.slots > kMatvecMaxJobs) {
+            pass_.declined = text("matvec: {} experts a token are more than {}", args_.slots, kMatvecMaxJobs);
+            return false;
+        }
+        MatvecNeeds up_needs = needs_of({kGate, kUp}, 2);
+        up_needs.tokens = std::min(tokens_, 2);
+        up_needs.best_warps = kUpWarps;
+        const bool routes = tokens_ == 1 && args_.route.experts <= kMostRoutedInBlock;
+        if (routes) {
+            up_needs.extra_bytes = args_.route.choice_bytes();
+            up_needs.best_warps = std::max(kUpWarps, ceil_div(args_.route.experts, 32));
+        }
+        const std::optional<Cut> up = cut_rows(args_.hidden_stride, up_needs, tokens_ * args_.slots, tokens_ == 1);
+        const std::optional<Cut> down = cut_rows(args_.input.width, needs_of({kDown}, args_.slots), tokens_, 0);
+        if (!up || !down) {
+            pass_.declined = text("matvec: the experts' inputs do not fit in {} of shared memory",
+                                  bytes_text(pass_.device().shared_memory));
+            return false;
+        }
+        if (!routes || args_.route.experts > 32 * up->block.warps) route_now();
+        args_.hidden = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * args_.slots * args_.hidden_stride);
+        args_.upcoming = pass_.upcoming(down->block.blocks);
+        for (const auto& [cut, launch] : {std::pair{*up, &launch_experts_up}, {*down, &launch_experts_down}}) {
+            args_.block = cut.block;
+            args_.tiles_per_block = cut.tiles_per_block;
+            launch(pass_.stream, args_);
+        }
+        return true;
+    }
+
+    struct Cut {
+        SoloBlock block;
+        int tiles_per_block;
+    };
+
+    // `together` blocks take the same rows, and `extra` ones take none and soon leave. Fills the card once if it can,
+    // for several tokens with two blocks to a multiprocessor.
+    std::optional<Cut> cut_rows(int rows, MatvecNeeds needs, int together, int extra) const {
+        const int tiles = ceil_div(rows, kTileRows);
+        const int wave = std::max((tokens_ > 1 ? 2 : 1) * pass_.device().multiprocessors / together, 1);
+        const int most = std::max(pass_.device().shared_memory / kBytesPerStrip / needs.jobs, 1);
+        needs.tiles = ceil_div(tiles, round_up(ceil_div(tiles, most), wave));
+        needs.blocks = extra + together * ceil_div(tiles, needs.tiles);
+        const std::optional<SoloBlock> block = fit_solo(pass_.device(), needs, kFewestWarps);
+        return block ? std::optional(Cut{*block, needs.tiles}) : std::nullopt;
+    }
+
+    MatvecNeeds needs_of(std::initializer_list<Role> roles, int jobs) const {
+        MatvecNeeds needs{.jobs = jobs};
+        for (const Role role : roles) {
+            for (const MatrixLimits& limits : {table_.routed[role], table_.shared[role]}) {
+                needs.stage_bytes = std::max(needs.stage_bytes, limits.panel_bytes);
+                needs.segments = std::max(needs.segments, ceil_div(limits.cols, kSegmentCols));
+                needs.panels = std::max(needs.panels, limits.panels);
+                needs.own_inputs |= limits.reordered || role == kDown;
+            }
+        }
+        return needs;
+    }
+
+    void run_grouped() {
+        const uint64_t width = args_.input.width, hidden = hidden_size(op_.experts[0]);
+        const float* shared = run_shared();
+
+        const int group_count = pairs() / kGemmTokens + std::min(args_.route.experts, pairs());
+        sorted_ = {pass_.scratch<int>(pairs()),
+                   pass_.scratch<int>(pairs()),
+                   pass_.scratch<int>(pairs()),
+                   pass_.scratch<int>(args_.route.experts),
+                   pass_.scratch<TokenGroup>(group_count),
+                   group_count};
+        launch_sort_pairs(pass_.stream, args_.route.ids, tokens_, args_.route.count, args_.route.experts, sorted_);
+
+        const bool fetched = op_.ticket && !pass_.stream.dry;
+        if (fetched) pass_.storage.remote_experts().acquire(pass_.stream.handle);
+
+        // The gates and ups are spent once the last operand is made, and the results take their place.
+        auto* const gates = pass_.scratch<float>(pairs() * std::max(2 * hidden, width));
+        float *const ups = gates + pairs() * hidden, *const results = gates;
+        const bool paired = table_.regular && op_.experts[0].gate.weight->type() == op_.experts[0].up.weight->type();
+        if (table_.routed[kGate].reordered || table_.routed[kUp].reordered) {
+            multiply_own_copies(kGate, args_.input, sorted_.token, gates);
+            multiply_own_copies(kUp, args_.input, sorted_.token, ups);
+        } else {
+            const ScratchScope scope(pass_);
+            const Operand x = new_operand(kGate, tokens_);
+            launch_make_operand(pass_.stream, {args_.input, first_expert(kGate)}, tokens_, x);
+            multiply(kGate, x, sorted_.token, paired ? ups : gates, paired);
+            if (!paired) multiply(kUp, x, sorted_.token, ups);
+        }
+        multiply_own_copies(kDown, {ups, static_cast<int>(hidden), {}, paired ? nullptr : gates, op_.gating}, nullptr,
+                            results);
+        if (fetched) pass_.storage.remote_experts().release(op_, pass_.stream.handle);
+        launch_combine_experts(pass_.stream, args_, sorted_.row, results, shared);
+    }
+
+    // Returns its result, in scratch, or null if there is no shared expert.
+    const float* run_shared() {
+        if (!op_.shared) return nullptr;
+        const Mlp& mlp = *op_.shared;
+        auto* const out = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * args_.input.width);
+        const ScratchScope scope(pass_);
+        const int hidden = hidden_size(mlp);
+        auto *gate = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * hidden),
+             *up = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * hidden);
+        DenseProducts products(pass_, args_.input, tokens_);
+        products.multiply(pass_.storage.matrix(mlp.gate), nullptr, gate);
+        products.multiply(pass_.storage.matrix(mlp.up), nullptr, up);
+        DenseProducts(pass_, {up, hidden, {}, gate, op_.gating}, tokens_)
+            .multiply(pass_.storage.matrix(mlp.down), nullptr, out);
+        return out;
+    }
+
+    int pairs() const { return tokens_ * args_.route.count; }
+
+    const Matrix& first_expert(Role role) const { return args_.matrices.first[role]; }
+
+    Operand new_operand(Role role, int rows) {
+        const int stride = table_.routed[role].cols;
+        return {pass_.scratch<uint16_t>(static_cast<uint64_t>(rows) * stride), pass_.scratch<float>(rows), stride};
+    }
+
+    // With a row of the operand for each pair, in the column order of that pair's expert.
+    void multiply_own_copies(Role role, const Input& input, const int* source, float* out) {
+        const ScratchScope scope(pass_);
+        const Operand x = new_operand(role, pairs());
+        launch_make_operand(pass_.stream, {input, {}, args_.matrices.table + role, source, sorted_.expert}, pairs(), x);
+        multiply(role, x, nullptr, out);
+    }
+
+    // `paired` takes the gate and the up at once, and gates the one by the other.
+    void multiply(Role role, const Operand& x, const int* source, float* out, bool paired = false) {
+        GemmArgs args{x, first_expert(role), args_.matrices.table + role, sorted_.groups, source};
+        args.out = out;
+        args.paired = paired;
+        args.pair = op_.gating;
+        args.tile_stage_bytes = table_.routed[role].header_and_step_bytes;
+        run_gemm(pass_, args, sorted_.group_count);
+    }
+
+    Pass& pass_;
+    const op::Experts& op_;
+    const ExpertTable& table_;
+    const int tokens_;
+    ExpertArgs args_{};
+    SortedPairs sorted_{};
+};
+
+}  // namespace
+
+void run(Pass& pass, const op::Experts& op) { ExpertsRunner(pass, op).run(); }
+
+}  // namespace kerf::cuda

@@ -1,0 +1,116 @@
+#include "ggml/cuda/moe/remote_experts.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/error.h"
+#include "ggml/cuda/link/kernels.h"
+#include "ggml/cuda/weights/pack.h"
+
+namespace kerf::cuda {
+namespace {
+
+// Fetching costs the same however few the tokens. A CPU computes about this many in that time.
+constexpr int kMostMailedTokens = 64;
+
+}  // namespace
+
+RemoteExperts::RemoteExperts(const Graph& graph, const Capacity& capacity)
+    : mailed_tokens_(std::min(capacity.tokens, kMostMailedTokens)) {
+    for (const Op& op : graph.ops) {
+        const auto* experts = std::get_if<op::Experts>(&op);
+        if (!experts || !experts->ticket) continue;
+        mailbox_ = experts->ticket.mailbox.get();
+        if (capacity.tokens > mailed_tokens_) place(*experts);
+    }
+    if (streams()) buffer_.add(std::ranges::max_element(layers_, {}, &Layer::bytes)->bytes);
+}
+
+RemoteExperts::~RemoteExperts() {
+    if (fetcher_) cudaStreamSynchronize(fetcher_.get());
+}
+
+void RemoteExperts::place(const op::Experts& op) {
+    Layer& layer = layers_.emplace_back(Layer{op.out});
+    Layout image;
+    for (const Mlp& mlp : op.experts) {
+        for (const Projection* projection : {&mlp.gate, &mlp.up, &mlp.down}) {
+            const Matrix shape = packed_shape(*projection->weight);
+            layer.entries.push_back({projection, shape,
+                                     image.add(static_cast<uint64_t>(shape.tile_count()) * shape.tile_bytes),
+                                     image.add(projection->weight->reordered() ? shape.cols() * sizeof(int) : 0),
+                                     image.add(projection->bias ? shape.rows * sizeof(float) : 0)});
+        }
+    }
+    layer.bytes = image.size();
+    layer.offset = images_.add(layer.bytes);
+}
+
+Matrix RemoteExperts::Layer::matrix(size_t index, const uint8_t* image) const {
+    const Entry& entry = entries[index];
+    Matrix matrix = entry.shape;
+    matrix.tiles = image + entry.tiles;
+    matrix.order = entry.projection->weight->reordered() ? reinterpret_cast<const int*>(image + entry.order) : nullptr;
+    matrix.bias = entry.projection->bias ? reinterpret_cast<const float*>(image + entry.bias) : nullptr;
+    return matrix;
+}
+
+const RemoteExperts::Layer& RemoteExperts::layer(const op::Experts& op) const {
+    const auto found = std::ranges::find(layers_, op.out, &Layer::out);
+    KERF_ASSERT(found != layers_.end());
+    return *found;
+}
+
+Footprint RemoteExperts::footprint() const {
+    return {.scratch = buffer_.size(), .host = images_.size() + (mailbox_ ? mailbox_->bytes(mailed_tokens_) : 0)};
+}
+
+std::vector<Upload> RemoteExperts::load() {
+    if (mailbox_) {
+        mail_memory_ = allocate_pinned(mailbox_->bytes(mailed_tokens_));
+        mailbox_->open(mail_memory_.get(), mailed_tokens_);
+    }
+    if (!streams()) return {};
+    buffer_.allocate("a layer of the experts in RAM");
+    image_memory_ = allocate_pinned(images_.size());
+    fetcher_ = create_stream();
+    vacated_ = create_event();
+    fetched_ = create_event();
+    std::vector<Upload> uploads;
+    for (const Layer& layer : layers_) {
+        uint8_t* const image = image_memory_.get() + layer.offset;
+        for (size_t index = 0; index < layer.entries.size(); ++index) {
+            const auto& [weight, bias] = *layer.entries[index].projection;
+            uploads.push_back({weight.get(), layer.matrix(index, image), true});
+            if (bias) std::ranges::copy(bias->read(), reinterpret_cast<float*>(image + layer.entries[index].bias));
+        }
+    }
+    return uploads;
+}
+
+void RemoteExperts::check_mail() const {
+    const uint32_t cause = mail_memory_ ? std::atomic_ref(*mailbox_->fields().interrupted).load() : 0;
+    if (cause == kTimedOut)
+        throw Error(Status::device, "the CPU that runs the experts in RAM has not answered for {} s", kSpinSeconds);
+    if (cause != 0) throw Error(Status::device, "another of the split's devices has failed");
+}
+
+void RemoteExperts::fetch(const Layer& layer, cudaStream_t stream) const {
+    constexpr std::string_view kDoing = "fetching experts";
+    check(cudaEventRecord(vacated_.get(), stream), kDoing);
+    check(cudaStreamWaitEvent(fetcher_.get(), vacated_.get(), 0), kDoing);
+    check(cudaMemcpyAsync(buffer_.at(0), image_memory_.get() + layer.offset, layer.bytes, cudaMemcpyHostToDevice,
+                          fetcher_.get()),
+          kDoing);
+    check(cudaEventRecord(fetched_.get(), fetcher_.get()), kDoing);
+}
+
+void RemoteExperts::acquire(cudaStream_t stream) const {
+    check(cudaStreamWaitEvent(stream, fetched_.get(), 0), "fetching experts");
+}
+
+void RemoteExperts::release(const op::Experts& op, cudaStream_t stream) const {
+    if (const Layer* done = &layer(op); done != &layers_.back()) fetch(*(done + 1), stream);
+}
+
+}  // namespace kerf::cuda

@@ -1,0 +1,67 @@
+// A router for a few tokens. It has so few rows that only latency counts, so every weight waits in a register, on as
+// many multiprocessors as there are pairs of rows, and little more than one load and one sum follow the wait.
+#include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/weights/dequantize.h"
+
+namespace kerf::cuda {
+namespace {
+
+// A block takes rows g and g + 8 of a tile, and a thread 16 columns of them. Grid: (pair of rows, token).
+__global__ void __launch_bounds__(kNarrowCols / 16) narrow_linear(const __grid_constant__ NarrowArgs args) {
+    __shared__ float4 by_warp[kNarrowCols / 16 / 32];
+    release_next_kernel();
+    const bool second = blockIdx.x >= args.first_pairs;
+    const Matrix& matrix = args.matrices[second];
+    const Input& input = args.input;
+    const int pair = blockIdx.x - (second ? args.first_pairs : 0), tile = pair / 8, g = pair % 8;
+    const int first_col = 16 * threadIdx.x, row = min(tile * kTileRows + g + 8 * (threadIdx.x % 2), matrix.rows - 1);
+    const float factor = *matrix.factor(row), bias = matrix.bias ? matrix.bias[row] : 0;
+    const auto load = [&](const float* values, float(&out)[16], float otherwise) {
+#pragma unroll
+        for (int i = 0; i < 16; i += 4) {
+            const float4 quad = values && first_col + i < input.width
+                                    ? *reinterpret_cast<const float4*>(values + first_col + i)
+                                    : float4{otherwise, otherwise, otherwise, otherwise};
+            out[i] = quad.x, out[i + 1] = quad.y, out[i + 2] = quad.z, out[i + 3] = quad.w;
+        }
+    };
+    float gains[16], weights[2][16], x[16];
+    if (!kMayStartEarly) load(input.x + blockIdx.y * input.width, x, 0);
+    load(input.norm.gain, gains, 1);
+    Fragment w;
+    decode_step(matrix, tile, min(first_col / kStepCols, matrix.steps - 1), 4 * g + threadIdx.x % 4, w);
+#pragma unroll
+    for (int i = 0; i < 32; ++i) {
+        const int col = operand_column(i % 16);
+        weights[i / 16][col] = __half2float(__ushort_as_half(w.pair[i / 16][i % 16 / 2] >> i % 2 * 16)) * gains[col];
+    }
+    await_inputs();
+
+    if (kMayStartEarly) load(input.x + blockIdx.y * input.width, x, 0);
+    float upper = 0, lower = 0, squares = 0;
+#pragma unroll
+    for (int i = 0; i < 16; ++i) upper += weights[0][i] * x[i], lower += weights[1][i] * x[i], squares += x[i] * x[i];
+    const float4 sums = {warp_sum(upper), warp_sum(lower), warp_sum(squares)};
+    if (lane() == 0) by_warp[warp()] = sums;
+    __syncthreads();
+    if (threadIdx.x >= 2 || row != tile * kTileRows + g + 8 * threadIdx.x) return;
+    float sum = 0;
+    squares = 0;
+#pragma unroll
+    for (int i = 0; i < kNarrowCols / 16 / 32; ++i)
+        if (32 * i < blockDim.x) sum += threadIdx.x ? by_warp[i].y : by_warp[i].x, squares += by_warp[i].z;
+    const float norm = input.norm.gain ? rsqrtf(__fdividef(squares, input.width) + input.norm.eps) : 1;
+    args.out[second][blockIdx.y * matrix.rows + row] = sum * factor * norm + bias;
+}
+
+int row_pairs(const Matrix& matrix) { return matrix.rows / kTileRows * 8 + min(matrix.rows % kTileRows, 8); }
+
+}  // namespace
+
+void launch_narrow_linear(const Stream& stream, NarrowArgs args, int tokens) {
+    args.first_pairs = row_pairs(args.matrices[0]);
+    launch<narrow_linear>(stream, dim3(args.first_pairs + row_pairs(args.matrices[1]), tokens),
+                          32 * blocks_for(args.input.width, 16 * 32), 0, args);
+}
+
+}  // namespace kerf::cuda

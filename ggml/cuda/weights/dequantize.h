@@ -1,0 +1,261 @@
+// From the packed layout (format.h) to f16 operands. It compiles for the host too.
+//
+// Every quantized weight takes a mask and one fused multiply-add. An integer code under a mask already is an f16: the
+// subnormal code * 2^-24. E2M1 and E4M3 bits moved into place are their value times 2^-14 and 2^-8. The row factor
+// makes up for these units.
+#pragma once
+
+#include "ggml/cuda/weights/format.h"
+#include "ggml/cuda/weights/half2.h"
+
+namespace kerf::cuda {
+
+// A lane's share of a step: pair[r][p] is operand columns 16t + 2p and the next, of row g + 8r.
+struct Fragment {
+    Half2 pair[2][8];
+};
+
+// weight = code * scale + offset, for rows g (low half) and g + 8.
+struct Affine {
+    Half2 scale, offset;
+};
+
+template <int N>
+struct alignas(4 * N) Words {
+    uint32_t word[N];
+};
+
+template <Codes C>
+struct Decoder {
+    static constexpr Codes kCodes = C;
+    static constexpr int kBits = code_bits(C);
+    static constexpr int kPanelSteps = kBits < 8 ? 4 : kBits == 8 ? 2 : 1;
+    static constexpr int kStepBytes = kTileRows * kStepCols * kBits / 8;
+    static constexpr bool kFloat = is_float(C), kHasOffset = is_integer(C) || C == Codes::iq4;
+
+    // For steps [first, first + Steps) of the panel whose header this is.
+    template <int Steps>
+    static KERF_DECODER void scales(const Format& format, const uint8_t* header, int first, int lane,
+                                    Affine (&out)[Steps]) {
+        scales_at(format, header, first * kStepCols + lane % 4 * 16, kStepCols, lane, out);
+    }
+
+    // For columns `first`, `first + stride` and so on of that panel.
+    template <int Count>
+    static KERF_DECODER void scales_at(const Format& format, const uint8_t* header, int first, int stride, int lane,
+                                       Affine (&out)[Count]) {
+        if constexpr (!kFloat) {
+            const auto each = [&](auto set) {
+                KERF_UNROLL
+                for (int i = 0; i < Count; ++i)
+                    set(out[i], ((first + i * stride) >> format.group_shift) * 8 + lane / 4);
+            };
+            if constexpr (C == Codes::e2m1) {
+                if (format.scales == Scales::e8m0)
+                    return each(
+                        [&](Affine& a, int at) { a.scale = permute(load_at<uint16_t>(header, at), 0, 0x1404); });
+                each([&](Affine& a, int at) {
+                    a.scale = mul2(e4m3_pair(load_at<uint16_t>(header, at), 0, 1), kTwoTo14);
+                });
+            } else if (kBits < 8 && format.scales == Scales::two_level) {
+                two_level_scales(format, header, lane, each);
+            } else {
+                plain_scales(format, header, each);
+            }
+        }
+    }
+
+    static KERF_DECODER void step(const uint8_t* codes, int lane, Affine affine, Fragment& out) {
+        if constexpr (kFloat) {
+            float_step(codes, lane, out);
+        } else {
+            uint32_t words[kBits];
+            load_codes(codes, lane, words);
+            const Half2 sixteenth = mul2(affine.scale, both_halves(0x2c00));
+            KERF_UNROLL
+            for (int r = 0; r < 2; ++r) {
+                KERF_UNROLL
+                for (int p = 0; p < 8; ++p) {
+                    // The high nibbles of int4 stay where they are, 16 times too large, which spares them a shift.
+                    const Half2 scale = broadcast(C == Codes::int4 && p / 2 % 2 ? sixteenth : affine.scale, r);
+                    const Half2 code = code_pair(words, 4 * r + p / 2, p % 2);
+                    out.pair[r][p] = kHasOffset ? fma2(code, scale, broadcast(affine.offset, r)) : mul2(code, scale);
+                }
+            }
+        }
+    }
+
+    // The codes alone, for a kernel that scales its sums instead. Pairs 2, 3, 6 and 7 are kExcess times too large.
+    static constexpr int kExcess = C == Codes::int4 ? 16 : 1;
+    static KERF_DECODER void unscaled_step(const uint8_t* codes, int lane, Fragment& out) {
+        uint32_t words[kBits];
+        load_codes(codes, lane, words);
+        KERF_UNROLL
+        for (int i = 0; i < 16; ++i) out.pair[i / 8][i % 8] = code_pair(words, i / 2, i % 2);
+    }
+
+private:
+    static constexpr Half2 kTwoTo14 = 0x74007400;
+    static constexpr Half2 kMinusMidpoint = (0x8000U | (C == Codes::iq4 ? 128 : 1 << (kBits - 1) % 8)) * 0x10001;
+
+    template <class Each>
+    static KERF_DECODER void plain_scales(const Format& format, const uint8_t* header, Each each) {
+        if (format.scales == Scales::f16) {
+            each([&](Affine& a, int at) { a.scale = load_at<Half2>(header, at); });
+        } else if (format.scales == Scales::f32) {
+            each([&](Affine& a, int at) {
+                a.scale = pack2(load_at<float>(header, 2 * at), load_at<float>(header, 2 * at + 1));
+            });
+        } else {
+            each([&](Affine& a, int) { a.scale = kTwoTo14; });
+        }
+        if constexpr (kHasOffset) {
+            const uint8_t* offsets = header + format.offsets_at;
+            if (format.offsets == Offsets::none) {
+                each([&](Affine& a, int) { a.offset = mul2(a.scale, kMinusMidpoint); });
+            } else if (format.offsets == Offsets::zero_point) {
+                each([&](Affine& a, int at) {
+                    a.offset = mul2(a.scale, permute(load_at<uint16_t>(offsets, at), 0x80, 0x4140));
+                });
+            } else {
+                each([&](Affine& a, int at) { a.offset = mul2(load_at<Half2>(offsets, at), both_halves(1)); });
+            }
+        }
+    }
+
+    // 0x6400 | n is the f16 1024 + n.
+    template <class Each>
+    static KERF_DECODER void two_level_scales(const Format& format, const uint8_t* header, int lane, Each each) {
+        const uint8_t* subs = header + format.offsets_at;
+        const Half2 scale = load_at<Half2>(header, lane / 4);
+        if constexpr (C == Codes::int2 || C == Codes::int4 || C == Codes::int5) {
+            const Half2 minimum = load_at<Half2>(header, 8 + lane / 4);
+            each([&](Affine& a, int at) {
+                constexpr Half2 mask = both_halves(C == Codes::int2 ? 0xf : 0xff);
+                const uint32_t word =
+                    C == Codes::int2 ? permute(load_at<uint16_t>(subs, at), 0, 0x4140) : load_at<uint32_t>(subs, at);
+                a.scale = mul2(add2((word & mask) | both_halves(0x6400), both_halves(0xe400)), scale);
+                a.offset = mul2(C == Codes::int2 ? word >> 4 & mask : permute(word, 0, 0x4341), minimum);
+            });
+        } else {
+            each([&](Affine& a, int at) {
+                a.scale = mul2(add2(permute(load_at<uint16_t>(subs, at), 0x64, 0x4140), both_halves(0xe480)), scale);
+                a.offset = mul2(a.scale, kMinusMidpoint);
+            });
+        }
+    }
+
+    template <int N>
+    static KERF_DECODER void load_plane(const uint8_t* plane, int lane, uint32_t* words) {
+        const auto loaded = load_at<Words<N>>(plane, lane);
+        KERF_UNROLL
+        for (int i = 0; i < N; ++i) words[i] = loaded.word[i];
+    }
+
+    // A step is one or two planes, each [32 lanes][1, 2 or 4 words], so that every load is aligned and coalesced.
+    static KERF_DECODER void load_codes(const uint8_t* codes, int lane, uint32_t* words) {
+        constexpr int first = kBits < 4 ? 2 : 4;
+        load_plane<first>(codes, lane, words);
+        if constexpr (kBits > first) load_plane<kBits - first>(codes + 128 * first, lane, words + first);
+    }
+
+    // A quad is four neighbouring columns, a byte each; a lane has eight. An n-bit plane holds 8 / n of them in a word.
+    template <int N>
+    static KERF_DECODER uint32_t quad_bits(const uint32_t* plane, int quad) {
+        return plane[quad * N / 8] >> quad * N % 8 & 0x01010101U * ((1 << N) - 1);
+    }
+
+    // Columns (0, 2) of a quad, or (1, 3) if `odd`.
+    static KERF_DECODER Half2 code_pair(const uint32_t* words, int quad, int odd) {
+        const auto spread = [&](uint32_t bytes, int second) {
+            return second ? permute(bytes, 0, 0x4341) : bytes & both_halves(0xff);
+        };
+        if constexpr (C == Codes::int4) {
+            return words[quad / 2] >> 8 * odd & both_halves(quad % 2 ? 0xf0 : 0x0f);
+        } else if constexpr (C == Codes::e2m1) {
+            // An even quad has its sign in bit 7 and its magnitude in bits 3..1; an odd one in bits 0 and 6..4.
+            const uint32_t word = words[quad / 2];
+            const uint32_t bytes = quad % 2 ? select_bits(0x80808080, word << 7, word >> 3) : word;
+            return bytes << 8 * (1 - odd) & both_halves(0x8e00);
+        } else if constexpr (C == Codes::iq4) {
+            const uint32_t word = words[quad / 2];
+            return spread(permute(look_up(word), look_up(word >> 16), odd ? 0x7632 : 0x5410), quad % 2);
+        } else if constexpr (C == Codes::e4m3) {
+            return e4m3_pair(words[quad], odd, odd + 2);
+        } else if constexpr (kBits == 8 || kBits == 2) {
+            return spread(quad_bits<kBits>(words, quad), odd);
+        } else {
+            constexpr int low = kBits < 4 ? 2 : 4;
+            return spread(quad_bits<low>(words, quad) | quad_bits<kBits - low>(words + low, quad) << low, odd);
+        }
+    }
+
+    static constexpr uint32_t table_word(int first) {
+        uint32_t word = 0;
+        for (int i = 0; i < 4; ++i) word |= static_cast<uint32_t>(kIq4Values[first + i] + 128) << 8 * i;
+        return word;
+    }
+
+    // kIq4Values + 128 for the four low nibbles, a byte each.
+    static KERF_DECODER uint32_t look_up(uint32_t nibbles) {
+        constexpr uint32_t a = table_word(0), b = table_word(4), c = table_word(8), d = table_word(12);
+        return permute(permute(a, b, nibbles & 0x7777), permute(c, d, nibbles & 0x7777),
+                       0x3210 | (nibbles >> 1 & 0x4444));
+    }
+
+    // Floats are stored in operand order, as planes of four words.
+    static KERF_DECODER void float_step(const uint8_t* codes, int lane, Fragment& out) {
+        struct alignas(16) Floats {
+            float value[4];
+        };
+        KERF_UNROLL
+        for (int plane = 0; plane < kBits / 4; ++plane) {
+            if constexpr (C == Codes::f16) {
+                load_plane<4>(codes + 512 * plane, lane, &out.pair[plane / 2][plane % 2 * 4]);
+            } else {
+                const auto floats = load_at<Floats>(codes + 512 * plane, lane);
+                out.pair[plane / 4][plane % 4 * 2] = pack2(floats.value[0], floats.value[1]);
+                out.pair[plane / 4][plane % 4 * 2 + 1] = pack2(floats.value[2], floats.value[3]);
+            }
+        }
+    }
+};
+
+// Calls `use(Decoder<codes>{})`. The choice is uniform over a warp and is made once per panel or step, so one kernel
+// serves every type, and a launch may mix them.
+template <class Use>
+KERF_DECODER void with_decoder(Codes codes, Use use) {
+    if (codes == Codes::int4) return use(Decoder<Codes::int4>{});
+    switch (codes) {
+        case Codes::f32: return use(Decoder<Codes::f32>{});
+        case Codes::int2: return use(Decoder<Codes::int2>{});
+        case Codes::int3: return use(Decoder<Codes::int3>{});
+        case Codes::int5: return use(Decoder<Codes::int5>{});
+        case Codes::int6: return use(Decoder<Codes::int6>{});
+        case Codes::int8: return use(Decoder<Codes::int8>{});
+        case Codes::e2m1: return use(Decoder<Codes::e2m1>{});
+        case Codes::iq4: return use(Decoder<Codes::iq4>{});
+        case Codes::e4m3: return use(Decoder<Codes::e4m3>{});
+        default: return use(Decoder<Codes::f16>{});
+    }
+}
+
+// Step `step` of a panel, whose header and codes need not be adjacent.
+KERF_DECODER void decode_step(const Format& format, const uint8_t* header, const uint8_t* codes, int step, int lane,
+                              Fragment& out) {
+    with_decoder(format.codes, [&](auto decoder) {
+        Affine affine[1] = {};
+        decoder.scales(format, header, step, lane, affine);
+        decoder.step(codes, lane, affine[0], out);
+    });
+}
+
+// Step `step` of a whole tile.
+KERF_DECODER void decode_step(const Matrix& matrix, int tile, int step, int lane, Fragment& out) {
+    const Format& format = matrix.format;
+    const int within = step % format.panel_steps;
+    const uint8_t* panel = matrix.panel(tile, step / format.panel_steps);
+    decode_step(format, panel, panel + format.header_bytes + within * format.step_bytes, within, lane, out);
+}
+
+}  // namespace kerf::cuda

@@ -1,0 +1,62 @@
+// How weights lie in GPU memory: one layout per type, read by decode and prefill alike.
+//
+// A matrix is a list of tiles of 16 rows. A tile is 16 row factors and then its panels, left to right. A panel is a
+// header of scales and up to four steps of 64 columns: about 2 KiB, which a warp copies and multiplies at once. In a
+// step, lane 4g + t holds columns [16t, 16t + 16) of rows g and g + 8, which is what it feeds the tensor cores. So a
+// lane needs one scale per row and step, whatever the group size, and only the last step is padded.
+//
+// Tensor cores get f16. To keep every format inside its range, each row's scales (or its float weights) are multiplied
+// by a power of two that puts the largest near 2^15, and the row factor undoes that on the f32 sum. The shift loses
+// nothing down to 2^-23 of the row's largest scale, which is below what that sum resolves.
+#pragma once
+
+#include "ggml/graph/gating.h"
+#include "ggml/weights/weight_type.h"
+
+namespace kerf::cuda {
+
+constexpr int kTileRows = 16, kStepCols = 64;
+constexpr int kFactorBytes = kTileRows * sizeof(float);
+
+struct Format {
+    Codes codes;    // never bf16, which is stored as f16
+    Scales scales;  // likewise
+    Offsets offsets;
+    uint8_t group_shift;  // log2 of the columns per scale, at most a panel's
+    uint16_t header_bytes, offsets_at, step_bytes, panel_steps;
+
+    KERF_HOST_DEVICE int panel_bytes() const { return header_bytes + panel_steps * step_bytes; }
+};
+
+// The header holds, for each group and each g, the values of rows g and g + 8 side by side:
+//   f16, f32, e8m0, e4m3   [groups][8] scales; then, from offsets_at, [groups][8] zero points (u8) or minimums (f16)
+//   two_level              [8] f16 scales, [8] negated f16 minimums if any; then, from offsets_at, [groups][8] of:
+//                          two sub-scales + 128; or scale, minimum, scale, minimum in bytes (in nibbles for int2)
+// An e8m0 scale is stored as the high byte of an f16.
+
+// A packed matrix with its bias, as kernels see it.
+struct Matrix {
+    const uint8_t* tiles;
+    const int* order;   // [steps * 64] or null: the input that each column multiplies, or -1
+    const float* bias;  // [rows] or null
+    int rows, inputs, steps, tile_bytes;
+    Format format;
+
+    KERF_HOST_DEVICE int tile_count() const { return (rows + kTileRows - 1) / kTileRows; }
+    KERF_HOST_DEVICE int cols() const { return steps * kStepCols; }
+    KERF_HOST_DEVICE const uint8_t* tile(int index) const { return tiles + static_cast<int64_t>(index) * tile_bytes; }
+    KERF_HOST_DEVICE const uint8_t* panel(int tile_index, int index) const {
+        return tile(tile_index) + kFactorBytes + index * format.panel_bytes();
+    }
+    KERF_HOST_DEVICE const float* factor(int row) const {
+        return reinterpret_cast<const float*>(tile(row / kTileRows)) + row % kTileRows;
+    }
+};
+
+// Kernels hold each four columns in the order 0, 2, 1, 3, in which one mask lifts a pair out of four packed bytes.
+// Activations are staged in the same order, so products are unchanged. The mapping is its own inverse.
+KERF_HOST_DEVICE constexpr int operand_column(int column) {
+    return (column & ~3) | (column & 1) << 1 | (column >> 1 & 1);
+}
+
+}  // namespace kerf::cuda

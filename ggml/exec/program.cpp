@@ -1,0 +1,130 @@
+#include "ggml/exec/program.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/cancel.h"
+#include "base/error.h"
+#include "base/numeric.h"
+
+namespace kerf {
+
+Footprint& Footprint::operator+=(const Footprint& other) {
+    weights += other.weights;
+    cache += other.cache;
+    scratch += other.scratch;
+    host += other.host;
+    return *this;
+}
+
+Program::Program(Graph graph, Device device, const Capacity& capacity)
+    : graph_(std::move(graph)), device_(std::move(device)), capacity_(capacity) {
+    for (const Op& op : graph_.ops)
+        if (const auto* embed = std::get_if<op::Embed>(&op))
+            embedded_tokens_ = std::min(embedded_tokens_, embed->vocabulary);
+}
+
+void Program::copy(void* to, const void* from, size_t bytes) const { std::memcpy(to, from, bytes); }
+
+int Program::sampled_width() const {
+    for (const Op& op : graph_.ops)
+        if (const auto* sample = std::get_if<op::Sample>(&op)) return graph_.values[sample->logits].width;
+    return 0;
+}
+
+void Program::check_transfer(ValueId id, size_t floats) const {
+    const Value& value = graph_.values.at(id);
+    const size_t rows = value.rows == Rows::tokens ? capacity_.tokens : capacity_.outputs;
+    KERF_ASSERT(value.external && floats <= rows * value.width);
+}
+
+std::vector<std::span<uint8_t>> Program::state_items(StateOf owner, int index) const {
+    KERF_ASSERT(index >= 0 && index < (owner == StateOf::slot ? capacity_.slots : capacity_.pages));
+    std::vector<std::span<uint8_t>> items;
+    for (const StateArray& array : state_arrays())
+        if (array.owner == owner && array.item_bytes)
+            items.emplace_back(array.first + index * array.item_bytes, array.item_bytes);
+    return items;
+}
+
+uint64_t Program::state_bytes(StateOf owner) const {
+    uint64_t bytes = 0;
+    for (const std::span<uint8_t> item : state_items(owner, 0)) bytes += item.size();
+    return bytes;
+}
+
+void Program::read_state(StateOf owner, int index, std::span<uint8_t> state) {
+    KERF_ASSERT(state.size() == state_bytes(owner));
+    for (const std::span<uint8_t> item : state_items(owner, index)) {
+        copy(state.data(), item.data(), item.size());
+        state = state.subspan(item.size());
+    }
+}
+
+void Program::write_state(StateOf owner, int index, std::span<const uint8_t> state) {
+    KERF_ASSERT(state.size() == state_bytes(owner));
+    for (const std::span<uint8_t> item : state_items(owner, index)) {
+        copy(item.data(), state.data(), item.size());
+        state = state.subspan(item.size());
+    }
+}
+
+void Program::blank_unused(StateOf owner, int tokens, std::span<uint8_t> state) const {
+    KERF_ASSERT(tokens > 0 && state.size() == state_bytes(owner));
+    for (const StateArray& array : state_arrays()) {
+        if (array.owner != owner) continue;
+        const int kept = owner == StateOf::page ? (tokens - 1) % kPageTokens + 1 : std::min(tokens, array.window);
+        if (kept < array.entries) {
+            std::vector<bool> used(array.entries);
+            for (int position = tokens - kept; position < tokens; ++position) used[position % array.entries] = true;
+            for (uint64_t byte = 0; byte < array.item_bytes; ++byte)
+                if (!used[array.entry_of(byte)]) state[byte] = 0;
+        }
+        state = state.subspan(array.item_bytes);
+    }
+}
+
+std::string Program::state_layout() const {
+    const char* backend = device_.kind == Device::cuda ? "cuda" : device_.kind == Device::cpu ? "cpu" : "scalar";
+    return text("{}, {} cache, {} bytes per slot, {} per page", backend,
+                capacity_.cache == CacheType::fp8 ? "fp8" : "f16", state_bytes(StateOf::slot),
+                state_bytes(StateOf::page));
+}
+
+void Program::throw_if_cancelled() const { kerf::throw_if_cancelled(cancel_); }
+
+void Program::run(const Step& step, const std::atomic<bool>* cancel) {
+    run_slice(step, {0, graph_.ops.size()}, cancel);
+}
+
+void Program::run_slice(const Step& step, OpRange ops, const std::atomic<bool>* cancel) {
+    KERF_ASSERT(ops.first <= ops.end && ops.end <= graph_.ops.size());
+    for (const int token : step.tokens)
+        if (token < 0 || token >= embedded_tokens_)
+            throw Error(Status::invalid_argument, "token id {} is outside the model's vocabulary, 0 to {}", token,
+                        embedded_tokens_ - 1);
+    std::vector<bool> busy(capacity_.slots);
+    int tokens = 0;
+    for (const Run& run : step.runs) {
+        KERF_ASSERT(run.slot >= 0 && run.slot < capacity_.slots && !busy[run.slot]);
+        KERF_ASSERT(run.start >= 0 && run.length > 0 && run.length <= capacity_.context - run.start);
+        KERF_ASSERT(run.outputs >= 0 && run.outputs <= run.length);
+        const size_t pages = ceil_div(run.start + run.length, kPageTokens);
+        KERF_ASSERT(run.pages.size() >= pages);
+        for (const int page : run.pages.first(pages)) KERF_ASSERT(page >= 0 && page < capacity_.pages);
+        busy[run.slot] = true;
+        tokens += run.length;
+    }
+    KERF_ASSERT(tokens > 0 && tokens <= capacity_.tokens && step.tokens.size() == static_cast<size_t>(tokens));
+    KERF_ASSERT(step.outputs() <= capacity_.outputs);
+    for (const size_t entries : {step.positions.size(), step.embeddings.size()})
+        KERF_ASSERT(entries == 0 || entries == step.tokens.size());
+    cancel_ = cancel;
+    op_range_ = ops;
+    // A backend may leave a Route to the op after it.
+    const auto routes = [](const Op& op) { return std::holds_alternative<op::Route>(op); };
+    KERF_ASSERT(!sliced() || std::ranges::none_of(graph_.ops, routes));
+    execute(step);
+}
+
+}  // namespace kerf

@@ -1,0 +1,138 @@
+#include "ggml/graph/graph.h"
+
+#include <unordered_set>
+
+#include "base/overloaded.h"
+
+namespace kerf {
+namespace {
+
+using Ids = std::vector<ValueId>;
+
+std::vector<Projection> projections_of(const Op& op) {
+    std::vector<Projection> all;
+    if (const auto* linear = std::get_if<op::Linear>(&op))
+        for (const op::Linear::Part& part : linear->parts) all.push_back(part.projection);
+    if (const auto* experts = std::get_if<op::Experts>(&op)) {
+        const auto add = [&](const Mlp& mlp) { all.insert(all.end(), {mlp.gate, mlp.up, mlp.down}); };
+        if (!experts->ticket)
+            for (const Mlp& mlp : experts->experts) add(mlp);
+        if (experts->shared) add(*experts->shared);
+    }
+    return all;
+}
+
+template <class T>
+std::vector<T> distinct(const std::vector<Op>& ops, std::vector<T> (*of)(const Op&)) {
+    std::vector<T> all;
+    std::unordered_set<T> seen;
+    for (const Op& op : ops)
+        for (T& item : of(op))
+            if (seen.insert(item).second) all.push_back(std::move(item));
+    return all;
+}
+
+}  // namespace
+
+Ids inputs_of(const Op& op) {
+    Ids ids = std::visit(Overloaded{
+                             [](const op::Embed&) { return Ids{}; },
+                             [](const op::Linear& o) {
+                                 return Ids{o.x, o.input_gate, o.residual};
+                             },
+                             [](const op::Attention& o) {
+                                 return Ids{o.q, o.k, o.v};
+                             },
+                             [](const op::FullAttention& o) {
+                                 return Ids{o.q, o.k, o.v};
+                             },
+                             [](const op::GatedDelta& o) {
+                                 return Ids{o.qkv, o.b, o.a};
+                             },
+                             [](const op::Route& o) { return Ids{o.logits}; },
+                             [](const op::Experts& o) {
+                                 return Ids{o.x, o.ids, o.weights, o.shared_gate, o.residual};
+                             },
+                             [](const op::Add& o) {
+                                 return Ids{o.a, o.b};
+                             },
+                             [](const op::Gate& o) {
+                                 return Ids{o.gate, o.x};
+                             },
+                             [](const op::Sample& o) { return Ids{o.logits}; },
+                             [](const op::AllReduce& o) {
+                                 return Ids{o.x, o.residual};
+                             },
+                             [](const op::Collect&) { return Ids{}; },
+                             [](const auto& o) { return Ids{o.x}; },
+                         },
+                         op);
+    std::erase(ids, kNoValue);
+    return ids;
+}
+
+Ids outputs_of(const Op& op) {
+    return std::visit(Overloaded{
+                          [](const op::Linear& o) {
+                              Ids ids;
+                              for (const op::Linear::Part& part : o.parts) ids.push_back(part.out);
+                              if (o.pair) ids.resize(1);
+                              return ids;
+                          },
+                          [](const op::Route& o) {
+                              return Ids{o.ids, o.weights};
+                          },
+                          [](const op::Gather& o) { return o.out == kNoValue ? Ids{} : Ids{o.out}; },
+                          [](const op::Collect& o) {
+                              return Ids{o.x, o.ids, o.weights};
+                          },
+                          [](const op::Answer&) { return Ids{}; },
+                          [](const auto& o) { return Ids{o.out}; },
+                      },
+                      op);
+}
+
+std::vector<WeightPtr> weights_of(const Op& op) {
+    if (const auto* embed = std::get_if<op::Embed>(&op)) return {embed->table};
+    std::vector<WeightPtr> weights;
+    for (Projection& projection : projections_of(op)) weights.push_back(std::move(projection.weight));
+    return weights;
+}
+
+std::vector<ConstantPtr> constants_of(const Op& op) {
+    using Constants = std::vector<ConstantPtr>;
+    Constants all =
+        std::visit(Overloaded{
+                       [](const op::LayerNorm& o) {
+                           return Constants{o.norm.gain, o.norm.bias};
+                       },
+                       [](const op::RmsNorm& o) { return Constants{o.norm.gain}; },
+                       [](const op::Linear& o) {
+                           Constants constants{o.norm.gain};
+                           for (const op::Linear::Part& part : o.parts) constants.push_back(part.conv.taps);
+                           return constants;
+                       },
+                       [](const op::Rope& o) { return Constants{o.rotary.frequencies}; },
+                       [](const op::Attention& o) {
+                           return Constants{o.shape.sinks, o.q_norm.gain, o.k_norm.gain, o.rotary.frequencies};
+                       },
+                       [](const op::CausalConv& o) { return Constants{o.conv.taps}; },
+                       [](const op::GatedDelta& o) {
+                           return Constants{o.shape.decay, o.shape.time_bias};
+                       },
+                       [](const op::Experts& o) { return Constants{o.norm.gain}; },
+                       [](const op::Add& o) {
+                           return Constants{o.scale, o.a_norm.gain, o.b_norm.gain};
+                       },
+                       [](const auto&) { return Constants{}; },
+                   },
+                   op);
+    for (Projection& projection : projections_of(op)) all.push_back(std::move(projection.bias));
+    std::erase(all, nullptr);
+    return all;
+}
+
+std::vector<WeightPtr> Graph::weights() const { return distinct(ops, weights_of); }
+std::vector<ConstantPtr> Graph::constants() const { return distinct(ops, constants_of); }
+
+}  // namespace kerf

@@ -1,0 +1,305 @@
+// A computation over shapes alone: a list of coarse ops in execution order. Model code builds it through ops.h.
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "ggml/graph/gating.h"
+#include "ggml/weights/weight.h"
+
+namespace kerf {
+
+// A value is an f32 matrix, dense and row-major, written by one op. It has a row for each token of the step, or for
+// each token whose logits are wanted. Expert and token ids travel as f32 too, which holds them exactly.
+using ValueId = int;
+constexpr ValueId kNoValue = -1;
+
+enum class Rows : uint8_t { tokens, outputs };
+
+struct Value {
+    Rows rows = Rows::tokens;
+    int width = 0;
+    bool external = false;  // the host writes or reads it, so it is never fused away and its memory is never shared
+};
+
+// What an op remembers of a sequence from step to step. A run that starts at position 0 begins with nothing (zeros).
+using StateId = int;
+
+struct State {
+    enum Kind : uint8_t { keys_values, recurrent };
+    Kind kind = recurrent;
+    int kv_heads = 0, head_dim = 0;
+    int window = 0;      // keys_values: 0 keeps every token, in pages; otherwise each slot keeps a ring of recent ones
+    int64_t floats = 0;  // recurrent: per slot
+};
+
+// x / sqrt(mean(x^2) + eps) * gain, over each run of gain->size columns: the whole row, or one head.
+struct Norm {
+    ConstantPtr gain;
+    float eps = 0;
+    explicit operator bool() const { return gain != nullptr; }
+};
+
+// (x - mean(x)) / sqrt(variance(x) + eps) * gain + bias, over the whole row.
+struct AffineNorm {
+    ConstantPtr gain, bias;
+    float eps = 0;
+};
+
+struct Projection {
+    WeightPtr weight;
+    ConstantPtr bias;  // may be null
+};
+
+// With n = frequencies->size, turns elements (i, i + n) of each head, i < n, by position * frequencies[i], and
+// multiplies them by `magnitude`.
+struct Rotary {
+    ConstantPtr frequencies;
+    float magnitude = 1;
+    std::vector<uint8_t> axes;  // for each pair, which of a token's positions (see Step) counts; if empty, the first
+
+    int axis(int pair) const { return axes.empty() ? 0 : axes[pair]; }
+    explicit operator bool() const { return frequencies != nullptr; }
+};
+
+// Per channel: silu(sum over j of taps[channel, j] * x[t - (length - 1) + j]). The state is the last length - 1 inputs.
+struct Convolution {
+    ConstantPtr taps;  // [channels, length]
+    int length = 0;
+    StateId state = -1;
+    explicit operator bool() const { return taps != nullptr; }
+};
+
+// down(gating(gate(x), up(x)))
+struct Mlp {
+    Projection gate, up, down;
+};
+
+struct AttentionShape {
+    int heads = 0, kv_heads = 0, head_dim = 0;  // query head h reads KV head h / (heads / kv_heads)
+    float scale = 1;
+    int window = 0;       // if set, token i sees the tokens j with 0 <= i - j < window
+    ConstantPtr sinks;    // [heads] or null: an unscaled logit that joins the softmax and has no value
+    float value_eps = 0;  // if set, each head of v is first divided by sqrt(mean(v^2) + value_eps)
+};
+
+struct DeltaShape {
+    int key_heads = 0, value_heads = 0, key_dim = 0, value_dim = 0;
+    bool tiled = false;  // value head j reads key head j % key_heads, not j / (value_heads / key_heads)
+    ConstantPtr decay;   // [value_heads], negative: the state shrinks by exp(decay * softplus(a + time_bias))
+    ConstantPtr time_bias;
+
+    int key_head(int value_head) const {
+        return tiled ? value_head % key_heads : value_head / (value_heads / key_heads);
+    }
+};
+
+class Link;
+class Mailbox;
+
+// One of the devices of a tensor split (link.h). All of them meet the ops that exchange values in the same order.
+struct Rank {
+    std::shared_ptr<Link> link;
+    int index = 0;
+    explicit operator bool() const { return link != nullptr; }
+};
+
+// One use of a mailbox (mailbox.h).
+struct Ticket {
+    std::shared_ptr<Mailbox> mailbox;
+    uint32_t number = 0;
+    explicit operator bool() const { return mailbox != nullptr; }
+};
+
+// Fields marked "fused" are set by the fusion pass alone. The scalar kernels run graphs that have none.
+namespace op {
+
+// Token t gives row t - first of the table, or zeros if there is no such row: a rank holds part of the vocabulary.
+// Where the step has an embedding for the token, that takes the row's place.
+struct Embed {
+    WeightPtr table;
+    ValueId out;
+    int first, vocabulary;
+};
+
+struct RmsNorm {
+    ValueId x;
+    Norm norm;
+    ValueId out;
+};
+
+// For each part: out = conv(W x' + bias), where x' = input_gating(input_gate, norm(x)).
+struct Linear {
+    static constexpr int kMaxParts = 4;
+    struct Part {
+        Projection projection;
+        ValueId out;
+        Convolution conv;  // fused
+    };
+    ValueId x;
+    std::vector<Part> parts;        // fused: more than one
+    Norm norm;                      // fused
+    ValueId input_gate = kNoValue;  // fused: as wide as x
+    Gating input_gating;
+    std::optional<Gating> pair;   // fused: two parts, gate and value, with one result: in parts[0].out
+    ValueId residual = kNoValue;  // fused: added to the result of the only part
+};
+
+struct Rope {
+    ValueId x;
+    int head_dim;
+    Rotary rotary;
+    ValueId out;
+};
+
+// Appends k and v to the cache, then attends causally over it.
+struct Attention {
+    ValueId q, k, v;
+    AttentionShape shape;
+    StateId state;
+    ValueId out;
+    Norm q_norm, k_norm;  // fused: per head
+    Rotary rotary;        // fused: after the norms
+};
+
+struct CausalConv {
+    ValueId x;
+    Convolution conv;
+    ValueId out;
+};
+
+// qkv holds all query heads, all key heads, then all value heads; b and a have a column per value head. With q and k
+// divided by sqrt(their sum of squares + 1e-6), and q by sqrt(key_dim) too, each value head's state S [key, value]
+// does:
+//   S *= exp(decay * softplus(a + time_bias));  S += k (sigmoid(b) * (v - S^T k))^T;  out = S^T q
+struct GatedDelta {
+    ValueId qkv, b, a;
+    DeltaShape shape;
+    StateId state;
+    ValueId out;
+};
+
+// The `count` largest logits, largest first and ties to the lower id. Their weights are a softmax over the chosen ones
+// if `renormalize`, else over all.
+struct Route {
+    ValueId logits;
+    int count;
+    bool renormalize;
+    ValueId ids, weights;
+};
+
+// The sum over a token's slots of weights[slot] * experts[ids[slot]](x), plus sigmoid(shared_gate) * shared(x).
+// Routed experts have one shape, but each matrix may have its own type and order.
+// With a ticket they stay in RAM, and their sum comes by mail. They are then not among the op's weights and constants.
+struct Experts {
+    ValueId x, ids, weights;
+    std::vector<Mlp> experts;
+    Gating gating;
+    std::optional<Mlp> shared;
+    ValueId shared_gate;  // one column; kNoValue without a shared expert
+    ValueId out;
+    Norm norm;                    // fused: of x
+    ValueId residual = kNoValue;  // fused
+    Ticket ticket;
+};
+
+// out = (a_norm(a) + b_norm(b)) * scale
+struct Add {
+    ValueId a, b, out;
+    ConstantPtr scale;    // one number, or null
+    Norm a_norm, b_norm;  // fused: over the whole row
+
+    bool plain() const { return !scale && !a_norm && !b_norm; }
+};
+
+struct Gate {
+    ValueId gate, x;
+    Gating gating;
+    ValueId out;
+};
+
+// Keeps the rows whose logits are wanted.
+struct SelectOutputs {
+    ValueId x, out;
+};
+
+// Draws a token (see step.h) from the last output of each run that has one, into that row of `out`.
+struct Sample {
+    ValueId logits, out;
+};
+
+// out = ((x of rank 0 + x of rank 1) + ...) + residual, added in that order, so that every rank gets the same bits.
+struct AllReduce {
+    ValueId x;         // kNoValue, on a rank whose share is empty, counts as zeros
+    ValueId residual;  // may be kNoValue; it is the same on every rank
+    Rank rank;
+    ValueId out;
+};
+
+// Gives rank 0 the x of all ranks, side by side in each row.
+struct Gather {
+    ValueId x;
+    std::vector<int> widths;  // of each rank's x
+    Rank rank;
+    ValueId out;  // kNoValue on the other ranks
+};
+
+// A mailbox's server waits for a request with the first of these, and sends back x with the second.
+struct Collect {
+    Ticket ticket;
+    ValueId x, ids, weights;
+};
+
+struct Answer {
+    ValueId x;
+    Ticket ticket;
+};
+
+struct LayerNorm {
+    ValueId x;
+    AffineNorm norm;
+    ValueId out;
+};
+
+struct Pointwise {
+    ValueId x;
+    Curve curve;
+    ValueId out;
+};
+
+// softmax(q k^T / sqrt(head_dim)) v for each head, over all tokens of the step's only run. It remembers nothing.
+struct FullAttention {
+    ValueId q, k, v;
+    int head_dim;
+    ValueId out;
+};
+
+// Puts consecutive tokens side by side, in a row for each output. The step's outputs must divide its tokens so.
+struct JoinRows {
+    ValueId x, out;
+};
+
+}  // namespace op
+
+using Op =
+    std::variant<op::Embed, op::RmsNorm, op::Linear, op::Rope, op::Attention, op::CausalConv, op::GatedDelta, op::Route,
+                 op::Experts, op::Add, op::Gate, op::SelectOutputs, op::Sample, op::AllReduce, op::Gather, op::Collect,
+                 op::Answer, op::LayerNorm, op::Pointwise, op::FullAttention, op::JoinRows>;
+
+std::vector<ValueId> inputs_of(const Op& op);
+std::vector<ValueId> outputs_of(const Op& op);
+std::vector<WeightPtr> weights_of(const Op& op);
+std::vector<ConstantPtr> constants_of(const Op& op);
+
+struct Graph {
+    std::vector<Value> values;
+    std::vector<State> states;
+    std::vector<Op> ops;
+
+    // Each once, in order of first use: a tied embedding is stored once.
+    std::vector<WeightPtr> weights() const;
+    std::vector<ConstantPtr> constants() const;
+};
+
+}  // namespace kerf

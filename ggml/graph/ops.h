@@ -1,0 +1,57 @@
+// What model code calls. Each function checks its shapes and records one op; graph.h gives the formulas.
+#pragma once
+
+#include "ggml/graph/graph.h"
+
+namespace kerf {
+
+// A value of a graph that is being built: [tokens, width], with heads side by side in a row.
+struct Tensor {
+    Graph* graph = nullptr;
+    ValueId id = kNoValue;
+
+    int width() const { return graph->values[id].width; }
+};
+
+struct Routing {
+    Tensor ids, weights;  // [tokens, chosen]
+};
+
+// A value that the host writes before a step, and one that it reads afterwards.
+Tensor input(Graph& graph, int width);
+Tensor output(Tensor x);
+
+Tensor embed(Graph& graph, const WeightPtr& table);
+Tensor rms_norm(Tensor x, const Norm& norm);
+Tensor linear(Tensor x, const Projection& projection);
+Tensor rope(Tensor x, int head_dim, const Rotary& rotary);
+Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionShape& shape);
+Tensor causal_conv(Tensor x, const ConstantPtr& taps);
+Tensor gated_delta(Tensor qkv, Tensor b, Tensor a, const DeltaShape& shape);
+Routing route(Tensor logits, int count, bool renormalize);
+Tensor experts(Tensor x, const Routing& routing, std::vector<Mlp> routed, Gating gating);
+Tensor experts(Tensor x, const Routing& routing, std::vector<Mlp> routed, Gating gating, Mlp shared,
+               Tensor shared_gate);
+Tensor operator+(Tensor a, Tensor b);
+Tensor scaled_sum(Tensor a, Tensor b, const ConstantPtr& scale);  // (a + b) * scale, which may be null
+Tensor pointwise(Tensor x, Curve curve);
+Tensor gated(Gating gating, Tensor gate, Tensor x);
+Tensor select_outputs(Tensor x);
+Tensor sample(Tensor logits);
+
+// For vision towers.
+Tensor layer_norm(Tensor x, const AffineNorm& norm);
+Tensor full_attention(Tensor q, Tensor k, Tensor v, int head_dim);
+Tensor join_rows(Tensor x, int count);
+
+// For the ranks of a tensor split. An empty Tensor stands for an empty share, or for no residual.
+Tensor embed(Graph& graph, const WeightPtr& rows, int first, int vocabulary);
+Tensor all_reduce(const Rank& rank, Tensor x, Tensor residual = {});
+Tensor all_reduce_like(const Rank& rank, Tensor x, Tensor like);     // no residual: `like` gives only the shape
+Tensor gather(const Rank& rank, Tensor x, std::vector<int> widths);  // empty but on rank 0
+
+// Has the routed experts of the `experts` just recorded run by a mailbox's server, whose graph `serve_experts` builds.
+Tensor by_mail(Tensor experts, const Ticket& ticket);
+void serve_experts(Graph& graph, const Ticket& ticket, std::vector<Mlp> routed, int chosen, Gating gating);
+
+}  // namespace kerf

@@ -1,0 +1,243 @@
+#include "ggml/multi/split_program.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/thread_pool.h"
+#include "ggml/multi/link.h"
+#include "ggml/multi/mailbox.h"
+
+namespace kerf {
+namespace {
+
+struct Part {
+    std::unique_ptr<Program> program;
+    ValueId in, out;
+    std::vector<Split::Port> ports;
+};
+
+struct Stage {
+    std::vector<Part> parts;  // the ranks, then the mailbox's server if there is one
+    std::shared_ptr<Link> link;
+    std::shared_ptr<Mailbox> mailbox;
+};
+
+class SplitProgram final : public Program {
+public:
+    SplitProgram(const Split& split, Device device, const Capacity& capacity, std::vector<Stage> stages)
+        : Program(split.whole, std::move(device), capacity), stages_(std::move(stages)), cut_(split.cut) {
+        for (const Stage& stage : stages_)
+            for (const Part& part : stage.parts) programs_.push_back(part.program.get());
+    }
+
+    Footprint footprint() const override {
+        Footprint sum;
+        for (const Program* program : programs_) sum += program->footprint();
+        return sum;
+    }
+
+    std::vector<Placement> placements() const override {
+        std::vector<Placement> all;
+        for (const Program* program : programs_)
+            for (Placement& placement : program->placements()) all.push_back(std::move(placement));
+        return all;
+    }
+
+    // One part after another, since each reads on all of its threads.
+    void load(const LoadProgress& progress) override {
+        const uint64_t total = footprint().weights;
+        uint64_t before = 0;
+        for (Program* program : programs_) {
+            const uint64_t own = program->footprint().weights;
+            program->load([&](uint64_t done, uint64_t of) {
+                const double fraction = static_cast<double>(done) / static_cast<double>(of);
+                if (progress) progress(before + static_cast<uint64_t>(fraction * static_cast<double>(own)), total);
+            });
+            before += own;
+        }
+        size_t threads = 0, handed = 0;
+        for (const Stage& stage : stages_) {
+            threads = std::max(threads, stage.parts.size());
+            handed = std::max(handed, handed_floats(stage, capacity().tokens));
+        }
+        threads_ = std::make_unique<ThreadPool>(static_cast<int>(threads));
+        handed_.resize(handed);
+    }
+
+    std::vector<std::string> warnings() const override {
+        std::vector<std::string> all;
+        for (const Stage& stage : stages_)
+            if (stage.link && !stage.link->warning().empty()) all.push_back(stage.link->warning());
+        return all;
+    }
+
+    void write(ValueId value, std::span<const float> rows) override {
+        for (const auto& [program, own] : holders(value)) program->write(own, rows);
+    }
+
+    void read(ValueId value, std::span<float> rows) override {
+        const auto [program, own] = holders(value)[0];
+        program->read(own, rows);
+    }
+
+    void write_history(int slot, std::span<const uint16_t> history) override {
+        stages_.back().parts[0].program->write_history(slot, history);
+    }
+
+    uint64_t state_bytes(StateOf owner) const override {
+        uint64_t bytes = 0;
+        for (const Program* program : programs_) bytes += program->state_bytes(owner);
+        return bytes;
+    }
+
+    void read_state(StateOf owner, int index, std::span<uint8_t> state) override {
+        share_out(owner, state, [&](Program& program, auto own) { program.read_state(owner, index, own); });
+    }
+
+    void write_state(StateOf owner, int index, std::span<const uint8_t> state) override {
+        share_out(owner, state, [&](Program& program, auto own) { program.write_state(owner, index, own); });
+    }
+
+    void blank_unused(StateOf owner, int tokens, std::span<uint8_t> state) const override {
+        share_out(owner, state, [&](Program& program, auto own) { program.blank_unused(owner, tokens, own); });
+    }
+
+    std::string state_layout() const override {
+        std::vector<std::string> layouts = {cut_};
+        for (const Program* program : programs_) layouts.push_back(program->state_layout());
+        return join(layouts, "; ");
+    }
+
+private:
+    void execute(const Step& step) override {
+        KERF_ASSERT(!sliced());
+        std::span<float> handed;
+        for (const Stage& stage : stages_) {
+            run_stage(stage, step, handed);
+            handed = std::span(handed_).first(handed_floats(stage, step.tokens.size()));
+            if (!handed.empty()) stage.parts[0].program->read(stage.parts[0].out, handed);
+        }
+    }
+
+    // The first part that fails releases the others from their waits, and its error is the one that is thrown.
+    void run_stage(const Stage& stage, const Step& step, std::span<const float> handed) const {
+        int parts = static_cast<int>(stage.parts.size());
+        if (stage.mailbox) {
+            stage.mailbox->clear();
+            if (std::ssize(step.tokens) > stage.parts.back().program->capacity().tokens) --parts;
+        }
+        std::atomic<bool> failed = false;
+        std::exception_ptr cause;
+        threads_->for_each(parts, [&](int index, int /*thread*/) {
+            const Part& part = stage.parts[index];
+            try {
+                if (part.in != kNoValue) part.program->write(part.in, handed);
+                part.program->run(step, cancel_flag());
+                part.program->finish();
+            } catch (...) {
+                if (!failed.exchange(true)) cause = std::current_exception();
+                if (stage.link) stage.link->transport().interrupt();
+                if (stage.mailbox) stage.mailbox->interrupt();
+                drain(*part.program);
+            }
+        });
+        if (!cause) return;
+        if (stage.link) stage.link->transport().reset();
+        std::rethrow_exception(cause);
+    }
+
+    // Lets what a failed step had already given to the device run out.
+    static void drain(Program& program) noexcept {
+        try {
+            program.finish();
+        } catch (...) {
+            return;  // this follows from the failure that is being reported
+        }
+    }
+
+    static size_t handed_floats(const Stage& stage, size_t tokens) {
+        const Part& part = stage.parts[0];
+        return part.out == kNoValue ? 0 : tokens * part.program->graph().values[part.out].width;
+    }
+
+    std::vector<std::pair<Program*, ValueId>> holders(ValueId value) const {
+        std::vector<std::pair<Program*, ValueId>> found;
+        for (const Stage& stage : stages_)
+            for (const Part& part : stage.parts)
+                for (const Split::Port& port : part.ports)
+                    if (port.whole == value) found.emplace_back(part.program.get(), port.own);
+        KERF_ASSERT(!found.empty());
+        return found;
+    }
+
+    // Calls visit(program, its piece of `state`) for each part.
+    template <class Byte, class Visit>
+    void share_out(StateOf owner, std::span<Byte> state, Visit visit) const {
+        KERF_ASSERT(state.size() == state_bytes(owner));
+        for (Program* program : programs_) {
+            const uint64_t bytes = program->state_bytes(owner);
+            visit(*program, state.first(bytes));
+            state = state.subspan(bytes);
+        }
+    }
+
+    std::vector<Stage> stages_;
+    std::vector<Program*> programs_;  // of all parts, in order
+    std::string cut_;
+    std::unique_ptr<ThreadPool> threads_;
+    std::vector<float> handed_;  // from one stage to the next
+};
+
+}  // namespace
+
+CompiledSplit compile_split(const Split& split, const Capacity& capacity, const Compiler& compiler) {
+    CompiledSplit compiled{nullptr, std::vector<std::vector<const Program*>>(split.devices.size())};
+    std::vector<Stage> stages;
+    for (const Split::Stage& described : split.stages) {
+        Stage& stage = stages.emplace_back(Stage{{}, described.link, described.mailbox});
+        const auto add = [&](const Split::Part& part, const Capacity& limits) {
+            stage.parts.push_back(
+                {compiler(part.graph, split.devices[part.device], limits), part.in, part.out, part.ports});
+            compiled.parts[part.device].push_back(stage.parts.back().program.get());
+        };
+        for (const Split::Part& rank : described.ranks) add(rank, capacity);
+        if (!described.experts) continue;
+        Capacity mailed = capacity;
+        mailed.tokens = stage.parts[0].program->mailed_tokens();
+        add(*described.experts, mailed);
+    }
+
+    if (stages.size() == 1 && stages[0].parts.size() == 1) {
+        for (const Split::Port& port : stages[0].parts[0].ports) KERF_ASSERT(port.whole == port.own);
+        compiled.program = std::move(stages[0].parts[0].program);
+        return compiled;
+    }
+    std::vector<Device> working;
+    for (size_t device = 0; device < split.devices.size(); ++device)
+        if (!compiled.parts[device].empty()) working.push_back(split.devices[device]);
+    Device together = split.devices[split.stages.back().ranks[0].device];
+    together.label = names_of(working);
+    compiled.program = std::make_unique<SplitProgram>(split, std::move(together), capacity, std::move(stages));
+    return compiled;
+}
+
+std::vector<uint64_t> replicated_bytes(const std::vector<std::vector<const Program*>>& parts) {
+    std::vector<std::unordered_map<const void*, uint64_t>> held(parts.size());
+    std::unordered_map<const void*, int> holders;
+    for (size_t device = 0; device < parts.size(); ++device) {
+        for (const Program* part : parts[device]) {
+            for (const Placement& placement : part->placements())
+                held[device][placement.weight.get()] = placement.bytes;
+            for (const ConstantPtr& constant : part->graph().constants())
+                held[device][constant.get()] = constant->size * sizeof(float);
+        }
+        for (const auto& [tensor, bytes] : held[device]) ++holders[tensor];
+    }
+    std::vector<uint64_t> replicated(parts.size());
+    for (size_t device = 0; device < parts.size(); ++device)
+        for (const auto& [tensor, bytes] : held[device]) replicated[device] += holders[tensor] > 1 ? bytes : 0;
+    return replicated;
+}
+
+}  // namespace kerf

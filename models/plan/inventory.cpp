@@ -1,0 +1,214 @@
+#include "models/plan/inventory.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "base/error.h"
+#include "ggml/exec/known_cards.h"
+#include "ggml/multi/link.h"
+
+namespace kerf {
+namespace {
+
+// For what the driver and cuBLAS take for themselves, and on the host for the tokenizer and the loader's strips.
+constexpr uint64_t kMargin = uint64_t{512} << 20;
+
+bool is_cpu(const std::string& name) { return name == "cpu"; }
+bool is_absent(const std::string& name) { return name.starts_with("sm_"); }
+
+Device absent_card(const std::string& name) {
+    constexpr uint64_t kDriversOwn = uint64_t{1} << 30;  // a guess at what a new process does not find free
+    const KnownCard& card = known_card(name, "--devices");
+    const uint64_t bytes = static_cast<uint64_t>(card.gibibytes) << 30;
+    return {.kind = Device::cuda,
+            .model = card.model,
+            .free_bytes = bytes - kDriversOwn,
+            .total_bytes = bytes,
+            .architecture = card.architecture,
+            .multiprocessors = card.multiprocessors,
+            .shared_memory = card.shared_memory,
+            .dependent_launch = card.architecture >= kDependentLaunchArchitecture,
+            .shares_host_memory = card.shares_host_memory,
+            .label = name};
+}
+
+std::vector<std::string> listed_names(const PlanOptions& options) {
+    if (options.devices == "auto") return {};
+    std::vector<std::string> names = split(options.devices, ',');
+    for (std::string& name : names) std::erase(name, ' ');
+    if (names.empty()) names.emplace_back();
+    return names;
+}
+
+// A CPU beside cards may go without a share, and then takes what they cannot hold.
+void check_counts(const PlanOptions& options, const std::vector<std::string>& names) {
+    const size_t budgets = options.memory.size(), shares = options.shares.size();
+    if (budgets > names.size())
+        throw Error(Status::invalid_argument, "--memory has {} budgets, but the devices are {}", budgets,
+                    join(names, ","));
+    const bool all_but_cpu = shares + 1 == names.size() && is_cpu(names.back()) && !is_cpu(names[0]);
+    if (shares != 0 && shares != names.size() && !all_but_cpu)
+        throw Error(Status::invalid_argument, "--split needs a share for each of {}, but has {}", join(names, ","),
+                    shares);
+}
+
+std::string why_unusable(const Device& card) {
+    return text("{} ({}) cannot be used: {}", card.name(), card.model, card.unusable);
+}
+
+Device present_card(const std::string& name, const std::vector<Device>& cards) {
+    std::vector<std::string> names = {"cpu"};
+    for (const Device& card : cards) {
+        if (names.emplace_back(card.name()) != name) continue;
+        if (!card.unusable.empty()) throw Error(Status::device, "{}", why_unusable(card));
+        return card;
+    }
+    throw Error(Status::not_found, "there is no device {}; this machine has {}", name, join(names, ", "));
+}
+
+Device host_device(const PlanOptions& options) {
+    return options.precise ? scalar_device(options.threads) : cpu_device(options.threads);
+}
+
+}  // namespace
+
+void PlanOptions::check() const {
+    if (precise && cache == CacheType::fp8)
+        throw Error(Status::invalid_argument, "--precise keeps the cache in f32, so it cannot go with --kv-cache fp8");
+    const auto is_share = [](double share) { return share >= 0 && std::isfinite(share); };
+    if (!shares.empty() && (!std::ranges::all_of(shares, is_share) || std::ranges::max(shares) == 0))
+        throw Error(Status::invalid_argument, "--split needs shares of 0 or more, and one above 0");
+
+    const std::vector<std::string> names = listed_names(*this);
+    if (names.empty()) return;
+    for (const std::string& name : names) {
+        if (!is_cpu(name) && !is_absent(name) && !name.starts_with("cuda:"))
+            throw Error(Status::invalid_argument, "--devices takes auto, or a list such as cuda:0,cuda:1,cpu, not '{}'",
+                        devices);
+        if (precise && !is_cpu(name))
+            throw Error(Status::invalid_argument, "--precise runs on the CPU, so it cannot go with --devices {}",
+                        devices);
+        if (is_absent(name) && !absent_cards)
+            throw Error(Status::invalid_argument,
+                        "--devices: {} is a kind of card, which only `kerf plan` takes; name one such as cuda:0", name);
+        if (is_absent(name)) absent_card(name);
+    }
+    const auto cpus = std::ranges::count_if(names, is_cpu), cards = std::ssize(names) - cpus;
+    if (std::max(cpus, cards) > kMaxRanks)
+        throw Error(Status::invalid_argument, "--devices: a model is split over at most {} devices", kMaxRanks);
+    if (cards > 0 && cpus > 1)
+        throw Error(Status::invalid_argument, "--devices: beside a card, name the CPU only once");
+    check_counts(*this, names);
+}
+
+Inventory::Inventory(const PlanOptions& options, const CardFinder& find_cards) : named(options.devices != "auto") {
+    options.check();
+    if (named) {
+        take_listed(options, find_cards);
+    } else {
+        take_all(options, options.precise ? std::vector<Device>() : find_cards());
+    }
+    const int sharers = static_cast<int>(cpus().size());
+    for (Device& device : devices) {
+        if (options.threads) device.threads = options.threads;
+        if (device.kind != Device::cuda) device.threads = std::max(device.threads / sharers, 1);
+    }
+    set_budgets(options.memory);
+}
+
+void Inventory::take_all(const PlanOptions& options, const std::vector<Device>& cards) {
+    for (const Device& card : cards) {
+        if (card.unusable.empty()) {
+            devices.push_back(card);
+        } else {
+            warnings.push_back(why_unusable(card));
+        }
+    }
+    devices.push_back(host_device(options));
+    check_counts(options, split(names_of(devices), ','));
+    if (options.shares.size() > kMaxRanks && devices.size() > kMaxRanks + 1)
+        throw Error(Status::invalid_argument, "a model is split over at most {} cards; name them with --devices",
+                    kMaxRanks);
+}
+
+void Inventory::take_listed(const PlanOptions& options, const CardFinder& find_cards) {
+    std::optional<std::vector<Device>> cards;
+    for (const std::string& name : listed_names(options)) {
+        if (is_cpu(name)) {
+            devices.push_back(host_device(options));
+        } else if (is_absent(name)) {
+            const Device& card = devices.emplace_back(absent_card(name));
+            const std::string assumption = text("{} is taken to be the {}, with {}; --memory gives it another budget",
+                                                name, card.model, bytes_text(card.total_bytes));
+            if (devices.size() > options.memory.size() && !std::ranges::count(warnings, assumption))
+                warnings.push_back(assumption);
+        } else {
+            if (!cards) cards = find_cards();
+            devices.push_back(present_card(name, *cards));
+        }
+    }
+}
+
+// Pools in the same physical memory divide what the margin and the given budgets leave of it.
+void Inventory::set_budgets(const std::vector<uint64_t>& given) {
+    const uint64_t host_free = cpu_device().free_bytes;
+    const auto unified = std::ranges::find_if(devices, &Device::shares_host_memory);
+    std::map<std::string, std::vector<int>> pools_by_memory;
+    pool_of.resize(devices.size());
+    for (size_t at = 0; at < devices.size(); ++at) {
+        const Device& device = devices[at];
+        if (device.kind != Device::cuda && unified != devices.end()) continue;
+        const bool absent = !device.label.empty();
+        pool_of[at] = static_cast<int>(pools.size());
+        pools_by_memory[absent ? std::to_string(at) : device.name()].push_back(pool_of[at]);
+        // The driver of a card without memory of its own does not count the page cache as free.
+        pools.push_back(
+            {device.name(), 0,
+             device.shares_host_memory && !absent ? std::max(device.free_bytes, host_free) : device.free_bytes});
+    }
+    if (unified != devices.end()) {
+        host_pool = pool_of[unified - devices.begin()];
+        for (const int cpu : cpus()) pool_of[cpu] = host_pool;
+    } else if (!cpus().empty()) {
+        host_pool = pool_of[cpus()[0]];
+    } else {
+        host_pool = static_cast<int>(pools.size());
+        pools_by_memory["cpu"] = {host_pool};
+        pools.push_back({"the host", 0, host_free});
+    }
+
+    std::vector<bool> settled(pools.size());
+    for (size_t at = 0; at < given.size(); ++at) {
+        if (settled[pool_of[at]])
+            throw Error(Status::invalid_argument, "{} shares the CPU's memory, so --memory takes one budget for both",
+                        pools[host_pool].name);
+        settled[pool_of[at]] = true;
+        pools[pool_of[at]].budget = given[at];
+        if (!devices[at].label.empty()) pools[pool_of[at]].free = given[at];
+    }
+    for (auto& [memory, sharers] : pools_by_memory) {
+        uint64_t left = pools[sharers[0]].free;
+        left -= std::min(left, kMargin);
+        for (const int pool : sharers) left -= std::min(left, pools[pool].budget);
+        std::erase_if(sharers, [&](int pool) { return settled[pool]; });
+        for (const int pool : sharers) pools[pool].budget = left / sharers.size();
+    }
+}
+
+std::vector<int> Inventory::cards() const {
+    std::vector<int> found;
+    for (int device = 0; device < std::ssize(devices); ++device)
+        if (devices[device].kind == Device::cuda) found.push_back(device);
+    return found;
+}
+
+std::vector<int> Inventory::cpus() const {
+    std::vector<int> found;
+    for (int device = 0; device < std::ssize(devices); ++device)
+        if (devices[device].kind != Device::cuda) found.push_back(device);
+    return found;
+}
+
+}  // namespace kerf

@@ -1,0 +1,252 @@
+// Making a plan of what the search finds, and saying why: warnings, refusals and remedies.
+#include "models/plan/plan.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "models/plan/search.h"
+
+namespace kerf {
+namespace {
+
+constexpr uint64_t kGiB = uint64_t{1} << 30;
+
+class Planner {
+public:
+    Planner(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler)
+        : model_(model),
+          options_(options),
+          cards_(cards),
+          compiler_(compiler),
+          search_(model, options, cards, compiler) {}
+
+    // Unless the user has named the context, it is halved until the model fits.
+    Plan plan() const {
+        std::vector<std::string> warnings = inventory_.warnings;
+        if (wanted_ > model_.info().max_context)
+            warnings.push_back(text("the context of {} tokens is beyond the {} that the model was made for", wanted_,
+                                    model_.info().max_context));
+        Outcome outcome = search_.at(wanted_);
+        if (!outcome.exists()) throw Error(Status::unsupported, "{}", join(outcome.unsupported, "; "));
+        std::string refusal;
+        if (!outcome.fits()) {
+            const std::string shortage = search_.describe_needs(outcome.attempt);
+            Outcome smaller = search_.below(wanted_);
+            if (smaller.fits() && options_.context == 0) {
+                warnings.push_back(text("the context is {} tokens, because {}{}", smaller.context(), shortage,
+                                        offer(remedies(wanted_), "holds it")));
+                outcome = std::move(smaller);
+            } else {
+                refusal = "the model does not fit: " + shortage;
+                if (smaller.fits()) refusal += text("; --ctx {} fits", smaller.context());
+                refusal += offer_ways_to_fit();
+            }
+        }
+        if (outcome.fits()) {
+            explain_choice(outcome, warnings);
+            warn_of_unstreamed_experts(outcome, warnings);
+            warn_of_unused_mode(outcome, warnings);
+            warn_of_memory_and_idleness(outcome.attempt, warnings);
+        }
+        Plan plan = plan_of(std::move(outcome.attempt));
+        plan.refusal = std::move(refusal);
+        plan.warnings = std::move(warnings);
+        return plan;
+    }
+
+private:
+    // Changes to the options, each of which has been tried and makes this context fit.
+    std::vector<std::string> remedies(int context, Resorts resorts = Resorts::all) const {
+        std::vector<std::string> found;
+        for (const auto& [words, changed] : changes())
+            if (Search(model_, changed, cards_, compiler_).at(context, resorts).fits()) found.push_back(words);
+        return found;
+    }
+
+    // Those that avert a refusal, each with the context that it gives if that is less than the wanted one.
+    std::string offer_ways_to_fit() const {
+        std::string offers;
+        for (const auto& [words, changed] : changes()) {
+            const int context = Search(model_, changed, cards_, compiler_).fitting_context();
+            if (context == 0) continue;
+            offers += text("; {} fits", words);
+            if (context < wanted_) offers += text(" with a context of {}", context);
+        }
+        return offers;
+    }
+
+    // The options that might need less memory, and the words for each.
+    std::vector<std::pair<std::string, PlanOptions>> changes() const {
+        std::vector<std::pair<std::string, PlanOptions>> found;
+        const auto consider = [&](bool applies, const std::string& words, const auto& change) {
+            if (applies) change(found.emplace_back(words, options_).second);
+        };
+        const std::string with_cpu = options_.devices + ",cpu";
+        const bool confined = inventory_.named && !options_.precise;
+        consider(options_.cache != CacheType::fp8 && !options_.precise, "--kv-cache fp8",
+                 [](PlanOptions& o) { o.cache = CacheType::fp8; });
+        consider(options_.parallel > 1, "--parallel 1", [](PlanOptions& o) { o.parallel = 1; });
+        consider(model_.info().vision && options_.image_tokens, "--image-tokens 0",
+                 [](PlanOptions& o) { o.image_tokens = 0; });
+        consider(!options_.shares.empty(), "leaving out --split", [](PlanOptions& o) { o.shares.clear(); });
+        consider(options_.mode.has_value(), "leaving out --split-mode", [](PlanOptions& o) { o.mode.reset(); });
+        consider(confined && inventory_.cpus().empty(), "--devices " + with_cpu,
+                 [&](PlanOptions& o) { o.devices = with_cpu; });
+        consider(confined && options_.memory.empty() && options_.shares.empty() && !has_absent_cards(),
+                 "--devices auto", [](PlanOptions& o) { o.devices = "auto"; });
+        return found;
+    }
+
+    bool has_absent_cards() const {
+        return std::ranges::any_of(inventory_.devices, [](const Device& device) { return !device.label.empty(); });
+    }
+
+    static std::string offer(const std::vector<std::string>& remedies, std::string_view effect) {
+        std::string offers;
+        for (const std::string& remedy : remedies) offers += text("; {} {}", remedy, effect);
+        return offers;
+    }
+
+    // What is slower about the outcome than about the first choice. Empty if nothing much is.
+    std::string describe_concession(const Outcome& outcome) const {
+        const Arrangement& arrangement = outcome.arrangement;
+        const Partition& partition = outcome.attempt.partition;
+        const size_t layers = model_.info().sizes.layers.size();
+        if (arrangement.last_resort && arrangement.spill != Arrangement::Spill::none) {
+            const bool cpu_first = partition.stages[0].devices[0] == arrangement.cpu;
+            if (partition.expert_layers)
+                return text("the experts of {} of {} layers stay in RAM", partition.expert_layers, layers);
+            if (cpu_first && partition.stages[0].layers)
+                return text("{} of {} layers run on the CPU", partition.stages[0].layers, layers);
+            if (cpu_first) return "the embedding stays in RAM";
+        }
+        if (arrangement.mode == SplitMode::layer && !options_.mode) return "the split is by layers";
+        if (!arrangement.last_resort && outcome.unsupported.empty()) return "";
+        return "running on " + outcome.attempt.compiled.program->device().name();
+    }
+
+    void explain_choice(const Outcome& outcome, std::vector<std::string>& warnings) const {
+        const std::string concession = describe_concession(outcome);
+        if (concession.empty()) return;
+        std::vector<std::string> reasons = outcome.unsupported, flags;
+        if (!outcome.shortage.empty()) reasons.insert(reasons.begin(), outcome.shortage);
+        if (outcome.arrangement.last_resort) {
+            const int context = outcome.context();
+            flags = remedies(context, Resorts::none);
+            if (const Outcome smaller = search_.below(context, Resorts::none); smaller.fits())
+                flags.insert(flags.begin(), text("--ctx {}", smaller.context()));
+        }
+        warnings.push_back(text("{}, because {}{}", concession, join(reasons, "; "), offer(flags, "avoids that")));
+    }
+
+    // The shortest steps need no pinned copy of the experts in RAM, because the cards then never fetch them.
+    void warn_of_unstreamed_experts(const Outcome& outcome, std::vector<std::string>& warnings) const {
+        const int tokens = outcome.attempt.compiled.program->capacity().tokens;
+        if (outcome.attempt.partition.expert_layers == 0 || tokens > Fitter::kShortestChunk) return;
+        const Attempt usual = search_.fitter().fit(outcome.arrangement, outcome.context(), kMaxContext);
+        const int usual_tokens = usual.compiled.program->capacity().tokens;
+        if (usual_tokens == tokens) return;
+        std::string& warning = warnings.emplace_back(
+            text("prompts are slow: they go in steps of {} tokens, with the experts in RAM run by the CPU, because in "
+                 "steps of {} {}",
+                 tokens, usual_tokens, search_.describe_needs(usual)));
+        const uint64_t on_host = usual.need(inventory_.host_pool);
+        if (on_host == inventory_.pools[inventory_.host_pool].budget + usual.excess)  // nothing else is short
+            warning += text("; a budget of {}G for the CPU avoids that", (on_host + kGiB - 1) / kGiB);
+    }
+
+    void warn_of_unused_mode(const Outcome& outcome, std::vector<std::string>& warnings) const {
+        if (!options_.mode) return;
+        const auto is_working = [](const auto& parts) { return !parts.empty(); };
+        if (std::ranges::count_if(outcome.attempt.compiled.parts, is_working) == 1) {
+            warnings.push_back(text("--split-mode has no effect: the model runs on {} alone",
+                                    outcome.attempt.compiled.program->device().name()));
+        } else if (options_.mode == SplitMode::tensor && outcome.arrangement.spilled) {
+            warnings.push_back(
+                text("--split-mode tensor does not apply to the CPU beside a card: it takes {} whole "
+                     "layers of {}",
+                     *outcome.arrangement.spilled, model_.info().sizes.layers.size()));
+        }
+    }
+
+    void warn_of_memory_and_idleness(const Attempt& attempt, std::vector<std::string>& warnings) const {
+        for (int pool = 0; pool < std::ssize(inventory_.pools); ++pool)
+            if (const Inventory::Pool& memory = inventory_.pools[pool]; attempt.need(pool) > memory.free)
+                warnings.push_back(text("the plan takes {} on {}, which is within --memory, but only {} is free now",
+                                        bytes_text(attempt.need(pool)), memory.name, bytes_text(memory.free)));
+        const std::vector<int> cards = inventory_.cards();
+        const auto is_idle = [&](int device) { return attempt.compiled.parts[device].empty(); };
+        if (!cards.empty() && std::ranges::all_of(cards, is_idle)) return;  // which has been explained
+        for (const int device : cards.empty() ? inventory_.cpus() : cards) {
+            if (!is_idle(device)) continue;
+            const std::string name = inventory_.devices[device].name();
+            warnings.push_back(inventory_.named || !options_.shares.empty()
+                                   ? text("{} stays idle: its share comes to nothing", name)
+                                   : text("{0} stays idle; --devices {1},{0} uses it too", name,
+                                          attempt.compiled.program->device().name()));
+        }
+    }
+
+    Plan plan_of(Attempt attempt) const {
+        Plan plan{std::move(attempt.compiled.program), attempt.logits, attempt.sampled};
+        plan.images = std::move(attempt.images);
+        plan.no_images = std::move(attempt.no_images);
+        const Partition& partition = attempt.partition;
+        for (int device = 0; device < std::ssize(inventory_.devices); ++device)
+            plan.devices.push_back({inventory_.devices[device], attempt.compiled.parts[device],
+                                    attempt.footprints[device], inventory_.budget(device)});
+        plan.devices[partition.expert_device].expert_layers = partition.expert_layers;
+        std::set<int> pools;
+        for (const Partition::Stage& stage : partition.stages) {
+            for (size_t rank = 0; rank < stage.devices.size(); ++rank) {
+                Plan::Use& use = plan.devices[stage.devices[rank]];
+                use.layers = stage.layers;
+                use.share = stage.shares[rank] / total_of(stage.shares);
+                if (pools.insert(inventory_.pool_of[stage.devices[rank]]).second) plan.budget += use.budget;
+            }
+        }
+        if (partition.expert_layers && !pools.contains(inventory_.host_pool))
+            plan.budget += inventory_.pools[inventory_.host_pool].budget;
+        if (!inventory_.named) std::erase_if(plan.devices, [](const Plan::Use& use) { return use.parts.empty(); });
+        return plan;
+    }
+
+    const Model& model_;
+    const PlanOptions& options_;
+    const CardFinder& cards_;
+    const Compiler& compiler_;
+    const Search search_;
+    const Inventory& inventory_ = search_.inventory();
+    const int wanted_ = search_.wanted_context();
+};
+
+void warn_of_slow_kernels(Plan& plan) {
+    std::map<std::string, std::vector<std::string>> weights_by_reason;
+    for (const Placement& placement : plan.program->placements())
+        if (!placement.declined.empty())
+            weights_by_reason[text("the slow kernel {} ({})", placement.kernel, join(placement.declined, "; "))]
+                .push_back(placement.weight->name());
+    for (const auto& [reason, names] : weights_by_reason)
+        plan.warnings.push_back(names.size() == 1
+                                    ? text("{} runs on {}", names[0], reason)
+                                    : text("{} and {} more weights run on {}", names[0], names.size() - 1, reason));
+}
+
+}  // namespace
+
+Plan make_plan(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler) {
+    std::optional<std::vector<Device>> found;  // once: every remedy is tried on the same machine
+    const CardFinder remembered = [&] { return found ? *found : found.emplace(cards()); };
+    Plan plan = Planner(model, options, remembered, compiler).plan();
+    warn_of_slow_kernels(plan);
+    return plan;
+}
+
+bool would_fit(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler) {
+    return Search(model, options, cards, compiler).would_fit();
+}
+
+}  // namespace kerf

@@ -1,0 +1,74 @@
+// Deciding where a model runs and with how much context, from its headers alone.
+#pragma once
+
+#include <optional>
+
+#include "ggml/multi/split_program.h"
+#include "models/model.h"
+#include "models/vision/encoder.h"
+
+namespace kerf {
+
+constexpr int kDefaultContext = 32768, kMaxContext = 1 << 24;
+constexpr int kDefaultImageTokens = 1024, kMaxImageTokens = 1 << 14;
+
+enum class SplitMode : uint8_t { tensor, layer };
+
+struct PlanOptions {
+    std::string devices = "auto";  // or a list: "cpu", "cuda:1,cuda:0,cpu"
+    std::vector<uint64_t> memory;  // budgets, in the order of the devices; for "auto", the cards and then the CPU
+    int context = 0;               // per sequence; 0 is the default or the model's limit, and less if that does not fit
+    int parallel = 1;
+    int threads = 0;  // 0: every core
+    bool precise = false;
+    CacheType cache = CacheType::f16;
+    int chunk = 0;                           // the most tokens in a step, for tests; 0 is what pays off and fits
+    bool all_logits = false;                 // for every token of a step, not just each sequence's last
+    int image_tokens = kDefaultImageTokens;  // the most for one image; 0 leaves the vision tower out
+
+    std::vector<double> shares;     // in the order of the devices; none is equal if that fits, and else by budget
+    std::optional<SplitMode> mode;  // none is by tensors if that can be done, and else by layers
+    bool absent_cards = false;      // the plan will not be loaded, so the list may hold cards such as "sm_86"
+
+    // Throws Status::invalid_argument if they make no sense, whatever the model and the machine.
+    void check() const;
+};
+
+// A compiled program and its budget. The loader takes this very program, so it cannot disagree with the plan.
+struct Plan {
+    struct Use {
+        Device device;
+        std::vector<const Program*> parts;  // of `program`, and that of `images`
+        Footprint footprint;
+        uint64_t budget = 0;  // a card that shares the host's memory has the same one as the CPU
+        int layers = 0;
+        double share = 0;       // of each of those layers
+        int expert_layers = 0;  // others' layers whose routed experts it holds
+    };
+
+    std::unique_ptr<Program> program;
+    ValueId logits = kNoValue, sampled = kNoValue;
+    uint64_t budget = 0;       // of all devices together
+    std::vector<Use> devices;  // those that were named, or else those that were chosen
+    std::string refusal;       // why it does not fit, and what would; empty if it fits
+
+    // What the user would not expect: a smaller context, an idle card, a slow kernel.
+    std::vector<std::string> warnings;
+
+    std::unique_ptr<ImageEncoder> images;
+    std::string no_images;  // why there is none
+
+    bool fits() const { return refusal.empty(); }
+};
+
+// Gives what cuda_devices() does, and is called only if a GPU might be used.
+using CardFinder = std::function<std::vector<Device>()>;
+
+Plan make_plan(const Model& model, const PlanOptions& options, const CardFinder& cards = cuda_devices,
+               const Compiler& compiler = compile);
+
+// Whether that plan would fit, at much less cost if it would not.
+bool would_fit(const Model& model, const PlanOptions& options, const CardFinder& cards = cuda_devices,
+               const Compiler& compiler = compile);
+
+}  // namespace kerf

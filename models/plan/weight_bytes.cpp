@@ -1,0 +1,55 @@
+#include "models/plan/weight_bytes.h"
+
+namespace kerf {
+namespace {
+
+double bytes_of_all(std::initializer_list<Projection> projections) {
+    double bytes = 0;
+    for (const Projection& projection : projections) bytes += projection.weight ? bytes_of(*projection.weight) : 0;
+    return bytes;
+}
+
+}  // namespace
+
+double bytes_of(const Weight& weight) {
+    constexpr double kScaleBits[] = {0, 16, 16, 32, 8, 8, 8}, kOffsetBits[] = {0, 8, 8};
+    const WeightType& type = weight.type();
+    const double group_bits = kScaleBits[static_cast<int>(type.scales)] + kOffsetBits[static_cast<int>(type.offsets)];
+    return ((code_bits(type.codes) + group_bits / type.group) / 8 * weight.cols() + sizeof(float)) * weight.rows();
+}
+
+double bytes_of(const Mlp& mlp) {
+    return bytes_of(*mlp.gate.weight) + bytes_of(*mlp.up.weight) + bytes_of(*mlp.down.weight);
+}
+
+double bytes_of(const GatedMlp& block) { return bytes_of(block.mlp); }
+
+double bytes_of(const Attention& block) {
+    return bytes_of_all(
+        {block.q_proj, block.k_proj, block.v_proj, block.o_proj, block.gate_proj.value_or(Projection{})});
+}
+
+double bytes_of(const DeltaNet& block) {
+    return bytes_of_all({block.qkv_proj, block.z_proj, block.b_proj, block.a_proj, block.out_proj});
+}
+
+double bytes_of(const Mixture& block) {
+    return (block.ticket ? 0 : bytes_of(block.routed)) + (block.shared ? bytes_of(block.shared->mlp) : 0);
+}
+
+double bytes_of(const std::vector<Mlp>& experts) {
+    double bytes = 0;
+    for (const Mlp& expert : experts) bytes += bytes_of(expert);
+    return bytes;
+}
+
+double bytes_of(const Layer& layer) {
+    const auto of = [](const auto& branch) {
+        return branch.block ? std::visit([](const auto& block) { return bytes_of(block); }, *branch.block) : 0;
+    };
+    double bytes = of(layer.mixer);
+    for (const Branch<FeedForward>& branch : layer.feed_forward) bytes += of(branch);
+    return bytes;
+}
+
+}  // namespace kerf

@@ -1,0 +1,105 @@
+#include "runtime/chat/formats/tool_arguments.h"
+
+#include <span>
+
+#include "base/error.h"
+#include "runtime/chat/message_checks.h"
+#include "runtime/jinja/unicode.h"
+
+namespace kerf {
+namespace {
+
+// A list's items, or else the value itself.
+std::span<const Json> one_or_many(const Json& value) {
+    if (value.is_array()) return value.array("");
+    return {&value, value.is_null() ? 0U : 1U};
+}
+
+// What a reference such as "#/$defs/Unit" leads to.
+const Json& resolve(const std::string& reference, const Json& root) {
+    const Json* target = &root;
+    for (const std::string& key : split(reference, '/'))
+        if (key != "#") target = &(*target)[key];
+    return *target;
+}
+
+}  // namespace
+
+void JsonScanner::pass(char byte) {
+    if (in_string_) {
+        in_string_ = escaped_ || byte != '"';
+        escaped_ = !escaped_ && byte == '\\';
+    } else if (byte == '"') {
+        in_string_ = true;
+    } else if (byte == '{' || byte == '[') {
+        ++depth_;
+    } else if ((byte == '}' || byte == ']') && depth_ > 0) {
+        --depth_;
+    }
+}
+
+std::string json_escaped(std::string_view raw) {
+    const std::string quoted = Json(std::string(raw)).dump();
+    return quoted.substr(1, quoted.size() - 2);
+}
+
+std::optional<Json> try_parse(std::string_view document) {
+    JsonScanner scanner;
+    for (const char byte : document) {
+        if (!scanner.in_string() && (byte == 'N' || byte == 'I')) return std::nullopt;
+        scanner.pass(byte);
+    }
+    try {
+        return Json::parse(document, "");
+    } catch (const Error&) {
+        return std::nullopt;
+    }
+}
+
+ParameterType::ParameterType(const Json::Array& tools, std::string_view function, std::string_view parameter) {
+    for (const Json& tool : tools) {
+        const Json &name = function_of(tool)["name"], &root = function_of(tool)["parameters"];
+        int visits_left = 128;  // references may form a cycle
+        if (name.is_string() && name.string("") == function) add(root["properties"][parameter], root, visits_left);
+    }
+}
+
+unsigned ParameterType::type_of(const Json& value) {
+    if (value.is_string()) return kString;
+    if (value.is_bool()) return kBoolean;
+    if (value.is_number()) return kNumber;
+    return value.is_array() ? kArray : value.is_object() ? kObject : kNull;
+}
+
+void ParameterType::add(const Json& schema, const Json& root, int& visits_left) {
+    if (visits_left == 0) return;
+    --visits_left;
+    constexpr std::pair<const char*, unsigned> names[] = {
+        {"string", kString}, {"null", kNull},   {"boolean", kBoolean}, {"integer", kNumber},
+        {"number", kNumber}, {"array", kArray}, {"object", kObject}};
+    for (const Json& type : one_or_many(schema["type"]))
+        for (const auto& [name, bit] : names)
+            if (type == name) allowed_ |= bit;
+    for (const Json& value : one_or_many(schema["enum"])) allowed_ |= type_of(value);
+    if (!schema["const"].is_null()) allowed_ |= type_of(schema["const"]);
+    if (schema["nullable"] == true && allowed_) allowed_ |= kNull;
+    for (const char* combination : {"anyOf", "oneOf", "allOf"})
+        for (const Json& part : one_or_many(schema[combination])) add(part, root, visits_left);
+    if (schema["$ref"].is_string()) add(resolve(schema["$ref"].string(""), root), root, visits_left);
+}
+
+std::string ParameterType::to_json(const std::string& written) const {
+    std::string_view spelling = jinja::trim(written);
+    // Qwen3.5's template shows the model Python's constants.
+    if (spelling == "True") spelling = "true";
+    if (spelling == "False") spelling = "false";
+    if (spelling == "None") spelling = "null";
+    const std::optional<Json> value = try_parse(spelling);
+    // The spelling itself goes out, so that a number keeps all its digits. Where a string is allowed, quotes are part
+    // of it; where none is, a value of the wrong type is still nearer to what was meant than its text.
+    const bool fits =
+        value && (allowed_ & kString ? allowed_ & ~kString & type_of(*value) : allowed_ || !value->is_string());
+    return fits ? std::string(spelling) : Json(written).dump();
+}
+
+}  // namespace kerf

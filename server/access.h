@@ -1,0 +1,23 @@
+// Who may talk to the server.
+#pragma once
+
+#include <vector>
+
+#include "server/http/http.h"
+
+namespace kerf::server {
+
+struct Access {
+    std::string api_key;               // empty if none is needed
+    std::vector<std::string> origins;  // of the web pages that may call; "*" is any
+    std::vector<std::string> hosts;    // names by which the server may be reached, besides those of loopback
+    bool any_host = false;
+
+    // Throws Refusal, or adds the CORS headers that the response needs. False if that was a browser's preflight, which
+    // has then been answered.
+    bool admit(Exchange& exchange) const;
+
+    void check_key(Exchange& exchange) const;
+};
+
+}  // namespace kerf::server

@@ -1,0 +1,233 @@
+#include "server/http/http.h"
+
+#include <atomic>
+#include <boost/beast/http/parser.hpp>  // slow to compile, so no other file includes Beast
+#include <boost/beast/http/string_body.hpp>
+#include <list>
+#include <thread>
+
+#include "base/ascii.h"
+#include "base/text.h"
+
+namespace kerf::server {
+namespace {
+
+namespace http = boost::beast::http;
+
+constexpr auto kLinger = std::chrono::seconds(2);
+
+std::string status_and_headers(int status, std::string_view headers) {
+    return text("HTTP/1.1 {} {}\r\nCache-Control: no-store\r\n{}{}\r\n", status,
+                std::string(http::obsolete_reason(http::int_to_status(status))),
+                status == 429 || status == 503 ? "Retry-After: 1\r\n" : "", headers);
+}
+
+Refusal too_many_headers() {
+    return {431, text("the request's headers are larger than {}", bytes_text(kMaxHeadBytes))};
+}
+
+std::string content_headers(const std::string& content) {
+    return text("Content-Type: application/json\r\nContent-Length: {}\r\n", content.size());
+}
+
+// Throws as soon as it is plain that no valid head will come, since its sender may be waiting for us.
+bool holds_whole_head(std::string_view input) {
+    constexpr char kTlsHandshake = 0x16;
+    if (input.starts_with(kTlsHandshake)) throw Refusal(400, "this server does not speak TLS; use http://");
+    if (input.substr(0, kMaxHeadBytes).find("\r\n\r\n") != input.npos) return true;
+    if (input.size() >= kMaxHeadBytes) throw too_many_headers();
+    if (const size_t end = input.find('\n'); end != input.npos && !input.substr(0, end).ends_with('\r'))
+        throw Refusal(400, "the request is not valid HTTP: its lines must end in CR LF");
+    return false;
+}
+
+class HttpExchange final : public Exchange {
+public:
+    // `input` holds what has arrived and has not been parsed. It outlives the exchange, since requests may be
+    // pipelined.
+    HttpExchange(Socket& socket, std::string& input, const HttpService& service)
+        : socket_(socket), input_(input), service_(service) {
+        parser_.header_limit(kMaxHeadBytes);
+        parser_.body_limit(kMaxBodyBytes);
+    }
+
+    // Whether the connection can take another request.
+    bool run() {
+        const Clock::time_point deadline = Clock::now() + service_.timeout;
+        if (input_.empty() && !socket_.receive(input_, deadline)) return false;
+        try {
+            read_head(deadline);
+            service_.handle(*this);
+        } catch (const std::exception& error) {
+            const Refusal refusal = Refusal::from(error);
+            service_.refused(head_, refusal);
+            if (streaming_) {
+                stream(text("data: {}\n\n", refusal.body().dump()));
+            } else {
+                respond(refusal.status, refusal.body());
+            }
+        }
+        if (streaming_ && !is_http_1_0()) send("0\r\n\r\n");
+        if (!reusable()) socket_.linger(Clock::now() + kLinger);
+        return reusable();
+    }
+
+    const RequestHead& head() const override { return head_; }
+
+    std::string read_body() override {
+        if (ascii::lower(head_.header("expect")) == "100-continue" && !is_http_1_0())
+            send("HTTP/1.1 100 Continue\r\n\r\n");
+        const Clock::time_point deadline = Clock::now() + service_.timeout;
+        while (!parser_.is_done()) parse_more(deadline);
+        return std::move(parser_.get().body());
+    }
+
+    void add_header(std::string_view name, std::string_view value) override {
+        headers_ += text("{}: {}\r\n", name, value);
+    }
+
+    void respond(int status, const Json& body) override {
+        const std::string content = body.is_null() ? "" : body.dump();
+        if (!body.is_null()) headers_ += content_headers(content);
+        send(response_head(status) + (head_.method == "HEAD" ? "" : content));
+    }
+
+    void stream(std::string_view events) override {
+        std::string out;
+        if (!std::exchange(streaming_, true)) {
+            add_header("Content-Type", "text/event-stream; charset=utf-8");
+            add_header("X-Accel-Buffering", "no");  // or nginx holds the events back
+            if (!is_http_1_0()) add_header("Transfer-Encoding", "chunked");
+            out = response_head(200);
+        }
+        if (!events.empty()) out += is_http_1_0() ? std::string(events) : text("{:x}\r\n{}\r\n", events.size(), events);
+        send(out);
+    }
+
+    bool wait_for(const Event& event, Clock::time_point deadline) override { return socket_.wait_for(event, deadline); }
+
+private:
+    void read_head(Clock::time_point deadline) {
+        // Beast's limit holds for one call, so it gets the head in one piece.
+        while (!holds_whole_head(input_)) receive(deadline);
+        while (!parser_.is_header_done()) parse_more(deadline);
+
+        const auto& request = parser_.get();
+        head_.method = std::string(request.method_string());
+        head_.path = std::string(request.target().substr(0, request.target().find('?')));
+        for (const auto& field : request) {
+            std::string& value = head_.headers[ascii::lower(std::string(field.name_string()))];
+            value += (value.empty() ? "" : ", ") + std::string(field.value());
+        }
+        const auto coding = head_.headers.find("transfer-encoding");
+        if (coding != head_.headers.end() && ascii::lower(coding->second) != "chunked")
+            throw Refusal(400, "Transfer-Encoding must be chunked, or absent");
+        if (const std::string packing = head_.header("content-encoding"); !packing.empty() && packing != "identity")
+            throw Refusal(415, "the body must not be compressed");
+        if (!head_.headers.contains("host") && !is_http_1_0()) throw Refusal(400, "the Host header is missing");
+        well_formed_ = true;
+    }
+
+    void parse_more(Clock::time_point deadline) {
+        boost::beast::error_code failure = http::error::need_more;
+        if (parsed_ < input_.size())
+            parsed_ += parser_.put(boost::asio::buffer(input_.data() + parsed_, input_.size() - parsed_), failure);
+        // Erasing after every one of many small chunks would take quadratic time.
+        if (failure || parser_.is_done()) input_.erase(0, std::exchange(parsed_, 0));
+        if (!failure) return;
+        if (failure == http::error::body_limit)
+            throw Refusal(413, text("the request's body is larger than {}", bytes_text(kMaxBodyBytes)));
+        if (failure != http::error::need_more)
+            throw Refusal(400, "the request is not valid HTTP: " + failure.message());
+        if (input_.size() > kMaxHeadBytes) throw too_many_headers();  // those of a chunk, or the trailers
+        receive(deadline);
+    }
+
+    void receive(Clock::time_point deadline) {
+        if (socket_.receive(input_, deadline)) return;
+        if (Clock::now() < deadline) throw Refusal(503, "the server is shutting down");
+        throw Refusal(408, text("the request did not arrive within {} s",
+                                std::chrono::duration_cast<std::chrono::seconds>(service_.timeout).count()));
+    }
+
+    bool is_http_1_0() const { return parser_.get().version() == 10; }
+    bool reusable() const { return well_formed_ && parser_.is_done() && parser_.keep_alive() && !is_http_1_0(); }
+
+    std::string response_head(int status) const {
+        return status_and_headers(status, headers_ + (reusable() ? "" : "Connection: close\r\n"));
+    }
+
+    void send(std::string_view bytes) { socket_.send(bytes, service_.timeout); }
+
+    Socket& socket_;
+    std::string& input_;
+    size_t parsed_ = 0;  // bytes at the start of the input
+    const HttpService& service_;
+    http::request_parser<http::string_body> parser_;
+    RequestHead head_;
+    std::string headers_;
+    bool well_formed_ = false, streaming_ = false;
+};
+
+class Connection {
+public:
+    Connection(Socket socket, const HttpService& service)
+        : thread_([this, &service, owned = std::move(socket)]() mutable { converse(std::move(owned), service); }) {}
+
+    bool ended() const { return ended_; }
+
+private:
+    void converse(Socket socket, const HttpService& service) {
+        try {
+            for (std::string input; HttpExchange(socket, input, service).run();) {
+            }
+        } catch (const Disconnected&) {  // how most connections end
+        } catch (const std::exception& error) {
+            service.refused({}, Refusal::from(error));
+        }
+        ended_ = true;
+    }
+
+    std::atomic<bool> ended_ = false;
+    std::jthread thread_;
+};
+
+void turn_away(Socket& socket, const HttpService& service) {
+    const Refusal refusal(503, text("the server has {} connections open, which is its limit", kMaxConnections));
+    service.refused({}, refusal);
+    const std::string content = refusal.body().dump();
+    try {
+        socket.send(status_and_headers(refusal.status, content_headers(content) + "Connection: close\r\n") + content,
+                    {});
+        socket.linger(Clock::now() + std::chrono::milliseconds(20));
+    } catch (const Disconnected&) {  // it has the response, or does not want it
+    }
+}
+
+}  // namespace
+
+std::string RequestHead::header(const std::string& name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? "" : found->second;
+}
+
+void serve_http(const Listener& listener, const HttpService& service, const Event& stop) {
+    std::list<Connection> connections;
+    while (true) {
+        try {
+            std::optional<Socket> socket = listener.accept(stop);
+            if (!socket) break;
+            connections.remove_if([](const Connection& connection) { return connection.ended(); });
+            if (connections.size() < kMaxConnections) {
+                connections.emplace_back(*std::move(socket), service);
+            } else {
+                turn_away(*socket, service);
+            }
+        } catch (const std::exception& error) {  // no thread or no memory for this connection; the others go on
+            service.refused({}, Refusal::from(error));
+        }
+    }
+    service.stopping();
+}
+
+}  // namespace kerf::server

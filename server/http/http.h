@@ -1,0 +1,62 @@
+// HTTP/1.1 with a thread per connection, and a limit on everything that a client controls.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "server/http/socket.h"
+#include "server/refusal.h"
+
+namespace kerf::server {
+
+constexpr size_t kMaxHeadBytes = 16 << 10, kMaxBodyBytes = 16 << 20;
+constexpr size_t kMaxConnections = 400;  // with two descriptors each, within the usual limit of 1024
+
+struct RequestHead {
+    std::string method, path;                    // the path is without its query
+    std::map<std::string, std::string> headers;  // names in lower case; repeated ones joined by commas
+
+    std::string header(const std::string& name) const;  // empty if absent
+};
+
+// One request and its response. Every function may throw Disconnected.
+class Exchange {
+public:
+    virtual ~Exchange() = default;
+
+    virtual const RequestHead& head() const = 0;
+
+    // Not read until it is asked for, so that a refusal need not wait for it. Throws Refusal.
+    virtual std::string read_body() = 0;
+
+    // For whichever response follows.
+    virtual void add_header(std::string_view name, std::string_view value) = 0;
+
+    // A null body is none.
+    virtual void respond(int status, const Json& body) = 0;
+
+    // A response of server-sent events. The first call begins it, and the handler's return ends it.
+    virtual void stream(std::string_view events) = 0;
+
+    // False if the deadline came before the event.
+    virtual bool wait_for(const Event& event, Clock::time_point deadline) = 0;
+};
+
+struct HttpService {
+    // Responds, or throws: the exception becomes the response, or the last event of a stream that has begun.
+    std::function<void(Exchange&)> handle;
+
+    // Told of each such exception, and of each request that is refused before it reaches `handle`.
+    std::function<void(const RequestHead&, const Refusal&)> refused;
+
+    // Called once `stop` is set. It must make every `handle` return.
+    std::function<void()> stopping;
+
+    // For a request's head to arrive, then for its body, and for the client to take more of a response.
+    Clock::duration timeout;
+};
+
+// Returns once `stop` is set and every connection has ended.
+void serve_http(const Listener& listener, const HttpService& service, const Event& stop);
+
+}  // namespace kerf::server

@@ -1,0 +1,1 @@
+kerf_test(base SOURCES *_test.cpp)
