@@ -69,6 +69,11 @@ void Program::write_state(StateOf owner, int index, std::span<const uint8_t> sta
     }
 }
 
+void Program::copy_state(StateOf owner, int from, int to) {
+    const std::vector<std::span<uint8_t>> sources = state_items(owner, from), targets = state_items(owner, to);
+    for (size_t i = 0; i < sources.size(); ++i) copy_on_device(targets[i].data(), sources[i].data(), sources[i].size());
+}
+
 void Program::blank_unused(StateOf owner, int tokens, std::span<uint8_t> state) const {
     KERF_ASSERT(tokens > 0 && state.size() == state_bytes(owner));
     for (const StateArray& array : state_arrays()) {

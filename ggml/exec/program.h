@@ -108,6 +108,9 @@ public:
     virtual void read_state(StateOf owner, int index, std::span<uint8_t> state);
     virtual void write_state(StateOf owner, int index, std::span<const uint8_t> state);
 
+    // Copies one slot's or page's state over another's without leaving the device, in order with the steps.
+    virtual void copy_state(StateOf owner, int from, int to);
+
     // Zeroes the entries that a sequence of `tokens` has no use for, in what was read of its slot or its last page.
     // They hold what other sequences left there.
     virtual void blank_unused(StateOf owner, int tokens, std::span<uint8_t> state) const;
@@ -130,6 +133,9 @@ protected:
 
     // Between the host and the device, after the last step. It is complete on return.
     virtual void copy(void* to, const void* from, size_t bytes) const;
+
+    // Within the device, after the last step and before the next. It may return first.
+    virtual void copy_on_device(void* to, const void* from, size_t bytes) const { copy(to, from, bytes); }
 
     // The width of the logits that the graph samples from, or 0.
     int sampled_width() const;

@@ -99,6 +99,10 @@ public:
         share_out(owner, state, [&](Program& program, auto own) { program.write_state(owner, index, own); });
     }
 
+    void copy_state(StateOf owner, int from, int to) override {
+        for (Program* program : programs_) program->copy_state(owner, from, to);
+    }
+
     void blank_unused(StateOf owner, int tokens, std::span<uint8_t> state) const override {
         share_out(owner, state, [&](Program& program, auto own) { program.blank_unused(owner, tokens, own); });
     }
