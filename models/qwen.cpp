@@ -37,6 +37,7 @@ Decoder::Reader<Mixer> hybrid_mixer(const Module& model, const RotaryDefaults& r
     const Config& config = model.config();
     Attention::Options options = normalized_attention(model, Gain::zero_centred, rotary);
     options.gated = true;
+    config.choice("output_gate_type", {"silu", "swish"}, "silu");  // of the delta nets
     const int interval = config.size("full_attention_interval", kMaxLayers, 4);
     const std::vector<bool> recurrent = config.layers_of_type("linear_attention");
     return [=](const Module& layer, int index) -> Mixer {

@@ -84,7 +84,7 @@ Decoder Decoder::read(const Module& model, Gain gain, bool tied_by_default, cons
         decoder.embedding = decoder.head.weight;
         if (model["lm_head"].exists()) {
             const std::string copy = model["lm_head"].projection(vocabulary, width).weight->name();
-            model.dialect().note(text("{} is not loaded: the config ties it to the embedding", copy));
+            model.dialect().note(text("{} is not loaded: it is a copy of the embedding", copy));
         }
     } else {
         // A token reads one row of the table, so quantizing it would cost accuracy and gain no speed.

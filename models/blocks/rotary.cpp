@@ -110,13 +110,17 @@ Rotary read_rotary(const Module& model, const RotaryDefaults& defaults, bool str
     if (type == "llama3") scale_as_llama3(config, frequencies);
     if (type == "yarn") scale_as_yarn(config, theta, frequencies);
 
+    // A GGUF may scale the rotation further, whatever its type.
+    const double magnitude =
+        (type == "yarn" ? yarn_magnitude(config) : 1) * config.positive("rope.gguf_attention_factor", 1);
+
     const auto read = [frequencies, divisors = stretched ? model.dialect().frequency_divisors(pairs) : nullptr] {
         std::vector<float> values = divisors ? divisors->read() : std::vector<float>(frequencies.size(), 1);
         for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(frequencies[i] / values[i]);
         return values;
     };
     return {std::make_shared<Constant>(Constant{"rope.frequencies", pairs, read}),
-            type == "yarn" ? static_cast<float>(yarn_magnitude(config)) : 1,
+            static_cast<float>(magnitude),
             defaults.three_axes ? interleaved_axes(config, pairs) : std::vector<uint8_t>()};
 }
 

@@ -84,11 +84,7 @@ public:
           checkpoint_(checkpoint),
           type_(config()["model_type"].string("model_type")),
           layers_(config().layers()),
-          draft_layers_(config().count("nextn_predict_layers", kMaxLayers, 0)) {
-        // Gemma 4's 12B is stored as a gemma4, with a list of tokens that it should never write.
-        if (const char* key = "tokenizer.ggml.suppress_tokens"; !checkpoint.config()[key].is_null())
-            note(text("{} is not applied: those tokens can be drawn", key));
-    }
+          draft_layers_(config().count("nextn_predict_layers", kMaxLayers, 0)) {}
 
     bool has(const std::string& module) const override { return checkpoint_.has_matrix(stored(module)); }
 

@@ -56,6 +56,7 @@ constexpr Synonym kKeys[] = {
     {"rope.scale_linear", "rope.factor"},
     {"rope.scaling.type", "rope.rope_type"},
     {"rope.scaling.factor", "rope.factor"},
+    {"rope.scaling.attn_factor", "rope.gguf_attention_factor"},
     {"rope.scaling.original_context_length", "rope.original_max_position_embeddings"},
     {"rope.scaling.yarn_beta_fast", "rope.beta_fast"},
     {"rope.scaling.yarn_beta_slow", "rope.beta_slow"},

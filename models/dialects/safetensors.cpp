@@ -1,9 +1,11 @@
 // Checkpoints as transformers and the quantizers write them.
 #include <charconv>
 #include <cmath>
+#include <cstring>
 
 #include "models/dialects/experts.h"
 #include "models/views.h"
+#include "quant/tensor.h"
 
 namespace kerf {
 namespace {
@@ -49,6 +51,36 @@ void add_level(Config& config, const Json& level, const std::string& path, const
     }
 }
 
+std::string decoder_prefix(const Checkpoint& checkpoint) {
+    return checkpoint.has_matrix("model.language_model.embed_tokens") ? "model.language_model." : "model.";
+}
+
+// Every byte is compared, since training may have changed only the rows of a few added tokens.
+bool is_copy(const Checkpoint& checkpoint, const std::string& name, const std::string& original) {
+    if (!checkpoint.has(name) || !checkpoint.has(original)) return false;
+    const StoredTensor &a = checkpoint.stored().at(name), &b = checkpoint.stored().at(original);
+    if (a.dtype != b.dtype || a.shape != b.shape) return false;
+    constexpr uint64_t kPieceBytes = 4 << 20;
+    for (uint64_t at = 0; at < a.size && checkpoint.has_data(); at += kPieceBytes) {
+        const uint64_t size = std::min(kPieceBytes, a.size - at);
+        if (std::memcmp(a.bytes(at, size).data(), b.bytes(at, size).data(), size) != 0) return false;
+        a.release(a.bytes(at, size));
+        b.release(b.bytes(at, size));
+    }
+    return true;
+}
+
+// As in transformers 5, a stored head that differs from the embedding wins over a config that ties the two.
+void settle_tying(Config& config, const Checkpoint& checkpoint) {
+    const std::string tie = "tie_word_embeddings";
+    const bool has_head = checkpoint.has_matrix("lm_head");
+    if (const Json& top = checkpoint.config()[tie]; top.is_bool() && top != config[tie])
+        config.set(tie, !has_head, tie);
+    if (has_head && config.flag(tie, true) &&
+        !is_copy(checkpoint, "lm_head.weight", decoder_prefix(checkpoint) + "embed_tokens.weight"))
+        config.set(tie, false, tie);
+}
+
 // A multimodal model nests its decoder in `text_config`, under the type that a text-only export has.
 Config read_config(const Checkpoint& checkpoint) {
     const std::string file = (checkpoint.path() / "config.json").string();
@@ -61,8 +93,7 @@ Config read_config(const Checkpoint& checkpoint) {
     if (type == "qwen3_5_text" || type == "qwen3_5_moe_text" || type == "gemma4_text") type.resize(type.rfind('_'));
     config.set("model_type", type, "model_type");
 
-    const std::string tie = "tie_word_embeddings";
-    if (top[tie].is_bool() && top[tie] != config[tie]) config.set(tie, !checkpoint.has_matrix("lm_head"), tie);
+    settle_tying(config, checkpoint);
     if (config.has("num_local_experts")) config.set("num_experts", config["num_local_experts"], "num_local_experts");
     if (config.has("top_k_experts"))
         config.set("num_experts_per_tok", config["top_k_experts"], config.spelling("top_k_experts"));
@@ -75,7 +106,7 @@ public:
     SafetensorsDialect(Checkpoint& checkpoint, ExpertRows expert_rows)
         : Dialect(read_config(checkpoint)),
           checkpoint_(checkpoint),
-          prefix_(checkpoint.has_matrix("model.language_model.embed_tokens") ? "model.language_model." : "model."),
+          prefix_(decoder_prefix(checkpoint)),
           expert_rows_(expert_rows) {}
 
     bool has(const std::string& module) const override { return checkpoint_.has_matrix(stored(module)); }

@@ -15,8 +15,9 @@ bool is_mmproj_name(std::string_view file_name);
 // are none, or if they differ in more, and so may belong to different models.
 std::string preferred_mmproj(const std::vector<std::string>& names);
 
-// Opens `named`, or if that is empty, the file beside `model` that holds a Qwen tower for a decoder of this width.
-std::unique_ptr<Checkpoint> open_mmproj(const std::filesystem::path& model, const std::filesystem::path& named,
+// Opens `named`, or if that is empty, the file beside `model` that holds a Qwen tower for a decoder of this width
+// and does not name another model.
+std::unique_ptr<Checkpoint> open_mmproj(const Checkpoint& model, const std::filesystem::path& named,
                                         int text_width);
 
 }  // namespace kerf

@@ -233,7 +233,7 @@ VisionTower read_from_mmproj(Checkpoint& file, const Checkpoint& model, int text
 
 VisionTower VisionTower::read(Checkpoint& checkpoint, const std::filesystem::path& mmproj, int text_width) {
     if (checkpoint.container() == Checkpoint::Container::gguf)
-        return read_from_mmproj(*open_mmproj(checkpoint.path(), mmproj, text_width), checkpoint, text_width);
+        return read_from_mmproj(*open_mmproj(checkpoint, mmproj, text_width), checkpoint, text_width);
     if (!mmproj.empty())
         throw Error(Status::invalid_argument, "--mmproj goes with a GGUF model, and {} is none",
                     checkpoint.path().string());

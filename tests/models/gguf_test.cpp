@@ -1,4 +1,7 @@
 // The fixtures as llama.cpp's own converter wrote them.
+#include <algorithm>
+#include <bit>
+
 #include "base/os/files.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
@@ -54,6 +57,27 @@ TEST(Gguf, OlderFilesOfGptOssDoNotSayThatYarnIsUnrounded) {
     EXPECT_LT(Fixture("gpt_oss").worst_error(*model), kPreciseTolerance);
 }
 
+// The fixture does not scale RoPE, and YaRN with a factor of 1 changes nothing but the magnitude.
+TEST(Gguf, AttnFactorScalesTheRotationAsTransformersAttentionFactorDoes) {
+    const std::string factor = "qwen2.rope.scaling.attn_factor";
+    const std::string header = "GGUF" + u32(3), added = u32(factor.size()) + u32(0) + factor + u32(6) +
+                                                        u32(std::bit_cast<uint32_t>(1.5F));
+    // A second entry, of a string, makes the two a whole number of alignments long.
+    const std::string filler = u32(1) + u32(0) + "x" + u32(8) + u32(29) + u32(0) + std::string(29, ' ');
+    ASSERT_EQ((added.size() + filler.size()) % 32, 0U);
+    Fixture fixture("qwen2");
+    std::string bytes = read_file(fixture.folder / "model.gguf");
+    ASSERT_TRUE(bytes.starts_with(header));
+    bytes[16] += 2;  // the number of keys
+    bytes.insert(24, added + filler);
+    const std::vector<double> got = fixture.errors(*describe(TempFolder().write("model.gguf", bytes)));
+
+    fixture.config.set("rope_scaling", Json::Object{{"rope_type", "yarn"}, {"factor", 1}, {"attention_factor", 1.5}});
+    const std::vector<double> expected = fixture.errors(*fixture.describe());
+    EXPECT_GT(std::ranges::max(expected), 100 * kPreciseTolerance);
+    for (size_t i = 0; i < got.size(); ++i) EXPECT_NEAR(got[i], expected[i], kPreciseTolerance) << i;
+}
+
 TEST(Gguf, OlderHybridFilesGiveAnIntervalInsteadOfAListOfLayers) {
     const std::unique_ptr<Model> model = describe_patched("qwen3_next", "recurrent_layers", "unheard_of_thing",
                                                           {{entry("interval", 4), entry("interval", 2)}});
@@ -84,11 +108,6 @@ TEST(Gguf, RefusesTheGemmasThatKerfLeavesOut) {
     for (const std::string key : {"gemma4.embedding_length_per_layer_input", "gemma4.attention.shared_kv_layers"})
         EXPECT_TRUE(
             fails_with(Status::unsupported, {key}, [&] { describe_patched("gemma4", entry(key, 0), entry(key, 1)); }));
-}
-
-TEST(Gguf, NotesAListOfSuppressedTokens) {
-    const auto model = describe_patched("gemma4", "gemma4.final_logit_softcapping", "tokenizer.ggml.suppress_tokens");
-    EXPECT_NE(join(model->info().notes, "\n").find("suppress_tokens is not applied"), std::string::npos);
 }
 
 TEST(Gguf, GemmaNeedsTheTensorsThatOtherModelsMayLack) {

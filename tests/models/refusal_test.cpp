@@ -26,6 +26,7 @@ TEST(Refusal, OfWhatKerfDoesNotRunNamesItAndWhatItDoesRun) {
     EXPECT_TRUE(refused("qwen3", R"({"rope_parameters": {"rope_type": "longrope"}})", {"\"longrope\""}));
     EXPECT_TRUE(refused("qwen3", R"({"layer_types": ["full_attention", "chunked"]})", {"layer_types \"chunked\""}));
     EXPECT_TRUE(refused("gpt_oss", R"({"swiglu_alpha": 1.0})", {"swiglu_alpha", "1.702"}));
+    EXPECT_TRUE(refused("qwen3_5", R"({"output_gate_type": "sigmoid"})", {"output_gate_type \"sigmoid\"", "swish"}));
     const char* gemma = "gemma4_moe";
     EXPECT_TRUE(refused(gemma, R"({"model_type": "gemma4_unified"})", {"model_type", "gemma4_unified"}));
     EXPECT_TRUE(refused(gemma, R"({"hidden_size_per_layer_input": 256})", {"hidden_size_per_layer_input", "E2B"}));

@@ -155,6 +155,16 @@ TEST(Safetensors, ATiedEmbeddingIsOneWeightAndItsCopyIsNoted) {
     EXPECT_TRUE(has_note(*model, "lm_head is not loaded"));
 }
 
+TEST(Safetensors, AStoredHeadThatDiffersInOneWeightWinsOverAConfigThatTiesIt) {
+    Fixture fixture("qwen2");
+    FloatTensor& head = fixture.tensors["lm_head.weight"] = fixture.tensors.at("model.embed_tokens.weight");
+    head.values.back() += 8;
+    const std::vector<double> tied = fixture.errors(*fixture.describe());
+    EXPECT_GT(std::ranges::max(tied), 100 * kPreciseTolerance);
+    fixture.config.set("tie_word_embeddings", false);
+    EXPECT_EQ(tied, fixture.errors(*fixture.describe()));
+}
+
 TEST(Safetensors, TheTensorsDecideWhereTheTwoLevelsOfAConfigDisagreeOnTying) {
     for (const auto& [name, tied] : {std::pair{"qwen3_5", true}, {"qwen3_5_moe", false}}) {
         for (const bool top : {false, true}) {

@@ -7,6 +7,7 @@
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/runtime/conversation/chat_model.h"
+#include "tests/support/mentions.h"
 
 namespace kerf::test {
 namespace {
@@ -191,10 +192,29 @@ TEST_F(Vision, AGgufTakesTheMmprojBesideItUnlessThatIsInDoubt) {
     copy("mmproj-BF16.gguf", "mmproj-BF16.gguf");
     const fs::path half = copy("mmproj-BF16.gguf", "mmproj-F16.gguf");
     EXPECT_EQ(describe(model)->info().mmproj(), half);
-    const fs::path other = copy("mmproj-BF16.gguf", "tuned.mmproj-F16.gguf");
-    EXPECT_TRUE(refuses_images(load(model), {"tuned.mmproj", "--mmproj"}));
+    const fs::path other = copy("mmproj-BF16.gguf", "qwen3_5.mmproj-F16.gguf");
+    EXPECT_TRUE(refuses_images(load(model), {"any of", "qwen3_5.mmproj", "--mmproj"}));
     EXPECT_LT(error(load(model, {.precise = true}, {.mmproj = other})), kPreciseTolerance);
     EXPECT_TRUE(fails_with(Status::not_found, {"absent"}, [&] { describe(model, {.mmproj = "absent.gguf"}); }));
+}
+
+TEST_F(Vision, AnMmprojThatNamesAnotherModelIsTakenOnlyIfAskedFor) {
+    const fs::path model = copy("model.gguf", "Beta-2-Q8_0.gguf");
+    for (const char* name : {"mmproj-Alpha.gguf", "Beta-3.mmproj-F16.gguf", "mmproj-Bet-BF16.gguf"}) {
+        const fs::path tower = copy("mmproj-BF16.gguf", name);
+        EXPECT_TRUE(mentions(describe(model)->info().no_vision, {name, "another model", "--mmproj"}));
+        EXPECT_EQ(describe(model, {.mmproj = tower})->info().mmproj(), tower);
+        fs::remove(tower);
+    }
+    for (const char* name : {"mmproj-beta_2-f16.gguf", "Beta-2.mmproj-Q8_0.gguf", "mmproj-model-f32.gguf"}) {
+        const fs::path tower = copy("mmproj-BF16.gguf", name);
+        EXPECT_EQ(describe(model)->info().mmproj(), tower);
+        fs::remove(tower);
+    }
+    std::string renamed = read_file(fixture_.folder / "mmproj-BF16.gguf");
+    renamed.replace(renamed.find("qwen3_5_vision"), 5, "alpha");
+    folder_.write("mmproj-F16.gguf", renamed);
+    EXPECT_TRUE(mentions(describe(model)->info().no_vision, {"another model (alpha"}));
 }
 
 TEST_F(Vision, TheTowerIsInThePlan) {
