@@ -52,7 +52,7 @@ run:
 	tools/install_packages.sh build download
 	$(configure)
 	$(compile) kerf
-	$(BUILD)/kerf run -- "$$MODEL" "$$PROMPT"
+	$(BUILD)/kerf run -- "$$MODEL" "$$PROMPT" </dev/null
 
 test:
 	tools/install_packages.sh build test

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <new>
 
+#include "base/os/bus_error_handler.h"
+#include "base/os/descriptors.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/foreign_flags.h"
@@ -64,6 +66,8 @@ int dispatch(const std::string& name, const std::vector<std::string>& arguments)
 }  // namespace
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only writing to stdout throws
+    occupy_standard_descriptors();
+    const BusErrorHandler for_mapped_files;
     try {
         if (argc >= 2) return dispatch(argv[1], {argv + 2, argv + argc});
         print(overview(), stderr);

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <csignal>
 
 #include "base/error.h"
+#include "base/os/files.h"
 #include "base/os/machine.h"
 #include "cli/commands.h"
 #include "cli/line_editor.h"
@@ -69,7 +71,7 @@ public:
     Chat(Loader& loader, const GenerationFlags& flags)
         : loader_(loader),
           flags_(flags),
-          language_(loader.checkpoint()),
+          language_(loader.language()),
           opening_(flags.new_conversation(language_)),
           conversation_(opening_),
           engine_(loader.load()) {}
@@ -78,8 +80,7 @@ public:
         if (is_terminal(stdin))
             note(text("Ready on {}, with a context of {} tokens. /help lists the commands.", engine_.device().name(),
                       engine_.context()));
-        LineEditor editor;
-        while (const std::optional<std::string> line = editor.read_message()) {
+        while (const std::optional<std::string> line = editor_.read_message()) {
             const std::optional<Command> command = parse_command(*line);
             if (command && command->name == "/exit") return;
             try {
@@ -106,12 +107,14 @@ private:
         if (name == "/save") return save(file_of(command));
         if (name == "/load") return load(file_of(command));
         if (name != "/help" && name != "/clear" && name != "/retry")
-            return note(text("There is no command {}; /help lists them. A space before it makes it a message.", name));
+            throw Error(Status::invalid_argument,
+                        "there is no command {}; /help lists them, and a space before it makes it a message", name);
         if (!command.argument.empty()) throw Error(Status::invalid_argument, "{} takes nothing after it", name);
         if (name == "/help") return note(kHelp);
         if (name == "/retry") return retry();
         conversation_ = opening_;
         images_.clear();
+        own_files_.clear();
     }
 
     void attach(const std::filesystem::path& file) {
@@ -126,7 +129,7 @@ private:
         Conversation next = conversation_;
         next.drop_reply();
         if (next.messages().empty() || next.messages().back()["role"] == "system")
-            return note("There is nothing to retry yet.");
+            throw Error(Status::invalid_argument, "there is nothing to retry yet");
         answer(std::move(next));
     }
 
@@ -143,9 +146,21 @@ private:
         return !outcome.is_withdrawn();
     }
 
+    // /save is easily typed for /load.
+    void check_may_replace(const std::filesystem::path& file) {
+        const std::optional<FileVersion> existing = FileVersion::of(file);
+        if (!existing || existing->size == 0 || std::ranges::count(own_files_, existing)) return;
+        const std::string problem =
+            text("{} holds something that this chat has neither loaded nor saved", file.string());
+        if (!editor_.confirm(problem + ". Replace it?"))
+            throw Error(Status::invalid_argument, "{}; /load it, remove it, or choose another name", problem);
+    }
+
     void save(const std::filesystem::path& file) {
-        const InterruptScope scope;  // so that no half-written file is left beside it
+        check_may_replace(file);
+        const InterruptScope scope;
         const int tokens = save_conversation(file, conversation_, engine_, identity_, &interrupted);
+        own_files_.push_back(FileVersion::of(file));
         note(text("Saved {} messages and the state of {} tokens to {}.", conversation_.messages().size(), tokens,
                   file.string()));
     }
@@ -153,6 +168,7 @@ private:
     void load(const std::filesystem::path& file) {
         const InterruptScope scope;
         const Restored restored = load_conversation(file, conversation_, engine_, identity_, &interrupted);
+        own_files_ = {FileVersion::of(file)};
         note(text("Loaded {} messages{}.", conversation_.messages().size(),
                   restored.note.empty() ? text(" and the state of {} tokens", restored.tokens) : "; " + restored.note));
     }
@@ -162,9 +178,11 @@ private:
     const Language language_;
     const Conversation opening_;
     Conversation conversation_;
-    std::vector<std::string> images_;  // for the next message
+    std::vector<std::string> images_;                    // for the next message
+    std::vector<std::optional<FileVersion>> own_files_;  // what this conversation was loaded from and saved as
     Engine engine_;
     const ModelIdentity identity_ = loader_.identity();  // now, since the files may be replaced later
+    LineEditor editor_;
 };
 
 }  // namespace

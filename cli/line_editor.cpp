@@ -2,11 +2,14 @@
 
 #include <histedit.h>
 
+#include <cerrno>
 #include <clocale>
 #include <cstdlib>
 #include <new>
 
+#include "base/ascii.h"
 #include "base/error.h"
+#include "base/os/files.h"
 #include "cli/terminal.h"
 #include "runtime/text/tokenizer.h"
 
@@ -18,11 +21,6 @@ constexpr int kHistoryEntries = 1000;
 // A terminal in this mode sends ESC [ 200 ~ before what is pasted, and ESC [ 201 ~ after it.
 constexpr const char *kBracketPastes = "\033[?2004h", *kStopBracketing = "\033[?2004l";
 constexpr std::wstring_view kPasteEnd = L"\033[201~";
-
-struct Line {
-    std::string text;
-    bool given_up = false;
-};
 
 // libedit drops what the locale cannot encode, and models read UTF-8.
 void use_utf8() {
@@ -36,15 +34,26 @@ void check_length(const std::string& message) {
                     bytes_text(Tokenizer::kMaxTextBytes));
 }
 
-std::optional<Line> read_plain_line(const char* prompt) {
+std::optional<std::string> read_plain_line() {
     std::string line;
-    if (is_terminal(stdin)) print(prompt, stderr);
     int byte = 0;
     while ((byte = ::getchar_unlocked()) != EOF && byte != '\n') check_length(line += static_cast<char>(byte));
+    if (std::ferror(stdin))
+        throw Error(Status::io, "cannot read the standard input: {}", std::generic_category().message(errno));
     if (byte == EOF && line.empty()) return std::nullopt;
-    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+    drop_byte_order_mark(line);
     if (line.ends_with('\r')) line.pop_back();
-    return Line{line};
+    return line;
+}
+
+// Where to show what is typed. Even if all output is piped, the editing must not be left to the terminal's driver,
+// which cuts a line at 4,095 bytes.
+std::shared_ptr<std::FILE> open_screen() {
+    for (std::FILE* stream : {stdout, stderr})
+        if (is_terminal(stream)) return {stream, [](std::FILE*) {}};
+    for (const char* name : {"/dev/tty", "/dev/stdin"})
+        if (std::FILE* opened = std::fopen(name, "we")) return {opened, [](std::FILE* file) { std::fclose(file); }};
+    throw Error(Status::io, "cannot write to the terminal: {}", std::generic_category().message(errno));
 }
 
 // Terminals end a pasted line with CR, LF or both.
@@ -62,6 +71,11 @@ unsigned char insert_paste(EditLine* editor, int /*key*/) {
 }
 
 }  // namespace
+
+struct LineEditor::Line {
+    std::string text;
+    bool given_up = false;
+};
 
 class LineEditor::Terminal {
 public:
@@ -91,14 +105,16 @@ public:
             el_set(editor, EL_BIND, key, function, nullptr);
     }
 
+    void show(std::string_view content) const { print(content, screen_.get()); }
+
     std::optional<Line> read_line(const char* prompt) {
         prompt_ = prompt;
         given_up_ = false;
-        std::fputs(kBracketPastes, stdout);
+        std::fputs(kBracketPastes, screen_.get());
         int count = 0;
         const char* typed = el_gets(editor_.get(), &count);
-        std::fputs(kStopBracketing, stdout);
-        print(given_up_ ? "^C\n" : typed ? "" : "\n");
+        std::fputs(kStopBracketing, screen_.get());
+        show(given_up_ ? "^C\n" : typed ? "" : "\n");
         if (given_up_) return Line{"", true};
         if (!typed) return std::nullopt;
         std::string line = typed;
@@ -120,24 +136,47 @@ private:
         return CC_NEWLINE;
     }
 
+    std::shared_ptr<std::FILE> screen_ = open_screen();
     std::unique_ptr<History, void (*)(History*)> history_{history_init(), history_end};
-    std::unique_ptr<EditLine, void (*)(EditLine*)> editor_{el_init("kerf", stdin, stdout, stderr), el_end};
+    std::unique_ptr<EditLine, void (*)(EditLine*)> editor_{el_init("kerf", stdin, screen_.get(), stderr), el_end};
     const char* prompt_ = "";
     bool given_up_ = false;
 };
 
 LineEditor::LineEditor() {
-    if (!is_terminal(stdin) || !is_terminal(stdout)) return;
+    if (!is_terminal(stdin)) return;
     use_utf8();
     terminal_ = std::make_unique<Terminal>();
 }
 
 LineEditor::~LineEditor() = default;
 
+std::optional<LineEditor::Line> LineEditor::read_line(const char* prompt) {
+    if (terminal_) return terminal_->read_line(prompt);
+    std::optional<std::string> line = read_plain_line();
+    return line ? std::optional(Line{*std::move(line)}) : std::nullopt;
+}
+
+std::string LineEditor::read_to_end() {
+    std::string content;
+    while (const std::optional<Line> line = read_line("> ")) {
+        if (line->given_up) throw Error(Status::cancelled, "cancelled");
+        check_length(content += line->text + '\n');
+    }
+    return content;
+}
+
+bool LineEditor::confirm(const std::string& question) {
+    if (!terminal_) return false;
+    terminal_->show(question + "\n");
+    const std::string answer = ascii::lower(ascii::trim(read_line("[y/N] ").value_or(Line()).text));
+    return answer == "y" || answer == "yes";
+}
+
 std::optional<std::string> LineEditor::read_message() {
     std::optional<std::string> message;
     for (const char* prompt = "> ";; prompt = ". ") {
-        const std::optional<Line> line = terminal_ ? terminal_->read_line(prompt) : read_plain_line(prompt);
+        const std::optional<Line> line = read_line(prompt);
         if (!line) return message;
         if (line->given_up) {
             note("Ctrl-D or /exit leaves.");

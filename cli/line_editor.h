@@ -16,7 +16,16 @@ public:
     // it up with Ctrl-C, and nothing at the end of the input.
     std::optional<std::string> read_message();
 
+    // All lines up to the end of the input. Throws Status::cancelled on Ctrl-C.
+    std::string read_to_end();
+
+    // Whether the user answers yes. False without asking, unless stdin is a terminal.
+    bool confirm(const std::string& question);
+
 private:
+    struct Line;
+    std::optional<Line> read_line(const char* prompt);
+
     class Terminal;
     std::unique_ptr<Terminal> terminal_;
 };

@@ -89,6 +89,12 @@ const Model& Loader::model() {
     return *model_;
 }
 
+Language Loader::language() {
+    Language language(checkpoint());
+    for (const std::string& warning : language.warnings()) note("warning: " + warning);
+    return language;
+}
+
 Plan Loader::plan() {
     Plan planned = make_plan(model(), plan_options_);
     if (!planned.fits()) planned.refusal += offer_quantization(planned.program->capacity().context);

@@ -4,6 +4,7 @@
 #include "cli/flags.h"
 #include "runtime/engine/engine.h"
 #include "runtime/hub/hub.h"
+#include "runtime/language.h"
 #include "runtime/model_identity.h"
 
 namespace kerf::cli {
@@ -36,6 +37,7 @@ public:
 
     Checkpoint& checkpoint();
     const Model& model();
+    Language language();  // prints its warnings
     ModelIdentity identity() { return ModelIdentity::of(checkpoint(), model_options_, model().info().mmproj()); }
     Plan plan();
 

@@ -3,6 +3,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/os/disk.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
 
@@ -17,42 +18,31 @@ std::string npy_header(size_t rows, int cols) {
     return std::string("\x93NUMPY\x01\x00", 8) + static_cast<char>(description.size()) + '\0' + description;
 }
 
-// A regular file is written beside its target and renamed when whole, so a failure leaves an earlier one as it was.
-class OutputFile {
-public:
-    explicit OutputFile(const std::filesystem::path& target) : target_(target), written_(target) {
-        const auto status = std::filesystem::symlink_status(target);
-        if (!std::filesystem::exists(status) || std::filesystem::is_regular_file(status)) written_ += ".partial";
-        out_.open(written_, std::ios::binary);
-        check();
-    }
-    OutputFile(const OutputFile&) = delete;
-    OutputFile& operator=(const OutputFile&) = delete;
-    ~OutputFile() {
-        std::error_code ignored;
-        if (written_ != target_) std::filesystem::remove(written_, ignored);
-    }
+using Sink = std::function<void(std::string_view bytes)>;
 
-    void write(const void* data, size_t size) {
-        out_.write(static_cast<const char*>(data), static_cast<std::streamsize>(size));
-        check();
+// A regular file is replaced only once the new one is whole. A pipe or a link is written through.
+void write_output(const std::filesystem::path& target, const std::function<void(const Sink&)>& produce) {
+    const auto failure = [&](std::error_code reason) {
+        return Error(Status::io, "cannot write {}: {}", target.string(), reason.message());
+    };
+    const std::filesystem::path path = std::filesystem::absolute(target);
+    const auto status = std::filesystem::symlink_status(path);
+    if (std::filesystem::is_regular_file(status) ||
+        (!std::filesystem::exists(status) && std::filesystem::is_directory(path.parent_path()))) {
+        try {
+            return replace_file(path, Readers::anyone,
+                                [&](OpenFile& file) { produce([&](std::string_view bytes) { file.append(bytes); }); });
+        } catch (const DiskError& error) {
+            throw failure(error.reason);
+        }
     }
-
-    void finish() {
-        out_.close();
-        check();
-        if (written_ != target_) std::filesystem::rename(written_, target_);
-    }
-
-private:
-    void check() const {
-        if (!out_)
-            throw Error(Status::io, "cannot write {}: {}", target_.string(), std::generic_category().message(errno));
-    }
-
-    std::filesystem::path target_, written_;
-    std::ofstream out_;
-};
+    std::ofstream out(path, std::ios::binary);
+    const Sink write = [&](std::string_view bytes) {
+        if (!out.write(bytes.data(), std::ssize(bytes)).flush()) throw failure({errno, std::generic_category()});
+    };
+    write("");  // a file that cannot be opened is reported before the model loads
+    produce(write);
+}
 
 }  // namespace
 
@@ -77,15 +67,15 @@ void logits(Flags& flags) {
         loader.options().context = static_cast<int>(std::min(longest, limit));
     }
 
-    OutputFile out(path);
-    Engine engine = loader.load();
-    const Prompt prompt = engine.images().place(tokens, images);
-    const std::string header = npy_header(prompt.tokens.size(), engine.vocabulary());
-    out.write(header.data(), header.size());
-    score(
-        engine, prompt.tokens, [&](int, std::span<const float> rows) { out.write(rows.data(), rows.size_bytes()); },
-        prompt.images);
-    out.finish();
+    write_output(path, [&](const Sink& write) {
+        Engine engine = loader.load();
+        const Prompt prompt = engine.images().place(tokens, images);
+        write(npy_header(prompt.tokens.size(), engine.vocabulary()));
+        const auto write_rows = [&](int, std::span<const float> rows) {
+            write({reinterpret_cast<const char*>(rows.data()), rows.size_bytes()});
+        };
+        score(engine, prompt.tokens, write_rows, prompt.images);
+    });
 }
 
 }  // namespace kerf::cli

@@ -59,6 +59,8 @@ GenerationFlags::GenerationFlags(Flags& flags) {
                  number_into(presence_penalty_, -10, 10));
     flags.option("--repeat-penalty", "X", "Divide the logits of tokens in the prompt or reply by X",
                  number_into(repeat_penalty_, 0.01F, 100));
+    flags.option("--repeat-last-n", "N", "Apply that penalty to the last N tokens alone; -1 is all, and 0 none",
+                 integer_into(repeat_last_n_, -1));
     flags.option("--seed", "N", "Makes sampling repeatable",
                  [this](const std::string& value) { seed_ = parse_integer(value, 0, INT64_MAX); });
     flags.repeatable("--stop", "TEXT", "End the answer before this text; repeatable", stop_);
@@ -76,6 +78,8 @@ GenerationOptions GenerationFlags::options(const Language& language) const {
     sampling.min_p = min_p_.value_or(sampling.min_p);
     sampling.presence_penalty = presence_penalty_.value_or(sampling.presence_penalty);
     sampling.repeat_penalty = repeat_penalty_.value_or(sampling.repeat_penalty);
+    if (repeat_last_n_) sampling.repeat_window = std::max(*repeat_last_n_, 0);
+    if (repeat_last_n_ == 0) sampling.repeat_penalty = 1;
     sampling.seed = seed_ ? *seed_ : std::random_device()();
     return {sampling, max_tokens_, stop_, think_budget_};
 }

@@ -22,7 +22,7 @@ public:
 private:
     std::optional<std::string> system_;
     std::optional<float> temperature_, top_p_, min_p_, presence_penalty_, repeat_penalty_;
-    std::optional<int> top_k_, think_budget_;
+    std::optional<int> top_k_, repeat_last_n_, think_budget_;
     std::optional<uint64_t> seed_;
     std::optional<Thinking> thinking_;
     std::vector<std::string> stop_;

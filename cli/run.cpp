@@ -1,7 +1,6 @@
-#include "base/error.h"
-#include "base/os/files.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
+#include "cli/prompt_input.h"
 #include "cli/replying.h"
 #include "cli/terminal.h"
 
@@ -9,32 +8,28 @@ namespace kerf::cli {
 
 void run(Flags& flags) {
     Loader loader(flags);
-    std::optional<std::string> argument, file;
-    bool raw = false;
-    std::vector<std::string> image_files;
-    flags.option("PROMPT", "", "The prompt; without it or -f, it is read from stdin", text_into(argument));
-    flags.option("-f,--file", "FILE", "Read the prompt from a file", text_into(file));
-    flags.repeatable("--image", "FILE", "A PNG or JPEG to show before the prompt; repeatable", image_files);
-    flags.flag("--raw", "Continue the prompt as it is, without the chat template", raw);
+    PromptSources sources;
+    flags.option("PROMPT", "", "The prompt. It follows any text that is piped in, and that of -f",
+                 text_into(sources.argument));
+    flags.option("-f,--file", "FILE", "Read the prompt, or a text for it to follow, from a file",
+                 text_into(sources.file));
+    flags.repeatable("--image", "FILE", "A PNG or JPEG to show before the prompt; repeatable", sources.image_files);
+    flags.flag("--raw", "Continue the prompt as it is, without the chat template", sources.raw);
     GenerationFlags generation_flags(flags);
     loader.add_options(flags);
     flags.parse();
-    if (argument && file) throw UsageError("give the prompt as an argument or with -f, not both");
-    if (!argument && !file && is_terminal(stdin))
+    if (!sources.argument && !sources.file && is_terminal(stdin))
         throw UsageError("give a prompt: as an argument, with -f, or on stdin");
-    if (raw && generation_flags.needs_template())
+    if (sources.raw && generation_flags.needs_template())
         throw UsageError("--system, --think and --think-budget need the chat template, which --raw skips");
 
-    const std::string prompt = argument              ? *argument
-                               : file && file != "-" ? read_text_file(*file, Tokenizer::kMaxTextBytes)
-                                                     : read_standard_input(Tokenizer::kMaxTextBytes);
-    if (prompt.empty()) throw Error(Status::invalid_argument, "the prompt is empty");
+    const std::string prompt = read_prompt(sources);
     loader.model();  // a model that kerf cannot run is the first thing to report
-    const Language language(loader.checkpoint());
-    const std::vector<std::string> images = loader.expect_images(image_files);
+    const Language language = loader.language();
+    const std::vector<std::string> images = loader.expect_images(sources.image_files);
     std::vector<int> tokens;
     std::unique_ptr<ReplyParser> parser;
-    if (raw) {
+    if (sources.raw) {
         tokens = language.encode_raw(prompt);
         parser = ReplyParser::create(ReplyFormat::plain, prompt, {});
     } else {

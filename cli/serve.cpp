@@ -102,7 +102,7 @@ void serve(Flags& flags) {
         note(text("warning: anyone who can reach {} can use the model; --api-key keeps them out", listener.url()));
 
     loader.model();  // a model that kerf cannot run is the first thing to report
-    const Language language(loader.checkpoint());
+    const Language language = loader.language();
     ServedModel model{.name = valid_utf8(name.value_or(loader.name())),
                       .any_name = !name,
                       .language = language,
@@ -115,6 +115,7 @@ void serve(Flags& flags) {
     model.context = engine.context();
     model.vocabulary = engine.vocabulary();
 
+    const NotesInBackground notes;
     Scheduler scheduler(engine, language, queue_length);
     const ApiLog log{
         .finished =

@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <optional>
 #include <system_error>
 
 #include "base/error.h"
 #include "base/os/machine.h"
 #include "base/utf8.h"
+#include "cli/log_writer.h"
 
 namespace kerf::cli {
 namespace {
@@ -31,6 +33,12 @@ std::string harmless(std::string_view content) {
     return safe;
 }
 
+std::string for_terminal(std::string_view content, bool dimmed) {
+    return dimmed && !environment("NO_COLOR") ? "\033[2m" + harmless(content) + "\033[0m" : harmless(content);
+}
+
+std::optional<LogWriter> background_notes;
+
 void put(std::string_view bytes, std::FILE* stream) {
     const bool written = std::fwrite(bytes.data(), 1, bytes.size(), stream) == bytes.size() && std::fflush(stream) == 0;
     if (!written && stream == stdout)
@@ -48,10 +56,18 @@ bool is_terminal(std::FILE* stream) { return ::isatty(::fileno(stream)) != 0; }
 
 void print(std::string_view content, std::FILE* stream, bool dimmed) {
     if (!is_terminal(stream)) return put(content, stream);
-    put(dimmed && !environment("NO_COLOR") ? "\033[2m" + harmless(content) + "\033[0m" : harmless(content), stream);
+    put(for_terminal(content, dimmed), stream);
 }
 
-void note(std::string_view line) { print(text("{}\n", line), stderr, true); }
+void note(std::string_view line) {
+    const std::string whole = text("{}\n", line);
+    if (!background_notes) return print(whole, stderr, true);
+    background_notes->write(is_terminal(stderr) ? for_terminal(whole, true) : whole);
+}
+
+NotesInBackground::NotesInBackground() { background_notes.emplace(); }
+
+NotesInBackground::~NotesInBackground() { background_notes.reset(); }
 
 std::string table(const std::vector<std::vector<std::string>>& rows) {
     std::vector<size_t> widths(rows.at(0).size());

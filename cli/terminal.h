@@ -19,6 +19,16 @@ void print(std::string_view content, std::FILE* stream = stdout, bool dimmed = f
 // One line on stderr.
 void note(std::string_view line);
 
+// While one exists, `note` never waits for stderr's reader: it drops lines instead. It must outlive the threads that
+// write notes.
+class NotesInBackground {
+public:
+    NotesInBackground();
+    NotesInBackground(const NotesInBackground&) = delete;
+    NotesInBackground& operator=(const NotesInBackground&) = delete;
+    ~NotesInBackground();
+};
+
 // Columns as wide as their content, under a row of headings.
 std::string table(const std::vector<std::vector<std::string>>& rows);
 

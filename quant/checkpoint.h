@@ -11,6 +11,8 @@
 
 namespace kerf {
 
+class TensorTable;
+
 // Names are the container's own, and shapes are outermost first in both containers. A getter throws Status::bad_file,
 // naming the tensor, if it is missing, mis-shaped or contradicts the quantization config. What a getter returns keeps
 // the files open by itself.
@@ -21,7 +23,8 @@ public:
     // Files that were fetched for a plan have their headers, and zeros for the rest.
     enum class Contents : uint8_t { all, headers };
 
-    // A folder, its config.json or one of its shards, or a .gguf file (the first, if split).
+    // A folder, or its config.json, index or one of its shards; any other .safetensors file, in place of the folder's
+    // own weights; or a .gguf file (any part, if split).
     static std::unique_ptr<Checkpoint> open(const std::filesystem::path& path, Contents contents = Contents::all);
     virtual ~Checkpoint() = default;
 
@@ -33,6 +36,9 @@ public:
 
     // config.json; or a GGUF's metadata as one flat object ("qwen35.block_count", "tokenizer.ggml.tokens").
     virtual const Json& config() const = 0;
+
+    // The tensors as they lie in the files.
+    virtual const TensorTable& stored() const = 0;
 
     // Whether a tensor of exactly this name is stored, and its stored shape.
     virtual bool has(const std::string& tensor) const = 0;

@@ -53,8 +53,11 @@ RowDecoder releasing(std::vector<StoredTensor> sources, int rows, RowDecoder dec
     return [sources = std::move(sources), rows, decode = std::move(decode),
             served = std::make_shared<std::atomic<int64_t>>(0)](int first, WeightRows& out) {
         decode(first, out);
-        if (served->fetch_add(out.rows) % rows + out.rows < rows) return;
-        for (const StoredTensor& source : sources) source.release(source.bytes());
+        const bool whole = served->fetch_add(out.rows) % rows + out.rows >= rows;
+        for (const StoredTensor& source : sources) {
+            if (whole || source.file->has_faulted()) source.file->check_unchanged();
+            if (whole) source.release(source.bytes());
+        }
     };
 }
 

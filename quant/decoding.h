@@ -41,7 +41,8 @@ std::vector<WeightPtr> each_expert(int count, const MakeExpert& make) {
 }
 
 // `decode`, which also releases `sources` each time that it has served `rows` rows. A strip of rows cannot release
-// what it shares pages with: a matrix stored by columns, or a few bytes of scales.
+// what it shares pages with: a matrix stored by columns, or a few bytes of scales. It also throws if their files have
+// changed since they were opened.
 RowDecoder releasing(std::vector<StoredTensor> sources, int rows, RowDecoder decode);
 
 // Copies columns [first, first + count) of `tensor`, which has `lines` rows of elements `width` bytes wide (2 or 4),

@@ -57,7 +57,12 @@ public:
     // `source` names the checkpoint in errors.
     explicit TensorTable(std::string source, bool has_data = true) : source_(std::move(source)), has_data_(has_data) {}
 
+    // A file counts even if it holds no tensor, as the first part of a GGUF may not.
+    void add_file(std::shared_ptr<const MappedFile> file) { files_.push_back(std::move(file)); }
     void add(TensorInfo info, std::shared_ptr<const MappedFile> file);
+
+    const std::vector<std::shared_ptr<const MappedFile>>& files() const { return files_; }
+    std::vector<const StoredTensor*> by_name() const;
 
     bool has_data() const { return has_data_; }
     size_t size() const { return entries_.size(); }
@@ -82,6 +87,7 @@ private:
 
     std::string source_;
     bool has_data_;
+    std::vector<std::shared_ptr<const MappedFile>> files_;
     std::unordered_map<std::string, Entry> entries_;
 };
 

@@ -47,7 +47,8 @@ Sampling Language::default_sampling() const {
             .min_p = defaults_.min_p.value_or(0),
             .presence_penalty = defaults_.presence_penalty.value_or(0),
             .repeat_penalty = defaults_.repeat_penalty.value_or(1),
-            .vocabulary = tokenizer_.size()};
+            .vocabulary = tokenizer_.size(),
+            .repeat_window = defaults_.repeat_window};
 }
 
 ChatTemplate Language::chat_template() const {

@@ -16,6 +16,11 @@ public:
 
     const Tokenizer& tokenizer() const { return tokenizer_; }
     bool is_stop(int token) const;
+    const std::vector<std::string>& stop_strings() const { return defaults_.stop_strings; }
+    const std::vector<int>& suppressed_tokens() const { return defaults_.suppressed_tokens; }
+
+    // About the checkpoint's settings for generating that kerf does not apply.
+    const std::vector<std::string>& warnings() const { return defaults_.warnings; }
 
     // The checkpoint's settings; where it names no temperature, ones that suit most chat models.
     Sampling default_sampling() const;

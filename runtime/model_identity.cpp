@@ -1,18 +1,15 @@
 #include "runtime/model_identity.h"
 
-#include <cerrno>
+#include <algorithm>
 
 #include "base/checksum.h"
-#include "base/error.h"
-#include "quant/containers/gguf_name.h"
-#include "quant/containers/model_files.h"
+#include "base/text.h"
+#include "quant/tensor.h"
 
 namespace kerf {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr uint64_t kSamples = 256, kSampleBytes = 4096;
 
 // In the hub's cache a model's folder is "models--org--name/snapshots/REVISION".
 std::string folder_name(const fs::path& path) {
@@ -22,63 +19,47 @@ std::string folder_name(const fs::path& path) {
     return cached.starts_with(kPrefix) ? cached.substr(kPrefix.size()) : named.filename().string();
 }
 
+// docs/conversations.md defines this.
+std::string fingerprint_of(const TensorTable& tensors) {
+    constexpr uint64_t kSamples = 256, kSampleBytes = 4096;
+    Checksum checksum = Checksum::sha256();
+    for (const auto& file : tensors.files()) {
+        const uint64_t size = file->bytes().size();
+        checksum.update(text("{}\n", size));
+        for (uint64_t i = 0; i < kSamples; ++i) checksum.update(file->copy(i * size / kSamples, kSampleBytes));
+    }
+    return checksum.digest();
+}
+
+// Training changes nearly every weight of a tensor that it touches, so short samples do. A large tensor gets several,
+// since it may be a stack of experts, of which only some were trained.
+void sample_every_tensor(const TensorTable& tensors, Checksum& checksum) {
+    constexpr uint64_t kSampleBytes = 1024, kBytesPerSample = 4 << 20;
+    for (const StoredTensor* tensor : tensors.by_name()) {
+        checksum.update(text("{} {} {}\n", tensor->name, tensor->dtype, tensor->size));
+        const uint64_t samples = 1 + tensor->size / kBytesPerSample, stretch = tensor->size / samples;
+        const uint64_t size = std::min(kSampleBytes, stretch), first = tensor->offset + (stretch - size) / 2;
+        for (uint64_t i = 0; i < samples; ++i) checksum.update(tensor->file->copy(first + i * stretch, size));
+    }
+    for (const auto& file : tensors.files()) file->check_unchanged();
+}
+
 }  // namespace
 
-// The mode's "e" keeps the file from a host's child processes.
-ModelIdentity::SampledFile::SampledFile(fs::path path)
-    : path_(std::move(path)),
-      file_(std::fopen(path_.c_str(), "rbe"), [](std::FILE* file) { return std::fclose(file); }) {
-    if (!file_) throw Error(Status::io, "cannot read {}: {}", path_.string(), std::generic_category().message(errno));
-    size_ = fs::file_size(path_);
-}
-
-std::string ModelIdentity::SampledFile::samples() const {
-    std::string all = text("{}\n", size_);
-    for (uint64_t i = 0; i < kSamples; ++i) {
-        const uint64_t start = i * size_ / kSamples;
-        std::string sample(std::min(kSampleBytes, size_ - start), '\0');
-        if (std::fseek(file_.get(), static_cast<long>(start), SEEK_SET) != 0 ||
-            std::fread(sample.data(), 1, sample.size(), file_.get()) != sample.size())
-            throw Error(Status::io, "cannot read {} to tell which model this is; has it changed since it was loaded?",
-                        path_.string());
-        all += sample;
-    }
-    return all;
-}
-
 ModelIdentity ModelIdentity::of(const Checkpoint& checkpoint, const ModelOptions& options, const fs::path& mmproj) {
-    const fs::path& path = checkpoint.path();
+    const bool is_gguf = checkpoint.container() == Checkpoint::Container::gguf;
     ModelIdentity identity;
-    if (checkpoint.container() == Checkpoint::Container::gguf) {
-        identity.name_ = path.filename().string();
-        // The first part may hold no weights at all, and a file that was merged may have kept a part's name.
-        const GgufName name(path);
-        for (const std::string& part : name.part() == 1 ? name.all_parts() : std::vector{path.string()})
-            if (is_file(part)) identity.weights_.emplace_back(part);
-    } else {
-        identity.name_ = folder_name(path);
-        for (const std::string& shard : find_shards(path)) identity.weights_.emplace_back(path / shard);
-    }
-    identity.config_ = &checkpoint.config();
-    identity.options_ = options;
-    if (!mmproj.empty()) identity.mmproj_.emplace(mmproj);
+    identity.name_ = is_gguf ? checkpoint.path().filename().string() : folder_name(checkpoint.path());
+    identity.fingerprint_ = fingerprint_of(checkpoint.stored());
+
+    Checksum checksum = Checksum::sha256();
+    for (const auto& [key, value] : checkpoint.config().object("the config"))
+        if (!key.starts_with("tokenizer.")) checksum.update(key + value.dump());  // a state is stored with its tokens
+    checksum.update(text("{} {}", static_cast<int>(options.quantize), static_cast<int>(options.expert_rows)));
+    sample_every_tensor(checkpoint.stored(), checksum);
+    if (!mmproj.empty()) sample_every_tensor(Checkpoint::open(mmproj)->stored(), checksum);
+    identity.settings_ = checksum.digest().substr(0, 16);
     return identity;
-}
-
-const std::string& ModelIdentity::fingerprint() const {
-    if (!fingerprint_.empty()) return fingerprint_;
-    Checksum checksum = Checksum::sha256();
-    for (const SampledFile& file : weights_) checksum.update(file.samples());
-    return fingerprint_ = checksum.digest();
-}
-
-const std::string& ModelIdentity::settings() const {
-    if (!settings_.empty()) return settings_;
-    Checksum checksum = Checksum::sha256();
-    checksum.update(config_->dump());
-    checksum.update(text("{} {}", static_cast<int>(options_.quantize), static_cast<int>(options_.expert_rows)));
-    if (mmproj_) checksum.update(mmproj_->samples());
-    return settings_ = checksum.digest().substr(0, 16);
 }
 
 }  // namespace kerf

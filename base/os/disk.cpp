@@ -8,6 +8,9 @@
 #include <cerrno>
 #include <random>
 
+#include "base/os/descriptors.h"
+#include "base/os/files.h"
+
 namespace kerf {
 namespace {
 
@@ -25,10 +28,15 @@ const fs::path& with_folders(const fs::path& path) {
     return path;
 }
 
+unsigned mode_for(Readers readers) { return readers == Readers::owner ? 0600 : 0666; }
+
+constexpr std::string_view kTemporaryStart = ".kerf-", kTemporaryEnd = ".tmp";
+
 // A name beside `path` that is its maker's alone, and is removed unless it has been renamed.
 struct Temporary {
     explicit Temporary(const fs::path& beside)
-        : path(beside.parent_path() / text(".kerf-{}-{:08x}.tmp", ::getpid(), std::random_device()())) {}
+        : path(beside.parent_path() /
+               text("{}{}-{:08x}{}", kTemporaryStart, ::getpid(), std::random_device()(), kTemporaryEnd)) {}
     Temporary(const Temporary&) = delete;
     Temporary& operator=(const Temporary&) = delete;
     ~Temporary() { ::unlink(path.c_str()); }
@@ -36,12 +44,30 @@ struct Temporary {
     fs::path path;
 };
 
+// A writer holds a lock on its temporary file, so one that can be locked was left by a process that died.
+void remove_abandoned_temporaries(const fs::path& folder) {
+    std::error_code ignored;
+    for (const std::string& name : names_in(folder, ignored)) {
+        if (!name.starts_with(kTemporaryStart) || !name.ends_with(kTemporaryEnd)) continue;
+        const fs::path path = folder / name;
+        const int descriptor = open_descriptor(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK);
+        if (descriptor < 0) continue;
+        struct stat status {};
+        // An empty one may be so new that its writer has yet to lock it.
+        if (::fstat(descriptor, &status) == 0 && status.st_size > 0 && ::flock(descriptor, LOCK_EX | LOCK_NB) == 0)
+            ::unlink(path.c_str());
+        ::close(descriptor);
+    }
+}
+
+// Through which a file that has no name can be given one.
+constexpr const char* kOwnDescriptors = "/proc/self/fd";
+
 }  // namespace
 
 OpenFile::OpenFile(fs::path path, Readers readers)
     : path_(std::move(path)),
-      descriptor_(::open(with_folders(path_).c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW,
-                         readers == Readers::owner ? 0600 : 0666)) {
+      descriptor_(open_descriptor(with_folders(path_), O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW, mode_for(readers))) {
     if (descriptor_ < 0) cannot("open", path_, errno);
 }
 
@@ -95,9 +121,22 @@ void replace_file(const fs::path& path, std::string_view content) {
 }
 
 void replace_file(const fs::path& path, Readers readers, const std::function<void(OpenFile&)>& write) {
-    const Temporary temporary(path);
-    OpenFile file(temporary.path, readers);
+    const Temporary temporary(with_folders(path));
+    remove_abandoned_temporaries(path.parent_path());
+    fs::path name = temporary.path;  // copied first, since nothing may throw between `open` and the OpenFile
+    int descriptor = -1;
+    if (::access(kOwnDescriptors, X_OK) == 0)
+        descriptor = open_descriptor(path.parent_path(), O_RDWR | O_TMPFILE, mode_for(readers));
+    const bool nameless = descriptor >= 0;
+    if (!nameless) descriptor = open_descriptor(name, O_RDWR | O_CREAT | O_EXCL, mode_for(readers));
+    if (descriptor < 0) cannot("write", path, errno);
+    OpenFile file(std::move(name), descriptor);
+    ::flock(descriptor, LOCK_EX);  // where this fails, so does the attempt of whoever would remove the file
     write(file);
+    // The long wait for the disk comes before the file has any name.
+    if (nameless && (::fsync(descriptor) != 0 || ::linkat(AT_FDCWD, text("{}/{}", kOwnDescriptors, descriptor).c_str(),
+                                                          AT_FDCWD, temporary.path.c_str(), AT_SYMLINK_FOLLOW) != 0))
+        cannot("write", path, errno);
     file.commit_as(path);
 }
 

@@ -42,11 +42,15 @@ public:
     void commit_as(const std::filesystem::path& destination);
 
 private:
+    friend void replace_file(const std::filesystem::path&, Readers, const std::function<void(OpenFile&)>&);
+    OpenFile(std::filesystem::path path, int descriptor) noexcept : path_(std::move(path)), descriptor_(descriptor) {}
+
     std::filesystem::path path_;
     int descriptor_;
 };
 
-// These replace what was there in a single step.
+// These replace what was there in a single step. A process that is killed meanwhile leaves no partial file, or on a
+// file system that has no nameless files, one that the next replacement in its folder removes.
 void replace_file(const std::filesystem::path& path, std::string_view content);
 void replace_file(const std::filesystem::path& path, Readers readers, const std::function<void(OpenFile&)>& write);
 void replace_link(const std::filesystem::path& path, const std::filesystem::path& target);

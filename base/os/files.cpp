@@ -12,6 +12,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/os/descriptors.h"
 
 namespace kerf {
 namespace {
@@ -22,7 +23,7 @@ namespace {
 }
 
 struct InputFile {
-    explicit InputFile(const std::filesystem::path& path) : descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    explicit InputFile(const std::filesystem::path& path) : descriptor(open_descriptor(path, O_RDONLY)) {
         if (descriptor < 0) cannot_read(path, errno);
     }
     InputFile(const InputFile&) = delete;
@@ -67,26 +68,71 @@ std::string read_text(int descriptor, const std::filesystem::path& name, size_t 
     if (content.starts_with(std::string_view("\xFF\xFE\0\0", 4)))
         throw Error(Status::unsupported, "{} is UTF-32; save it as UTF-8", name.string());
     if (content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF")) return from_utf16(std::move(content), name);
-    if (content.starts_with("\xEF\xBB\xBF")) content.erase(0, 3);
+    drop_byte_order_mark(content);
     return content;
+}
+
+FileVersion version_of(const struct stat& status) {
+    return {.device = status.st_dev,
+            .inode = status.st_ino,
+            .size = static_cast<uint64_t>(status.st_size),
+            .modified_seconds = status.st_mtim.tv_sec,
+            .modified_nanoseconds = status.st_mtim.tv_nsec};
 }
 
 }  // namespace
 
-MappedFile::MappedFile(const std::filesystem::path& path) {
-    const InputFile file(path);
+std::optional<FileVersion> FileVersion::of(const std::filesystem::path& path) {
     struct stat status {};
-    if (::fstat(file.descriptor, &status) != 0) cannot_read(path, errno);
-    if (S_ISDIR(status.st_mode)) cannot_read(path, EISDIR);
-    if (status.st_size == 0) return;
-    void* data = ::mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.descriptor, 0);
-    if (data == MAP_FAILED) cannot_read(path, errno);
-    data_ = static_cast<const uint8_t*>(data);
-    size_ = status.st_size;
+    return ::stat(path.c_str(), &status) == 0 ? std::optional(version_of(status)) : std::nullopt;
 }
 
-MappedFile::~MappedFile() {
-    if (data_) ::munmap(const_cast<uint8_t*>(data_), size_);
+MappedFile::MappedFile(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(open_descriptor(path_, O_RDONLY)) {
+    if (descriptor_ < 0) cannot_read(path_, errno);
+    try {
+        struct stat status {};
+        if (::fstat(descriptor_, &status) != 0) cannot_read(path_, errno);
+        if (S_ISDIR(status.st_mode)) cannot_read(path_, EISDIR);
+        version_ = version_of(status);
+        if (version_.size == 0) return;
+        void* data = ::mmap(nullptr, version_.size, PROT_READ, MAP_PRIVATE, descriptor_, 0);
+        if (data == MAP_FAILED) cannot_read(path_, errno);
+        data_ = static_cast<const uint8_t*>(data);
+        guard_.emplace(bytes());
+    } catch (...) {
+        close();
+        throw;
+    }
+}
+
+MappedFile::~MappedFile() { close(); }
+
+void MappedFile::close() {
+    guard_.reset();
+    if (data_) ::munmap(const_cast<uint8_t*>(data_), version_.size);
+    ::close(descriptor_);
+}
+
+std::string MappedFile::copy(uint64_t offset, size_t count) const {
+    KERF_ASSERT(offset <= version_.size);
+    std::string part(std::min<uint64_t>(count, version_.size - offset), '\0');
+    for (size_t done = 0; done < part.size();) {
+        const ssize_t got = ::pread(descriptor_, &part[done], part.size() - done, static_cast<off_t>(offset + done));
+        if (got == 0) check_unchanged();
+        if (got == 0 || (got < 0 && errno != EINTR)) cannot_read(path_, got == 0 ? EIO : errno);
+        if (got > 0) done += got;
+    }
+    return part;
+}
+
+void MappedFile::check_unchanged() const {
+    struct stat status {};
+    if (::fstat(descriptor_, &status) != 0) cannot_read(path_, errno);
+    if (version_of(status) != version_)
+        throw Error(Status::io, "{} changed while it was being read; try again once nothing writes to it",
+                    path_.string());
+    if (has_faulted()) cannot_read(path_, EIO);
 }
 
 void MappedFile::release(std::span<const uint8_t> part) const {
@@ -104,6 +150,10 @@ std::string read_text_file(const std::filesystem::path& path, size_t limit) {
 }
 
 std::string read_standard_input(size_t limit) { return read_text(STDIN_FILENO, "the standard input", limit); }
+
+void drop_byte_order_mark(std::string& content) {
+    if (constexpr std::string_view kMark = "\xEF\xBB\xBF"; content.starts_with(kMark)) content.erase(0, kMark.size());
+}
 
 std::vector<std::string> names_in(const std::filesystem::path& folder, std::error_code& error) {
     const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(folder.c_str()), ::closedir);

@@ -228,7 +228,7 @@ __global__ void __launch_bounds__(kDrawThreads) draw(const __grid_constant__ Sam
     if (threadIdx.x != 0) return;
     args.out[run.output] = static_cast<float>(best.id);
     if (sampling.penalizes() && best.id != kNonFiniteLogits)
-        count_draw(args.history[static_cast<int64_t>(run.slot) * args.vocabulary + best.id]);
+        record_draw(args.history + static_cast<int64_t>(run.slot) * args.vocabulary, best.id, sampling);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cfloat>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -20,25 +21,31 @@ struct Sampling {
     int top_k = 0;          // 0: no limit
     float top_p = 1, min_p = 0;
     float presence_penalty = 0, frequency_penalty = 0;  // subtracted, for tokens drawn before
-    float repeat_penalty = 1;    // divides positive logits and multiplies negative ones, for the prompt's tokens too
+    float repeat_penalty = 1;    // divides positive logits and multiplies negative ones, for recent tokens
     int vocabulary = INT32_MAX;  // ids from here up are padding, and never drawn
     uint64_t seed = 0;
 
+    int repeat_window = 0;    // how many tokens, of the prompt and the reply, are recent; 0: all
+    int expiring = -1;        // the id, if any, that this draw pushes out of that window
+    bool suppresses = false;  // whether the history marks tokens as kSuppressed
+
+    // Whether `sample` reads and updates the slot's history.
     KERF_HOST_DEVICE bool penalizes() const {
-        return presence_penalty != 0 || frequency_penalty != 0 || repeat_penalty != 1;
+        return presence_penalty != 0 || frequency_penalty != 0 || repeat_penalty != 1 || suppresses;
     }
 };
 
-// A slot's history has an entry per token id: this bit if the prompt holds it, plus the number of times that it was
-// drawn. `sample` counts its own draws while the run's sampling penalizes.
-constexpr uint16_t kInPrompt = 0x8000;
+// A slot's history has an entry per token id: these two bits, plus the number of times that it was drawn.
+constexpr uint16_t kRecent = 0x8000, kSuppressed = 0x4000, kDrawCount = 0x3fff;
 
 // Tokens whose logit / temperature lies further than this below the largest are never drawn: their odds are under
 // 1e-13.
 constexpr float kSampledRange = 30;
 
-KERF_HOST_DEVICE inline void count_draw(uint16_t& history) {
-    if ((history & ~kInPrompt) < kInPrompt - 1) ++history;
+KERF_HOST_DEVICE inline void record_draw(uint16_t* history, int token, const Sampling& sampling) {
+    if (sampling.expiring >= 0) history[sampling.expiring] &= ~kRecent;
+    history[token] |= kRecent;
+    if ((history[token] & kDrawCount) < kDrawCount) ++history[token];
 }
 
 // What `sample` gives if a logit is NaN or infinite.
@@ -46,8 +53,9 @@ constexpr int kNonFiniteLogits = -1;
 
 KERF_HOST_DEVICE inline float penalized(float logit, uint16_t history, const Sampling& sampling) {
     if (history == 0) return logit;
-    logit = logit > 0 ? logit / sampling.repeat_penalty : logit * sampling.repeat_penalty;
-    const int drawn = history & ~kInPrompt;
+    if (history & kSuppressed) return -FLT_MAX;  // finite, since minus infinity means a broken model
+    if (history & kRecent) logit = logit > 0 ? logit / sampling.repeat_penalty : logit * sampling.repeat_penalty;
+    const int drawn = history & kDrawCount;
     return drawn ? logit - sampling.presence_penalty - sampling.frequency_penalty * static_cast<float>(drawn) : logit;
 }
 

@@ -124,7 +124,7 @@ int sample(std::span<const float> logits, const Sampling& sampling, int position
     const int token = sampling.temperature > 0
                           ? draw(logits, leaders, sampling, position)
                           : static_cast<int>(std::ranges::find(logits, leaders.largest()) - logits.begin());
-    if (sampling.penalizes()) count_draw(history[token]);
+    if (sampling.penalizes()) record_draw(history, token, sampling);
     return token;
 }
 

@@ -15,6 +15,7 @@ public:
     const std::filesystem::path& path() const final { return path_; }
     bool has_data() const final { return tensors_.has_data(); }
     const Json& config() const final { return config_; }
+    const TensorTable& stored() const final { return tensors_; }
     bool has(const std::string& tensor) const final { return tensors_.has(tensor); }
     TensorShape shape(const std::string& tensor) const final { return tensors_.at(tensor).shape; }
     ConstantPtr floats(const std::string& tensor, const TensorShape& shape) final {
@@ -28,7 +29,8 @@ protected:
     TensorTable tensors_;
 };
 
-std::unique_ptr<Checkpoint> open_safetensors_folder(const std::filesystem::path& folder, bool has_data);
+std::unique_ptr<Checkpoint> open_safetensors_folder(const std::filesystem::path& folder,
+                                                    const std::vector<std::string>& shards, bool has_data);
 std::unique_ptr<Checkpoint> open_gguf(const std::filesystem::path& file, bool has_data);
 
 }  // namespace kerf

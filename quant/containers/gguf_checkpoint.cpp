@@ -96,6 +96,7 @@ std::unique_ptr<Checkpoint> open_gguf(const std::filesystem::path& file, bool ha
         if (part.index != index || part.count != named.count)
             throw Error(Status::bad_file, "{} says that it is part {} of {}; download all parts from one release",
                         paths[index].string(), part.index + 1, part.count);
+        tensors.add_file(part.file);
         for (TensorInfo& info : part.header.tensors) tensors.add(std::move(info), part.file);
         if (index == 0) metadata = std::move(part.header.metadata);
     }

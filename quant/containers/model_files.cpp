@@ -45,11 +45,40 @@ Error no_weights(const fs::path& folder) {
 }
 
 Error adapter_without_base(const fs::path& folder) {
-    const Json base = read_model_json(folder / kAdapterFile)["base_model_name_or_path"];
+    const Json base =
+        is_file(folder / kAdapterFile) ? read_model_json(folder / kAdapterFile)["base_model_name_or_path"] : Json();
     return {
         Status::unsupported,
         "{} is an adapter, not a whole model; merge it into its base{} with PEFT's merge_and_unload and run the result",
         folder.string(), base.is_string() ? text(" ({})", base.string("")) : ""};
+}
+
+bool is_adapter_name(std::string_view name) { return name == kAdapterFile || name.starts_with("adapter_model."); }
+
+bool is_shard_name(std::string_view name) { return name.find("-of-") != name.npos; }
+
+std::vector<std::string> listed_shards(const fs::path& index) {
+    return shards_of_index(read_model_json(index), index.string());
+}
+
+std::vector<std::string> own_shards(const fs::path& folder) {
+    return choose_shards(names_ending(folder, {".safetensors", ".json"}),
+                         [&] { return listed_shards(folder / kIndexFile); });
+}
+
+Error no_index(const fs::path& folder, const std::string& shard) {
+    return {Status::not_found, "{} has {} but no {} to list the shards; download the rest of the model",
+            folder.string(), shard, kIndexFile};
+}
+
+// In the cache, a snapshot's files link to "REPOSITORY/blobs/DIGEST". A name that is a digest counts wherever it lies,
+// since users move the blobs to other disks, and nobody can guess such a name for a file whose content they lack.
+bool is_cached_blob(const fs::path& folder, const fs::path& target) {
+    constexpr size_t kShortestDigest = 40;
+    const std::string name = target.filename().string();
+    if (name.size() >= kShortestDigest && name.find_first_not_of("0123456789abcdef") == name.npos) return true;
+    const fs::path snapshots = folder.parent_path();
+    return snapshots.filename() == "snapshots" && target.parent_path() == snapshots.parent_path() / "blobs";
 }
 
 }  // namespace
@@ -87,7 +116,19 @@ std::shared_ptr<const MappedFile> open_model_file(const fs::path& path) {
     return file;
 }
 
+void require_inside(const fs::path& folder, const fs::path& file) {
+    std::error_code error;
+    const fs::path target = fs::canonical(file, error);
+    if (error) return;  // then it cannot be read either, and that error says more
+    const fs::path home = fs::canonical(folder, error);
+    if (!error && (std::ranges::mismatch(home, target).in1 == home.end() || is_cached_blob(home, target))) return;
+    throw Error(Status::bad_file,
+                "{} links to {}, outside the model's folder; if that file is the model's own, copy it into the folder",
+                file.string(), target.string());
+}
+
 std::string read_model_text(const fs::path& path, size_t limit) {
+    require_inside(path.has_parent_path() ? path.parent_path() : ".", path);
     open_model_file(path);  // for its refusals
     return read_text_file(path, limit);
 }
@@ -124,21 +165,45 @@ std::vector<std::string> choose_shards(const std::vector<std::string>& names,
     if (has(kSingleFile)) return {kSingleFile};
     std::vector<std::string> found;
     std::ranges::copy_if(names, std::back_inserter(found), [](auto& name) { return name.ends_with(".safetensors"); });
-    if (has(kAdapterFile) || found.size() != 1 || found[0].find("-of-") != std::string::npos) return {};
+    if (has(kAdapterFile) || found.size() != 1 || is_shard_name(found[0])) return {};
     return found;
 }
 
 std::vector<std::string> find_shards(const fs::path& folder) {
-    const fs::path index = folder / kIndexFile;
-    std::vector<std::string> shards = choose_shards(names_ending(folder, {".safetensors", ".json"}), [&] {
-        return shards_of_index(read_model_json(index), index.string());
-    });
-    if (!shards.empty()) return shards;
-    if (is_file(folder / kAdapterFile)) throw adapter_without_base(folder);
-    const std::vector<std::string> found = names_ending(folder, {".safetensors"});
-    if (found.empty()) throw no_weights(folder);
-    throw Error(Status::not_found, "{} has {} but no {} to list the shards; download the rest of the model",
-                folder.string(), found[0], kIndexFile);
+    std::vector<std::string> shards = own_shards(folder);
+    if (shards.empty()) {
+        if (is_file(folder / kAdapterFile)) throw adapter_without_base(folder);
+        const std::vector<std::string> found = names_ending(folder, {".safetensors"});
+        if (found.empty()) throw no_weights(folder);
+        if (is_shard_name(found[0]) || found.size() == 1) throw no_index(folder, found[0]);
+        throw Error(Status::invalid_argument, "{} has several .safetensors files and no {}; name the one to run: {}",
+                    folder.string(), kIndexFile, join(found, ", "));
+    }
+    // transformers would apply it.
+    for (const char* adapter : {"adapter_model.safetensors", "adapter_model.bin"})
+        if (is_file(folder / kAdapterFile) && is_file(folder / adapter))
+            throw Error(
+                Status::unsupported,
+                "{} is an adapter, which kerf would not apply; merge it with PEFT's merge_and_unload, or name {} "
+                "to run the weights without it",
+                (folder / adapter).string(), (folder / shards[0]).string());
+    return shards;
+}
+
+std::vector<std::string> find_shards(const fs::path& folder, const std::string& named) {
+    if (named == "config.json") return find_shards(folder);
+    if (is_adapter_name(named)) throw adapter_without_base(folder);
+    if (named.ends_with(".index.json")) return listed_shards(folder / named);
+    if (named.ends_with(".json"))
+        throw Error(Status::invalid_argument,
+                    "kerf would not use {}: a model's config is the config.json in its folder; name that folder",
+                    (folder / named).string());
+    if (std::vector<std::string> own = own_shards(folder); std::ranges::count(own, named)) return own;
+    if (!is_shard_name(named)) return {named};
+    for (const std::string& index : names_ending(folder, {".index.json"}))
+        if (std::vector<std::string> listed = listed_shards(folder / index); std::ranges::count(listed, named))
+            return listed;
+    throw no_index(folder, named);
 }
 
 }  // namespace kerf

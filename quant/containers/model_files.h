@@ -27,7 +27,12 @@ bool is_file(const std::filesystem::path& path);
 // Git LFS pointer, a web page.
 std::shared_ptr<const MappedFile> open_model_file(const std::filesystem::path& path);
 
-// Likewise for a text file, and for one that holds a JSON object.
+// Throws if `file` is a link, or lies behind one, that leads out of `folder`, unless to a Hugging Face cache's blob. A
+// stranger's repository could otherwise make a template, and so a reply, of any file that the user can read.
+void require_inside(const std::filesystem::path& folder, const std::filesystem::path& file);
+
+// `open_model_file` for a text file, and for one that holds a JSON object. Each must lie inside the folder that names
+// it.
 std::string read_model_text(const std::filesystem::path& path, size_t limit = kMaxTextFileBytes);
 Json read_model_json(const std::filesystem::path& path);
 
@@ -39,7 +44,11 @@ std::vector<std::string> shards_of_index(const Json& index, std::string_view sou
 std::vector<std::string> choose_shards(const std::vector<std::string>& names,
                                        const std::function<std::vector<std::string>()>& read_index);
 
-// That choice in `folder`, or an error that says what is missing.
+// That choice in `folder`, or an error that says what is missing. An adapter there is refused, not passed over.
 std::vector<std::string> find_shards(const std::filesystem::path& folder);
+
+// The files of the model that the user means by `named`, a .json or .safetensors file in `folder`. Throws if running
+// them would leave `named` unused.
+std::vector<std::string> find_shards(const std::filesystem::path& folder, const std::string& named);
 
 }  // namespace kerf

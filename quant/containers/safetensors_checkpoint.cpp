@@ -85,13 +85,14 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> open_safetensors_folder(const std::filesystem::path& folder, bool has_data) {
-    const std::vector<std::string> shards = find_shards(folder);
+std::unique_ptr<Checkpoint> open_safetensors_folder(const std::filesystem::path& folder,
+                                                    const std::vector<std::string>& shards, bool has_data) {
     Json config = read_model_json(folder / "config.json");
     TensorTable tensors(folder.string(), has_data);
     for (const std::string& shard : shards) {
         const std::filesystem::path path = folder / shard;
         const auto file = open_model_file(path);
+        tensors.add_file(file);
         const size_t before = tensors.size();
         for (TensorInfo& info : parse_safetensors_header(file->bytes(), file->bytes().size(), path.string()))
             tensors.add(std::move(info), file);

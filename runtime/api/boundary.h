@@ -47,6 +47,8 @@ inline const std::atomic<bool>* flag_of(const kerf_cancel* cancel) { return canc
 // When a struct grows, its size in the first release becomes a constant here: callers may pass any size from that up.
 template <class Struct>
 constexpr size_t kFirstSize = sizeof(Struct);
+template <>
+inline constexpr size_t kFirstSize<kerf_sampling> = offsetof(kerf_sampling, repeat_last_n);
 
 void check_size(size_t size, size_t first_size, const char* name);
 void read_fields(const void* given, size_t given_size, void* known, size_t known_size, const char* name);

@@ -1,3 +1,7 @@
+#include <algorithm>
+
+#include "base/os/bus_error_handler.h"
+#include "base/os/files.h"
 #include "runtime/api/shared_model.h"
 #include "runtime/chat/message_checks.h"
 #include "runtime/chat/thinking.h"
@@ -7,7 +11,8 @@
 struct kerf_chat {
     std::shared_ptr<kerf::api::SharedModel> model;
     kerf::Conversation conversation;
-    std::string history;  // as kerf_chat_get_history last gave it
+    std::string history;                        // as kerf_chat_get_history last gave it
+    std::optional<kerf::FileVersion> own_file;  // the last that it has loaded or saved
     std::atomic<bool> busy = false;
 };
 
@@ -64,6 +69,16 @@ std::vector<Reply::ToolCall> reply(kerf_chat& chat, Conversation next, const Rep
     if (!outcome.is_withdrawn()) chat.conversation = std::move(next);
     if (!call.conclude(outcome, chat.model->info().context)) return {};
     return outcome.reply.tool_calls;
+}
+
+// Whether to replace a file is for the host to ask. But saving a chat in which nothing was said, over a file that it
+// has never seen, is a load that went astray or failed.
+void check_not_wiping(const kerf_chat& chat, const char* path) {
+    const std::optional<FileVersion> existing = FileVersion::of(path);
+    if (!existing || existing->size == 0 || existing == chat.own_file) return;
+    if (std::ranges::all_of(chat.conversation.messages(), [](const Json& said) { return said["role"] == "system"; }))
+        throw Error(Status::invalid_argument,
+                    "{} exists, and this chat is empty; load the file, remove it, or choose another name", path);
 }
 
 }  // namespace
@@ -142,20 +157,23 @@ kerf_status kerf_chat_set_history(kerf_chat* chat, const char* messages) {
 
 kerf_status kerf_chat_save(kerf_chat* chat, const char* path, const kerf_cancel* cancel) {
     return using_chat(chat, [&] {
-        required(path, "path");
+        check_not_wiping(*chat, required(path, "path"));
         chat->model->with_engine(cancel, [&](Engine& engine) {
             save_conversation(path, chat->conversation, engine, chat->model->identity(), flag_of(cancel));
         });
+        chat->own_file = FileVersion::of(path);
     });
 }
 
 kerf_status kerf_chat_load(kerf_chat* chat, const char* path, const kerf_cancel* cancel) {
     return using_chat(chat, [&] {
         required(path, "path");
+        const BusErrorHandler for_mapped_files;
         Restored restored;
         chat->model->with_engine(cancel, [&](Engine& engine) {
             restored = load_conversation(path, chat->conversation, engine, chat->model->identity(), flag_of(cancel));
         });
+        chat->own_file = FileVersion::of(path);
         if (!restored.note.empty()) chat->model->log(KERF_LOG_WARNING, restored.note);
     });
 }

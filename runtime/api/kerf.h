@@ -146,7 +146,8 @@ typedef struct kerf_sampling {
     float temperature;                         /* 0 takes the likeliest token */
     int32_t top_k;
     float top_p, min_p;
-    uint32_t seed; /* 0 draws a new one for each reply */
+    uint32_t seed;         /* 0 draws a new one for each reply */
+    int64_t repeat_last_n; /* repeat_penalty covers only this many of the latest tokens; 0 covers all */
 } kerf_sampling;
 
 /* The checkpoint's own settings, as a start for changes. */
@@ -242,7 +243,8 @@ KERF_API kerf_status kerf_chat_set_history(kerf_chat* chat, const char* messages
 
 /* The file holds the history, the chat's options, and what the model has computed for them. Every later release loads
  * it, but only for the same model: another is KERF_INVALID_ARGUMENT. If the computed part does not suit the device or
- * the release, loading logs that, and the next reply computes it again. Saving replaces only a saved chat.
+ * the release, loading logs that, and the next reply computes it again. Saving replaces only a saved chat,
+ * and a chat in which nothing has been said replaces only the file that it last loaded or saved.
  * `cancel` may be NULL. */
 KERF_API kerf_status kerf_chat_save(kerf_chat* chat, const char* path, const kerf_cancel* cancel);
 KERF_API kerf_status kerf_chat_load(kerf_chat* chat, const char* path, const kerf_cancel* cancel);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/cancel.h"
+#include "base/os/bus_error_handler.h"
 #include "runtime/api/shared_model.h"
 #include "runtime/hub/headers.h"
 #include "runtime/hub/hub.h"
@@ -90,9 +91,10 @@ SharedModel::SharedModel(const char* name, const kerf_model_options& options)
       plan_options_(plan_options(options)),
       checkpoint_(Checkpoint::open(fetch(name, options))),
       model_(Model::describe(*checkpoint_, model_options_)),
-      identity_(ModelIdentity::of(*checkpoint_, model_options_, model_->info().mmproj())),
       language_(*checkpoint_),
-      engine_(load(options)) {
+      engine_(load(options)),
+      identity_(ModelIdentity::of(*checkpoint_, model_options_, model_->info().mmproj())) {
+    for (const std::string& warning : language_.warnings()) log(KERF_LOG_WARNING, warning);
     info_.image_tokens = images().most_tokens();
     for (const std::string& warning : engine_.program().warnings()) log(KERF_LOG_WARNING, warning);
     if (const std::string warning = engine_.snapshot_warning(); !warning.empty()) log(KERF_LOG_WARNING, warning);
@@ -165,6 +167,7 @@ kerf_status kerf_model_plan(const char* name, const kerf_model_options* options,
         const kerf_model_options known = read_options(options);
         const ModelOptions described = model_options(known);
         const PlanOptions wanted = plan_options(known);
+        const BusErrorHandler for_mapped_files;
         const std::unique_ptr<Checkpoint> checkpoint = open_for_planning(required(name, "name"), hub_settings(known));
         const std::unique_ptr<Model> model = Model::describe(*checkpoint, described);
         const Plan plan = logged_plan(*model, wanted, known);
@@ -178,6 +181,7 @@ kerf_status kerf_model_plan(const char* name, const kerf_model_options* options,
 kerf_status kerf_model_open(const char* name, const kerf_model_options* options, kerf_model** model) {
     return guarded([&] {
         *required(model, "model") = nullptr;
+        const BusErrorHandler for_mapped_files;
         *model = new kerf_model{std::make_shared<SharedModel>(name, read_options(options))};
     });
 }

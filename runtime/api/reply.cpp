@@ -13,6 +13,7 @@ Sampling sampling_of(const Language& language, const kerf_sampling* given) {
     if (!given) return sampling;
     sampling.repeat_penalty =
         wanted.repeat_penalty == 0 ? 1 : in_range(wanted.repeat_penalty, 0.01F, 100.0F, "repeat_penalty");
+    sampling.repeat_window = static_cast<int>(in_range<int64_t>(wanted.repeat_last_n, 0, INT32_MAX, "repeat_last_n"));
     sampling.presence_penalty = in_range(wanted.presence_penalty, -10.0F, 10.0F, "presence_penalty");
     sampling.frequency_penalty = in_range(wanted.frequency_penalty, -10.0F, 10.0F, "frequency_penalty");
     sampling.temperature = in_range(wanted.temperature, 0.0F, 100.0F, "temperature");
@@ -79,8 +80,14 @@ using namespace kerf::api;
 kerf_status kerf_model_get_sampling(const kerf_model* model, kerf_sampling* sampling) {
     return guarded([&] {
         const Sampling own = required(model, "model")->shared->language().default_sampling();
-        write_struct<kerf_sampling>({0, own.repeat_penalty, own.presence_penalty, own.frequency_penalty,
-                                     own.temperature, own.top_k, own.top_p, own.min_p},
+        write_struct<kerf_sampling>({.repeat_penalty = own.repeat_penalty,
+                                     .presence_penalty = own.presence_penalty,
+                                     .frequency_penalty = own.frequency_penalty,
+                                     .temperature = own.temperature,
+                                     .top_k = own.top_k,
+                                     .top_p = own.top_p,
+                                     .min_p = own.min_p,
+                                     .repeat_last_n = own.repeat_window},
                                     required(sampling, "sampling"), "kerf_sampling");
     });
 }

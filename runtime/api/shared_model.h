@@ -33,10 +33,10 @@ private:
     PlanOptions plan_options_;
     std::unique_ptr<Checkpoint> checkpoint_;
     std::unique_ptr<Model> model_;
-    ModelIdentity identity_;
     Language language_;
     kerf_model_info info_{};
     Engine engine_;
+    ModelIdentity identity_;
 
     std::mutex mutex_;
     std::condition_variable released_;

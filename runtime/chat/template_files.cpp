@@ -47,6 +47,7 @@ std::optional<ChatTemplate> ChatTemplate::from_folder(const std::filesystem::pat
     const Json tokens = special_tokens(config, read_if_present(folder / "special_tokens_map.json"));
     if (const std::filesystem::path file = folder / "chat_template.jinja"; is_present(file)) {
         const std::filesystem::path tool_file = folder / "additional_chat_templates" / "tool_use.jinja";
+        require_inside(folder, tool_file);
         return ChatTemplate(read_source(file), file.string(), tokens,
                             is_present(tool_file) ? read_source(tool_file) : "");
     }

@@ -70,13 +70,6 @@ std::string Engine::snapshot_warning() const {
         bytes_text(needed), bytes_text(memory));
 }
 
-void Engine::begin_penalties(int slot, std::span<const int> prompt) {
-    std::vector<uint16_t> history(vocabulary());
-    for (const int token : prompt)
-        if (token >= 0 && token < vocabulary()) history[token] = kInPrompt;
-    program_->write_history(slot, history);
-}
-
 ImageEmbeddings::Stretch Engine::stretch_of(const Feed& feed) const {
     const int begin = static_cast<int>(tokens(feed.slot).size());
     return {feed.slot, feed.images, begin, begin + static_cast<int>(feed.tokens.size())};

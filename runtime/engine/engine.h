@@ -60,8 +60,8 @@ public:
         sequences_.import_state(slot, tokens, state);
     }
 
-    // Starts the penalties' memory afresh, with these tokens as the prompt.
-    void begin_penalties(int slot, std::span<const int> prompt);
+    // Replaces the slot's history for penalties and suppression (see sampling_history.h).
+    void write_history(int slot, std::span<const uint16_t> history) { program_->write_history(slot, history); }
 
     // At most step_tokens() in all. Returns the drawn token of each feed that has outputs, in order.
     // Throws Status::context_full before doing anything, and Status::device if a logit is not finite.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "runtime/engine/sampling_history.h"
 #include "runtime/engine/turns.h"
 #include "runtime/text/excerpt.h"
 
@@ -16,6 +17,13 @@ void append(std::vector<ReplyEvent>& events, const std::vector<ReplyEvent>& more
 
 void append_answer(std::vector<ReplyEvent>& events, std::string text) {
     if (!text.empty()) events.push_back({ReplyEvent::Kind::answer, std::move(text)});
+}
+
+// Adds what the checkpoint asks of every reply, whatever the caller chose.
+GenerationOptions with_checkpoint_rules(GenerationOptions options, const Language& language) {
+    options.sampling.suppresses = !language.suppressed_tokens().empty();
+    if (!options.ignore_stop_tokens) std::ranges::copy(language.stop_strings(), std::back_inserter(options.stop));
+    return options;
 }
 
 }  // namespace
@@ -32,9 +40,9 @@ Generation::Generation(Engine& engine, int slot, const Language& language, Promp
     : engine_(engine),
       slot_(slot),
       language_(language),
-      options_(options),
+      options_(with_checkpoint_rules(options, language)),
       parser_(std::move(parser)),
-      answer_(options.stop),
+      answer_(options_.stop),
       images_(std::move(prompt.images)),
       pending_(std::move(prompt.tokens)) {
     if (pending_.empty()) throw Error(Status::invalid_argument, "the prompt is empty");
@@ -48,7 +56,9 @@ Generation::Generation(Engine& engine, int slot, const Language& language, Promp
     fed_ = stats_.reused = engine.reuse_prefix(slot, pending_);
     if (engine.takes_snapshots()) snapshot_points_ = snapshot_points(language, pending_);
     remember_points_passed();
-    if (options.sampling.penalizes()) engine.begin_penalties(slot, pending_);
+    if (options_.sampling.penalizes())
+        engine.write_history(
+            slot, sampling_history(pending_, 0, options_.sampling, language.suppressed_tokens(), engine.vocabulary()));
     if (options.max_tokens == 0) finish_ = Finish::length;
 }
 
@@ -68,8 +78,10 @@ int Generation::shared_ahead(std::span<const int> other) const {
 Engine::Feed Generation::next_feed(int most) const {
     const size_t end = snapshot_points_.empty() ? pending_.size() : snapshot_points_.front();
     const size_t count = std::min<size_t>(most, end - fed_);
-    return {slot_, std::span(pending_).subspan(fed_, count), fed_ + count == pending_.size() ? 1 : 0, options_.sampling,
-            images_};
+    const std::span<const int> tokens = std::span(pending_).subspan(fed_, count);
+    Sampling sampling = options_.sampling;
+    sampling.expiring = expiring_token(engine_.tokens(slot_), tokens, sampling);
+    return {slot_, tokens, fed_ + count == pending_.size() ? 1 : 0, sampling, images_};
 }
 
 std::vector<ReplyEvent> Generation::advance(const Engine::Feed& fed, std::optional<int> drawn) {

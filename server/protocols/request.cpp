@@ -101,6 +101,20 @@ std::vector<std::string> read_stops(const Json& given) {
     return stops;
 }
 
+// Each of its two names means what it does where it comes from: llama.cpp's has a window, and vLLM's has none.
+void read_repeat_penalty(Fields& fields, Sampling& sampling) {
+    for (const auto& [name, window] : {std::pair{"repeat_penalty", kLlamaCppRepeatWindow}, {"repetition_penalty", 0}}) {
+        if (const std::optional<float> penalty = fields.number(name, 0.01, 100)) {
+            sampling.repeat_penalty = *penalty;
+            sampling.repeat_window = window;
+        }
+    }
+    if (const std::optional<int64_t> window = fields.integer("repeat_last_n", -1, INT32_MAX)) {
+        sampling.repeat_window = std::max<int64_t>(*window, 0);
+        if (*window == 0) sampling.repeat_penalty = 1;
+    }
+}
+
 void read_options(Fields& fields, GenerationOptions& options) {
     Sampling& sampling = options.sampling;
     sampling.temperature = fields.number("temperature", 0, 100).value_or(sampling.temperature);
@@ -110,8 +124,7 @@ void read_options(Fields& fields, GenerationOptions& options) {
     sampling.min_p = fields.number("min_p", 0, 1).value_or(sampling.min_p);
     sampling.presence_penalty = fields.number("presence_penalty", -2, 2).value_or(sampling.presence_penalty);
     sampling.frequency_penalty = fields.number("frequency_penalty", -2, 2).value_or(sampling.frequency_penalty);
-    for (const char* name : {"repeat_penalty", "repetition_penalty"})
-        sampling.repeat_penalty = fields.number(name, 0.01, 100).value_or(sampling.repeat_penalty);
+    read_repeat_penalty(fields, sampling);
     if (const int64_t seed = fields.integer("seed", INT64_MIN, INT64_MAX).value_or(kAnySeed); seed != kAnySeed)
         sampling.seed = seed;
     for (const char* name : {"max_tokens", "max_completion_tokens"})

@@ -18,10 +18,10 @@ TEST_F(ChatCommand, EachLineOfAPipeIsATurnOfOneConversation) {
 }
 
 TEST_F(ChatCommand, CommandsRetryClearAndLeave) {
-    const Outcome outcome = run(on(model_, "chat"), "/retry\n/what\n/help\nOne\n/retry\n/clear\nThree\n/exit\nFour\n");
+    const Outcome outcome = run(on(model_, "chat"), "/help\nOne\n/retry\n/clear\nThree\n/exit\nFour\n");
     EXPECT_EQ(outcome.status, 0);
     EXPECT_EQ(outcome.out, "Hello there!\nHello there!\nHello there!\n");
-    EXPECT_TRUE(mentions(outcome.err, {"nothing to retry", "no command /what", "Ctrl-C",
+    EXPECT_TRUE(mentions(outcome.err, {"Ctrl-C",
                                        prompt_size({{"user", "One"}}) + " (", prompt_size({{"user", "Three"}})}));
 }
 

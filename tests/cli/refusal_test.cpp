@@ -85,7 +85,7 @@ TEST_F(Refusal, APromptLongerThanTheContext) {
 
 TEST_F(Refusal, APromptThatIsEmptyOrMissing) {
     EXPECT_TRUE(refused(run(on(model_, "run")), 1, {"the prompt is empty"}));
-    EXPECT_TRUE(refused(run(on(model_, "run", {""}), "not this"), 1, {"the prompt is empty"}));
+    EXPECT_TRUE(refused(run(on(model_, "run", {""})), 1, {"the prompt is empty"}));
     EXPECT_TRUE(refused(run(on(model_, "run", {"-f", "nowhere.txt"})), 1, {"nowhere.txt"}));
 }
 
@@ -101,7 +101,6 @@ TEST_F(Refusal, WrongUsageNamesTheCulpritAndTheHelp) {
         {{"run"}, "MODEL"},
         {{"run", "org/name", "Hi", "--nope"}, "--nope"},
         {{"run", "org/name", "Hi", "there"}, "there"},
-        {{"run", "org/name", "Hi", "-f", "file"}, "not both"},
         {{"run", "org/name", "Hi", "--temp", "warm"}, "--temp"},
         {{"run", "org/name", "Hi", "--temp", "nan"}, "--temp"},
         {{"run", "org/name", "Hi", "--ctx", "0"}, "--ctx"},

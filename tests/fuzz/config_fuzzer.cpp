@@ -33,6 +33,7 @@ public:
     bool has_data() const override { return true; }
     const std::filesystem::path& path() const override { return path_; }
     const Json& config() const override { return config_; }
+    const TensorTable& stored() const override { return names_.stored(); }
     bool has(const std::string& tensor) const override { return names_.has(tensor); }
     TensorShape shape(const std::string& tensor) const override { return names_.shape(tensor); }
     bool has_matrix(const std::string& module) const override { return names_.has_matrix(module); }

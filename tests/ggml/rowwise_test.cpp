@@ -166,7 +166,7 @@ TEST_P(EveryBackend, TopKFindsTheLargestLogitsWhereverTheyLie) {
 TEST_P(EveryBackend, PenaltiesRememberThePromptAndTheDraws) {
     Sampler sampler(device(), 4);
     const auto four_draws = [&](const Sampling& sampling) {
-        sampler.program().write_history(0, std::vector<uint16_t>{kInPrompt, 0, 0, 0});
+        sampler.program().write_history(0, std::vector<uint16_t>{kRecent, 0, 0, 0});
         std::vector<int> drawn(4);
         for (int& token : drawn) token = sampler.draw({4, 3, 2.5F, -1}, sampling);
         return drawn;
@@ -174,6 +174,33 @@ TEST_P(EveryBackend, PenaltiesRememberThePromptAndTheDraws) {
     EXPECT_EQ(four_draws({.presence_penalty = 2}), (std::vector{0, 1, 2, 0}));
     EXPECT_EQ(four_draws({.frequency_penalty = 0.6F}), (std::vector{0, 0, 1, 0}));
     EXPECT_EQ(four_draws({.repeat_penalty = 2}), (std::vector{1, 2, 0, 0}));
+}
+
+TEST_P(EveryBackend, TheRepeatPenaltyForgetsATokenThatLeavesItsWindow) {
+    Sampler sampler(device(), 4);
+    sampler.program().write_history(0, std::vector<uint16_t>{kRecent, 0, 0, 0});
+    const std::vector<float> logits = {4, 3, 2.5F, -1};
+    EXPECT_EQ(sampler.draw(logits, {.repeat_penalty = 2, .expiring = 0}), 1);
+    EXPECT_EQ(sampler.draw(logits, {.repeat_penalty = 2, .expiring = 1}), 0);
+    EXPECT_EQ(sampler.draw(logits, {.repeat_penalty = 2}), 1);
+}
+
+TEST_P(EveryBackend, SuppressedTokensAreNeverDrawnNorCountedByTheFilters) {
+    Sampler sampler(device(), 3000);
+    std::vector<float> logits(3000, -40);
+    std::vector<uint16_t> history(3000);
+    for (int id = 0; id < 1500; ++id) {  // whole chunks of them, far ahead of the rest
+        logits[id] = 50;
+        history[id] = kSuppressed;
+    }
+    logits[1500] = 1;
+    logits[2999] = 0.9F;
+    sampler.program().write_history(0, history);
+    EXPECT_EQ(sampler.draw(logits, {.suppresses = true}), 1500);
+    for (const Sampling& sampling : {Sampling{.temperature = 1, .suppresses = true},
+                                     Sampling{.temperature = 0.5F, .top_p = 0.9F, .suppresses = true},
+                                     Sampling{.temperature = 100, .top_k = 2, .suppresses = true}})
+        EXPECT_EQ(sampler.support(logits, sampling), (std::set{1500, 2999}));
 }
 
 TEST_P(EveryBackend, NonFiniteLogitsAreReportedNotSampled) {

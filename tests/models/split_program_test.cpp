@@ -68,7 +68,7 @@ public:
     }
 
     std::vector<int> generate(int count, const Sampling& sampling = {}) const {
-        program->write_history(0, std::vector<uint16_t>(program->graph().values[model_.logits].width, kInPrompt));
+        program->write_history(0, std::vector<uint16_t>(program->graph().values[model_.logits].width, kRecent));
         std::vector<int> drawn, next = kPrompt;
         for (int start = 0; std::ssize(drawn) < count; next = {drawn.back()}) {
             const int length = static_cast<int>(next.size());

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/numeric.h"
+#include "base/os/bus_error_handler.h"
 #include "tests/quant/files.h"
 
 namespace kerf::test {
@@ -138,6 +139,26 @@ TEST_F(ShardedFolder, OpensByItsFolderConfigOrShardThroughLinks) {
     }
     fs::remove(blobs.path() / "1f3a");
     EXPECT_TRUE(refused(Status::not_found, {"extra.safetensors", "broken link"}));
+}
+
+TEST_F(ShardedFolder, AShardOfAnotherIndexOpensWithItsOwnSiblings) {
+    folder.write("tuned-00001-of-00002.safetensors", safetensors_file({{"c", counting_tensor("F32", {1})}}));
+    folder.write("tuned-00002-of-00002.safetensors", safetensors_file({{"d", counting_tensor("F32", {1})}}));
+    const auto open = [&] { return Checkpoint::open(path("tuned-00002-of-00002.safetensors")); };
+    EXPECT_TRUE(fails_with(Status::not_found, {"tuned-00002", "to list the shards"}, open));
+    folder.write("tuned.safetensors.index.json", R"({"weight_map": {"c": "tuned-00001-of-00002.safetensors",
+                                                                    "d": "tuned-00002-of-00002.safetensors"}})");
+    EXPECT_EQ(open()->unused(), (std::vector<std::string>{"c", "d"}));
+}
+
+TEST_F(ShardedFolder, AShardThatIsCutShortAfterOpeningIsAnError) {
+    const BusErrorHandler handler;
+    for (const size_t size : {size_t{0}, size_t{100}, size_t{8000}}) {
+        folder.write("extra.safetensors", safetensors_file({{"b", counting_tensor("F32", {2000})}}));
+        const ConstantPtr tensor = Checkpoint::open(folder.path())->floats("b", {2000});
+        fs::resize_file(path("extra.safetensors"), size);
+        EXPECT_TRUE(fails_with(Status::io, {"extra.safetensors changed"}, [&] { tensor->read(); })) << size;
+    }
 }
 
 TEST_F(ShardedFolder, ASingleFileWinsOverALeftoverIndex) {

@@ -1,6 +1,7 @@
 // kerf.h, through the shared library.
 #include <kerf.h>
 
+#include <csignal>
 #include <future>
 #include <thread>
 
@@ -161,6 +162,10 @@ TEST(Api, ASeedMakesSamplingRepeatable) {
     reply_with(5);  // so that the others reuse the same prefix
     EXPECT_EQ(reply_with(5), reply_with(5));
     EXPECT_NE(reply_with(5), reply_with(6));
+    const std::string without_penalty = reply_with(5);
+    sampling.repeat_last_n = -1;  // beyond the struct of the first release, and so unread
+    sampling.size = offsetof(kerf_sampling, repeat_last_n);
+    EXPECT_EQ(reply_with(5), without_penalty);
     sampling.top_p = NAN;
     EXPECT_TRUE(refused(Client(model.get()).ask("Hi", {.sampling = &sampling}), KERF_INVALID_ARGUMENT, {"top_p"}));
 }
@@ -274,6 +279,24 @@ TEST(Api, ASavedChatLoadsWithItsOptionsAndTheLogSaysIfItMustBeReadAgain) {
     }
 }
 
+TEST(Api, WeightsThatAreCutShortWhileTheyLoadAreAnErrorAndNoSignalHandlerStays) {
+    const ScriptedModel files;
+    std::string weights = files.folder.path() / "model.safetensors";
+    struct sigaction before {};
+    struct sigaction after {};
+    ::sigaction(SIGBUS, nullptr, &before);
+    const auto loaded = open(files.path());
+    const auto cut_short = [](kerf_stage, uint64_t, uint64_t, void* path) {
+        std::filesystem::resize_file(*static_cast<std::string*>(path), 0);
+    };
+    const kerf_model_options options = on_cpu({.on_progress = cut_short, .user = &weights});
+    kerf_model* model = nullptr;
+    EXPECT_TRUE(refused(kerf_model_open(files.path().c_str(), &options, &model), KERF_IO_ERROR, {"safetensors changed"}));
+    ::sigaction(SIGBUS, nullptr, &after);
+    EXPECT_EQ(after.sa_handler, before.sa_handler);
+    EXPECT_TRUE(ok(Client(loaded.get()).ask("Hi")));
+}
+
 TEST(Api, AChatCanBeSavedAfterItsModelsFilesAreGone) {
     const ScriptedModel files;
     const TempFolder folder;
@@ -282,7 +305,9 @@ TEST(Api, AChatCanBeSavedAfterItsModelsFilesAreGone) {
     std::filesystem::remove(files.folder.path() / "model.safetensors");
     ASSERT_TRUE(ok(first.ask("Hi")));
     EXPECT_TRUE(ok(kerf_chat_save(first.chat.get(), file.c_str(), nullptr)));
+    EXPECT_TRUE(refused(kerf_chat_save(second.chat.get(), file.c_str(), nullptr), KERF_INVALID_ARGUMENT, {"is empty"}));
     EXPECT_TRUE(ok(kerf_chat_load(second.chat.get(), file.c_str(), nullptr)));
+    EXPECT_EQ(second.history(), first.history());
 }
 
 TEST(Api, AMessageShowsImagesAndOneThatIsOfNoUseStaysOutOfTheHistory) {
@@ -402,7 +427,8 @@ TEST(Api, StructsFromALaterReleaseWorkUnlessTheySetWhatIsNew) {
 
 // Programs that are already built depend on these. A struct may grow only at its end, and then kFirstSize needs them.
 static_assert(sizeof(kerf_device) == 48 && sizeof(kerf_model_options) == 144 && sizeof(kerf_model_info) == 160);
-static_assert(sizeof(kerf_sampling) == 40 && sizeof(kerf_reply_options) == 88 && sizeof(kerf_reply_info) == 40);
+static_assert(offsetof(kerf_sampling, repeat_last_n) == 40 && sizeof(kerf_reply_options) == 88 &&
+              sizeof(kerf_reply_info) == 40);
 static_assert(sizeof(kerf_chat_options) == 40 && sizeof(kerf_message) == 40 && sizeof(kerf_image) == 16);
 
 TEST(Api, MistakesAreStatusesThatNameTheArgument) {

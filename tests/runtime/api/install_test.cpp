@@ -46,7 +46,7 @@ TEST_F(Installed, BothLibrariesExportTheHeadersFunctionsAlone) {
         EXPECT_GT(exported, 20) << library;
     }
     const std::string needs = output_of({{"nm", "--dynamic", "--undefined-only", libraries_ / "libkerf.so"}});
-    for (const char* name : {" signal@", " sigaction@", " cuda", " cuInit"}) EXPECT_FALSE(mentions(needs, {name}));
+    for (const char* name : {" signal@", " cuda", " cuInit"}) EXPECT_FALSE(mentions(needs, {name}));
 }
 
 TEST_F(Installed, TheMinimalExampleBuildsWithPkgConfigBesideAHostsOwnSymbols) {

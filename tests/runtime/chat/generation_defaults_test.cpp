@@ -1,6 +1,7 @@
 #include "runtime/chat/generation_defaults.h"
 
 #include "tests/runtime/chat/chat_support.h"
+#include "tests/support/mentions.h"
 
 namespace kerf {
 namespace {
@@ -30,7 +31,7 @@ TEST_F(Defaults, StopOnTheUnionOfWhatEveryFileNames) {
               (std::vector{5, 7, 9, kImEnd, kCall, kOwnEnd}));
 }
 
-TEST_F(Defaults, SampleOnlyIfTransformersWould) {
+TEST_F(Defaults, SampleIfTheFileAsksToOrStatesATemperature) {
     const GenerationDefaults got = with_generation_config(
         R"({"do_sample": true, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "repetition_penalty": 1.1})");
     EXPECT_EQ(got.temperature, 0.6F);
@@ -40,7 +41,37 @@ TEST_F(Defaults, SampleOnlyIfTransformersWould) {
     EXPECT_FALSE(got.min_p);
     EXPECT_EQ(with_generation_config(R"({"do_sample": true})").temperature, 1.0F);
     EXPECT_EQ(with_generation_config(R"({"do_sample": false, "temperature": 0.6})").temperature, 0.0F);
-    EXPECT_EQ(with_generation_config(R"({"temperature": 0.6})").temperature, 0.0F);
+    EXPECT_EQ(with_generation_config(R"({"temperature": 0.6})").temperature, 0.6F);
+    EXPECT_EQ(with_generation_config("{}").temperature, 0.0F);
+}
+
+TEST_F(Defaults, SuppressListedTokensAndBadWordsOfOneTokenButNoEndToken) {
+    const GenerationDefaults got = with_generation_config(
+        R"({"eos_token_id": 4, "suppress_tokens": [9, 3, 999999], "bad_words_ids": [[5], [4], [3], [6, 7]]})");
+    EXPECT_EQ(got.suppressed_tokens, (std::vector{3, 5, 9}));
+    EXPECT_TRUE(test::mentions(join(got.warnings, "\n"), {"bad_words_ids", "1 of several tokens"}));
+    EXPECT_EQ(GenerationDefaults::from_gguf(test::json("{'tokenizer.ggml.suppress_tokens': [8, 2]}"), tokenizer_)
+                  .suppressed_tokens,
+              (std::vector{2, 8}));
+}
+
+TEST_F(Defaults, WarnOfASettingThatIsNotAppliedUnlessItIsOff) {
+    EXPECT_TRUE(with_generation_config(R"({"num_beams": 1, "typical_p": 1.0, "sequence_bias": null})").warnings.empty());
+    EXPECT_TRUE(test::mentions(join(with_generation_config(R"({"no_repeat_ngram_size": 3})").warnings, "\n"),
+                               {"generation_config.json: no_repeat_ngram_size is not applied"}));
+}
+
+TEST_F(Defaults, OnlyAGgufsRepeatPenaltyHasAWindow) {
+    const auto with_window = [&](const char* window) {
+        return GenerationDefaults::from_gguf(
+            test::json(text("{{'general.sampling.penalty_repeat': 1.5, 'general.sampling.penalty_last_n': {}}}", window)),
+            tokenizer_);
+    };
+    EXPECT_EQ(with_window("null").repeat_window, 64);
+    EXPECT_EQ(with_window("8").repeat_window, 8);
+    EXPECT_EQ(with_window("-1").repeat_window, 0);
+    EXPECT_FALSE(with_window("0").repeat_penalty);
+    EXPECT_EQ(with_generation_config(R"({"repetition_penalty": 1.5})").repeat_window, 0);
 }
 
 TEST_F(Defaults, RefuseNonsenseByName) {

@@ -1,6 +1,7 @@
 #include "base/checksum.h"
 #include "base/os/files.h"
 #include "runtime/conversation_file.h"
+#include "tests/models/fixture.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/support/mentions.h"
 
@@ -124,16 +125,38 @@ TEST_F(ConversationFile, AModelOfTheSameShapeWithOtherWeightsIsRefused) {
     EXPECT_TRUE(second.conversation.messages().empty());
 }
 
-TEST_F(ConversationFile, TheWeightsAreSampledWhenItIsFirstSavedFromTheFilesThatWereLoaded) {
+TEST_F(ConversationFile, IsSavedForTheWeightsThatWereLoadedWhateverBecomesOfTheirFile) {
     const ChatModel model("llama"), same("llama"), tuned("llama", kChatMlTemplate, 1);
-    Session replaced(model.path()), cut(same.path());
-    fs::rename(tuned.path() / "model.safetensors", model.path() / "model.safetensors");
-    replaced.save(file_);
-    EXPECT_EQ(Session(same.path()).load(file_).note, "");
+    Session overwritten(model.path());
+    const fs::path weights = model.path() / "model.safetensors";
+    fs::copy(tuned.path() / "model.safetensors", weights, fs::copy_options::overwrite_existing);
+    const int saved = save_a_chat(overwritten);
+    EXPECT_EQ(Session(same.path()).load(file_).tokens, saved);
     EXPECT_TRUE(fails_with(Status::invalid_argument, {"another model"}, [&] { Session(model.path()).load(file_); }));
 
-    fs::resize_file(same.path() / "model.safetensors", 100);
-    EXPECT_TRUE(fails_with(Status::io, {"model.safetensors", "changed"}, [&] { cut.save(file_); }));
+    fs::resize_file(weights, 100);
+    EXPECT_GT(overwritten.save(file_), 0);
+}
+
+TEST_F(ConversationFile, AChangeToAnyOneTensorIsNoticedThoughTheFingerprintMissesIt) {
+    const auto identity_of = [](const CheckpointFiles& files) {
+        const TempFolder folder;
+        files.write(folder.path());
+        return ModelIdentity::of(*Checkpoint::open(folder.path()), {});
+    };
+    CheckpointFiles files = Fixture("llama").files();
+    files.tensors["z.bulk"] = {"U8", {2 << 20}, std::string(2 << 20, 'b')};  // so that the fingerprint has gaps
+    const ModelIdentity original = identity_of(files);
+    int missed = 0;
+    for (auto& [name, tensor] : files.tensors) {
+        if (name == "z.bulk") continue;
+        const std::string kept = std::exchange(tensor.bytes, std::string(tensor.bytes.size(), 1));
+        const ModelIdentity changed = identity_of(files);
+        EXPECT_NE(changed.settings(), original.settings()) << name;
+        missed += changed.fingerprint() == original.fingerprint();
+        tensor.bytes = kept;
+    }
+    EXPECT_GT(missed, 0);
 }
 
 TEST_F(ConversationFile, DamageAnywhereIsRefused) {

@@ -1,0 +1,20 @@
+// The text that `kerf run` is given.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace kerf::cli {
+
+struct PromptSources {
+    std::optional<std::string> argument, file;
+    std::vector<std::string> image_files;  // one of which may be stdin
+    bool raw = false;
+};
+
+// What is piped in, then the file, then the argument: those that there are, with a blank line between them unless the
+// prompt is raw.
+std::string read_prompt(const PromptSources& sources);
+
+}  // namespace kerf::cli
