@@ -82,6 +82,8 @@ private:
     void execute(const Step& step) override {
         for (size_t i = op_range().first; i < op_range().end; ++i) {
             throw_if_cancelled();
+            const auto* experts = std::get_if<op::Experts>(&graph().ops[i]);
+            if (experts && experts->route) compute(*experts->route, step);
             operations_[i]->run(step);
         }
     }

@@ -33,7 +33,7 @@ public:
           traffic_(Traffic::of(graph())) {
         // An op's scratch grows with its rows as long as it keeps its kernel, and beyond a few tokens it never shrinks.
         uint64_t scratch = scratch_for(limits.tokens);
-        for (int tokens = 1; tokens <= std::min(limits.tokens, kDecodeTokens); ++tokens)
+        for (int tokens = 1; tokens <= std::min(limits.tokens, kGemvTokens); ++tokens)
             scratch = std::max(scratch, scratch_for(tokens));
         storage_.reserve_scratch(scratch);
         if (limits.tokens >= kCublasTokens) workspace_.add(Cublas::kWorkspaceBytes);
@@ -60,7 +60,7 @@ public:
             pass.launch(i);
             for (const WeightPtr& weight : weights_of(op))
                 kernels[weight] = {std::holds_alternative<op::Embed>(op) ? "embed"
-                                   : pass.declined.empty()               ? "matvec"
+                                   : pass.declined.empty()               ? "gemv"
                                                                          : "gemm",
                                    pass.declined};
         }
@@ -92,7 +92,7 @@ public:
         }
         if (transport_ && !transport_->spins()) return;  // events between ranks cannot be captured
         const Capacity& limits = capacity();
-        for (int sequences = 1; sequences <= std::min({limits.slots, limits.tokens, limits.outputs, kDecodeTokens});
+        for (int sequences = 1; sequences <= std::min({limits.slots, limits.tokens, limits.outputs, kGemvTokens});
              ++sequences)
             captured_.push_back(capture(decode_step(sequences)));
     }
@@ -170,7 +170,7 @@ private:
 
     Pass make_pass(const Step& step, Mode mode) const {
         const bool relayed = traffic_ && mode == Mode::direct;
-        const bool overlap = device().dependent_launch && step.tokens.size() <= kDecodeTokens && !relayed;
+        const bool overlap = device().dependent_launch && step.tokens.size() <= kGemvTokens && !relayed;
         return {*this,
                 storage_,
                 step,

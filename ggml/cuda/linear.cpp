@@ -8,26 +8,26 @@
 namespace kerf::cuda {
 namespace {
 
-// From this many tokens on, it is quicker to stage the input once, in a kernel of its own, than in every block.
-constexpr int kStagedTokens = 3;
+// From this many tokens on, it is quicker to prepare the input once, in a kernel of its own, than in every block.
+constexpr int kPreparedTokens = 3;
 
-// Every block copies its window of the input from L2. Beyond this many segments, more windows take less time.
+// Every block copies its part of the input from L2. Beyond this many segments, splitting K further takes less time.
 constexpr int kMostSegments = 192;
 
-// With fewer, the columns are better cut into windows.
+// With fewer, K is better split.
 constexpr int kFewestWarps = 8;
 
-// The most strips in one block, which bounds its partial sums.
-constexpr int kMaxStrips = 64, kMaxSoloStrips = 32;
+// The most row tiles in one block, which bounds its partial sums.
+constexpr int kMostTiles = 64, kMostOneTokenTiles = 32;
 
-// Gives each block about the same number of bytes, in as few full waves as the limit on strips allows. Returns the
+// Gives each block about the same number of bytes, in as few full waves as the limit on row tiles allows. Returns the
 // number of blocks.
-int divide_among_blocks(LinearParts& all, int wave, int most_strips) {
+int divide_among_blocks(LinearParts& all, int wave, int most_per_block) {
     const std::span parts(all.all, all.paired ? 1 : all.count);
     const auto divide = [&](int64_t bytes_per_block) {
         int blocks = 0;
         for (LinearPart& part : parts) {
-            const int most = std::min(part.matrix.tile_count(), all.paired ? most_strips / 2 : most_strips);
+            const int most = std::min(part.matrix.tile_count(), all.paired ? most_per_block / 2 : most_per_block);
             part.first_block = blocks;
             part.tiles_per_block =
                 static_cast<int>(std::clamp<int64_t>(bytes_per_block / part.matrix.tile_bytes, 1, most));
@@ -36,7 +36,7 @@ int divide_among_blocks(LinearParts& all, int wave, int most_strips) {
         return blocks;
     };
     int64_t low = 0, high = 0;
-    for (const LinearPart& part : parts) high = std::max(high, int64_t{most_strips} * part.matrix.tile_bytes);
+    for (const LinearPart& part : parts) high = std::max(high, int64_t{most_per_block} * part.matrix.tile_bytes);
     const int allowed = round_up(divide(high), wave);
     while (low < high) {
         const int64_t middle = (low + high) / 2;
@@ -50,13 +50,13 @@ int divide_among_blocks(LinearParts& all, int wave, int most_strips) {
 }
 
 // All but the tokens, and how the rows are divided.
-MatvecNeeds needs_of(const LinearParts& parts, bool starts_early) {
-    MatvecNeeds needs{.jobs = parts.paired ? 2 : 1, .starts_early = starts_early};
+GemvNeeds needs_of(const LinearParts& parts, bool starts_early) {
+    GemvNeeds needs{.matrices = parts.paired ? 2 : 1, .starts_early = starts_early};
     for (const LinearPart& part : std::span(parts.all, parts.count)) {
         const Matrix& matrix = part.matrix;
         needs.stage_bytes = std::max(needs.stage_bytes, matrix.format.panel_bytes());
-        needs.segments = std::max(needs.segments, ceil_div(matrix.steps, kSegmentSteps));
-        needs.panels = std::max(needs.panels, ceil_div(matrix.steps, int{matrix.format.panel_steps}));
+        needs.segments = std::max(needs.segments, ceil_div(matrix.k_tiles, kSegmentKTiles));
+        needs.panels = std::max(needs.panels, ceil_div(matrix.k_tiles, int{matrix.format.panel_k_tiles}));
         needs.own_inputs |= parts.paired && matrix.order;
     }
     return needs;
@@ -67,35 +67,37 @@ int most_tiles(const LinearParts& parts) {
 }
 
 // False if the input leaves too little shared memory, or a convolution has an unusual length.
-bool run_solo(Pass& pass, SoloLinearArgs args) {
+bool run_one_token(Pass& pass, OneTokenLinearArgs args) {
     for (const LinearPart& part : args.parts.all)
-        if (part.conv.taps && part.conv.length != kSoloTaps) return false;
-    MatvecNeeds needs = needs_of(args.parts, pass.starts_early());
+        if (part.conv.taps && part.conv.length != kFusedTaps) return false;
+    GemvNeeds needs = needs_of(args.parts, pass.starts_early());
     const int wave = pass.device().multiprocessors;
-    needs.blocks = divide_among_blocks(args.parts, wave, kMaxSoloStrips);
-    if (needs.blocks > wave) needs.blocks = divide_among_blocks(args.parts, 2 * wave, kMaxSoloStrips);  // see fit_solo
+    needs.blocks = divide_among_blocks(args.parts, wave, kMostOneTokenTiles);
+    if (needs.blocks > wave)
+        needs.blocks = divide_among_blocks(args.parts, 2 * wave, kMostOneTokenTiles);  // see fit_one_token
     needs.tiles = most_tiles(args.parts);
-    if (args.token) needs.extra_bytes = needs.tiles * kTileRows * kSoloWindowBytes;
-    const std::optional<SoloBlock> block = fit_solo(pass.device(), needs, kFewestWarps);
+    if (args.token) needs.extra_bytes = needs.tiles * kTileRows * kChannelBytes;
+    const std::optional<OneTokenLayout> block = fit_one_token(pass.device(), needs, kFewestWarps);
     if (!block) return false;
     args.block = *block;
     args.upcoming = pass.upcoming(needs.blocks);
-    launch_linear_solo(pass.stream, args);
+    launch_one_token_linear(pass.stream, args);
     return true;
 }
 
-// Cuts the columns into the fewest windows that leave room for enough warps.
-void plan_matvec(LinearArgs& args, const Device& device, int tokens, bool starts_early) {
-    MatvecNeeds needs = needs_of(args.parts, starts_early);
+// Splits K into the fewest parts that leave room for enough warps.
+void plan_few_tokens(FewTokensLinearArgs& args, const Device& device, int tokens, bool starts_early) {
+    GemvNeeds needs = needs_of(args.parts, starts_early);
     needs.tokens = tokens;
-    for (int windows = 1, segments = needs.segments;; ++windows) {
-        needs.segments = ceil_div(segments, windows);
-        args.windows = ceil_div(segments, needs.segments);
-        args.patches = divide_among_blocks(args.parts, std::max(device.multiprocessors / args.windows, 1), kMaxStrips);
-        needs.blocks = args.patches * args.windows;
+    for (int k_splits = 1, segments = needs.segments;; ++k_splits) {
+        needs.segments = ceil_div(segments, k_splits);
+        args.k_splits = ceil_div(segments, needs.segments);
+        args.ranges = divide_among_blocks(args.parts, std::max(device.multiprocessors / args.k_splits, 1), kMostTiles);
+        needs.blocks = args.ranges * args.k_splits;
         needs.tiles = most_tiles(args.parts);
-        args.strips = needs.tiles * needs.jobs;
-        const std::optional<MatvecBlock> block = fit_matvec(device, needs, needs.segments > 1 ? kFewestWarps : 1);
+        args.block_tiles = needs.tiles * needs.matrices;
+        const std::optional<FewTokensLayout> block =
+            fit_few_tokens(device, needs, needs.segments > 1 ? kFewestWarps : 1);
         KERF_ASSERT(block || needs.segments > 1);
         if (!block || (needs.segments > 1 && needs.segments * tokens > kMostSegments)) continue;
         args.block = *block;
@@ -103,9 +105,9 @@ void plan_matvec(LinearArgs& args, const Device& device, int tokens, bool starts
     }
 }
 
-void run_matvec(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
+void run_gemv(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
     static_assert(LinearParts::kMax == op::Linear::kMaxParts);
-    LinearArgs args{};
+    FewTokensLinearArgs args{};
     args.parts = {0, op.pair.has_value(), op.pair.value_or(Gating{})};
     args.residual = pass.storage.value(op.residual);
     bool reordered = false;
@@ -116,32 +118,39 @@ void run_matvec(Pass& pass, const op::Linear& op, const Input& input, int tokens
         if (part.conv) args.tokens = pass.view.tokens;
     }
     args.input = with_simple_prologue(pass, input, tokens, !reordered);
-    if (tokens == 1 && run_solo(pass, {{}, args.input, args.residual, args.tokens, {}, args.parts})) return;
+    if (tokens == 1 && run_one_token(pass, {{}, args.input, args.residual, args.tokens, {}, args.parts})) return;
 
-    const bool staged = tokens >= kStagedTokens && !reordered;
+    const bool prepared = tokens >= kPreparedTokens && !reordered;
     args.in_order = pass.longest_run() > 1;
-    plan_matvec(args, pass.device(), tokens, staged || pass.starts_early());
-    if (args.windows > 1)
-        args.window_sums =
-            pass.scratch<float>(uint64_t{1} * args.patches * args.windows * tokens * args.window_floats());
-    if (staged) args.staged = pass.scratch<Segment>(uint64_t{1} * args.windows * args.block.segments * tokens);
-    launch_linear_matvec(pass.stream, args);
+    plan_few_tokens(args, pass.device(), tokens, prepared || pass.starts_early());
+    if (args.k_splits > 1)
+        args.split_sums = pass.scratch<float>(uint64_t{1} * args.ranges * args.k_splits * tokens * args.split_floats());
+    if (prepared) args.prepared = pass.scratch<Segment>(uint64_t{1} * args.k_splits * args.block.segments * tokens);
+    launch_few_tokens_linear(pass.stream, args);
 }
 
-// False unless the op is a router that the narrow kernel takes.
-bool run_narrow(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
-    const std::vector<Op>& ops = pass.program.graph().ops;
-    if (pass.current + 1 == ops.size() || !std::holds_alternative<op::Route>(ops[pass.current + 1])) return false;
-    if (op.parts.size() > 2 || op.pair || op.residual != kNoValue || input.gate) return false;
-    if (input.width % 4 || input.width > kNarrowCols || (op.norm && input.norm.size != input.width)) return false;
-    NarrowArgs args{input};
+// False unless the op is a router that that kernel takes.
+bool run_few_tokens_router(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
+    if (!op.routes || op.parts.size() > 2 || op.pair || op.residual != kNoValue || input.gate) return false;
+    if (input.width % 4 || input.width > kMostRouterCols || (op.norm && input.norm.size != input.width)) return false;
+    FewTokensRouterArgs args{input};
     for (size_t i = 0; i < op.parts.size(); ++i) {
         if (op.parts[i].conv || op.parts[i].projection.weight->reordered()) return false;
         args.matrices[i] = pass.storage.matrix(op.parts[i].projection);
         args.out[i] = pass.storage.value(op.parts[i].out);
     }
-    launch_narrow_linear(pass.stream, args, tokens);
+    launch_few_tokens_router(pass.stream, args, tokens);
     return true;
+}
+
+void run_split_router(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
+    KERF_ASSERT(op.input_gate == kNoValue && op.residual == kNoValue && !op.pair);
+    SplitRouterArgs args{with_simple_prologue(pass, input, tokens, false), tokens};
+    for (const op::Linear::Part& part : op.parts) {
+        KERF_ASSERT(!part.conv);
+        args.parts[args.part_count++] = {pass.storage.matrix(part.projection), pass.storage.value(part.out)};
+    }
+    launch_split_router(pass.stream, args);
 }
 
 void run_products(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
@@ -168,8 +177,9 @@ void run(Pass& pass, const op::Linear& op) {
     const int tokens = pass.rows(op.x);
     const Input input{pass.storage.value(op.x), pass.width(op.x), pass.norm(op.norm), pass.storage.value(op.input_gate),
                       op.input_gating};
-    if (tokens > kDecodeTokens) return run_products(pass, op, input, tokens);
-    if (!run_narrow(pass, op, input, tokens)) run_matvec(pass, op, input, tokens);
+    if (op.routes && pass.split) return run_split_router(pass, op, input, tokens);
+    if (tokens > kGemvTokens) return run_products(pass, op, input, tokens);
+    if (!run_few_tokens_router(pass, op, input, tokens)) run_gemv(pass, op, input, tokens);
 }
 
 }  // namespace kerf::cuda

@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "base/numeric.h"
-#include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/link/transport.h"
+#include "ggml/cuda/recurrent/kernels.h"
+#include "ggml/cuda/sample.h"
 
 namespace kerf::cuda {
 namespace {
@@ -75,14 +76,6 @@ void run(Pass& pass, const op::GatedDelta& op) {
     launch_delta_rule(pass.stream, args, run_count(pass), pass.longest_run());
 }
 
-RouteArgs route_args(const Pass& pass, const op::Route& op) {
-    const Storage& storage = pass.storage;
-    return {storage.value(op.logits), pass.width(op.logits), op.count,
-            op.renormalize,           storage.value(op.ids), storage.value(op.weights)};
-}
-
-void run(Pass& pass, const op::Route& op) { launch_route(pass.stream, route_args(pass, op), pass.rows(op.logits)); }
-
 void run(Pass& pass, const op::SelectOutputs& op) {
     launch_select_rows(pass.stream, pass.storage.value(op.x), pass.view.outputs, pass.rows(op.out), pass.width(op.x),
                        pass.storage.value(op.out));
@@ -113,26 +106,6 @@ void run(Pass& pass, const op::Gather& op) {
     if (pass.stream.dry) return;
     pass.transport->gather({op.rank.index, pass.stream, pass.spins}, pass.storage.value(op.x), pass.rows(op.x),
                            pass.storage.value(op.out));
-}
-
-// Whether op `index` is a Linear whose result its block, which ends at an all-reduce, routes by.
-bool is_router(const std::vector<Op>& ops, size_t index) {
-    const auto* linear = std::get_if<op::Linear>(&ops[index]);
-    for (; linear && index < ops.size() && !std::holds_alternative<op::AllReduce>(ops[index]); ++index)
-        if (const auto* route = std::get_if<op::Route>(&ops[index]))
-            return std::ranges::count(linear->parts, route->logits, &op::Linear::Part::out) > 0;
-    return false;
-}
-
-void run_router(Pass& pass, const op::Linear& op) {
-    KERF_ASSERT(op.input_gate == kNoValue && op.residual == kNoValue && !op.pair);
-    const Input input{pass.storage.value(op.x), pass.width(op.x), pass.norm(op.norm)};
-    RouterArgs args{with_simple_prologue(pass, input, pass.rows(op.x), false), pass.rows(op.x)};
-    for (const op::Linear::Part& part : op.parts) {
-        KERF_ASSERT(!part.conv);
-        args.parts[args.part_count++] = {pass.storage.matrix(part.projection), pass.storage.value(part.out)};
-    }
-    launch_router(pass.stream, args);
 }
 
 // A mailbox's server is always the CPU.
@@ -194,25 +167,14 @@ uint8_t* Pass::take_scratch(uint64_t bytes) {
 }
 
 void Pass::launch(size_t index) {
-    const std::vector<Op>& ops = program.graph().ops;
-    const Op& op = ops[index];
+    const Op& op = program.graph().ops[index];
     const ScratchScope scope(*this);
     current = index;
     declined.clear();
     if (index == 0 && fetches_experts() && !stream.dry) storage.remote_experts().start_step(stream.handle);
     const std::vector<ValueId> outputs = outputs_of(op);
     if (rows(outputs.empty() ? inputs_of(op)[0] : outputs[0]) == 0) return;
-    const auto* route = std::get_if<op::Route>(&op);
-    const auto* experts = index + 1 < ops.size() ? std::get_if<op::Experts>(&ops[index + 1]) : nullptr;
-    if (route && experts && experts->ids == route->ids) {
-        deferred_route = route_args(*this, *route);
-        return;
-    }
-    if (split && is_router(ops, index)) {
-        run_router(*this, std::get<op::Linear>(op));
-    } else {
-        std::visit([&](const auto& typed) { run(*this, typed); }, op);
-    }
+    std::visit([&](const auto& typed) { run(*this, typed); }, op);
     if (!stream.dry) check(cudaGetLastError(), "launching a kernel");
 }
 

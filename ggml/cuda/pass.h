@@ -23,9 +23,7 @@ struct Pass {
 
     size_t current = 0;                           // the op that is being launched
     uint64_t scratch_used = 0, scratch_peak = 0;  // by the current op, and by any
-    std::string declined;                         // why the current op's matrix-vector kernel did, if it did
-
-    std::optional<RouteArgs> deferred_route;  // left to the Experts op that follows it
+    std::string declined;                         // why the GEMV declined the current op, if it did
 
     const Device& device() const { return program.device(); }
     int width(ValueId value) const { return program.graph().values[value].width; }
@@ -80,6 +78,7 @@ private:
 };
 
 void run(Pass& pass, const op::Linear& op);
+void run(Pass& pass, const op::Route& op);
 void run(Pass& pass, const op::Experts& op);
 void run(Pass& pass, const op::Attention& op);
 void run(Pass& pass, const op::LayerNorm& op);

@@ -143,7 +143,7 @@ void launch_add(const Stream& stream, const float* a, const float* b, int64_t co
 
 // A decode step waits for it, so there a thread writes one number.
 void launch_normalized_sum(const Stream& stream, const SumArgs& args, int rows) {
-    const int slices = rows <= kDecodeTokens ? blocks_for(args.width, kSumThreads) : 1;
+    const int slices = rows <= kGemvTokens ? blocks_for(args.width, kSumThreads) : 1;
     launch<normalized_sum>(stream, dim3(rows, slices), kSumThreads, 0, args);
 }
 

@@ -2,6 +2,7 @@
 // chunk. One block then finds the filters' cut-offs without sorting, skipping chunks that lie beyond them: by counting
 // if top-k leaves a short list, and else by radix selection.
 #include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/sample.h"
 
 namespace kerf::cuda {
 namespace {

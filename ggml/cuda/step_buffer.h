@@ -1,7 +1,7 @@
 // A step as the bytes that the kernels read.
 #pragma once
 
-#include "ggml/cuda/kernels.h"
+#include "ggml/cuda/step_view.h"
 
 namespace kerf::cuda {
 

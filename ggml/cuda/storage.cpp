@@ -17,10 +17,10 @@ void widen(std::span<MatrixLimits, 3> by_role, const Mlp& mlp) {
     for (const Projection* projection : {&mlp.gate, &mlp.up, &mlp.down}) {
         const Matrix shape = packed_shape(*projection->weight);
         limits->panel_bytes = std::max(limits->panel_bytes, shape.format.panel_bytes());
-        limits->header_and_step_bytes =
-            std::max(limits->header_and_step_bytes, shape.format.header_bytes + shape.format.step_bytes);
+        limits->header_and_k_tile_bytes =
+            std::max(limits->header_and_k_tile_bytes, shape.format.header_bytes + shape.format.k_tile_bytes);
         limits->cols = std::max(limits->cols, shape.cols());
-        limits->panels = std::max(limits->panels, ceil_div(shape.steps, int{shape.format.panel_steps}));
+        limits->panels = std::max(limits->panels, ceil_div(shape.k_tiles, int{shape.format.panel_k_tiles}));
         limits->reordered |= projection->weight->reordered();
         ++limits;
     }
@@ -101,7 +101,7 @@ bool Storage::is_regular(const op::Experts& op) const {
     for (int i = 0; i < 3 * std::ssize(op.experts); ++i) {
         const Matrix own = matrix(*projections[i]), &first = all.first[i % 3];
         if (own.order || projections[i]->weight->type() != projections[i % 3]->weight->type() ||
-            own.steps != first.steps || own.tiles != first.tiles + i / 3 * all.tile_stride ||
+            own.k_tiles != first.k_tiles || own.tiles != first.tiles + i / 3 * all.tile_stride ||
             own.bias != (first.bias ? first.bias + i / 3 * all.bias_stride : nullptr))
             return false;
     }

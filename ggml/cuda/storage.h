@@ -3,7 +3,8 @@
 
 #include <unordered_map>
 
-#include "ggml/cuda/kernels.h"
+#include "ggml/cuda/attention/kernels.h"
+#include "ggml/cuda/moe/kernels.h"
 #include "ggml/cuda/moe/remote_experts.h"
 #include "ggml/exec/program.h"
 
@@ -27,7 +28,7 @@ struct CacheShape {
 
 // The most that any of an op's gates, ups or downs asks of a kernel.
 struct MatrixLimits {
-    int panel_bytes = 0, header_and_step_bytes = 0, cols = 0, panels = 0;
+    int panel_bytes = 0, header_and_k_tile_bytes = 0, cols = 0, panels = 0;
     bool reordered = false;
 };
 

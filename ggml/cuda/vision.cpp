@@ -1,4 +1,4 @@
-// The ops of a vision tower, and the way of its results into the decoder.
+// The ops of a vision tower, and the way of its results into the dequantizer.
 #include <cmath>
 
 #include "base/numeric.h"

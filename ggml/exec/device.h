@@ -28,10 +28,16 @@ struct Device {
     bool dependent_launch = false;
     double bandwidth = 0;             // of its memory by the data sheet, in bytes per second
     bool shares_host_memory = false;  // it has none of its own, like the GB10
+    bool int8_activations = false;    // long steps round activations to 8 bits, for the integer tensor cores
 
     std::string label;  // the name of what is not one device of this machine: "sm_86", "cuda:0,cuda:1"
 
     std::string name() const { return !label.empty() ? label : kind == cuda ? "cuda:" + std::to_string(index) : "cpu"; }
+
+    // GeForce cards and their kin (sm_86, sm_89, sm_12x) multiply int8 at four times the rate of f16 with f32 sums.
+    bool favours_int8() const {
+        return kind == cuda && (architecture == 86 || architecture == 89 || architecture / 10 == 12);
+    }
 };
 
 // As --devices takes them: "cuda:0,cuda:1".

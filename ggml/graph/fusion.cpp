@@ -20,6 +20,8 @@ public:
         apply(&Fuser::fold_into_add);
         apply(&Fuser::fold_residual);
         apply(&Fuser::join_projections);
+        apply(&Fuser::mark_router);
+        apply(&Fuser::fold_route);
     }
 
 private:
@@ -167,6 +169,19 @@ private:
             linear.parts.push_back(other->parts[0]);
             removed_[reader] = true;
         }
+    }
+
+    // A router's rounding decides which experts run, so backends give it kernels of its own.
+    void mark_router(op::Route& route, int) {
+        if (auto* linear = get<op::Linear>(writer_[route.logits])) linear->routes = true;
+    }
+
+    // The experts' first kernel can choose them itself, which saves a launch.
+    void fold_route(op::Experts& experts, int) {
+        const op::Route* route = private_source<op::Route>(experts.ids);
+        if (!route || route != private_source<op::Route>(experts.weights)) return;
+        experts.route = *route;
+        removed_[writer_[experts.ids]] = true;
     }
 
     Graph& graph_;

@@ -51,6 +51,7 @@ Ids inputs_of(const Op& op) {
                              },
                              [](const op::Route& o) { return Ids{o.logits}; },
                              [](const op::Experts& o) {
+                                 if (o.route) return Ids{o.x, o.route->logits, o.shared_gate, o.residual};
                                  return Ids{o.x, o.ids, o.weights, o.shared_gate, o.residual};
                              },
                              [](const op::Add& o) {
@@ -81,6 +82,9 @@ Ids outputs_of(const Op& op) {
                           },
                           [](const op::Route& o) {
                               return Ids{o.ids, o.weights};
+                          },
+                          [](const op::Experts& o) {
+                              return o.route ? Ids{o.out, o.ids, o.weights} : Ids{o.out};
                           },
                           [](const op::Gather& o) { return o.out == kNoValue ? Ids{} : Ids{o.out}; },
                           [](const op::Collect& o) {

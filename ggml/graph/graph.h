@@ -144,6 +144,7 @@ struct Linear {
     Gating input_gating;
     std::optional<Gating> pair;   // fused: two parts, gate and value, with one result: in parts[0].out
     ValueId residual = kNoValue;  // fused: added to the result of the only part
+    bool routes = false;          // fused: a part's result is the logits of a Route
 };
 
 struct Rope {
@@ -202,6 +203,7 @@ struct Experts {
     Norm norm;                    // fused: of x
     ValueId residual = kNoValue;  // fused
     Ticket ticket;
+    std::optional<Route> route;  // fused: runs first, and writes `ids` and `weights`
 };
 
 // out = (a_norm(a) + b_norm(b)) * scale

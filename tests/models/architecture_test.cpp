@@ -44,21 +44,21 @@ TEST_P(TunedBackend, ModelsQuantizedWhileLoadingMatchTheScalarDevice) {
     }
 }
 
-// A mixer fuses to three ops, an MLP to two, and a mixture to its router, the choice and the experts.
-TEST(Architectures, FuseToFiveOpsInADenseLayerAndSixInASparseOne) {
+// A mixer fuses to three ops, an MLP to two, and a mixture to its router and its experts.
+TEST(Architectures, FuseToFiveOpsInALayer) {
     for (const std::string& name : architecture_fixtures()) {
         if (architecture_of(name) == "gemma4") continue;
         const std::unique_ptr<Model> model = Fixture(name).describe();
         Graph graph;
         output(model->build(graph));
         constexpr size_t kLayers = 2, kOutsideLayers = 3;  // the embedding, the choice of outputs and the head
-        EXPECT_EQ(fuse(graph).ops.size(), kLayers * (model->info().has_experts ? 6 : 5) + kOutsideLayers) << name;
+        EXPECT_EQ(fuse(graph).ops.size(), kLayers * 5 + kOutsideLayers) << name;
     }
 }
 
-// A norm after a block shares an op with the sum that follows. Experts add their three ops and one such sum.
-TEST(Architectures, GemmaFusesToSevenOpsInADenseLayerAndElevenInASparseOne) {
-    for (const auto& [name, ops] : {std::pair{"gemma4", 7U}, {"gemma4_moe", 11U}}) {
+// A norm after a block shares an op with the sum that follows. Experts add their two ops and one such sum.
+TEST(Architectures, GemmaFusesToSevenOpsInADenseLayerAndTenInASparseOne) {
+    for (const auto& [name, ops] : {std::pair{"gemma4", 7U}, {"gemma4_moe", 10U}}) {
         Graph graph;
         output(Fixture(name).describe()->build(graph));
         constexpr size_t kLayers = 2, kOutsideLayers = 5;  // with the embedding's scale and the logits' cap

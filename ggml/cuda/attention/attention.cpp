@@ -14,7 +14,7 @@ public:
         const Capacity& capacity = pass.program.capacity();
         const uint64_t heads = op.shape.heads;
         partials_ =
-            pass.scratch<float>(std::min(capacity.slots, kDecodeTokens) * heads * kMaxSplits * (cache_.padded_dim + 4));
+            pass.scratch<float>(std::min(capacity.slots, kGemvTokens) * heads * kMaxSplits * (cache_.padded_dim + 4));
         queries_ = pass.scratch<uint16_t>(capacity.tokens * heads * cache_.padded_dim);
         if (op.shape.window) {
             const CacheShape shape(pass.program.graph().states[op.state],
@@ -29,7 +29,7 @@ public:
         const std::vector<Run>& runs = pass_.step.runs;
         for (size_t i = 0, token = 0; i < runs.size();) {
             int singles = 0;
-            while (singles < kDecodeTokens && i + singles < runs.size() && runs[i + singles].length == 1) ++singles;
+            while (singles < kGemvTokens && i + singles < runs.size() && runs[i + singles].length == 1) ++singles;
             if (singles) {
                 decode(arguments(token), singles);
             } else {

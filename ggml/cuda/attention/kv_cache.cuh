@@ -3,6 +3,7 @@
 
 #include <cuda_fp8.h>
 
+#include "ggml/cuda/attention/kernels.h"
 #include "ggml/cuda/device/primitives.cuh"
 
 namespace kerf::cuda {

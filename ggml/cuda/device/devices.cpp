@@ -5,7 +5,7 @@
 #include "base/os/machine.h"
 #include "ggml/cuda/backend.h"
 #include "ggml/cuda/device/api.h"
-#include "ggml/cuda/kernels.h"
+#include "ggml/cuda/device/stream.h"
 #include "ggml/exec/known_cards.h"
 
 namespace kerf::cuda {

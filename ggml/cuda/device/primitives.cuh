@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "ggml/cuda/kernels.h"
+#include "ggml/cuda/rowwise.h"
 #include "ggml/cuda/weights/half2.h"
 
 namespace kerf::cuda {

@@ -1,12 +1,13 @@
 // Packed weights times many tokens, decoded in registers on their way to the tensor cores. It serves experts, and dense
 // layers where cuBLAS is missing or the tokens are too few to repay unpacking.
 #include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/gemm/kernels.h"
 #include "ggml/cuda/weights/dequantize.h"
 
 namespace kerf::cuda {
 namespace {
 
-constexpr int kTokenBytes = 2 * kStepCols + 16;  // the padding puts neighbouring tokens in different banks
+constexpr int kTokenBytes = 2 * kTileCols + 16;  // the padding puts neighbouring tokens in different banks
 constexpr int kTokenTiles = kGemmTokens / 8;
 
 __device__ void await_stage(int stages) {
@@ -32,9 +33,10 @@ public:
         };
         to += 16 * lane();
         copy(to, panel_, format.header_bytes);
-        copy(to + format.header_bytes, panel_ + format.header_bytes + skipped_, format.step_bytes);
-        skipped_ += format.step_bytes;
-        if (skipped_ == format.panel_steps * format.step_bytes) panel_ += format.header_bytes + skipped_, skipped_ = 0;
+        copy(to + format.header_bytes, panel_ + format.header_bytes + skipped_, format.k_tile_bytes);
+        skipped_ += format.k_tile_bytes;
+        if (skipped_ == format.panel_k_tiles * format.k_tile_bytes)
+            panel_ += format.header_bytes + skipped_, skipped_ = 0;
     }
 
 private:
@@ -77,9 +79,9 @@ __global__ void __launch_bounds__(32 * kGemmMaxWarps, 2) gemm(const __grid_const
         return tokens_at(stage) + kGemmTokens * kTokenBytes + (2 * warp() + i) * args.tile_stage_bytes;
     };
     const auto load = [&](int step, int stage) {
-        if (step < matrix.steps) {
+        if (step < matrix.k_tiles) {
             uint8_t* const to = tokens_at(stage) + threadIdx.x % 8 * 16;
-            const int col = step * kStepCols + threadIdx.x % 8 * 8;
+            const int col = step * kTileCols + threadIdx.x % 8 * 8;
 #pragma unroll 1
             for (int i = threadIdx.x / 8; i < group.count; i += blockDim.x / 8)
                 copy_async(to + i * kTokenBytes, token_rows[i] + col);
@@ -90,18 +92,18 @@ __global__ void __launch_bounds__(32 * kGemmMaxWarps, 2) gemm(const __grid_const
 
     float sums[2][kTokenTiles][4] = {};
     for (int step = 0; step + 1 < args.stages; ++step) load(step, step);
-    for (int step = 0, stage = 0; step < matrix.steps; ++step, stage = stage + 1 == args.stages ? 0 : stage + 1) {
+    for (int step = 0, stage = 0; step < matrix.k_tiles; ++step, stage = stage + 1 == args.stages ? 0 : stage + 1) {
         await_stage(args.stages);
         __syncthreads();
         load(step + args.stages - 1, (stage ? stage : args.stages) - 1);
         if (idle) continue;
         Fragment w[2];
-        with_decoder(format.codes, [&](auto decoder) {
+        with_dequantizer(format.codes, [&](auto dequantizer) {
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
                 Affine affine[1] = {};
-                decoder.scales(format, weights_at(stage, i), step & (decoder.kPanelSteps - 1), lane(), affine);
-                decoder.step(weights_at(stage, i) + format.header_bytes, lane(), affine[0], w[i]);
+                dequantizer.scales(format, weights_at(stage, i), step & (dequantizer.kPanelKTiles - 1), lane(), affine);
+                dequantizer.k_tile(weights_at(stage, i) + format.header_bytes, lane(), affine[0], w[i]);
             }
         });
         // Tokens past the group's end read stale bytes, into columns of the product that are never stored.

@@ -1,6 +1,6 @@
 // Conversions on either side of a matrix product: activations and weights to f16, and results back.
 #include "ggml/cuda/device/primitives.cuh"
-#include "ggml/cuda/link/kernels.h"
+#include "ggml/cuda/gemm/kernels.h"
 #include "ggml/cuda/weights/dequantize.h"
 
 namespace kerf::cuda {
@@ -50,18 +50,18 @@ __global__ void __launch_bounds__(kThreads)
     }
 }
 
-// A warp per step. Grid: (steps, tiles).
+// A warp per K-tile. Grid: (K-tiles, tiles).
 __global__ void __launch_bounds__(kThreads)
     unpack(const __grid_constant__ Matrix matrix, int first_tile, uint16_t* out) {
     begin_kernel();
-    const int lane = threadIdx.x % 32, step = (blockIdx.x * kThreads + threadIdx.x) / 32;
-    if (step >= matrix.steps) return;
+    const int lane = threadIdx.x % 32, k_tile = (blockIdx.x * kThreads + threadIdx.x) / 32;
+    if (k_tile >= matrix.k_tiles) return;
     Fragment w;
-    decode_step(matrix, first_tile + blockIdx.y, step, lane, w);
+    dequantize(matrix, first_tile + blockIdx.y, k_tile, lane, w);
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
         const int64_t row = blockIdx.y * kTileRows + 8 * r + lane / 4;
-        auto* to = reinterpret_cast<uint4*>(out + row * matrix.cols() + step * kStepCols + lane % 4 * 16);
+        auto* to = reinterpret_cast<uint4*>(out + row * matrix.cols() + k_tile * kTileCols + lane % 4 * 16);
         to[0] = {w.pair[r][0], w.pair[r][1], w.pair[r][2], w.pair[r][3]};
         to[1] = {w.pair[r][4], w.pair[r][5], w.pair[r][6], w.pair[r][7]};
     }
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(kThreads)
     const int id = held ? row : 0, first = 16 * (blockIdx.y * kThreads + threadIdx.x);
     if (first >= table.cols()) return;
     Fragment w;
-    decode_step(table, id / kTileRows, first / kStepCols, id % 8 * 4 + threadIdx.x % 4, w);
+    dequantize(table, id / kTileRows, first / kTileCols, id % 8 * 4 + threadIdx.x % 4, w);
     const float factor = *table.factor(id);
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
@@ -118,7 +118,8 @@ void launch_make_operand(const Stream& stream, const OperandSource& source, int 
 }
 
 void launch_unpack(const Stream& stream, const Matrix& matrix, int first_tile, int tiles, uint16_t* out) {
-    launch<unpack>(stream, dim3(blocks_for(matrix.steps, kThreads / 32), tiles), kThreads, 0, matrix, first_tile, out);
+    launch<unpack>(stream, dim3(blocks_for(matrix.k_tiles, kThreads / 32), tiles), kThreads, 0, matrix, first_tile,
+                   out);
 }
 
 void launch_finish_product(const Stream& stream, const Matrix& matrix, const float* token_scales, const float* residual,

@@ -61,7 +61,7 @@ void DenseProducts::multiply(const Matrix& matrix, const float* residual, float*
     args.residual = residual;
     args.out = out;
     args.tokens = tokens_;
-    args.tile_stage_bytes = matrix.format.header_bytes + matrix.format.step_bytes;
+    args.tile_stage_bytes = matrix.format.header_bytes + matrix.format.k_tile_bytes;
     run_gemm(pass_, args, ceil_div(tokens_, kGemmTokens));
 }
 

@@ -7,54 +7,58 @@
 namespace kerf::cuda {
 namespace {
 
-constexpr int kStaticSharedBytes = 384;  // of a matrix-vector kernel, at most
+constexpr int kStaticSharedBytes = 384;  // of a GEMV, at most
 
 // A warp stalls while the copy engine's queue is full. So a short kernel asks for less at once, and gets to its first
 // panels sooner.
-int best_stages(const MatvecNeeds& needs) { return needs.tiles * needs.jobs * needs.segments <= 64 ? 2 : 3; }
+int best_stages(const GemvNeeds& needs) { return needs.tiles * needs.matrices * needs.segments <= 64 ? 2 : 3; }
 
 // The input is needed first, and would queue behind weights that were asked for before it.
-int early_stages(const Device& device, const MatvecNeeds& needs, int stages) {
+int early_stages(const Device& device, const GemvNeeds& needs, int stages) {
     return !device.dependent_launch ? 0 : needs.starts_early ? stages : 1;
 }
 
 // `shared_bytes` is left at the end of the input.
-Teams lay_out_teams(const Device& device, const MatvecNeeds& needs, int team, int stages) {
-    Teams teams{needs.blocks, team * needs.jobs, team, ceil_div(1 << 16, team), stages, needs.stage_bytes};
-    teams.early = early_stages(device, needs, stages);
-    teams.segments = needs.segments;
-    teams.own_inputs = needs.own_inputs;
-    teams.segments_at = kMatvecHeaderBytes + teams.warps * stages * needs.stage_bytes;
-    teams.shared_bytes =
-        teams.segments_at + (needs.own_inputs ? needs.jobs : 1) * needs.segments * needs.tokens * kSegmentBytes;
-    return teams;
+GemvLayout lay_out_common(const Device& device, const GemvNeeds& needs, int warps_per_matrix, int stages) {
+    GemvLayout layout{needs.blocks,     warps_per_matrix * needs.matrices,
+                      warps_per_matrix, ceil_div(1 << 16, warps_per_matrix),
+                      stages,           needs.stage_bytes};
+    layout.early = early_stages(device, needs, stages);
+    layout.segments = needs.segments;
+    layout.own_inputs = needs.own_inputs;
+    layout.segments_at = kGemvHeaderBytes + layout.warps * stages * needs.stage_bytes;
+    layout.shared_bytes =
+        layout.segments_at + (needs.own_inputs ? needs.matrices : 1) * needs.segments * needs.tokens * kSegmentBytes;
+    return layout;
 }
 
-MatvecBlock lay_out_matvec(const Teams& teams, const MatvecNeeds& needs) {
-    const int strips = needs.tiles * needs.jobs;
-    MatvecBlock block{teams, needs.tokens, teams.shared_bytes};
-    block.partials_at = block.strips_at + strips * kStripEntryBytes;
-    block.shared_bytes = block.partials_at + (strips + teams.warps) * needs.tokens * kFactorBytes;
+FewTokensLayout lay_out_few_tokens(const GemvLayout& layout, const GemvNeeds& needs) {
+    const int block_tiles = needs.tiles * needs.matrices;
+    FewTokensLayout block{layout, needs.tokens, layout.shared_bytes};
+    block.partials_at = block.entries_at + block_tiles * kTileEntryBytes;
+    block.shared_bytes = block.partials_at + (block_tiles + layout.warps) * needs.tokens * kFactorBytes;
     return block;
 }
 
-SoloBlock lay_out_solo(const Teams& teams, const MatvecNeeds& needs) {
-    // One row more puts neighbouring jobs in different banks.
-    const int row_stride = round_up(needs.tiles, needs.tokens) * kTileRows + 1, rows = needs.jobs * row_stride;
-    SoloBlock block{teams, row_stride, ceil_div(std::clamp(needs.panels, 1, teams.team), 4), teams.shared_bytes};
-    block.partials_at = block.terms_at + rows * kSoloTermBytes;
+OneTokenLayout lay_out_one_token(const GemvLayout& layout, const GemvNeeds& needs) {
+    // One row more puts neighbouring matrices in different banks.
+    const int row_stride = round_up(needs.tiles, needs.tokens) * kTileRows + 1, rows = needs.matrices * row_stride;
+    OneTokenLayout block{layout, row_stride, ceil_div(std::clamp(needs.panels, 1, layout.warps_per_matrix), 4),
+                         layout.shared_bytes};
+    block.partials_at = block.terms_at + rows * kRowTermBytes;
     block.extra_at = block.partials_at + rows * block.quads * static_cast<int>(sizeof(float4));
     block.shared_bytes = block.extra_at + needs.extra_bytes;
     return block;
 }
 
 template <class Block>
-std::optional<Block> fit(const Device& device, const MatvecNeeds& needs, int bytes, int fewest_warps, int most_stages,
-                         Block (*lay_out)(const Teams&, const MatvecNeeds&)) {
-    for (int team = std::clamp((needs.best_warps + needs.jobs / 2) / needs.jobs, 1, kSoloMaxTeam);
-         team > 0 && team * needs.jobs >= fewest_warps; --team) {
+std::optional<Block> fit(const Device& device, const GemvNeeds& needs, int bytes, int fewest_warps, int most_stages,
+                         Block (*lay_out)(const GemvLayout&, const GemvNeeds&)) {
+    for (int warps_per_matrix =
+             std::clamp((needs.best_warps + needs.matrices / 2) / needs.matrices, 1, kMostWarpsPerMatrix);
+         warps_per_matrix > 0 && warps_per_matrix * needs.matrices >= fewest_warps; --warps_per_matrix) {
         for (int stages = most_stages; stages >= 2; --stages) {
-            const Block block = lay_out(lay_out_teams(device, needs, team, stages), needs);
+            const Block block = lay_out(lay_out_common(device, needs, warps_per_matrix, stages), needs);
             if (block.shared_bytes + kStaticSharedBytes <= bytes) return block;
         }
     }
@@ -70,20 +74,21 @@ std::optional<Block> alone(const Device& device, std::optional<Block> block) {
 
 }  // namespace
 
-std::optional<MatvecBlock> fit_matvec(const Device& device, const MatvecNeeds& needs, int fewest_warps) {
-    const int stages = needs.starts_early ? kMatvecMaxStages + 1 - needs.jobs : best_stages(needs);
-    return alone(device, fit(device, needs, device.shared_memory, fewest_warps, stages, lay_out_matvec));
+std::optional<FewTokensLayout> fit_few_tokens(const Device& device, const GemvNeeds& needs, int fewest_warps) {
+    const int stages = needs.starts_early ? kGemvMaxStages + 1 - needs.matrices : best_stages(needs);
+    return alone(device, fit(device, needs, device.shared_memory, fewest_warps, stages, lay_out_few_tokens));
 }
 
-std::optional<SoloBlock> fit_solo(const Device& device, const MatvecNeeds& needs, int fewest_warps) {
+std::optional<OneTokenLayout> fit_one_token(const Device& device, const GemvNeeds& needs, int fewest_warps) {
     // Where blocks come in waves, two on a multiprocessor hide each other's beginning and end.
     constexpr int kFewestWarpsOfTwo = 8;
     const int stages = best_stages(needs);
     if (needs.blocks > device.multiprocessors) {
-        if (auto block = fit(device, needs, half_of_shared_memory(device), kFewestWarpsOfTwo, stages, lay_out_solo))
+        if (auto block =
+                fit(device, needs, half_of_shared_memory(device), kFewestWarpsOfTwo, stages, lay_out_one_token))
             return block;
     }
-    return alone(device, fit(device, needs, device.shared_memory, fewest_warps, stages, lay_out_solo));
+    return alone(device, fit(device, needs, device.shared_memory, fewest_warps, stages, lay_out_one_token));
 }
 
 }  // namespace kerf::cuda

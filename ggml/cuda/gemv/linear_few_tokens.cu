@@ -4,7 +4,7 @@
 namespace kerf::cuda {
 namespace {
 
-constexpr int kStagingWarps = 4, kJoinThreads = 512;
+constexpr int kPreparingWarps = 4, kReduceThreads = 512;
 
 __device__ float convolve(const ConvView& conv, const TokenInfo& token, int channel, int channels, float x) {
     float* history = conv.history + static_cast<int64_t>(token.slot) * (conv.length - 1) * channels + channel;
@@ -27,37 +27,39 @@ __device__ float convolve(const ConvView& conv, const TokenInfo& token, int chan
     return silu(sum);
 }
 
-// A block takes some tiles of one part, or of both parts of a pair, and one window of their columns.
+// A block takes some tiles of one part, or of both parts of a pair, and one split of their K.
 class LinearBlock {
 public:
-    __device__ __forceinline__ LinearBlock(const LinearArgs& args, int number)
+    __device__ __forceinline__ LinearBlock(const FewTokensLinearArgs& args, int number)
         : args_(args),
           number_(number),
           index_(args.parts.index_of(number)),
-          patch_(part().matrix.rows, number - part().first_block, part().tiles_per_block) {}
+          range_(part().matrix.rows, number - part().first_block, part().tiles_per_block) {}
 
-    __device__ __forceinline__ int jobs() const { return args_.parts.paired ? 2 : 1; }
-    __device__ __forceinline__ const Patch& patch() const { return patch_; }
-    __device__ __forceinline__ const Matrix& matrix(int job) const { return args_.parts.all[index_ + job].matrix; }
+    __device__ __forceinline__ int matrices() const { return args_.parts.paired ? 2 : 1; }
+    __device__ __forceinline__ const RowRange& range() const { return range_; }
+    __device__ __forceinline__ const Matrix& matrix(int matrix_index) const {
+        return args_.parts.all[index_ + matrix_index].matrix;
+    }
 
-    // They come from DRAM, and would otherwise be waited for on the critical path.
+    // The taps and the history come from DRAM, and would otherwise be waited for on the critical path.
     __device__ __forceinline__ void prefetch_convolution(const TokenInfo& token) const {
         const ConvView& conv = part().conv;
         const int past = conv.length - 1, width = part().matrix.rows;
-        for (int row = patch_.first_row + 4 * lane(); conv.taps && row < patch_.first_row + patch_.rows; row += 128) {
+        for (int row = range_.first_row + 4 * lane(); conv.taps && row < range_.first_row + range_.rows; row += 128) {
             prefetch(conv.taps + row * conv.length);
 #pragma unroll 1
             for (int j = 0; j < past; ++j) prefetch(conv.history + (int64_t{token.slot} * past + j) * width + row);
         }
     }
 
-    // That of the first token, for the row with this thread's number.
+    // The first token's residual for row threadIdx.x of the range, loaded early because most threads need no other.
     __device__ __forceinline__ float first_residual() const {
-        return args_.residual && threadIdx.x < patch_.rows ? __ldcg(args_.residual + patch_.first_row + threadIdx.x)
+        return args_.residual && threadIdx.x < range_.rows ? __ldcg(args_.residual + range_.first_row + threadIdx.x)
                                                            : 0;
     }
 
-    // `product(job, row, token)` includes the norm and the bias.
+    // `product(matrix_index, row, token)` includes the norm and the bias.
     template <class Product>
     __device__ __forceinline__ void finish(const TokenInfo* infos, float first_residual, Product product) const {
         // A convolution needs a sequence's tokens in order, so one thread takes them all.
@@ -65,56 +67,57 @@ public:
         const bool serial = conv.taps && args_.in_order;
         const int tokens = args_.block.tokens, per_thread = serial ? tokens : 1, width = part().matrix.rows;
 #pragma unroll 1
-        for (int item = threadIdx.x; item < patch_.rows * (serial ? 1 : tokens); item += blockDim.x) {
-            const int first = item < patch_.rows ? 0 : quotient(item, patch_.rows), row = item - first * patch_.rows;
+        for (int item = threadIdx.x; item < range_.rows * (serial ? 1 : tokens); item += blockDim.x) {
+            const int first = item < range_.rows ? 0 : quotient(item, range_.rows), row = item - first * range_.rows;
 #pragma unroll 1
             for (int token = first; token < first + per_thread; ++token) {
-                const int at = token * width + patch_.first_row + row;
+                const int at = token * width + range_.first_row + row;
                 const bool held = token == 0 && row == threadIdx.x;
                 const float residual = held || !args_.residual ? first_residual : __ldcg(args_.residual + at);
                 float y = product(0, row, token);
                 if (args_.parts.paired) y = args_.parts.pair(y, product(1, row, token));
-                if (conv.taps) y = convolve(conv, infos[token], patch_.first_row + row, width, y);
+                if (conv.taps) y = convolve(conv, infos[token], range_.first_row + row, width, y);
                 part().out[at] = y + residual;
             }
         }
     }
 
-    // What the block leaves for one window and token: its sums of each job, and then the input's squares.
-    __device__ __forceinline__ float* window_sums(int window, int token) const {
-        return args_.window_sums +
-               (int64_t{number_ * args_.windows + window} * args_.block.tokens + token) * args_.window_floats();
+    // What the block leaves for one split of K and one token: its sums of each matrix, and then the input's squares.
+    __device__ __forceinline__ float* split_sums(int k_split, int token) const {
+        return args_.split_sums +
+               (int64_t{number_ * args_.k_splits + k_split} * args_.block.tokens + token) * args_.split_floats();
     }
 
 private:
     __device__ __forceinline__ const LinearPart& part() const { return args_.parts.all[index_]; }
 
-    const LinearArgs& args_;
+    const FewTokensLinearArgs& args_;
     const int number_, index_;
-    const Patch patch_;
+    const RowRange range_;
 };
 
 // A warp per segment and token.
-__global__ void __launch_bounds__(32 * kStagingWarps)
-    stage_input(const __grid_constant__ LinearArgs args, int segments) {
+__global__ void __launch_bounds__(32 * kPreparingWarps)
+    prepare_input(const __grid_constant__ FewTokensLinearArgs args, int segments) {
     release_next_kernel();
-    Stager(args.input, args.parts.all[0].matrix, 0, segments, args.block.tokens, args.input.width)
-        .run(args.input.x, blockIdx.x * kStagingWarps + warp(), gridDim.x * kStagingWarps, args.staged, [] {});
+    InputPreparer(args.input, args.parts.all[0].matrix, 0, segments, args.block.tokens, args.input.width)
+        .run(args.input.x, blockIdx.x * kPreparingWarps + warp(), gridDim.x * kPreparingWarps, args.prepared, [] {});
 }
 
-// Grid: (window, patch), flattened.
-__global__ void __launch_bounds__(kMatvecMaxThreads, 1) linear_matvec(const __grid_constant__ LinearArgs args) {
-    __shared__ TokenInfo tokens[kDecodeTokens];
+// Grid: (split of K, row range), flattened.
+__global__ void __launch_bounds__(kGemvMaxThreads, 1)
+    few_tokens_linear(const __grid_constant__ FewTokensLinearArgs args) {
+    __shared__ TokenInfo tokens[kGemvTokens];
     release_next_kernel();
-    const int number = args.windows == 1 ? blockIdx.x : quotient(blockIdx.x, args.windows),
-              window = blockIdx.x - number * args.windows;
+    const int number = args.k_splits == 1 ? blockIdx.x : quotient(blockIdx.x, args.k_splits),
+              k_split = blockIdx.x - number * args.k_splits;
     const LinearBlock block(args, number);
-    const Member member(args.block);
-    const Matrix& matrix = block.matrix(member.job);
-    Strips strips(args.block, member, block.patch());
-    strips.divide(matrix, window);
-    strips.start_loading(matrix);
-    for (int token = args.block.warps - 1 - member.warp; args.tokens && token < args.block.tokens;
+    const WarpRole role(args.block);
+    const Matrix& matrix = block.matrix(role.matrix_index);
+    FewTokensGemv gemv(args.block, role, block.range());
+    gemv.divide(matrix, k_split);
+    gemv.start_loading(matrix);
+    for (int token = args.block.warps - 1 - role.warp; args.tokens && token < args.block.tokens;
          token += args.block.warps) {
         const TokenInfo info = args.tokens[token];
         if (lane() == 0) tokens[token] = info;
@@ -122,47 +125,50 @@ __global__ void __launch_bounds__(kMatvecMaxThreads, 1) linear_matvec(const __gr
     }
     await_inputs();
     const float residual = block.first_residual();
-    args.staged ? strips.copy_staged(args.staged, window) : strips.stage(args.input, matrix, args.input.x, window);
-    strips.multiply(args.input.norm.gain);
-    if (args.windows == 1)
-        return block.finish(tokens, residual, [&](int job, int row, int token) {
-            return strips.sum(job, row, token) * norm_scale(args.input, strips.squares(token)) + strips.bias(job, row);
+    args.prepared ? gemv.copy_prepared(args.prepared, k_split)
+                  : gemv.prepare(args.input, matrix, args.input.x, k_split);
+    gemv.multiply(args.input.norm.gain);
+    if (args.k_splits == 1)
+        return block.finish(tokens, residual, [&](int matrix_index, int row, int token) {
+            return gemv.sum(matrix_index, row, token) * norm_scale(args.input, gemv.squares(token)) +
+                   gemv.bias(matrix_index, row);
         });
 
-    const int rows = block.patch().rows, sums = block.jobs() * rows;
+    const int rows = block.range().rows, sums = block.matrices() * rows;
     for (int item = threadIdx.x; item < (sums + 1) * args.block.tokens; item += blockDim.x) {
         const int token = quotient(item, sums + 1), i = item - token * (sums + 1);
-        block.window_sums(window, token)[i] =
-            i < sums ? strips.sum(i >= rows, i < rows ? i : i - rows, token) : strips.squares(token);
+        block.split_sums(k_split, token)[i] =
+            i < sums ? gemv.sum(i >= rows, i < rows ? i : i - rows, token) : gemv.squares(token);
     }
 }
 
-__global__ void __launch_bounds__(kJoinThreads) join_windows(const __grid_constant__ LinearArgs args) {
+__global__ void __launch_bounds__(kReduceThreads) reduce_splits(const __grid_constant__ FewTokensLinearArgs args) {
     release_next_kernel();
     const LinearBlock block(args, blockIdx.x);
-    const Patch& patch = block.patch();
+    const RowRange& range = block.range();
     await_inputs();
-    block.finish(args.tokens, block.first_residual(), [&](int job, int row, int token) {
+    block.finish(args.tokens, block.first_residual(), [&](int matrix_index, int row, int token) {
         float sum = 0, squares = 0;
 #pragma unroll 4
-        for (int window = 0; window < args.windows; ++window) {
-            const float* sums = block.window_sums(window, token);
-            sum += __ldcg(sums + job * patch.rows + row), squares += __ldcg(sums + block.jobs() * patch.rows);
+        for (int k_split = 0; k_split < args.k_splits; ++k_split) {
+            const float* sums = block.split_sums(k_split, token);
+            sum += __ldcg(sums + matrix_index * range.rows + row),
+                squares += __ldcg(sums + block.matrices() * range.rows);
         }
-        const float* bias = block.matrix(job).bias;
-        return sum * norm_scale(args.input, squares) + (bias ? bias[patch.first_row + row] : 0);
+        const float* bias = block.matrix(matrix_index).bias;
+        return sum * norm_scale(args.input, squares) + (bias ? bias[range.first_row + row] : 0);
     });
 }
 
 }  // namespace
 
-void launch_linear_matvec(const Stream& stream, const LinearArgs& args) {
-    const int segments = blocks_for(args.parts.all[0].matrix.steps, kSegmentSteps);
-    if (args.staged)
-        launch<stage_input>(stream, blocks_for(segments * args.block.tokens, kStagingWarps), 32 * kStagingWarps, 0,
-                            args, segments);
-    launch<linear_matvec>(stream, args.block.blocks, 32 * args.block.warps, args.block.shared_bytes, args);
-    if (args.windows > 1) launch<join_windows>(stream, args.patches, kJoinThreads, 0, args);
+void launch_few_tokens_linear(const Stream& stream, const FewTokensLinearArgs& args) {
+    const int segments = blocks_for(args.parts.all[0].matrix.k_tiles, kSegmentKTiles);
+    if (args.prepared)
+        launch<prepare_input>(stream, blocks_for(segments * args.block.tokens, kPreparingWarps), 32 * kPreparingWarps,
+                              0, args, segments);
+    launch<few_tokens_linear>(stream, args.block.blocks, 32 * args.block.warps, args.block.shared_bytes, args);
+    if (args.k_splits > 1) launch<reduce_splits>(stream, args.ranges, kReduceThreads, 0, args);
 }
 
 }  // namespace kerf::cuda

@@ -5,70 +5,71 @@ namespace kerf::cuda {
 namespace {
 
 // What one channel's convolution needs.
-struct alignas(16) Window {
-    float taps[kSoloTaps], past[kSoloTaps - 1];
+struct alignas(16) Channel {
+    float taps[kFusedTaps], past[kFusedTaps - 1];
     int slot;
 };
-static_assert(sizeof(Window) == kSoloWindowBytes && kSoloTaps == 4);
+static_assert(sizeof(Channel) == kChannelBytes && kFusedTaps == 4);
 
 // A block takes some tiles of one part, or of both parts of a pair.
-__global__ void __launch_bounds__(kMatvecMaxThreads, 1) linear_solo(const __grid_constant__ SoloLinearArgs args) {
+__global__ void __launch_bounds__(kGemvMaxThreads, 1)
+    one_token_linear(const __grid_constant__ OneTokenLinearArgs args) {
     const int index = args.parts.index_of(blockIdx.x);
     const LinearPart& part = args.parts.all[index];
     const int width = part.matrix.rows;
-    const Patch patch(width, blockIdx.x - part.first_block, part.tiles_per_block);
-    const Member member(args.block);
-    const Matrix& matrix = args.parts.all[index + member.job].matrix;
-    Solo solo(args.block, member, patch, false);
-    solo.divide(matrix);
-    solo.start_loading(matrix);
-    Window* const windows = shared_at<Window>(args.block.extra_at);
+    const RowRange range(width, blockIdx.x - part.first_block, part.tiles_per_block);
+    const WarpRole role(args.block);
+    const Matrix& matrix = args.parts.all[index + role.matrix_index].matrix;
+    OneTokenGemv gemv(args.block, role, range, false);
+    gemv.divide(matrix);
+    gemv.start_loading(matrix);
+    Channel* const channels = shared_at<Channel>(args.block.extra_at);
     const auto history_of = [&](int slot, int row) {
-        return part.conv.history + int64_t{slot} * (kSoloTaps - 1) * width + patch.first_row + row;
+        return part.conv.history + int64_t{slot} * (kFusedTaps - 1) * width + range.first_row + row;
     };
-    solo.for_own_rows([&](int row) {
-        solo.clear(row);
-        solo.fetch_terms(matrix, row);
+    gemv.for_own_rows([&](int row) {
+        gemv.clear(row);
+        gemv.fetch_terms(matrix, row);
         if (!part.conv.taps) return;
         // No other kernel of this step touches the history, so it can be read before the wait.
-        Window& window = windows[row];
-        copy_async(window.taps, part.conv.taps + (patch.first_row + row) * kSoloTaps);
+        Channel& channel = channels[row];
+        copy_async(channel.taps, part.conv.taps + (range.first_row + row) * kFusedTaps);
         const bool fresh = args.token->position == 0;
-        const float* history = history_of(window.slot = args.token->slot, row);
+        const float* history = history_of(channel.slot = args.token->slot, row);
 #pragma unroll
-        for (int j = 0; j < kSoloTaps - 1; ++j) copy_float_async(&window.past[j], history + j * width, !fresh);
+        for (int j = 0; j < kFusedTaps - 1; ++j) copy_float_async(&channel.past[j], history + j * width, !fresh);
     });
-    solo.stage(args.input, matrix, args.input.x);
+    gemv.prepare(args.input, matrix, args.input.x);
     // Any sooner, and the next kernel's blocks would crowd onto the multiprocessors that the last one left first.
     release_next_kernel();
     if (args.residual)
-        solo.for_own_rows([&](int row) {
-            copy_float_async(&solo.terms(member.job, row).residual, args.residual + patch.first_row + row, true);
+        gemv.for_own_rows([&](int row) {
+            copy_float_async(&gemv.terms(role.matrix_index, row).residual, args.residual + range.first_row + row, true);
         });
     __syncthreads();
-    solo.multiply(args.input);
-    solo.finish(args.upcoming);
+    gemv.multiply(args.input);
+    gemv.finish(args.upcoming);
 
-    const float norm = solo.norm(args.input);
+    const float norm = gemv.norm(args.input);
 #pragma unroll 1
-    for (int row = threadIdx.x; row < patch.rows; row += blockDim.x) {
-        float y = solo.result(0, row, norm);
-        if (args.parts.paired) y = args.parts.pair(y, solo.result(1, row, norm));
+    for (int row = threadIdx.x; row < range.rows; row += blockDim.x) {
+        float y = gemv.result(0, row, norm);
+        if (args.parts.paired) y = args.parts.pair(y, gemv.result(1, row, norm));
         if (part.conv.taps) {
-            const Window window = windows[row];
-            float* history = history_of(window.slot, row);
-            history[0] = window.past[1], history[width] = window.past[2], history[2 * width] = y;
-            y = silu(window.taps[0] * window.past[0] + window.taps[1] * window.past[1] +
-                     window.taps[2] * window.past[2] + window.taps[3] * y);
+            const Channel channel = channels[row];
+            float* history = history_of(channel.slot, row);
+            history[0] = channel.past[1], history[width] = channel.past[2], history[2 * width] = y;
+            y = silu(channel.taps[0] * channel.past[0] + channel.taps[1] * channel.past[1] +
+                     channel.taps[2] * channel.past[2] + channel.taps[3] * y);
         }
-        part.out[patch.first_row + row] = args.residual ? y + solo.terms(0, row).residual : y;
+        part.out[range.first_row + row] = args.residual ? y + gemv.terms(0, row).residual : y;
     }
 }
 
 }  // namespace
 
-void launch_linear_solo(const Stream& stream, const SoloLinearArgs& args) {
-    launch<linear_solo>(stream, args.block.blocks, 32 * args.block.warps, args.block.shared_bytes, args);
+void launch_one_token_linear(const Stream& stream, const OneTokenLinearArgs& args) {
+    launch<one_token_linear>(stream, args.block.blocks, 32 * args.block.warps, args.block.shared_bytes, args);
 }
 
 }  // namespace kerf::cuda

@@ -1,94 +1,98 @@
-// The core of the matrix-vector kernels for one token: a block multiplies a few tiles of a few matrices by it.
+// The core of the GEMV for one token: a block multiplies a few row tiles of a few matrices by it.
 //
-// Each matrix is a job, with a team of warps. The panels of its tiles lie one after the other, and are dealt to the
-// team in turn, whatever the shape. Each warp streams its own through a private ring, which it fills before the
-// previous kernel has finished. Warps leave partial sums, which `result` adds in a fixed order: repeated runs agree bit
-// for bit.
+// Each matrix has warps of its own, which take the panels of its row tiles round-robin, whatever the shape. Each warp
+// streams its panels through a private pipeline, which it fills before the previous kernel has finished. Warps leave
+// partial sums, which `result` adds in a fixed order: repeated runs agree bit for bit.
 //
 // A small layer gives a warp one or two panels, so every instruction outside the loop counts as much as one inside, and
 // whatever can be done before the input is ready is done then.
 #pragma once
 
 #include "ggml/cuda/gemv/panels.cuh"
-#include "ggml/cuda/gemv/ring.cuh"
+#include "ggml/cuda/gemv/pipeline.cuh"
+#include "ggml/cuda/gemv/roles.cuh"
 #include "ggml/cuda/gemv/segments.cuh"
-#include "ggml/cuda/gemv/teams.cuh"
 
 namespace kerf::cuda {
 
-class Solo {
+class OneTokenGemv {
 public:
     // What a row needs besides its sum. The last two are the kernel's to fetch.
     struct alignas(16) Terms {
         float factor, bias, residual, weight;
     };
 
-    // `read_again` says that other blocks may want the same weights. A block with half a patch has room for two tokens.
-    __device__ __forceinline__ Solo(const SoloBlock& block, const Member& member, const Patch& patch, bool read_again,
-                                    int tokens = 1)
+    // `read_again` says that other blocks may want the same weights. `tokens` may be 2 if the block takes only
+    // half of the rows that it was laid out for: the second token's partial sums then take the place of the rest.
+    __device__ __forceinline__ OneTokenGemv(const OneTokenLayout& block, const WarpRole& role, const RowRange& range,
+                                            bool read_again, int tokens = 1)
         : block_(block),
-          member_(member),
-          patch_(patch),
+          role_(role),
+          range_(range),
           tokens_(tokens),
-          ring_(header().barriers[member.warp],
-                shared_at<uint8_t>(kMatvecHeaderBytes) + member.warp * block.stages * block.stage_bytes,
-                block.stage_bytes, read_again) {}
+          pipeline_(header().barriers[role.warp],
+                    shared_at<uint8_t>(kGemvHeaderBytes) + role.warp * block.stages * block.stage_bytes,
+                    block.stage_bytes, read_again) {}
 
-    // Works out this warp's share of its job. It takes the matrix's shape alone, so experts that are alike can do this
-    // before they are chosen.
+    // Works out this warp's share of its matrix. It takes the matrix's shape alone, so experts that are alike can do
+    // this before they are chosen.
     __device__ __forceinline__ void divide(const Matrix& shape) {
         format_ = shape.format;
         tile_bytes_ = shape.tile_bytes;
-        tiles_ = shape.steps ? patch_.tiles : 0;
-        segments_ = (shape.steps + kSegmentSteps - 1) >> 2;
-        panels_ = max((shape.steps + format_.panel_steps - 1) >> (format_.panel_steps >> 1), 1);  // by 1, 2 or 4
-        loading_ = {0, member_.rank};
+        tiles_ = shape.k_tiles ? range_.tiles : 0;
+        segments_ = (shape.k_tiles + kSegmentKTiles - 1) >> 2;
+        panels_ = max((shape.k_tiles + format_.panel_k_tiles - 1) >> (format_.panel_k_tiles >> 1), 1);  // by 1, 2 or 4
+        loading_ = {0, role_.number};
         loading_.wrap(panels_);
         multiplying_ = loading_;
     }
 
     __device__ __forceinline__ void start_loading(const Matrix& matrix) {
-        from_ = matrix.tile(patch_.first_tile);
-        fill_ring(block_.early);
+        from_ = matrix.tile(range_.first_tile);
+        fill_pipeline(block_.early);
     }
 
-    // Calls `use(row)` for this thread's share of its job's rows. The last warps come first: they stage least.
+    // Calls `use(row)` for this thread's share of its matrix's rows. Rows are handed out from the last warp down:
+    // those warps prepare the least input, so they are free first.
     template <class Use>
     __device__ __forceinline__ void for_own_rows(Use use) const {
 #pragma unroll 1
-        for (int row = 32 * (block_.team - 1 - member_.rank) + lane(); row < patch_.rows; row += 32 * block_.team)
+        for (int row = 32 * (block_.warps_per_matrix - 1 - role_.number) + lane(); row < range_.rows;
+             row += 32 * block_.warps_per_matrix)
             use(row);
     }
 
-    // For each row, with a barrier between that and `multiply`.
+    // Zeroes a row's partial sums. Call it for each row, and pass a barrier before `multiply`.
     __device__ __forceinline__ void clear(int row) const {
 #pragma unroll
-        for (int i = 0; i < kSoloMaxTeam / 4; ++i)
+        for (int i = 0; i < kMostWarpsPerMatrix / 4; ++i)
             for (int token = 0; token < tokens_ && i < block_.quads; ++token)
-                partials(member_.job, token)[i * block_.row_stride + row] = {};
-        if (row == 0 && member_.job == 0) header().zeros[0] = header().zeros[1] = {};
+                partials(role_.matrix_index, token)[i * block_.row_stride + row] = {};
+        if (row == 0 && role_.matrix_index == 0) header().zeros[0] = header().zeros[1] = {};
     }
 
     // For each row, after start_loading. The factor and the bias come from DRAM like the weights, in the background.
     __device__ __forceinline__ void fetch_terms(const Matrix& matrix, int row) const {
         const float* factor = reinterpret_cast<const float*>(from_ + (row >> 4) * tile_bytes_) + (row & 15);
-        Terms& own = terms(member_.job, row);
+        Terms& own = terms(role_.matrix_index, row);
         copy_float_async(&own.factor, factor, true);
-        copy_float_async(&own.bias, matrix.bias ? matrix.bias + patch_.first_row + row : factor, matrix.bias);
+        copy_float_async(&own.bias, matrix.bias ? matrix.bias + range_.first_row + row : factor, matrix.bias);
     }
 
-    // Waits for the previous kernel. `x` is the input of this warp's job, and a second token's is `stride` floats on.
-    __device__ __forceinline__ void stage(const Input& input, const Matrix& matrix, const float* x, int stride = 0) {
-        const Stager stager(input, matrix, 0, segments_, tokens_, stride);
-        stager.run(x, block_.own_inputs ? member_.rank : member_.warp, block_.own_inputs ? block_.team : block_.warps,
-                   segments(), [&] { fill_ring(block_.stages); });
-        fill_ring(block_.stages);
+    // Waits for the previous kernel. `x` is the input of this warp's matrix, and a second token's is `stride` floats
+    // on.
+    __device__ __forceinline__ void prepare(const Input& input, const Matrix& matrix, const float* x, int stride = 0) {
+        const InputPreparer preparer(input, matrix, 0, segments_, tokens_, stride);
+        preparer.run(x, block_.own_inputs ? role_.number : role_.warp,
+                     block_.own_inputs ? block_.warps_per_matrix : block_.warps, segments(),
+                     [&] { fill_pipeline(block_.stages); });
+        fill_pipeline(block_.stages);
     }
 
-    // After the barrier that follows `stage`.
+    // After the barrier that follows `prepare`.
     __device__ __forceinline__ void multiply(const Input& input) {
-        if (input.norm.gain && member_.warp == block_.team - 1) find_norm(input);
-        with_decoder(format_.codes, [&]<class D>(D) {
+        if (input.norm.gain && role_.warp == block_.warps_per_matrix - 1) find_norm(input);
+        with_dequantizer(format_.codes, [&]<class D>(D) {
             if constexpr (D::kCodes == Codes::int4 || D::kCodes == Codes::e2m1) {
                 if (tokens_ == 1 && format_.group_shift >= ByGroups<D>::kGroupShift)
                     return multiply_share(ByGroups<D>{segments(), header().zeros});
@@ -101,7 +105,7 @@ public:
     // so the block first asks for its share of that kernel's weights.
     __device__ __forceinline__ void finish(const Upcoming& upcoming = {}) const {
         const int first = blockIdx.x * upcoming.share, bytes = min(upcoming.share, upcoming.bytes - first);
-        if (member_.warp == block_.warps - 1 && bytes > 0) prefetch_range(upcoming.first + first, bytes);
+        if (role_.warp == block_.warps - 1 && bytes > 0) prefetch_range(upcoming.first + first, bytes);
         commit_copies();
         await_copies<0>();
         __syncthreads();
@@ -112,31 +116,31 @@ public:
         return input.norm.gain ? header().norms[token] : 1;
     }
 
-    __device__ __forceinline__ Terms& terms(int job, int row) const {
-        return shared_at<Terms>(block_.terms_at)[job * block_.row_stride + row];
+    __device__ __forceinline__ Terms& terms(int matrix_index, int row) const {
+        return shared_at<Terms>(block_.terms_at)[matrix_index * block_.row_stride + row];
     }
 
-    // Row `row` of the patch times the input, times `norm`, plus the bias.
-    __device__ __forceinline__ float result(int job, int row, float norm, int token = 0) const {
-        const float4* quads = partials(job, token) + row;
+    // Row `row` of the range times the input, times `norm`, plus the bias.
+    __device__ __forceinline__ float result(int matrix_index, int row, float norm, int token = 0) const {
+        const float4* quads = partials(matrix_index, token) + row;
         float total = 0;
 #pragma unroll
-        for (int i = 0; i < kSoloMaxTeam / 4; ++i) {
+        for (int i = 0; i < kMostWarpsPerMatrix / 4; ++i) {
             const float4 quad = i < block_.quads ? quads[i * block_.row_stride] : float4{};
             total += (quad.x + quad.y) + (quad.z + quad.w);
         }
-        const Terms& own = terms(job, row);
+        const Terms& own = terms(matrix_index, row);
         return total * own.factor * norm + own.bias;
     }
 
 private:
     struct Header {
-        uint64_t barriers[kMatvecMaxWarps][kMatvecMaxStages];
+        uint64_t barriers[kGemvMaxWarps][kGemvMaxStages];
         uint4 zeros[2];
         float norms[2];
     };
-    static_assert(sizeof(Header) <= kMatvecHeaderBytes && sizeof(Terms) == kSoloTermBytes);
-    static_assert(kTileRows == 16 && kSegmentSteps == 4);
+    static_assert(sizeof(Header) <= kGemvHeaderBytes && sizeof(Terms) == kRowTermBytes);
+    static_assert(kTileRows == 16 && kSegmentKTiles == 4);
 
     struct Cursor {
         int tile, panel;
@@ -150,25 +154,25 @@ private:
     static __device__ __forceinline__ Header& header() { return *shared_at<Header>(0); }
     __device__ __forceinline__ Segment* segments() const {
         return shared_at<Segment>(block_.segments_at) +
-               (block_.own_inputs ? member_.job * block_.segments * tokens_ : 0);
+               (block_.own_inputs ? role_.matrix_index * block_.segments * tokens_ : 0);
     }
 
     // [quad][row]: four warps' sums of a row.
-    __device__ __forceinline__ float4* partials(int job, int token) const {
-        return shared_at<float4>(block_.partials_at) + job * block_.quads * block_.row_stride +
-               token * patch_.tiles * kTileRows;
+    __device__ __forceinline__ float4* partials(int matrix_index, int token) const {
+        return shared_at<float4>(block_.partials_at) + matrix_index * block_.quads * block_.row_stride +
+               token * range_.tiles * kTileRows;
     }
 
-    __device__ __forceinline__ void fill_ring(int stages) {
+    __device__ __forceinline__ void fill_pipeline(int stages) {
 #pragma unroll 1
         for (; filled_ < stages && loading_.tile < tiles_; ++filled_) load(filled_);
     }
 
     __device__ __forceinline__ void load(int stage) {
         const int at = kFactorBytes + loading_.panel * format_.panel_bytes();
-        ring_.load(stage, from_ + static_cast<unsigned>(loading_.tile * tile_bytes_ + at),
-                   min(format_.panel_bytes(), tile_bytes_ - at));
-        loading_.panel += block_.team;
+        pipeline_.load(stage, from_ + static_cast<unsigned>(loading_.tile * tile_bytes_ + at),
+                       min(format_.panel_bytes(), tile_bytes_ - at));
+        loading_.panel += block_.warps_per_matrix;
         loading_.wrap(panels_);
     }
 
@@ -184,33 +188,39 @@ private:
 
     template <class Product>
     __device__ __forceinline__ void multiply_share(const Product& product) {
-        auto* const own = reinterpret_cast<float*>(partials(member_.job, 0) + lane() / 4);
+        auto* const own = reinterpret_cast<float*>(partials(role_.matrix_index, 0) + lane() / 4);
         int stage = 0, lap = 0;
 #pragma unroll 1
         for (auto& [tile, panel] = multiplying_; tile < tiles_; multiplying_.wrap(panels_)) {
-            // Each warp that comes to a tile begins at a different panel, which is one of the team's first.
+            // Warps enter a row tile at different panels, so that panel's number picks a partial sum of the warp's own.
             float* const out = own + 4 * ((panel >> 2) * block_.row_stride + tile * kTileRows) + (panel & 3);
             float sums[4] = {};
 #pragma unroll 1
             do {
-                ring_.await(stage, lap);
-                product.add(format_, ring_.stage(stage), panel, sums);
+                pipeline_.await(stage, lap);
+                product.add(format_, pipeline_.stage(stage), panel, sums);
                 __syncwarp();
                 if (loading_.tile < tiles_) load(stage);
                 if (++stage == block_.stages) stage = 0, lap ^= 1;
-            } while ((panel += block_.team) < panels_);
+            } while ((panel += block_.warps_per_matrix) < panels_);
             product.settle(sums);
-            if (lane() % 4 == 0) out[0] = sums[0], out[4 * 8] = sums[2];
-            if (float* second = out + 4 * tiles_ * kTileRows; tokens_ == 2 && lane() % 4 == 0)
-                second[0] = sums[1], second[4 * 8] = sums[3];
+            constexpr int kLowerRow = 4 * 8;  // from the sum of row g to that of row g + 8
+            if (lane() % 4 == 0) {
+                out[0] = sums[0];
+                out[kLowerRow] = sums[2];
+            }
+            if (float* second = out + 4 * tiles_ * kTileRows; tokens_ == 2 && lane() % 4 == 0) {
+                second[0] = sums[1];
+                second[kLowerRow] = sums[3];
+            }
         }
     }
 
-    const SoloBlock& block_;
-    const Member member_;
-    const Patch patch_;
+    const OneTokenLayout& block_;
+    const WarpRole role_;
+    const RowRange range_;
     const int tokens_;
-    Ring ring_;
+    PanelPipeline pipeline_;
     Format format_;
     int tile_bytes_, tiles_, segments_, panels_;  // the last two of one tile
     const uint8_t* from_;

@@ -1,11 +1,12 @@
-// Two ways for a warp to multiply a panel of weights by the staged input, both in shared memory.
+// Two ways for a warp to multiply a panel of weights by the prepared input, both in shared memory.
 //
 // `add` adds the panel to `sums`. `settle` leaves those as an mma would: lane 4g + t has row g for tokens 2t and 2t +
-// 1, and then row g + 8. A strip's last panel may be short: the inputs of its missing steps are zeros, and stale codes
-// are finite.
+// 1, and then row g + 8. A row tile's last panel may be short: the inputs of its missing K-tiles are zeros, and stale
+// codes are finite.
 #pragma once
 
 #include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/gemv/kernels.h"
 #include "ggml/cuda/weights/dequantize.h"
 
 namespace kerf::cuda {
@@ -31,19 +32,19 @@ struct ByTokens {
 
     __device__ __forceinline__ void add(const Format& format, const uint8_t* panel, unsigned index,
                                         float (&sums)[4]) const {
-        const unsigned first_step = index * D::kPanelSteps;
-        const Segment* own = segments + first_step / kSegmentSteps * tokens;
+        const unsigned first_k_tile = index * D::kPanelKTiles;
+        const Segment* own = segments + first_k_tile / kSegmentKTiles * tokens;
         const int t = lane() % 4;
-        const uint4* x = own[min(lane() / 4, tokens - 1)].values + first_step % kSegmentSteps * 8 + 2 * t;
+        const uint4* x = own[min(lane() / 4, tokens - 1)].values + first_k_tile % kSegmentKTiles * 8 + 2 * t;
         const float scales[2] = {own[min(2 * t, tokens - 1)].scale, own[min(2 * t + 1, tokens - 1)].scale};
-        Affine affine[D::kPanelSteps] = {};
+        Affine affine[D::kPanelKTiles] = {};
         D::scales(format, panel, 0, lane(), affine);
         Chains chains;
 #pragma unroll
-        for (int step = 0; step < D::kPanelSteps; ++step) {
+        for (int k_tile = 0; k_tile < D::kPanelKTiles; ++k_tile) {
             Fragment w;
-            D::step(panel + format.header_bytes + step * D::kStepBytes, lane(), affine[step], w);
-            chains.add(w, x + 8 * step);
+            D::k_tile(panel + format.header_bytes + k_tile * D::kKTileBytes, lane(), affine[k_tile], w);
+            chains.add(w, x + 8 * k_tile);
         }
 #pragma unroll
         for (int i = 0; i < 4; ++i) sums[i] += (chains.low[i] + chains.high[i]) * scales[i % 2];
@@ -53,16 +54,16 @@ struct ByTokens {
 };
 
 // For one token, in half the instructions. The product's eight columns are the panel's eight groups of 32: each holds
-// its group's inputs where a step has that group, and zeros in the step's other half. Every step is multiplied by all
-// eight, and only the two columns that belong to it are kept. So the tensor cores take bare codes, and scales apply to
-// eight sums a row instead of 256 weights.
+// its group's inputs where a K-tile has that group, and zeros in the K-tile's other half. Every K-tile is multiplied by
+// all eight, and only the two columns that belong to it are kept. So the tensor cores take bare codes, and scales apply
+// to eight sums a row instead of 256 weights.
 template <class D>
 struct ByGroups {
-    static_assert(D::kPanelSteps == kSegmentSteps);
+    static_assert(D::kPanelKTiles == kSegmentKTiles);
     static constexpr int kGroupShift = 5;
 
     const Segment* segments;
-    const uint4* zeros;  // two
+    const uint4* zeros;  // 32 bytes of them
 
     __device__ __forceinline__ void add(const Format& format, const uint8_t* panel, unsigned index,
                                         float (&sums)[4]) const {
@@ -80,16 +81,16 @@ struct ByGroups {
         }
         float own[4];
 #pragma unroll
-        for (int step = 0; step < D::kPanelSteps; ++step) {
+        for (int k_tile = 0; k_tile < D::kPanelKTiles; ++k_tile) {
             Fragment w;
-            D::unscaled_step(panel + format.header_bytes + step * D::kStepBytes, lane(), w);
+            D::codes_only(panel + format.header_bytes + k_tile * D::kKTileBytes, lane(), w);
             float c[4] = {};
             mma(c, w.pair[0][0], w.pair[1][0], w.pair[0][1], w.pair[1][1], a.x, a.y);
             mma(c, w.pair[0][2], w.pair[1][2], w.pair[0][3], w.pair[1][3], a.z, a.w);
             mma(c, w.pair[0][4], w.pair[1][4], w.pair[0][5], w.pair[1][5], b.x, b.y);
             mma(c, w.pair[0][6], w.pair[1][6], w.pair[0][7], w.pair[1][7], b.z, b.w);
 #pragma unroll
-            for (int i = 0; i < 4; ++i) own[i] = step == 0 || step == t ? c[i] : own[i];
+            for (int i = 0; i < 4; ++i) own[i] = k_tile == 0 || k_tile == t ? c[i] : own[i];
         }
 #pragma unroll
         for (int r = 0; r < 2; ++r) {

@@ -1,17 +1,18 @@
-// The input of a matrix-vector block on its way to shared memory: evaluated, reordered and rounded to f16, in segments
-// of 256 columns of one token. A warp stages a segment, eight columns to a lane.
+// The input of a GEMV block on its way to shared memory: evaluated, reordered and rounded to f16, in segments
+// of 256 columns of one token. A warp prepares a segment, eight columns to a lane.
 #pragma once
 
 #include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/gemv/kernels.h"
 
 namespace kerf::cuda {
 
 // Some segments of an input, in the order of one matrix's columns. Segment s of token t goes to out[s * tokens + t].
-class Stager {
+class InputPreparer {
 public:
     // `stride` is from one token's row to the next one's.
-    __device__ __forceinline__ Stager(const Input& input, const Matrix& matrix, int first_col, int segments, int tokens,
-                                      int stride)
+    __device__ __forceinline__ InputPreparer(const Input& input, const Matrix& matrix, int first_col, int segments,
+                                             int tokens, int stride)
         : input_(input),
           order_(matrix.order),
           cols_(matrix.order ? matrix.cols() : matrix.inputs),
@@ -141,7 +142,8 @@ private:
     const int cols_, first_col_, items_, tokens_, stride_;
 };
 
-// A norm over the whole row is one number per token, so it is applied to the results, and staging takes one pass.
+// A norm over the whole row is one number per token, so it is applied to the results, and preparing the input takes one
+// pass.
 __device__ __forceinline__ float norm_scale(const Input& input, float squares) {
     return input.norm.size == input.width ? rsqrtf(__fdividef(squares, input.width) + input.norm.eps) : 1;
 }

@@ -1,7 +1,7 @@
-// The arguments and launchers of the kernels that a split model needs. kernels.h gives the conventions.
+// The arguments and launchers of the kernels that a split model needs.
 #pragma once
 
-#include "ggml/cuda/kernels.h"
+#include "ggml/cuda/moe/kernels.h"
 #include "ggml/multi/link.h"
 #include "ggml/multi/mailbox.h"
 
@@ -11,26 +11,6 @@ namespace kerf::cuda {
 // it stores kTimedOut there itself, which ends every other wait of the step.
 constexpr int kSpinSeconds = 30;
 constexpr uint32_t kInterrupted = 1, kTimedOut = 2;
-
-// ---- The embedding (operands.cu)
-
-// Token t gives row t - first of the table, or zeros.
-void launch_embed(const Stream& stream, const Matrix& table, int first, const TokenInfo* tokens, int count, float* out);
-
-// ---- The router (router_of_split.cu)
-
-struct RouterArgs {
-    struct Part {
-        Matrix matrix;
-        float* out;
-    };
-    Input input;  // has no gate, and a norm spans the whole row
-    int tokens, part_count;
-    Part parts[LinearParts::kMax];
-};
-
-// out = W norm(x) + bias for each part, with bits that depend neither on the card nor on the other parts and tokens.
-void launch_router(const Stream& stream, const RouterArgs& args);
 
 // ---- Exchanges in which kernels wait for each other (exchange.cu)
 

@@ -69,7 +69,7 @@ struct CardTransport::Map {
     uint64_t pieces_out, columns;            // pinned
     Layout memory, pinned;
 
-    Map(const Traffic& traffic, int rank) : capacity(std::max(kDecodeTokens * traffic.widest_sum, kFewestWords)) {
+    Map(const Traffic& traffic, int rank) : capacity(std::max(kGemvTokens * traffic.widest_sum, kFewestWords)) {
         const uint64_t ranks = traffic.rank.link->ranks(), lane = 2 * sizeof(uint64_t) * capacity;
         const uint64_t width = rank > 0 && !traffic.gathered.empty() ? traffic.gathered[rank] : 0;
         rounds = memory.add(kMaxExchangeBlocks * sizeof(uint32_t));
@@ -79,7 +79,7 @@ struct CardTransport::Map {
         ready = pinned.add(kMaxExchangeBlocks * sizeof(uint32_t));
         words_out = pinned.add(lane);
         pieces_out = pinned.add(2 * kPieceBytes);
-        columns = pinned.add(kDecodeTokens * width * sizeof(float));
+        columns = pinned.add(kGemvTokens * width * sizeof(float));
     }
 };
 
@@ -306,7 +306,7 @@ void CardTransport::all_reduce(const Call& call, const float* x, const float* re
 void CardTransport::gather(const Call& call, const float* x, int rows, float* out) {
     const GatherLanes lanes = gather_lanes();
     if (call.spins) {
-        KERF_ASSERT(rows <= kDecodeTokens);
+        KERF_ASSERT(rows <= kGemvTokens);
         return call.rank == 0 ? launch_gather_columns(call.stream, lanes, x, rows, out)
                               : launch_send_columns(call.stream, lanes, call.rank, x, rows);
     }

@@ -57,7 +57,7 @@ public:
     // Waits for the rank's stream, and throws if a wait has given up.
     void finish(int rank);
 
-    // One of a rank's exchanges, of up to kDecodeTokens rows if it spins.
+    // One of a rank's exchanges, of up to kGemvTokens rows if it spins.
     struct Call {
         int rank;
         Stream stream;

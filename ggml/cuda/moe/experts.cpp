@@ -6,16 +6,27 @@
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/gemv/block_fit.h"
 #include "ggml/cuda/link/kernels.h"
+#include "ggml/cuda/moe/kernels.h"
 
 namespace kerf::cuda {
 namespace {
 
 enum Role : uint8_t { kGate, kUp, kDown };
 
-constexpr int kBytesPerStrip = 4096;  // of shared memory, so that the strips' partial sums leave room for the rings
+constexpr int kBytesPerTile =
+    4096;  // of shared memory, so that the row tiles' partial sums leave room for the pipelines
 constexpr int kFewestWarps = 4;
 
 int hidden_size(const Mlp& mlp) { return mlp.gate.weight->rows(); }
+
+RouteArgs route_args(const Pass& pass, const op::Route& op) {
+    return {.logits = pass.storage.value(op.logits),
+            .experts = pass.width(op.logits),
+            .count = op.count,
+            .renormalize = op.renormalize,
+            .ids = pass.storage.value(op.ids),
+            .weights = pass.storage.value(op.weights)};
+}
 
 class ExpertsRunner {
 public:
@@ -25,13 +36,15 @@ public:
         args_.input =
             with_simple_prologue(pass, {storage.value(op.x), pass.width(op.x), pass.norm(op.norm)}, tokens_, false);
         args_.matrices = storage.matrices(op);
-        args_.route = std::exchange(pass.deferred_route, std::nullopt)
-                          .value_or(RouteArgs{nullptr, static_cast<int>(op.experts.size()), pass.width(op.ids), false,
-                                              storage.value(op.ids), storage.value(op.weights)});
+        args_.route = op.route ? route_args(pass, *op.route)
+                               : RouteArgs{.experts = static_cast<int>(op.experts.size()),
+                                           .count = pass.width(op.ids),
+                                           .ids = storage.value(op.ids),
+                                           .weights = storage.value(op.weights)};
         args_.shared_gate = storage.value(op.shared_gate);
         args_.residual = storage.value(op.residual);
         args_.tokens = tokens_;
-        args_.slots = args_.route.count + (op.shared ? 1 : 0);
+        args_.choices = args_.route.count + (op.shared ? 1 : 0);
         args_.routed_hidden = hidden_size(op.experts[0]);
         args_.shared_hidden = op.shared ? hidden_size(*op.shared) : 0;
         args_.hidden_stride = round_up(std::max(args_.routed_hidden, args_.shared_hidden), kTileRows);
@@ -41,7 +54,7 @@ public:
 
     void run() {
         if (op_.ticket && !pass_.fetches_experts()) return run_by_mail();
-        if (tokens_ <= kDecodeTokens && run_matvec()) return;
+        if (tokens_ <= kGemvTokens && run_gemv()) return;
         route_now();
         run_grouped();
     }
@@ -59,37 +72,37 @@ private:
         launch_ask(pass_.stream, mail, op_.ticket.number, args_.input, args_.route, tokens_);
         if (op_.shared) {
             args_.route.count = args_.routed_hidden = 0;
-            args_.slots = 1;
+            args_.choices = 1;
             args_.hidden_stride = round_up(args_.shared_hidden, kTileRows);
-            if (tokens_ > kDecodeTokens || !run_matvec())
+            if (tokens_ > kGemvTokens || !run_gemv())
                 launch_combine_experts(pass_.stream, args_, nullptr, nullptr, run_shared());
         }
         launch_take_answer(pass_.stream, mail, op_.ticket.number, op_.shared ? args_.out : args_.residual,
                            tokens_ * args_.input.width, args_.out);
     }
 
-    bool run_matvec() {
-        if (args_.slots > kMatvecMaxJobs) {
-            pass_.declined = text("matvec: {} experts a token are more than {}", args_.slots, kMatvecMaxJobs);
+    bool run_gemv() {
+        if (args_.choices > kGemvMaxMatrices) {
+            pass_.declined = text("gemv: {} experts a token are more than {}", args_.choices, kGemvMaxMatrices);
             return false;
         }
-        MatvecNeeds up_needs = needs_of({kGate, kUp}, 2);
+        GemvNeeds up_needs = needs_of({kGate, kUp}, 2);
         up_needs.tokens = std::min(tokens_, 2);
         up_needs.best_warps = kUpWarps;
         const bool routes = tokens_ == 1 && args_.route.experts <= kMostRoutedInBlock;
         if (routes) {
-            up_needs.extra_bytes = args_.route.choice_bytes();
+            up_needs.extra_bytes = args_.route.top_k_bytes();
             up_needs.best_warps = std::max(kUpWarps, ceil_div(args_.route.experts, 32));
         }
-        const std::optional<Cut> up = cut_rows(args_.hidden_stride, up_needs, tokens_ * args_.slots, tokens_ == 1);
-        const std::optional<Cut> down = cut_rows(args_.input.width, needs_of({kDown}, args_.slots), tokens_, 0);
+        const std::optional<Cut> up = cut_rows(args_.hidden_stride, up_needs, tokens_ * args_.choices, tokens_ == 1);
+        const std::optional<Cut> down = cut_rows(args_.input.width, needs_of({kDown}, args_.choices), tokens_, 0);
         if (!up || !down) {
-            pass_.declined = text("matvec: the experts' inputs do not fit in {} of shared memory",
+            pass_.declined = text("gemv: the experts' inputs do not fit in {} of shared memory",
                                   bytes_text(pass_.device().shared_memory));
             return false;
         }
         if (!routes || args_.route.experts > 32 * up->block.warps) route_now();
-        args_.hidden = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * args_.slots * args_.hidden_stride);
+        args_.hidden = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * args_.choices * args_.hidden_stride);
         args_.upcoming = pass_.upcoming(down->block.blocks);
         for (const auto& [cut, launch] : {std::pair{*up, &launch_experts_up}, {*down, &launch_experts_down}}) {
             args_.block = cut.block;
@@ -100,24 +113,25 @@ private:
     }
 
     struct Cut {
-        SoloBlock block;
+        OneTokenLayout block;
         int tiles_per_block;
     };
 
-    // `together` blocks take the same rows, and `extra` ones take none and soon leave. Fills the card once if it can,
-    // for several tokens with two blocks to a multiprocessor.
-    std::optional<Cut> cut_rows(int rows, MatvecNeeds needs, int together, int extra) const {
+    // Cuts `rows` into ranges so that the grid fills the card once: with a block on each multiprocessor for one token,
+    // and two for more. Each range is taken by `blocks_per_range` blocks, one for each token or choice. The grid has
+    // `extra` further blocks, which multiply nothing.
+    std::optional<Cut> cut_rows(int rows, GemvNeeds needs, int blocks_per_range, int extra) const {
         const int tiles = ceil_div(rows, kTileRows);
-        const int wave = std::max((tokens_ > 1 ? 2 : 1) * pass_.device().multiprocessors / together, 1);
-        const int most = std::max(pass_.device().shared_memory / kBytesPerStrip / needs.jobs, 1);
+        const int wave = std::max((tokens_ > 1 ? 2 : 1) * pass_.device().multiprocessors / blocks_per_range, 1);
+        const int most = std::max(pass_.device().shared_memory / kBytesPerTile / needs.matrices, 1);
         needs.tiles = ceil_div(tiles, round_up(ceil_div(tiles, most), wave));
-        needs.blocks = extra + together * ceil_div(tiles, needs.tiles);
-        const std::optional<SoloBlock> block = fit_solo(pass_.device(), needs, kFewestWarps);
+        needs.blocks = extra + blocks_per_range * ceil_div(tiles, needs.tiles);
+        const std::optional<OneTokenLayout> block = fit_one_token(pass_.device(), needs, kFewestWarps);
         return block ? std::optional(Cut{*block, needs.tiles}) : std::nullopt;
     }
 
-    MatvecNeeds needs_of(std::initializer_list<Role> roles, int jobs) const {
-        MatvecNeeds needs{.jobs = jobs};
+    GemvNeeds needs_of(std::initializer_list<Role> roles, int matrices) const {
+        GemvNeeds needs{.matrices = matrices};
         for (const Role role : roles) {
             for (const MatrixLimits& limits : {table_.routed[role], table_.shared[role]}) {
                 needs.stage_bytes = std::max(needs.stage_bytes, limits.panel_bytes);
@@ -205,7 +219,7 @@ private:
         args.out = out;
         args.paired = paired;
         args.pair = op_.gating;
-        args.tile_stage_bytes = table_.routed[role].header_and_step_bytes;
+        args.tile_stage_bytes = table_.routed[role].header_and_k_tile_bytes;
         run_gemm(pass_, args, sorted_.group_count);
     }
 
@@ -218,6 +232,8 @@ private:
 };
 
 }  // namespace
+
+void run(Pass& pass, const op::Route& op) { launch_route(pass.stream, route_args(pass, op), pass.rows(op.logits)); }
 
 void run(Pass& pass, const op::Experts& op) { ExpertsRunner(pass, op).run(); }
 

@@ -1,4 +1,4 @@
-// op::Experts for a few tokens, in two kernels: the gates and ups, and then the downs. A token's slots are its chosen
+// op::Experts for a few tokens, in two kernels: the gates and ups, and then the downs. A token's choices are its routed
 // experts, and then the shared one.
 #include "ggml/cuda/gemv/one_token.cuh"
 #include "ggml/cuda/moe/top_k.cuh"
@@ -6,9 +6,9 @@
 namespace kerf::cuda {
 namespace {
 
-__device__ int published_expert(const ExpertArgs& args, int token, int slot) {
-    return slot < args.route.count ? static_cast<int>(__ldcg(args.route.ids + token * args.route.count + slot))
-                                   : args.route.experts;
+__device__ int published_expert(const ExpertArgs& args, int token, int choice) {
+    return choice < args.route.count ? static_cast<int>(__ldcg(args.route.ids + token * args.route.count + choice))
+                                     : args.route.experts;
 }
 
 __device__ __forceinline__ Matrix matrix_of(const ExpertArgs& args, int expert, int role) {
@@ -21,80 +21,80 @@ __device__ __forceinline__ Matrix matrix_of(const ExpertArgs& args, int expert, 
     return matrix;
 }
 
-__device__ __forceinline__ Patch hidden_patch(const ExpertArgs& args, int slot, int index) {
-    return {slot < args.route.count ? args.routed_hidden : args.shared_hidden, index, args.tiles_per_block};
+__device__ __forceinline__ RowRange hidden_rows(const ExpertArgs& args, int choice, int index) {
+    return {choice < args.route.count ? args.routed_hidden : args.shared_hidden, index, args.tiles_per_block};
 }
 
-// `pair` is a token and a slot, and `token` says which of the block's that is.
-__device__ __forceinline__ void write_hidden(const ExpertArgs& args, const Solo& solo, const Patch& patch, int pair,
-                                             int token) {
-    float* hidden = args.hidden + pair * args.hidden_stride + patch.first_row;
-    const float norm = solo.norm(args.input, token);
+// `pair` is a token and a choice, and `token` says which of the block's that is.
+__device__ __forceinline__ void write_hidden(const ExpertArgs& args, const OneTokenGemv& gemv, const RowRange& range,
+                                             int pair, int token) {
+    float* hidden = args.hidden + pair * args.hidden_stride + range.first_row;
+    const float norm = gemv.norm(args.input, token);
 #pragma unroll 1
-    for (int row = threadIdx.x; row < patch.rows; row += blockDim.x)
-        hidden[row] = args.gating(solo.result(0, row, norm, token), solo.result(1, row, norm, token));
+    for (int row = threadIdx.x; row < range.rows; row += blockDim.x)
+        hidden[row] = args.gating(gemv.result(0, row, norm, token), gemv.result(1, row, norm, token));
 }
 
 // experts_down reads the routing before its wait, to load its weights early. So it starts only once that is in memory.
 __device__ void publish_routing(const ExpertArgs& args) {
     await_inputs();
     if (args.route.logits && warp() == 0) {
-        Choice(args.route, 0, shared_at<Entry>(args.block.extra_at)).publish();
+        WarpTopK(args.route, 0, shared_at<Entry>(args.block.extra_at)).publish();
         __threadfence();
     }
     __syncthreads();
     release_next_kernel();
 }
 
-// hidden[slot] = gating(gate x, up x), for one token. If the routing is still to be done, every block finds its own
-// expert. Grid: a publisher; then (patch, slot).
+// hidden[choice] = gating(gate x, up x), for one token. If the routing is still to be done, every block finds its own
+// expert. Grid: a publisher; then (range, choice).
 __global__ void __launch_bounds__(kMostRoutedInBlock, 1) experts_up(const __grid_constant__ ExpertArgs args) {
     if (blockIdx.x == 0) return publish_routing(args);
     release_next_kernel();
-    OneChoice choice(args.route, args.block.warps);
-    if (!kMayStartEarly && args.route.logits) choice.load();
-    const int index = quotient(blockIdx.x - 1, args.slots), slot = blockIdx.x - 1 - index * args.slots;
-    const Patch patch = hidden_patch(args, slot, index);
-    if (patch.rows <= 0) return await_inputs();
-    const Member member(args.block);
-    Solo solo(args.block, member, patch, false);
-    const bool routed = slot < args.route.count, alike = routed && args.matrices.regular;
-    Matrix matrix = matrix_of(args, alike ? 0 : args.route.experts, member.job);
-    if (alike || !routed) solo.divide(matrix);
+    BlockTopK top_k(args.route, args.block.warps);
+    if (!kMayStartEarly && args.route.logits) top_k.load();
+    const int index = quotient(blockIdx.x - 1, args.choices), choice = blockIdx.x - 1 - index * args.choices;
+    const RowRange range = hidden_rows(args, choice, index);
+    if (range.rows <= 0) return await_inputs();
+    const WarpRole role(args.block);
+    OneTokenGemv gemv(args.block, role, range, false);
+    const bool routed = choice < args.route.count, alike = routed && args.matrices.regular;
+    Matrix matrix = matrix_of(args, alike ? 0 : args.route.experts, role.matrix_index);
+    if (alike || !routed) gemv.divide(matrix);
     const int64_t tile_stride = args.matrices.tile_stride, bias_stride = matrix.bias ? args.matrices.bias_stride : 0;
     if (routed) {
         await_inputs();
-        if (kMayStartEarly && args.route.logits) choice.load();
-        const int expert = args.route.logits ? choice.expert(slot, shared_at<Entry>(args.block.extra_at))
-                                             : __shfl_sync(kWholeWarp, published_expert(args, 0, slot), 0);
+        if (kMayStartEarly && args.route.logits) top_k.load();
+        const int expert = args.route.logits ? top_k.expert(choice, shared_at<Entry>(args.block.extra_at))
+                                             : __shfl_sync(kWholeWarp, published_expert(args, 0, choice), 0);
         if (alike) {
             matrix.tiles += expert * tile_stride, matrix.bias += expert * bias_stride;
         } else {
-            solo.divide(matrix = matrix_of(args, expert, member.job));
+            gemv.divide(matrix = matrix_of(args, expert, role.matrix_index));
         }
     }
-    solo.start_loading(matrix);
-    solo.for_own_rows([&](int row) { solo.clear(row), solo.fetch_terms(matrix, row); });
-    solo.stage(args.input, matrix, args.input.x);
+    gemv.start_loading(matrix);
+    gemv.for_own_rows([&](int row) { gemv.clear(row), gemv.fetch_terms(matrix, row); });
+    gemv.prepare(args.input, matrix, args.input.x);
     __syncthreads();
-    solo.multiply(args.input);
-    solo.finish();
-    write_hidden(args, solo, patch, slot, 0);
+    gemv.multiply(args.input);
+    gemv.finish();
+    write_hidden(args, gemv, range, choice, 0);
 }
 
-// The (token, slot) pairs that chose one expert form twos, in order.
+// The (token, choice) pairs that chose one expert form twos, in order.
 struct Partner {
     int pair = -1;  // none for the last of an odd number
     bool leads;     // it comes before the pair that asks
 
     // By a whole warp, for pair number `own`.
     __device__ __forceinline__ Partner(const ExpertArgs& args, int own, int expert) {
-        const int pairs = args.tokens * args.slots;
+        const int pairs = args.tokens * args.choices;
         int earlier = 0, before = -1, after = pairs;
 #pragma unroll 1
         for (int other = lane(); other < pairs; other += 32) {
-            const int token = quotient(other, args.slots);
-            if (published_expert(args, token, other - token * args.slots) != expert) continue;
+            const int token = quotient(other, args.choices);
+            if (published_expert(args, token, other - token * args.choices) != expert) continue;
             if (other < own) ++earlier, before = other;
             if (other > own) after = min(after, other);
         }
@@ -105,82 +105,85 @@ struct Partner {
 };
 
 // The same for several tokens, which are routed already. L2 is the limit, so two blocks that would read the same rows
-// each take half of them, for both tokens. Grid: (patch, token, slot).
+// each take half of them, for both tokens. Grid: (range, token, choice).
 __global__ void __launch_bounds__(32 * kUpWarps, 2) experts_up_batch(const __grid_constant__ ExpertArgs args) {
-    const int index = quotient(blockIdx.x, args.tokens * args.slots),
-              pair = blockIdx.x - index * args.tokens * args.slots;
-    const int token = quotient(pair, args.slots), slot = pair - token * args.slots;
-    const Member member(args.block);
+    const int index = quotient(blockIdx.x, args.tokens * args.choices),
+              pair = blockIdx.x - index * args.tokens * args.choices;
+    const int token = quotient(pair, args.choices), choice = pair - token * args.choices;
+    const WarpRole role(args.block);
     await_inputs();
     release_next_kernel();  // only now, for the reason that publish_routing gives
-    const int expert = __shfl_sync(kWholeWarp, published_expert(args, token, slot), 0);
+    const int expert = __shfl_sync(kWholeWarp, published_expert(args, token, choice), 0);
     const Partner partner(args, pair, expert);
     const bool alone = partner.pair < 0;
-    const Patch whole = hidden_patch(args, slot, index), patch = alone ? whole : whole.half(partner.leads);
-    if (whole.rows <= 0 || patch.rows <= 0) return;
-    Solo solo(args.block, member, patch, true, alone ? 1 : 2);
-    const Matrix matrix = matrix_of(args, expert, member.job);
-    solo.divide(matrix);
-    solo.start_loading(matrix);
-    solo.for_own_rows([&](int row) { solo.clear(row), solo.fetch_terms(matrix, row); });
-    solo.stage(args.input, matrix, args.input.x + token * args.input.width,
-               alone ? 0 : (quotient(partner.pair, args.slots) - token) * args.input.width);
+    const RowRange whole = hidden_rows(args, choice, index), range = alone ? whole : whole.half(partner.leads);
+    if (whole.rows <= 0 || range.rows <= 0) return;
+    OneTokenGemv gemv(args.block, role, range, true, alone ? 1 : 2);
+    const Matrix matrix = matrix_of(args, expert, role.matrix_index);
+    gemv.divide(matrix);
+    gemv.start_loading(matrix);
+    gemv.for_own_rows([&](int row) { gemv.clear(row), gemv.fetch_terms(matrix, row); });
+    gemv.prepare(args.input, matrix, args.input.x + token * args.input.width,
+                 alone ? 0 : (quotient(partner.pair, args.choices) - token) * args.input.width);
     __syncthreads();
-    solo.multiply(args.input);
-    solo.finish();
-    write_hidden(args, solo, patch, pair, 0);
-    if (!alone) write_hidden(args, solo, patch, partner.pair, 1);
+    gemv.multiply(args.input);
+    gemv.finish();
+    write_hidden(args, gemv, range, pair, 0);
+    if (!alone) write_hidden(args, gemv, range, partner.pair, 1);
 }
 
 // A block owns its output rows across all of a token's experts, so the weighted sum needs no atomics.
-// Grid: (patch, token), flattened.
-__global__ void __launch_bounds__(kMatvecMaxThreads, 1) experts_down(const __grid_constant__ ExpertArgs args) {
+// Grid: (range, token), flattened.
+__global__ void __launch_bounds__(kGemvMaxThreads, 1) experts_down(const __grid_constant__ ExpertArgs args) {
     const int index = quotient(blockIdx.x, args.tokens), token = blockIdx.x - index * args.tokens;
-    const Patch patch(args.input.width, index, args.tiles_per_block);
-    const Member member(args.block);
-    const int slot = member.job, expert = published_expert(args, token, slot);
-    Solo solo(args.block, member, patch, args.tokens > 1);
-    solo.for_own_rows([&](int row) { solo.clear(row); });
+    const RowRange range(args.input.width, index, args.tiles_per_block);
+    const WarpRole role(args.block);
+    const int choice = role.matrix_index, expert = published_expert(args, token, choice);
+    OneTokenGemv gemv(args.block, role, range, args.tokens > 1);
+    gemv.for_own_rows([&](int row) { gemv.clear(row); });
     const Matrix matrix = matrix_of(args, __shfl_sync(kWholeWarp, expert, 0), 2);
-    solo.divide(matrix);
-    solo.start_loading(matrix);
-    const int first = token * args.input.width + patch.first_row;
+    gemv.divide(matrix);
+    gemv.start_loading(matrix);
+    const int first = token * args.input.width + range.first_row;
     const float* weight =
-        slot < args.route.count ? args.route.weights + token * args.route.count + slot : args.shared_gate + token;
-    solo.stage(Input{}, matrix, args.hidden + (token * args.slots + slot) * args.hidden_stride);
+        choice < args.route.count ? args.route.weights + token * args.route.count + choice : args.shared_gate + token;
+    gemv.prepare(Input{}, matrix, args.hidden + (token * args.choices + choice) * args.hidden_stride);
     release_next_kernel();
-    solo.for_own_rows([&](int row) {
-        solo.fetch_terms(matrix, row);
-        Solo::Terms& terms = solo.terms(slot, row);
-        const bool adds = slot == 0 && args.residual;
+    gemv.for_own_rows([&](int row) {
+        gemv.fetch_terms(matrix, row);
+        OneTokenGemv::Terms& terms = gemv.terms(choice, row);
+        const bool adds = choice == 0 && args.residual;
         copy_float_async(&terms.weight, weight, true);
         copy_float_async(&terms.residual, adds ? args.residual + first + row : weight, adds);
     });
     __syncthreads();
-    solo.multiply(Input{});
-    solo.finish(args.upcoming);
+    gemv.multiply(Input{});
+    gemv.finish(args.upcoming);
 
-    // A row's slots are shared by half a warp, or by four lanes if the rows are many.
-    static_assert(kMatvecMaxJobs == 16);
-    const int shift = patch.tiles * kTileRows * 16 <= blockDim.x ? 4 : 2, first_job = threadIdx.x & ((1 << shift) - 1);
+    // A row's choices are shared by half a warp, or by four lanes if the rows are many.
+    static_assert(kGemvMaxMatrices == 16);
+    const int shift = range.tiles * kTileRows * 16 <= blockDim.x ? 4 : 2,
+              first_choice = threadIdx.x & ((1 << shift) - 1);
 #pragma unroll 1
-    for (int row = threadIdx.x >> shift; row < patch.tiles * kTileRows; row += blockDim.x >> shift) {
+    for (int row = threadIdx.x >> shift; row < range.tiles * kTileRows; row += blockDim.x >> shift) {
         float sum = 0;
 #pragma unroll 1
-        for (int job = first_job; job < args.slots && row < patch.rows; job += 1 << shift) {
-            const Solo::Terms terms = solo.terms(job, row);
-            sum += (job < args.route.count ? terms.weight : sigmoid(terms.weight)) * solo.result(job, row, 1) +
+        for (int matrix_index = first_choice; matrix_index < args.choices && row < range.rows;
+             matrix_index += 1 << shift) {
+            const OneTokenGemv::Terms terms = gemv.terms(matrix_index, row);
+            sum += (matrix_index < args.route.count ? terms.weight : sigmoid(terms.weight)) *
+                       gemv.result(matrix_index, row, 1) +
                    terms.residual;
         }
         sum = shift == 4 ? warp_sum<16>(sum) : warp_sum<4>(sum);
-        if (row < patch.rows && first_job == 0) args.out[first + row] = sum;
+        if (row < range.rows && first_choice == 0) args.out[first + row] = sum;
     }
 }
 
 }  // namespace
 
 void launch_experts_up(const Stream& stream, const ExpertArgs& args) {
-    const SoloBlock& block = args.block;
+    const OneTokenLayout& block = args.block;
     args.tokens == 1 ? launch<experts_up>(stream, block.blocks, 32 * block.warps, block.shared_bytes, args)
                      : launch<experts_up_batch>(stream, block.blocks, 32 * block.warps, block.shared_bytes, args);
 }

@@ -1,14 +1,16 @@
 // A router for a few tokens. It has so few rows that only latency counts, so every weight waits in a register, on as
 // many multiprocessors as there are pairs of rows, and little more than one load and one sum follow the wait.
 #include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/moe/kernels.h"
 #include "ggml/cuda/weights/dequantize.h"
 
 namespace kerf::cuda {
 namespace {
 
 // A block takes rows g and g + 8 of a tile, and a thread 16 columns of them. Grid: (pair of rows, token).
-__global__ void __launch_bounds__(kNarrowCols / 16) narrow_linear(const __grid_constant__ NarrowArgs args) {
-    __shared__ float4 by_warp[kNarrowCols / 16 / 32];
+__global__ void __launch_bounds__(kMostRouterCols / 16)
+    few_tokens_router(const __grid_constant__ FewTokensRouterArgs args) {
+    __shared__ float4 by_warp[kMostRouterCols / 16 / 32];
     release_next_kernel();
     const bool second = blockIdx.x >= args.first_pairs;
     const Matrix& matrix = args.matrices[second];
@@ -29,7 +31,7 @@ __global__ void __launch_bounds__(kNarrowCols / 16) narrow_linear(const __grid_c
     if (!kMayStartEarly) load(input.x + blockIdx.y * input.width, x, 0);
     load(input.norm.gain, gains, 1);
     Fragment w;
-    decode_step(matrix, tile, min(first_col / kStepCols, matrix.steps - 1), 4 * g + threadIdx.x % 4, w);
+    dequantize(matrix, tile, min(first_col / kTileCols, matrix.k_tiles - 1), 4 * g + threadIdx.x % 4, w);
 #pragma unroll
     for (int i = 0; i < 32; ++i) {
         const int col = operand_column(i % 16);
@@ -48,7 +50,7 @@ __global__ void __launch_bounds__(kNarrowCols / 16) narrow_linear(const __grid_c
     float sum = 0;
     squares = 0;
 #pragma unroll
-    for (int i = 0; i < kNarrowCols / 16 / 32; ++i)
+    for (int i = 0; i < kMostRouterCols / 16 / 32; ++i)
         if (32 * i < blockDim.x) sum += threadIdx.x ? by_warp[i].y : by_warp[i].x, squares += by_warp[i].z;
     const float norm = input.norm.gain ? rsqrtf(__fdividef(squares, input.width) + input.norm.eps) : 1;
     args.out[second][blockIdx.y * matrix.rows + row] = sum * factor * norm + bias;
@@ -58,10 +60,10 @@ int row_pairs(const Matrix& matrix) { return matrix.rows / kTileRows * 8 + min(m
 
 }  // namespace
 
-void launch_narrow_linear(const Stream& stream, NarrowArgs args, int tokens) {
+void launch_few_tokens_router(const Stream& stream, FewTokensRouterArgs args, int tokens) {
     args.first_pairs = row_pairs(args.matrices[0]);
-    launch<narrow_linear>(stream, dim3(args.first_pairs + row_pairs(args.matrices[1]), tokens),
-                          32 * blocks_for(args.input.width, 16 * 32), 0, args);
+    launch<few_tokens_router>(stream, dim3(args.first_pairs + row_pairs(args.matrices[1]), tokens),
+                              32 * blocks_for(args.input.width, 16 * 32), 0, args);
 }
 
 }  // namespace kerf::cuda

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "ggml/cuda/device/primitives.cuh"
-#include "ggml/cuda/link/kernels.h"
+#include "ggml/cuda/moe/kernels.h"
 #include "ggml/cuda/weights/dequantize.h"
 
 namespace kerf::cuda {
@@ -17,8 +17,8 @@ __device__ __forceinline__ float weight_at(Half2 pair, int half) {
     return __half2float(__ushort_as_half(pair >> 16 * half));
 }
 
-// A warp takes every 32nd step of a tile. Grid: (tokens / 8, tile, part).
-__global__ void __launch_bounds__(32 * kWarps) router(const __grid_constant__ RouterArgs args) {
+// A warp takes every 32nd K-tile of a tile. Grid: (tokens / 8, tile, part).
+__global__ void __launch_bounds__(32 * kWarps) router(const __grid_constant__ SplitRouterArgs args) {
     __shared__ float sums[kWarps][kTokens][kTileRows + 1];
     release_next_kernel();
     const Input& input = args.input;
@@ -30,15 +30,15 @@ __global__ void __launch_bounds__(32 * kWarps) router(const __grid_constant__ Ro
     prefetch_floats(matrix.bias, matrix.rows);
     prefetch(matrix.tile(tile));
 
-    for (int step = warp(); step < matrix.steps; step += kWarps) {
+    for (int k_tile = warp(); k_tile < matrix.k_tiles; k_tile += kWarps) {
         Fragment w;
-        decode_step(matrix, tile, step, lane(), w);
-        // A lane loads two of the step's inputs, in operand order.
+        dequantize(matrix, tile, k_tile, lane(), w);
+        // A lane loads two of the K-tile's inputs, in operand order.
         int from[2];
         float gain[2];
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-            const int col = step * kStepCols + operand_column(2 * lane() + half);
+            const int col = k_tile * kTileCols + operand_column(2 * lane() + half);
             from[half] = matrix.order ? matrix.order[col] : col < input.width ? col : -1;
             gain[half] = from[half] >= 0 && input.norm.gain ? input.norm.gain[from[half]] : 1;
         }
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(32 * kWarps) router(const __grid_constant__ Ro
 
 }  // namespace
 
-void launch_router(const Stream& stream, const RouterArgs& args) {
+void launch_split_router(const Stream& stream, const SplitRouterArgs& args) {
     int tiles = 0;
     for (int part = 0; part < args.part_count; ++part) tiles = std::max(tiles, args.parts[part].matrix.tile_count());
     launch<router>(stream, dim3(blocks_for(args.tokens, kTokens), tiles, args.part_count), 32 * kWarps, 0, args);

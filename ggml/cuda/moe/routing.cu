@@ -11,7 +11,7 @@ __global__ void __launch_bounds__(32 * kRouteWarps) route(const __grid_constant_
     extern __shared__ uint4 shared[];
     begin_kernel();
     if (const int token = blockIdx.x * kRouteWarps + warp(); token < tokens)
-        Choice(args, token, reinterpret_cast<uint8_t*>(shared) + warp() * args.choice_bytes()).publish();
+        WarpTopK(args, token, reinterpret_cast<uint8_t*>(shared) + warp() * args.top_k_bytes()).publish();
 }
 
 __device__ int sum_of_lanes_before(int value) { return sum_through_lane(value) - value; }
@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void launch_route(const Stream& stream, const RouteArgs& args, int tokens) {
-    launch<route>(stream, blocks_for(tokens, kRouteWarps), 32 * kRouteWarps, kRouteWarps * args.choice_bytes(), args,
+    launch<route>(stream, blocks_for(tokens, kRouteWarps), 32 * kRouteWarps, kRouteWarps * args.top_k_bytes(), args,
                   tokens);
 }
 

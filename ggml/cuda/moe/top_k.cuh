@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/moe/kernels.h"
 
 namespace kerf::cuda {
 
@@ -22,15 +23,15 @@ __device__ __forceinline__ Entry entry_of(uint32_t rank, int id) {
 
 // One of the chosen experts, found by a whole block with a thread for each expert. Every warp takes some, and works out
 // the places of its best ones until it comes to that place or passes it.
-class OneChoice {
+class BlockTopK {
 public:
-    __device__ __forceinline__ OneChoice(const RouteArgs& args, int warps)
+    __device__ __forceinline__ BlockTopK(const RouteArgs& args, int warps)
         : args_(args), each_(quotient(args.experts + warps - 1, warps)), first_(warp() * each_) {}
 
     // Loading and choosing are apart, so that the load flies meanwhile.
     __device__ __forceinline__ void load() { logit_ = has_expert() ? args_.logits[first_ + lane()] : 0; }
 
-    // `entries` is shared, and has RouteArgs::choice_bytes().
+    // `entries` is shared, and has RouteArgs::top_k_bytes().
     __device__ __forceinline__ int expert(int place, Entry* entries) const {
         __shared__ int found;
         uint32_t own = has_expert() ? rank_of(logit_) : 0;
@@ -62,10 +63,10 @@ private:
 };
 
 // All of them, by one warp: a cheap bound leaves a few candidates, and each of those counts the ones that beat it.
-class Choice {
+class WarpTopK {
 public:
-    // `memory` is shared, and has RouteArgs::choice_bytes().
-    __device__ __forceinline__ Choice(const RouteArgs& args, int64_t token, void* memory)
+    // `memory` is shared, and has RouteArgs::top_k_bytes().
+    __device__ __forceinline__ WarpTopK(const RouteArgs& args, int64_t token, void* memory)
         : args_(args), token_(token), chosen_(static_cast<Entry*>(memory)) {
         load_ranks(0, first_);
         // The lanes' largest logits are some of the logits, so the k-th largest of them is at most the k-th of all.

@@ -1,5 +1,6 @@
 // The two ops of a delta-net layer that carry state from token to token. Both work in f32 throughout.
 #include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/recurrent/kernels.h"
 
 namespace kerf::cuda {
 namespace {

@@ -10,7 +10,7 @@
 
 namespace kerf::cuda {
 
-// A lane's share of a step: pair[r][p] is operand columns 16t + 2p and the next, of row g + 8r.
+// A lane's share of a K-tile: pair[r][p] is operand columns 16t + 2p and the next, of row g + 8r.
 struct Fragment {
     Half2 pair[2][8];
 };
@@ -26,24 +26,24 @@ struct alignas(4 * N) Words {
 };
 
 template <Codes C>
-struct Decoder {
+struct Dequantizer {
     static constexpr Codes kCodes = C;
     static constexpr int kBits = code_bits(C);
-    static constexpr int kPanelSteps = kBits < 8 ? 4 : kBits == 8 ? 2 : 1;
-    static constexpr int kStepBytes = kTileRows * kStepCols * kBits / 8;
+    static constexpr int kPanelKTiles = kBits < 8 ? 4 : kBits == 8 ? 2 : 1;
+    static constexpr int kKTileBytes = kTileRows * kTileCols * kBits / 8;
     static constexpr bool kFloat = is_float(C), kHasOffset = is_integer(C) || C == Codes::iq4;
 
-    // For steps [first, first + Steps) of the panel whose header this is.
-    template <int Steps>
-    static KERF_DECODER void scales(const Format& format, const uint8_t* header, int first, int lane,
-                                    Affine (&out)[Steps]) {
-        scales_at(format, header, first * kStepCols + lane % 4 * 16, kStepCols, lane, out);
+    // For K-tiles [first, first + Steps) of the panel whose header this is.
+    template <int Count>
+    static KERF_INLINE void scales(const Format& format, const uint8_t* header, int first, int lane,
+                                   Affine (&out)[Count]) {
+        scales_at(format, header, first * kTileCols + lane % 4 * 16, kTileCols, lane, out);
     }
 
     // For columns `first`, `first + stride` and so on of that panel.
     template <int Count>
-    static KERF_DECODER void scales_at(const Format& format, const uint8_t* header, int first, int stride, int lane,
-                                       Affine (&out)[Count]) {
+    static KERF_INLINE void scales_at(const Format& format, const uint8_t* header, int first, int stride, int lane,
+                                      Affine (&out)[Count]) {
         if constexpr (!kFloat) {
             const auto each = [&](auto set) {
                 KERF_UNROLL
@@ -65,9 +65,9 @@ struct Decoder {
         }
     }
 
-    static KERF_DECODER void step(const uint8_t* codes, int lane, Affine affine, Fragment& out) {
+    static KERF_INLINE void k_tile(const uint8_t* codes, int lane, Affine affine, Fragment& out) {
         if constexpr (kFloat) {
-            float_step(codes, lane, out);
+            load_floats(codes, lane, out);
         } else {
             uint32_t words[kBits];
             load_codes(codes, lane, words);
@@ -87,7 +87,7 @@ struct Decoder {
 
     // The codes alone, for a kernel that scales its sums instead. Pairs 2, 3, 6 and 7 are kExcess times too large.
     static constexpr int kExcess = C == Codes::int4 ? 16 : 1;
-    static KERF_DECODER void unscaled_step(const uint8_t* codes, int lane, Fragment& out) {
+    static KERF_INLINE void codes_only(const uint8_t* codes, int lane, Fragment& out) {
         uint32_t words[kBits];
         load_codes(codes, lane, words);
         KERF_UNROLL
@@ -95,11 +95,12 @@ struct Decoder {
     }
 
 private:
-    static constexpr Half2 kTwoTo14 = 0x74007400;
+    static constexpr Half2 kTwoTo14 = both_halves(0x7400), k1024 = both_halves(0x6400),
+                           kMinus1024 = both_halves(0xe400), kMinus1152 = both_halves(0xe480);
     static constexpr Half2 kMinusMidpoint = (0x8000U | (C == Codes::iq4 ? 128 : 1 << (kBits - 1) % 8)) * 0x10001;
 
     template <class Each>
-    static KERF_DECODER void plain_scales(const Format& format, const uint8_t* header, Each each) {
+    static KERF_INLINE void plain_scales(const Format& format, const uint8_t* header, Each each) {
         if (format.scales == Scales::f16) {
             each([&](Affine& a, int at) { a.scale = load_at<Half2>(header, at); });
         } else if (format.scales == Scales::f32) {
@@ -123,9 +124,9 @@ private:
         }
     }
 
-    // 0x6400 | n is the f16 1024 + n.
+    // A byte n ORed into the f16 1024 gives 1024 + n. Signed sub-scales are stored plus 128, hence 1152.
     template <class Each>
-    static KERF_DECODER void two_level_scales(const Format& format, const uint8_t* header, int lane, Each each) {
+    static KERF_INLINE void two_level_scales(const Format& format, const uint8_t* header, int lane, Each each) {
         const uint8_t* subs = header + format.offsets_at;
         const Half2 scale = load_at<Half2>(header, lane / 4);
         if constexpr (C == Codes::int2 || C == Codes::int4 || C == Codes::int5) {
@@ -134,26 +135,26 @@ private:
                 constexpr Half2 mask = both_halves(C == Codes::int2 ? 0xf : 0xff);
                 const uint32_t word =
                     C == Codes::int2 ? permute(load_at<uint16_t>(subs, at), 0, 0x4140) : load_at<uint32_t>(subs, at);
-                a.scale = mul2(add2((word & mask) | both_halves(0x6400), both_halves(0xe400)), scale);
+                a.scale = mul2(add2((word & mask) | k1024, kMinus1024), scale);
                 a.offset = mul2(C == Codes::int2 ? word >> 4 & mask : permute(word, 0, 0x4341), minimum);
             });
         } else {
             each([&](Affine& a, int at) {
-                a.scale = mul2(add2(permute(load_at<uint16_t>(subs, at), 0x64, 0x4140), both_halves(0xe480)), scale);
+                a.scale = mul2(add2(permute(load_at<uint16_t>(subs, at), 0x64, 0x4140), kMinus1152), scale);
                 a.offset = mul2(a.scale, kMinusMidpoint);
             });
         }
     }
 
     template <int N>
-    static KERF_DECODER void load_plane(const uint8_t* plane, int lane, uint32_t* words) {
+    static KERF_INLINE void load_plane(const uint8_t* plane, int lane, uint32_t* words) {
         const auto loaded = load_at<Words<N>>(plane, lane);
         KERF_UNROLL
         for (int i = 0; i < N; ++i) words[i] = loaded.word[i];
     }
 
-    // A step is one or two planes, each [32 lanes][1, 2 or 4 words], so that every load is aligned and coalesced.
-    static KERF_DECODER void load_codes(const uint8_t* codes, int lane, uint32_t* words) {
+    // A K-tile is one or two planes, each [32 lanes][1, 2 or 4 words], so that every load is aligned and coalesced.
+    static KERF_INLINE void load_codes(const uint8_t* codes, int lane, uint32_t* words) {
         constexpr int first = kBits < 4 ? 2 : 4;
         load_plane<first>(codes, lane, words);
         if constexpr (kBits > first) load_plane<kBits - first>(codes + 128 * first, lane, words + first);
@@ -161,12 +162,12 @@ private:
 
     // A quad is four neighbouring columns, a byte each; a lane has eight. An n-bit plane holds 8 / n of them in a word.
     template <int N>
-    static KERF_DECODER uint32_t quad_bits(const uint32_t* plane, int quad) {
+    static KERF_INLINE uint32_t quad_bits(const uint32_t* plane, int quad) {
         return plane[quad * N / 8] >> quad * N % 8 & 0x01010101U * ((1 << N) - 1);
     }
 
     // Columns (0, 2) of a quad, or (1, 3) if `odd`.
-    static KERF_DECODER Half2 code_pair(const uint32_t* words, int quad, int odd) {
+    static KERF_INLINE Half2 code_pair(const uint32_t* words, int quad, int odd) {
         const auto spread = [&](uint32_t bytes, int second) {
             return second ? permute(bytes, 0, 0x4341) : bytes & both_halves(0xff);
         };
@@ -197,14 +198,14 @@ private:
     }
 
     // kIq4Values + 128 for the four low nibbles, a byte each.
-    static KERF_DECODER uint32_t look_up(uint32_t nibbles) {
+    static KERF_INLINE uint32_t look_up(uint32_t nibbles) {
         constexpr uint32_t a = table_word(0), b = table_word(4), c = table_word(8), d = table_word(12);
         return permute(permute(a, b, nibbles & 0x7777), permute(c, d, nibbles & 0x7777),
                        0x3210 | (nibbles >> 1 & 0x4444));
     }
 
     // Floats are stored in operand order, as planes of four words.
-    static KERF_DECODER void float_step(const uint8_t* codes, int lane, Fragment& out) {
+    static KERF_INLINE void load_floats(const uint8_t* codes, int lane, Fragment& out) {
         struct alignas(16) Floats {
             float value[4];
         };
@@ -221,41 +222,41 @@ private:
     }
 };
 
-// Calls `use(Decoder<codes>{})`. The choice is uniform over a warp and is made once per panel or step, so one kernel
-// serves every type, and a launch may mix them.
+// Calls `use(Dequantizer<codes>{})`. The choice is uniform over a warp and is made once per panel or K-tile, so one
+// kernel serves every type, and a launch may mix them.
 template <class Use>
-KERF_DECODER void with_decoder(Codes codes, Use use) {
-    if (codes == Codes::int4) return use(Decoder<Codes::int4>{});
+KERF_INLINE void with_dequantizer(Codes codes, Use use) {
+    if (codes == Codes::int4) return use(Dequantizer<Codes::int4>{});
     switch (codes) {
-        case Codes::f32: return use(Decoder<Codes::f32>{});
-        case Codes::int2: return use(Decoder<Codes::int2>{});
-        case Codes::int3: return use(Decoder<Codes::int3>{});
-        case Codes::int5: return use(Decoder<Codes::int5>{});
-        case Codes::int6: return use(Decoder<Codes::int6>{});
-        case Codes::int8: return use(Decoder<Codes::int8>{});
-        case Codes::e2m1: return use(Decoder<Codes::e2m1>{});
-        case Codes::iq4: return use(Decoder<Codes::iq4>{});
-        case Codes::e4m3: return use(Decoder<Codes::e4m3>{});
-        default: return use(Decoder<Codes::f16>{});
+        case Codes::f32: return use(Dequantizer<Codes::f32>{});
+        case Codes::int2: return use(Dequantizer<Codes::int2>{});
+        case Codes::int3: return use(Dequantizer<Codes::int3>{});
+        case Codes::int5: return use(Dequantizer<Codes::int5>{});
+        case Codes::int6: return use(Dequantizer<Codes::int6>{});
+        case Codes::int8: return use(Dequantizer<Codes::int8>{});
+        case Codes::e2m1: return use(Dequantizer<Codes::e2m1>{});
+        case Codes::iq4: return use(Dequantizer<Codes::iq4>{});
+        case Codes::e4m3: return use(Dequantizer<Codes::e4m3>{});
+        default: return use(Dequantizer<Codes::f16>{});
     }
 }
 
-// Step `step` of a panel, whose header and codes need not be adjacent.
-KERF_DECODER void decode_step(const Format& format, const uint8_t* header, const uint8_t* codes, int step, int lane,
-                              Fragment& out) {
-    with_decoder(format.codes, [&](auto decoder) {
+// K-tile `K-tile` of a panel, whose header and codes need not be adjacent.
+KERF_INLINE void dequantize(const Format& format, const uint8_t* header, const uint8_t* codes, int k_tile, int lane,
+                            Fragment& out) {
+    with_dequantizer(format.codes, [&](auto dequantizer) {
         Affine affine[1] = {};
-        decoder.scales(format, header, step, lane, affine);
-        decoder.step(codes, lane, affine[0], out);
+        dequantizer.scales(format, header, k_tile, lane, affine);
+        dequantizer.k_tile(codes, lane, affine[0], out);
     });
 }
 
-// Step `step` of a whole tile.
-KERF_DECODER void decode_step(const Matrix& matrix, int tile, int step, int lane, Fragment& out) {
+// K-tile `K-tile` of a whole tile.
+KERF_INLINE void dequantize(const Matrix& matrix, int tile, int k_tile, int lane, Fragment& out) {
     const Format& format = matrix.format;
-    const int within = step % format.panel_steps;
-    const uint8_t* panel = matrix.panel(tile, step / format.panel_steps);
-    decode_step(format, panel, panel + format.header_bytes + within * format.step_bytes, within, lane, out);
+    const int within = k_tile % format.panel_k_tiles;
+    const uint8_t* panel = matrix.panel(tile, k_tile / format.panel_k_tiles);
+    dequantize(format, panel, panel + format.header_bytes + within * format.k_tile_bytes, within, lane, out);
 }
 
 }  // namespace kerf::cuda

@@ -1,9 +1,11 @@
 // How weights lie in GPU memory: one layout per type, read by decode and prefill alike.
 //
-// A matrix is a list of tiles of 16 rows. A tile is 16 row factors and then its panels, left to right. A panel is a
-// header of scales and up to four steps of 64 columns: about 2 KiB, which a warp copies and multiplies at once. In a
-// step, lane 4g + t holds columns [16t, 16t + 16) of rows g and g + 8, which is what it feeds the tensor cores. So a
-// lane needs one scale per row and step, whatever the group size, and only the last step is padded.
+// A matrix is a list of row tiles, of 16 rows each. A row tile is 16 row factors and then its panels, left to right. A
+// panel is a header of scales and up to four K-tiles of 64 columns: about 2 KiB. In a K-tile, lane 4g + t holds columns
+// [16t, 16t + 16) of rows g and g + 8, which is what it feeds the tensor cores. So a lane needs one scale per row and
+// K-tile, whatever the group size, and only the last K-tile is padded.
+//
+//   row tile:  | factors | header | K-tile | K-tile | K-tile | K-tile | header | K-tile | ...
 //
 // Tensor cores get f16. To keep every format inside its range, each row's scales (or its float weights) are multiplied
 // by a power of two that puts the largest near 2^15, and the row factor undoes that on the f32 sum. The shift loses
@@ -15,7 +17,7 @@
 
 namespace kerf::cuda {
 
-constexpr int kTileRows = 16, kStepCols = 64;
+constexpr int kTileRows = 16, kTileCols = 64;
 constexpr int kFactorBytes = kTileRows * sizeof(float);
 
 struct Format {
@@ -23,9 +25,9 @@ struct Format {
     Scales scales;  // likewise
     Offsets offsets;
     uint8_t group_shift;  // log2 of the columns per scale, at most a panel's
-    uint16_t header_bytes, offsets_at, step_bytes, panel_steps;
+    uint16_t header_bytes, offsets_at, k_tile_bytes, panel_k_tiles;
 
-    KERF_HOST_DEVICE int panel_bytes() const { return header_bytes + panel_steps * step_bytes; }
+    KERF_HOST_DEVICE int panel_bytes() const { return header_bytes + panel_k_tiles * k_tile_bytes; }
 };
 
 // The header holds, for each group and each g, the values of rows g and g + 8 side by side:
@@ -37,13 +39,13 @@ struct Format {
 // A packed matrix with its bias, as kernels see it.
 struct Matrix {
     const uint8_t* tiles;
-    const int* order;   // [steps * 64] or null: the input that each column multiplies, or -1
+    const int* order;   // [K-tiles * 64] or null: the input that each column multiplies, or -1
     const float* bias;  // [rows] or null
-    int rows, inputs, steps, tile_bytes;
+    int rows, inputs, k_tiles, tile_bytes;
     Format format;
 
     KERF_HOST_DEVICE int tile_count() const { return (rows + kTileRows - 1) / kTileRows; }
-    KERF_HOST_DEVICE int cols() const { return steps * kStepCols; }
+    KERF_HOST_DEVICE int cols() const { return k_tiles * kTileCols; }
     KERF_HOST_DEVICE const uint8_t* tile(int index) const { return tiles + static_cast<int64_t>(index) * tile_bytes; }
     KERF_HOST_DEVICE const uint8_t* panel(int tile_index, int index) const {
         return tile(tile_index) + kFactorBytes + index * format.panel_bytes();

@@ -20,9 +20,9 @@ int scale_bytes(Scales scales) {
 }
 
 Format format_of(const WeightType& type) {
-    const int bits = code_bits(type.codes), panel_steps = bits < 8 ? 4 : bits == 8 ? 2 : 1;
-    const int group = std::min(type.group, panel_steps * kStepCols),
-              entries = panel_steps * kStepCols / group * kTileRows;
+    const int bits = code_bits(type.codes), panel_k_tiles = bits < 8 ? 4 : bits == 8 ? 2 : 1;
+    const int group = std::min(type.group, panel_k_tiles * kTileCols),
+              entries = panel_k_tiles * kTileCols / group * kTileRows;
     const Scales scales = type.scales == Scales::bf16 ? Scales::f16 : type.scales;
     const bool minimum = type.offsets == Offsets::minimum;
     int first = entries * scale_bytes(scales), second = entries * (minimum ? 2 : type.offsets == Offsets::zero_point);
@@ -36,8 +36,8 @@ Format format_of(const WeightType& type) {
             static_cast<uint8_t>(std::countr_zero(static_cast<unsigned>(group))),
             static_cast<uint16_t>(first + second),
             static_cast<uint16_t>(first),
-            static_cast<uint16_t>(kTileRows * kStepCols * bits / 8),
-            static_cast<uint16_t>(panel_steps)};
+            static_cast<uint16_t>(kTileRows * kTileCols * bits / 8),
+            static_cast<uint16_t>(panel_k_tiles)};
 }
 
 // The planes of one row, and where it goes in its tile.
@@ -93,7 +93,7 @@ private:
         } else if (type.codes == Codes::f32) {
             largest = largest_magnitude<int32_t>(codes_, rows_.cols);
         } else if (type.scales == Scales::none || type.scales == Scales::e4m3) {
-            return type.scales == Scales::none ? 0x1p14F : 64;  // what the decoder supplies by itself
+            return type.scales == Scales::none ? 0x1p14F : 64;  // what the dequantizer supplies by itself
         } else {
             const size_t count = rows_.scales_per_row();
             largest = largest_magnitude<int32_t>(&rows_.scales[row_ * count], count);
@@ -109,7 +109,7 @@ private:
     // Calls put(header, this row's entry for the group, the group's index in the source planes).
     template <class Put>
     void for_each_group(Put put) const {
-        const int panel_shift = std::countr_zero(static_cast<unsigned>(format_.panel_steps * kStepCols));
+        const int panel_shift = std::countr_zero(static_cast<unsigned>(format_.panel_k_tiles * kTileCols));
         const int source_shift = std::countr_zero(static_cast<unsigned>(rows_.type.group));
         const size_t first = static_cast<size_t>(row_) * rows_.groups();
         for (int col = 0; col < rows_.cols; col += 1 << format_.group_shift) {
@@ -154,18 +154,19 @@ private:
         });
     }
 
-    // Calls put(the step's bytes, its 64 source elements), with zeros past the row's end.
+    // Calls put(the K-tile's bytes, its 64 source elements), with zeros past the row's end.
     template <class Element, class Put>
-    void for_each_step(Put put) const {
-        for (int step = 0, index = 0; step < shape_.steps; ++index) {
+    void for_each_k_tile(Put put) const {
+        for (int k_tile = 0, index = 0; k_tile < shape_.k_tiles; ++index) {
             uint8_t* out = panel(index) + format_.header_bytes;
-            for (int i = 0; i < format_.panel_steps && step < shape_.steps; ++i, ++step, out += format_.step_bytes) {
-                std::array<Element, kStepCols> elements{};
-                const int left = rows_.cols - step * kStepCols;
-                if (left >= kStepCols) {
-                    std::memcpy(elements.data(), codes_ + step * sizeof elements, sizeof elements);
+            for (int i = 0; i < format_.panel_k_tiles && k_tile < shape_.k_tiles;
+                 ++i, ++k_tile, out += format_.k_tile_bytes) {
+                std::array<Element, kTileCols> elements{};
+                const int left = rows_.cols - k_tile * kTileCols;
+                if (left >= kTileCols) {
+                    std::memcpy(elements.data(), codes_ + k_tile * sizeof elements, sizeof elements);
                 } else {
-                    std::memcpy(elements.data(), codes_ + step * sizeof elements, left * sizeof(Element));
+                    std::memcpy(elements.data(), codes_ + k_tile * sizeof elements, left * sizeof(Element));
                 }
                 put(out, elements);
             }
@@ -175,10 +176,10 @@ private:
     template <class From, class To, class Convert>
     void pack_floats(Convert convert) const {
         constexpr int kPlanes = sizeof(To), kPerPlane = 16 / sizeof(To);  // of one row
-        for_each_step<From>([&](uint8_t* out, const std::array<From, kStepCols>& weights) {
-            std::array<To, kStepCols> operands;
+        for_each_k_tile<From>([&](uint8_t* out, const std::array<From, kTileCols>& weights) {
+            std::array<To, kTileCols> operands;
             std::transform(weights.begin(), weights.end(), operands.begin(), convert);
-            for (int i = 0; i < kStepCols; i += 4) std::swap(operands[i + 1], operands[i + 2]);
+            for (int i = 0; i < kTileCols; i += 4) std::swap(operands[i + 1], operands[i + 2]);
             for (int t = 0; t < 4; ++t)
                 for (int plane = 0; plane < kPlanes; ++plane)
                     std::memcpy(out + (r_ * kPlanes + plane) * 512 + (4 * g_ + t) * 16,
@@ -201,7 +202,7 @@ private:
 
     template <int Low, int High, bool E2m1 = false>
     void pack_codes() const {
-        for_each_step<uint8_t>([&](uint8_t* out, const std::array<uint8_t, kStepCols>& codes) {
+        for_each_k_tile<uint8_t>([&](uint8_t* out, const std::array<uint8_t, kTileCols>& codes) {
             const auto quads = load_unaligned<std::array<uint32_t, 16>>(codes.data());
             for (int t = 0; t < 4; ++t) {
                 const uint32_t* mine = &quads[4 * t];
@@ -235,12 +236,12 @@ private:
 
 Matrix packed_shape(const Weight& weight) {
     const Format format = format_of(weight.type());
-    const int steps = ceil_div(weight.cols(), kStepCols);
-    const int64_t bytes = kFactorBytes + int64_t{steps} * format.step_bytes +
-                          int64_t{ceil_div(steps, format.panel_steps)} * format.header_bytes;
+    const int k_tiles = ceil_div(weight.cols(), kTileCols);
+    const int64_t bytes = kFactorBytes + int64_t{k_tiles} * format.k_tile_bytes +
+                          int64_t{ceil_div(k_tiles, format.panel_k_tiles)} * format.header_bytes;
     if (bytes > INT32_MAX)
         throw Error(Status::unsupported, "{}: {} columns are too many for the GPU", weight.name(), weight.cols());
-    return {nullptr, nullptr, nullptr, weight.rows(), weight.inputs(), steps, static_cast<int>(bytes), format};
+    return {nullptr, nullptr, nullptr, weight.rows(), weight.inputs(), k_tiles, static_cast<int>(bytes), format};
 }
 
 void pack_tile(const Matrix& shape, const WeightRows& rows, uint8_t* tile) {

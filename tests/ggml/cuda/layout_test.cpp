@@ -1,4 +1,4 @@
-// The GPU's packer against the GPU's decoders, both running on the host.
+// The GPU's packer against the GPU's dequantizers, both running on the host.
 #include "ggml/cuda/weights/dequantize.h"
 #include "ggml/cuda/weights/pack.h"
 #include "tests/ggml/backends.h"
@@ -14,12 +14,12 @@ std::vector<float> round_trip(const WeightRows& rows, cuda::Matrix& matrix) {
     cuda::pack_tile(matrix, rows, tile.data());
     matrix.tiles = tile.data();
     std::vector<float> decoded(static_cast<size_t>(cuda::kTileRows) * matrix.cols());
-    for (int step = 0; step < matrix.steps; ++step) {
+    for (int k_tile = 0; k_tile < matrix.k_tiles; ++k_tile) {
         for (int lane = 0; lane < 32; ++lane) {
             cuda::Fragment fragment{};
-            cuda::decode_step(matrix, 0, step, lane, fragment);
+            cuda::dequantize(matrix, 0, k_tile, lane, fragment);
             for (int i = 0; i < 32; ++i) {
-                const int row = lane / 4 + i / 16 * 8, col = cuda::operand_column(step * 64 + lane % 4 * 16 + i % 16);
+                const int row = lane / 4 + i / 16 * 8, col = cuda::operand_column(k_tile * 64 + lane % 4 * 16 + i % 16);
                 decoded[row * matrix.cols() + col] =
                     from_f16(fragment.pair[i / 16][i % 16 / 2] >> i % 2 * 16) * *matrix.factor(row);
             }

@@ -1,7 +1,9 @@
-// One warp's queue of copies from global to shared memory. Stages are awaited in the order in which they were loaded.
+// One warp's software pipeline from global to shared memory, with a panel in each stage. Stages are awaited in the
+// order in which they were loaded.
 #pragma once
 
 #include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/gemv/kernels.h"
 
 namespace kerf::cuda {
 
@@ -15,17 +17,17 @@ namespace kerf::cuda {
 #endif
 
 // The copy engine does the work, in one instruction a panel. Each stage has a barrier that opens when its bytes are in.
-class Ring {
+class PanelPipeline {
 public:
     // `read_again` says that other blocks may want the same bytes.
-    __device__ __forceinline__ Ring(uint64_t* barriers, uint8_t* memory, int stage_bytes, bool read_again)
+    __device__ __forceinline__ PanelPipeline(uint64_t* barriers, uint8_t* memory, int stage_bytes, bool read_again)
         : barriers_(shared_address(barriers)),
           memory_(memory),
           stage_bytes_(stage_bytes),
           policy_(read_again ? read_often() : read_once()) {
         if (elected()) {
 #pragma unroll
-            for (int stage = 0; stage < kMatvecMaxStages; ++stage)
+            for (int stage = 0; stage < kGemvMaxStages; ++stage)
                 asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(barrier(stage)) : "memory");
         }
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // so that the copy engine sees them
@@ -67,9 +69,9 @@ private:
 
 // The lanes copy, and each load is a group of copies. A warp sleeps on a group, whereas it would have to spin on a
 // barrier, in the way of the copies.
-class Ring {
+class PanelPipeline {
 public:
-    __device__ __forceinline__ Ring(uint64_t* /*barriers*/, uint8_t* memory, int stage_bytes, bool read_again)
+    __device__ __forceinline__ PanelPipeline(uint64_t* /*barriers*/, uint8_t* memory, int stage_bytes, bool read_again)
         : memory_(memory), stage_bytes_(stage_bytes), policy_(read_again ? read_often() : read_once()) {}
 
     __device__ __forceinline__ const uint8_t* stage(int index) const { return memory_ + index * stage_bytes_; }
@@ -94,7 +96,7 @@ public:
     }
 
     __device__ __forceinline__ void await(int /*index*/, int /*lap*/) {
-        static_assert(kMatvecMaxStages == 4);
+        static_assert(kGemvMaxStages == 4);
         --pending_;
         await_copies<3>();
         if (pending_ < 3) await_copies<2>();

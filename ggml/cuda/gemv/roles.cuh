@@ -1,37 +1,38 @@
-// Where a block and a warp stand in a matrix-vector kernel.
+// Which rows a block of a GEMV takes, and which matrix each of its warps.
 #pragma once
 
 #include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/gemv/kernels.h"
 
 namespace kerf::cuda {
 
 // The rows of its matrices that a block takes.
-struct Patch {
+struct RowRange {
     int first_tile, tiles, first_row, rows;
 
-    __device__ __forceinline__ Patch(int matrix_rows, int block, int tiles_per_block)
+    __device__ __forceinline__ RowRange(int matrix_rows, int block, int tiles_per_block)
         : first_tile(block * tiles_per_block), first_row(first_tile * kTileRows) {
         rows = min(tiles_per_block * kTileRows, matrix_rows - first_row);
         tiles = (rows + kTileRows - 1) >> 4;
     }
 
     // The second half may have no rows.
-    __device__ __forceinline__ Patch half(bool second) const {
-        Patch part(rows, second, (tiles + 1) / 2);
+    __device__ __forceinline__ RowRange half(bool second) const {
+        RowRange part(rows, second, (tiles + 1) / 2);
         part.first_tile += first_tile, part.first_row += first_row;
         return part;
     }
 };
 
-// A warp's place in its block.
-struct Member {
-    int warp, job, rank;
+// A warp's matrix, and its number among the warps of that matrix.
+struct WarpRole {
+    int warp, matrix_index, number;
 
     // The shuffle tells the compiler that all lanes agree, which moves the bookkeeping to the uniform registers.
-    __device__ __forceinline__ explicit Member(const Teams& block)
+    __device__ __forceinline__ explicit WarpRole(const GemvLayout& block)
         : warp(__shfl_sync(kWholeWarp, cuda::warp(), 0)),
-          job(warp * block.team_inverse >> 16),
-          rank(warp - job * block.team) {}
+          matrix_index(warp * block.warps_inverse >> 16),
+          number(warp - matrix_index * block.warps_per_matrix) {}
 };
 
 template <class T>

@@ -1,0 +1,92 @@
+// The kernels of a mixture of experts: routers, top-k, and the experts themselves.
+#pragma once
+
+#include "ggml/cuda/gemm/kernels.h"
+#include "ggml/cuda/gemv/kernels.h"
+
+namespace kerf::cuda {
+
+struct RouteArgs {
+    const float* logits;
+    int experts, count;
+    bool renormalize;
+    float *ids, *weights;
+
+    KERF_HOST_DEVICE int top_k_bytes() const { return 8 * (experts + count); }
+};
+
+// The gates, ups and downs of an Experts op. Where all routed experts are alike and evenly spaced, as they are in most
+// checkpoints, finding one takes no load.
+struct ExpertMatrices {
+    const Matrix* table;  // [experts + 1][3], the shared expert last
+    bool regular;
+    int64_t tile_stride, bias_stride;
+    Matrix first[3], shared[3];
+};
+
+// A block of gates and ups has this many warps, unless it routes more experts than that gives it threads.
+constexpr int kUpWarps = 12, kMostRoutedInBlock = 512;
+
+struct ExpertArgs {
+    OneTokenLayout block;
+    Input input;
+    RouteArgs route;  // with logits, experts_up writes the ids and weights; without, it finds them there
+    const float *shared_gate, *residual;
+    int tokens, choices;  // choices counts the shared expert too
+    int routed_hidden, shared_hidden, hidden_stride;
+    Gating gating;
+    float* hidden;  // [tokens, choices, hidden_stride]
+    float* out;
+    int tiles_per_block;
+    Upcoming upcoming;  // for experts_down
+    ExpertMatrices matrices;
+};
+
+void launch_experts_up(const Stream& stream, const ExpertArgs& args);
+void launch_experts_down(const Stream& stream, const ExpertArgs& args);
+
+// The router for up to kGemvTokens tokens.
+constexpr int kMostRouterCols = 8192;
+
+// One or two matrices with no order. The input has no gate and no norm over heads, and its width is a multiple of 4.
+struct FewTokensRouterArgs {
+    Input input;
+    Matrix matrices[2];  // the second may have no rows
+    float* out[2];
+    int first_pairs;  // set by the launcher
+};
+
+void launch_few_tokens_router(const Stream& stream, FewTokensRouterArgs args, int tokens);
+
+struct SplitRouterArgs {
+    struct Part {
+        Matrix matrix;
+        float* out;
+    };
+    Input input;  // has no gate, and a norm spans the whole row
+    int tokens, part_count;
+    Part parts[LinearParts::kMax];
+};
+
+// out = W norm(x) + bias for each part, with bits that depend neither on the card nor on the other parts and tokens.
+void launch_split_router(const Stream& stream, const SplitRouterArgs& args);
+
+// The (token, choice) pairs, sorted by expert. The order within an expert varies from run to run; no result depends on
+// it.
+struct SortedPairs {
+    int *token, *expert;  // by sorted row
+    int* row;             // by pair
+    int* cursors;         // [experts], scratch
+    TokenGroup* groups;   // [group_count]; those left over are empty
+    int group_count;
+};
+
+void launch_route(const Stream& stream, const RouteArgs& args, int tokens);
+void launch_sort_pairs(const Stream& stream, const float* ids, int tokens, int chosen, int experts,
+                       const SortedPairs& sorted);
+
+// out = residual + the weighted sum of each token's rows of `results` + sigmoid(shared_gate) * shared
+void launch_combine_experts(const Stream& stream, const ExpertArgs& args, const int* row_of_pair, const float* results,
+                            const float* shared);
+
+}  // namespace kerf::cuda
