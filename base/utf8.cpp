@@ -30,7 +30,7 @@ Utf8Character first_character(std::string_view bytes) {
 
 Utf8Character last_character(std::string_view characters) {
     size_t start = characters.size() - 1;
-    while (start > 0 && (characters[start] & 0xC0) == 0x80) --start;
+    while (start > 0 && is_continuation_byte(characters[start])) --start;
     return first_character(characters.substr(start));
 }
 

@@ -17,6 +17,8 @@ struct Utf8Character {
     State state;
 };
 
+inline bool is_continuation_byte(char byte) { return (byte & 0xC0) == 0x80; }
+
 // `bytes` is not empty. Overlong forms and surrogates are invalid.
 Utf8Character first_character(std::string_view bytes);
 

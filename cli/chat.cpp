@@ -9,7 +9,7 @@
 #include "cli/loading.h"
 #include "cli/replying.h"
 #include "cli/terminal.h"
-#include "runtime/conversation_file.h"
+#include "runtime/chatting.h"
 
 namespace kerf::cli {
 namespace {
@@ -88,7 +88,7 @@ public:
                     obey(*command);
                 } else if (!line->empty()) {
                     Conversation next = conversation_;
-                    next.add("user", *line, images_);
+                    next.add(Message::checked(Role::user, *line, images_));
                     if (answer(std::move(next))) images_.clear();
                 }
             } catch (const Error& error) {
@@ -118,17 +118,17 @@ private:
     }
 
     void attach(const std::filesystem::path& file) {
-        std::string url = read_image_file(file);
-        const ImagePtr image = engine_.images().read(url, file.string());
-        images_.push_back(std::move(url));
-        note(text("The next message shows {} at {} x {} pixels, in {} tokens.", file.string(), image->pixels.width,
-                  image->pixels.height, image->grid.cells()));
+        ImageFile bytes = read_image_file(file);
+        const ImagePtr image = engine_.images().read(bytes, file.string());
+        images_.push_back(std::move(bytes));
+        note(text("The next message shows {} at {} x {} pixels, in {} tokens.", file.string(), image->width,
+                  image->height, image->grid.cells()));
     }
 
     void retry() {
         Conversation next = conversation_;
         next.drop_reply();
-        if (next.messages().empty() || next.messages().back()["role"] == "system")
+        if (next.messages().empty() || next.messages().back().role == Role::system)
             throw Error(Status::invalid_argument, "there is nothing to retry yet");
         answer(std::move(next));
     }
@@ -136,9 +136,10 @@ private:
     // Whether `next` became the conversation.
     bool answer(Conversation next) {
         const InterruptScope scope;
-        const ReplyOutcome outcome = stream_reply(
-            engine_, is_terminal(stdout) ? stdout : stderr, &interrupted,
-            [&](const ReplyListener& shown) { return next.reply(engine_, flags_.options(language_), shown); });
+        const ReplyOutcome outcome =
+            stream_reply(engine_, is_terminal(stdout) ? stdout : stderr, &interrupted, [&](const ReplyListener& shown) {
+                return reply_to(next, prompts_, engine_, language_, flags_.options(language_), shown);
+            });
         if (outcome.is_withdrawn())
             note("Stopped before the reply began, so the conversation is as it was.");
         else
@@ -159,7 +160,7 @@ private:
     void save(const std::filesystem::path& file) {
         check_may_replace(file);
         const InterruptScope scope;
-        const int tokens = save_conversation(file, conversation_, engine_, identity_, &interrupted);
+        const int tokens = save_conversation(file, conversation_, prompts_, engine_, identity_, &interrupted);
         own_files_.push_back(FileVersion::of(file));
         note(text("Saved {} messages and the state of {} tokens to {}.", conversation_.messages().size(), tokens,
                   file.string()));
@@ -178,9 +179,10 @@ private:
     const Language language_;
     const Conversation opening_;
     Conversation conversation_;
-    std::vector<std::string> images_;                    // for the next message
+    std::vector<ImageFile> images_;                      // for the next message
     std::vector<std::optional<FileVersion>> own_files_;  // what this conversation was loaded from and saved as
     Engine engine_;
+    const PromptBuilder prompts_{language_.tokenizer(), engine_.images(), engine_.context()};
     const ModelIdentity identity_ = loader_.identity();  // now, since the files may be replaced later
     LineEditor editor_;
 };

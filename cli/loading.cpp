@@ -4,7 +4,6 @@
 #include "base/os/files.h"
 #include "cli/terminal.h"
 #include "runtime/hub/headers.h"
-#include "runtime/images/data_url.h"
 #include "runtime/images/decode.h"
 
 namespace kerf::cli {
@@ -31,9 +30,7 @@ std::unique_ptr<Checkpoint> open_checkpoint(const std::string& model) {
         with_download_progress([&](const DownloadProgress& progress) { return resolve_model(model, progress); }));
 }
 
-std::string read_image_file(const std::filesystem::path& file) {
-    return image_url(read_file(file, kMaxImageBytes + 1), file.string());
-}
+ImageFile read_image_file(const std::filesystem::path& file) { return ImageFile(read_file(file, kMaxImageBytes + 1)); }
 
 void Loader::add_options(Flags& flags) {
     PlanOptions& plan = plan_options_;
@@ -120,15 +117,12 @@ std::string Loader::offer_quantization(int wanted_context) {
     return offers;
 }
 
-std::vector<std::string> Loader::expect_images(const std::vector<std::string>& files) {
-    std::vector<std::string> urls;
-    for (const std::string& file : files) {
-        urls.push_back(read_image_file(file));
-        decode_image(file_in_url(urls.back(), file), file);
-    }
+std::vector<ImageFile> Loader::expect_images(const std::vector<std::string>& files) {
+    std::vector<ImageFile> images;
+    for (const std::string& file : files) check_image(images.emplace_back(read_image_file(file)).bytes(file), file);
     needs_images_ = !files.empty();
     if (!needs_images_) plan_options_.image_tokens = 0;
-    return urls;
+    return images;
 }
 
 Engine Loader::load() {

@@ -18,8 +18,8 @@ std::filesystem::path with_download_progress(
 // Downloads the model first if need be.
 std::unique_ptr<Checkpoint> open_checkpoint(const std::string& model);
 
-// The data URL of an image file, which may be a pipe.
-std::string read_image_file(const std::filesystem::path& file);
+// It may be a pipe.
+ImageFile read_image_file(const std::filesystem::path& file);
 
 class Loader {
 public:
@@ -44,9 +44,9 @@ public:
     // Prints the plan's warnings, and shows the progress.
     Engine load();
 
-    // For a command that knows all of its images beforehand. Gives their URLs, or throws if they are of no use, before
+    // For a command that knows all of its images beforehand. Reads them, and throws as check_image does, before
     // anything is loaded. Without any, the vision tower is left out.
-    std::vector<std::string> expect_images(const std::vector<std::string>& files);
+    std::vector<ImageFile> expect_images(const std::vector<std::string>& files);
 
 private:
     std::string offer_quantization(int wanted_context);

@@ -60,7 +60,7 @@ void logits(Flags& flags) {
     loader.add_options(flags);
     flags.parse();
     loader.options().all_logits = true;
-    const std::vector<std::string> images = loader.expect_images(image_files);
+    const std::vector<ImageFile> images = loader.expect_images(image_files);
     if (loader.options().context == 0) {
         const size_t longest = tokens.size() + images.size() * loader.options().image_tokens;
         const size_t limit = std::max<size_t>(tokens.size(), loader.model().info().max_context);

@@ -85,15 +85,15 @@ GenerationOptions GenerationFlags::options(const Language& language) const {
 }
 
 Conversation GenerationFlags::new_conversation(const Language& language) const {
-    ChatRequest request{Json::Array()};
+    ChatRequest request;
     if (thinking_) request.set_thinking(*thinking_);
     if (thinking_ && !takes_thinking(language.chat_template()))
         note("warning: --think has no effect: this model's chat template has no setting for reasoning");
     if (think_budget_ && language.chat_template().reply_format() == ReplyFormat::plain)
         note("warning: --think-budget has no effect: this model's chat template marks no reasoning");
-    Conversation conversation(language);
+    Conversation conversation(language.chat_template());
     conversation.set_request(std::move(request));
-    if (system_) conversation.add("system", *system_);
+    if (system_) conversation.add(Message::checked(Role::system, *system_));
     return conversation;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/flags.h"
-#include "runtime/conversation.h"
+#include "runtime/chatting.h"
 
 namespace kerf::cli {
 

@@ -26,22 +26,20 @@ void run(Flags& flags) {
     const std::string prompt = read_prompt(sources);
     loader.model();  // a model that kerf cannot run is the first thing to report
     const Language language = loader.language();
-    const std::vector<std::string> images = loader.expect_images(sources.image_files);
-    std::vector<int> tokens;
-    std::unique_ptr<ReplyParser> parser;
-    if (sources.raw) {
-        tokens = language.encode_raw(prompt);
-        parser = ReplyParser::create(ReplyFormat::plain, prompt, {});
-    } else {
-        Conversation conversation = generation_flags.new_conversation(language);
-        conversation.add("user", prompt, images);
-        tokens = conversation.prompt();
-        parser = conversation.reply_parser();
+    const std::vector<ImageFile> images = loader.expect_images(sources.image_files);
+    const int context = loader.options().context;
+    refuse_far_too_long(prompt, language.tokenizer(), context ? context : kDefaultContext);  // before the long load
+    std::optional<Conversation> conversation;
+    if (!sources.raw) {
+        conversation = generation_flags.new_conversation(language);
+        conversation->add(Message::checked(Role::user, prompt, images));
     }
 
     loader.snapshot_memory() = 0;  // there is no second prompt
     Engine engine = loader.load();
-    Generation generation(engine, 0, language, engine.images().place(std::move(tokens), images), std::move(parser),
+    const PromptBuilder prompts(language.tokenizer(), engine.images(), engine.context());
+    PreparedPrompt prepared = conversation ? prompts.chat(*conversation) : prompts.raw(prompt, images);
+    Generation generation(engine, 0, language, std::move(prepared.prompt), std::move(prepared.parser),
                           generation_flags.options(language));
     stream_reply(engine, stderr, nullptr, [&](const ReplyListener& shown) { return generation.run(shown); });
 }

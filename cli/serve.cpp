@@ -111,7 +111,8 @@ void serve(Flags& flags) {
     if (loader.options().context == 0) grow_context(loader);
     Engine engine = loader.load();
     model.device = engine.device();
-    model.images = &engine.images();
+    const PromptBuilder prompts(language.tokenizer(), engine.images(), engine.context());
+    model.prompts = &prompts;
     model.context = engine.context();
     model.vocabulary = engine.vocabulary();
 

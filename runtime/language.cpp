@@ -57,11 +57,7 @@ ChatTemplate Language::chat_template() const {
 }
 
 std::vector<int> Language::encode_raw(std::string_view prompt) const {
-    std::vector<int> tokens = tokenizer_.encode(prompt);
-    const std::span<const int> prefix = tokenizer_.prefix();
-    const bool present = tokens.size() >= prefix.size() && std::equal(prefix.begin(), prefix.end(), tokens.begin());
-    if (!present) tokens.insert(tokens.begin(), prefix.begin(), prefix.end());
-    return tokens;
+    return tokenizer_.with_prefix(tokenizer_.encode(prompt));
 }
 
 std::string tokenizer_warning(const Checkpoint& checkpoint) {

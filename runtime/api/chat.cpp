@@ -3,10 +3,9 @@
 #include "base/os/bus_error_handler.h"
 #include "base/os/files.h"
 #include "runtime/api/shared_model.h"
-#include "runtime/chat/message_checks.h"
+#include "runtime/chat/openai_messages.h"
 #include "runtime/chat/thinking.h"
-#include "runtime/conversation_file.h"
-#include "runtime/images/data_url.h"
+#include "runtime/chatting.h"
 
 struct kerf_chat {
     std::shared_ptr<kerf::api::SharedModel> model;
@@ -50,22 +49,22 @@ Json parse_argument(const char* document, const char* name) {
 }
 
 // Each is read now, so that a bad one never enters the history.
-std::vector<std::string> checked_images(const kerf_message& message, const ImageReader& reader) {
-    std::vector<std::string> urls;
+std::vector<ImageFile> checked_images(const kerf_message& message, const ImageReader& reader) {
+    std::vector<ImageFile> files;
     for (size_t i = 0; i < message.image_count; ++i) {
         const kerf_image& image = required(message.images, "images")[i];
-        const std::string name = text("images[{}]", i);
-        urls.push_back(image_url({static_cast<const char*>(required(image.bytes, "bytes")), image.byte_count}, name));
-        reader.read(urls.back(), name);
+        files.emplace_back(std::string(static_cast<const char*>(required(image.bytes, "bytes")), image.byte_count));
+        reader.read(files.back(), text("images[{}]", i));
     }
-    return urls;
+    return files;
 }
 
 // `next` becomes the chat's conversation if a reply begins. Returns the calls to make.
 std::vector<Reply::ToolCall> reply(kerf_chat& chat, Conversation next, const ReplyCall& call) {
     ReplyOutcome outcome;
-    chat.model->with_engine(call.options.cancel,
-                            [&](Engine& engine) { outcome = next.reply(engine, call.generation, call.listener); });
+    chat.model->with_engine(call.options.cancel, [&](Engine& engine) {
+        outcome = reply_to(next, chat.model->prompts(), engine, chat.model->language(), call.generation, call.listener);
+    });
     if (!outcome.is_withdrawn()) chat.conversation = std::move(next);
     if (!call.conclude(outcome, chat.model->info().context)) return {};
     return outcome.reply.tool_calls;
@@ -76,7 +75,8 @@ std::vector<Reply::ToolCall> reply(kerf_chat& chat, Conversation next, const Rep
 void check_not_wiping(const kerf_chat& chat, const char* path) {
     const std::optional<FileVersion> existing = FileVersion::of(path);
     if (!existing || existing->size == 0 || existing == chat.own_file) return;
-    if (std::ranges::all_of(chat.conversation.messages(), [](const Json& said) { return said["role"] == "system"; }))
+    if (std::ranges::all_of(chat.conversation.messages(),
+                            [](const Message& said) { return said.role == Role::system; }))
         throw Error(Status::invalid_argument,
                     "{} exists, and this chat is empty; load the file, remove it, or choose another name", path);
 }
@@ -91,15 +91,15 @@ kerf_status kerf_chat_new(kerf_model* model, const kerf_chat_options* options, k
     return guarded([&] {
         *required(chat, "chat") = nullptr;
         const kerf_chat_options known = read_struct(options, "kerf_chat_options");
-        ChatRequest request{Json::Array(), parse_argument(known.tools, "tools"),
-                            parse_argument(known.variables, "variables")};
+        ChatRequest request{.tools = read_tools(parse_argument(known.tools, "tools")),
+                            .variables = parse_argument(known.variables, "variables")};
         if (known.think) request.set_thinking(parse_thinking(known.think));
-        Conversation conversation(required(model, "model")->shared->language());
+        Conversation conversation(required(model, "model")->shared->language().chat_template());
         conversation.set_request(std::move(request));
-        if (known.think && !takes_thinking(model->shared->language().chat_template()))
+        if (known.think && !takes_thinking(conversation.chat_template()))
             model->shared->log(KERF_LOG_WARNING,
                                "`think` has no effect: this model's chat template has no setting for reasoning");
-        if (known.system) conversation.add("system", known.system);
+        if (known.system) conversation.add(Message::checked(Role::system, known.system));
         *chat = new kerf_chat{model->shared, std::move(conversation)};
     });
 }
@@ -109,8 +109,9 @@ void kerf_chat_free(kerf_chat* chat) { delete chat; }
 kerf_status kerf_chat_add(kerf_chat* chat, const kerf_message* message) {
     return using_chat(chat, [&] {
         const kerf_message known = read_struct(required(message, "message"), "kerf_message");
-        chat->conversation.add(known.role ? known.role : "user", required(known.text, "text"),
-                               checked_images(known, chat->model->images()));
+        const Role role = known.role ? parse_role(known.role, "role") : Role::user;
+        const char* words = required(known.text, "text");
+        chat->conversation.add(Message::checked(role, words, checked_images(known, chat->model->images())));
     });
 }
 
@@ -129,7 +130,7 @@ kerf_status kerf_chat_reply(kerf_chat* chat, const kerf_reply_options* options, 
 kerf_status kerf_chat_send(kerf_chat* chat, const char* text, kerf_text_callback on_answer, void* user) {
     return using_chat(chat, [&] {
         Conversation next = chat->conversation;
-        next.add("user", required(text, "text"));
+        next.add(Message::checked(Role::user, required(text, "text")));
         const kerf_reply_options options{.size = sizeof options, .on_answer = on_answer, .user = user};
         reply(*chat, std::move(next), ReplyCall(chat->model->language(), &options, nullptr));
     });
@@ -142,7 +143,7 @@ kerf_status kerf_chat_drop_reply(kerf_chat* chat) {
 kerf_status kerf_chat_get_history(kerf_chat* chat, const char** messages) {
     return using_chat(chat, [&] {
         required(messages, "messages");
-        chat->history = chat->conversation.request().messages.dump();
+        chat->history = write_history(chat->conversation.messages()).dump();
         *messages = chat->history.c_str();
     });
 }
@@ -150,7 +151,7 @@ kerf_status kerf_chat_get_history(kerf_chat* chat, const char** messages) {
 kerf_status kerf_chat_set_history(kerf_chat* chat, const char* messages) {
     return using_chat(chat, [&] {
         ChatRequest request = chat->conversation.request();
-        request.messages = parse_argument(required(messages, "messages"), "messages");
+        request.messages = read_history(parse_argument(required(messages, "messages"), "messages"));
         chat->conversation.set_request(std::move(request));
     });
 }
@@ -159,7 +160,8 @@ kerf_status kerf_chat_save(kerf_chat* chat, const char* path, const kerf_cancel*
     return using_chat(chat, [&] {
         check_not_wiping(*chat, required(path, "path"));
         chat->model->with_engine(cancel, [&](Engine& engine) {
-            save_conversation(path, chat->conversation, engine, chat->model->identity(), flag_of(cancel));
+            save_conversation(path, chat->conversation, chat->model->prompts(), engine, chat->model->identity(),
+                              flag_of(cancel));
         });
         chat->own_file = FileVersion::of(path);
     });

@@ -98,9 +98,9 @@ kerf_status kerf_complete(kerf_model* model, const char* prompt, const kerf_repl
         SharedModel& shared = *required(model, "model")->shared;
         const Language& language = shared.language();
         const ReplyCall call(language, options, info);
-        const std::vector<int> tokens = language.encode_raw(required(prompt, "prompt"));
+        PreparedPrompt prepared = shared.prompts().raw(required(prompt, "prompt"));
         shared.with_engine(call.options.cancel, [&](Engine& engine) {
-            Generation generation(engine, 0, language, tokens, ReplyParser::create(ReplyFormat::plain, prompt, {}),
+            Generation generation(engine, 0, language, std::move(prepared.prompt), std::move(prepared.parser),
                                   call.generation);
             call.conclude(generation.run(call.listener), engine.context());
         });

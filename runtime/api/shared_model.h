@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "runtime/api/boundary.h"
+#include "runtime/chat/prompt_builder.h"
 #include "runtime/engine/generation.h"
 #include "runtime/model_identity.h"
 
@@ -18,6 +19,7 @@ public:
     const Language& language() const { return language_; }
     const kerf_model_info& info() const { return info_; }
     const ImageReader& images() const { return engine_.images(); }
+    const PromptBuilder& prompts() const { return prompts_; }
     const ModelIdentity& identity() const { return identity_; }
     void log(kerf_log_level level, const std::string& message) const;
 
@@ -37,6 +39,7 @@ private:
     kerf_model_info info_{};
     Engine engine_;
     ModelIdentity identity_;
+    PromptBuilder prompts_{language_.tokenizer(), engine_.images(), engine_.context()};
 
     std::mutex mutex_;
     std::condition_variable released_;

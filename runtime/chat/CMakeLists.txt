@@ -1,1 +1,1 @@
-kerf_library(chat SOURCES *.cpp formats/*.cpp LINK kerf_jinja kerf_text)
+kerf_library(chat SOURCES *.cpp formats/*.cpp LINK kerf_images kerf_jinja kerf_text)

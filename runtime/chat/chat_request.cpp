@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "runtime/chat/message_checks.h"
+#include "runtime/chat/openai_messages.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf {
@@ -11,12 +11,26 @@ namespace {
 
 constexpr std::string_view kThinkingWords[] = {"off", "on", "low", "medium", "high"};  // in the enum's order
 
-Thinking parse_effort(const std::string& effort) {
-    if (effort == "none") return Thinking::off;
-    if (effort == "minimal") return Thinking::low;
-    if (effort == "low" || effort == "medium" || effort == "high") return parse_thinking(effort);
-    throw Error(Status::invalid_argument, "reasoning_effort must be none, minimal, low, medium or high, but is {}",
-                excerpt(effort));
+void set_effort(ChatRequest& request, const std::string& effort) {
+    if (effort == "none") return request.set_thinking(Thinking::off);
+    if (effort == "minimal") return request.set_thinking(Thinking::low);
+    if (effort == "low" || effort == "medium" || effort == "high") return request.set_thinking(parse_thinking(effort));
+    if (effort != "xhigh" && effort != "max")
+        throw Error(Status::invalid_argument,
+                    "reasoning_effort must be none, minimal, low, medium, high, xhigh or max, but is {}",
+                    excerpt(effort));
+    request.set_thinking(Thinking::high);
+    request.variables.set("reasoning_effort", "xhigh");
+}
+
+PromptEnd read_prompt_end(const Json& body) {
+    const auto flag = [&](const char* name, bool otherwise) {
+        return body[name].is_null() ? otherwise : body[name].boolean(name);
+    };
+    const bool continues = flag("continue_final_message", false), opens = flag("add_generation_prompt", !continues);
+    if (continues && opens)
+        throw Error(Status::invalid_argument, "continue_final_message and add_generation_prompt cannot both be true");
+    return continues ? PromptEnd::inside_last_message : opens ? PromptEnd::new_reply : PromptEnd::after_last_message;
 }
 
 }  // namespace
@@ -32,23 +46,23 @@ ChatRequest ChatRequest::from_openai(const Json& body) {
     ChatRequest request;
     reading_request([&] {
         body.object("the request");
-        request.messages = checked_messages(body["messages"]);
-        request.tools = checked_tools(body["tools"]);
+        request.messages = read_messages(body["messages"]);
+        if (request.messages.empty()) throw Error(Status::invalid_argument, "messages is empty");
+        request.tools = read_tools(body["tools"]);
         if (const Json& choice = body["tool_choice"]; choice == "none") {
             request.tools = nullptr;
         } else if (!choice.is_null() && choice != "auto") {
             throw Error(Status::invalid_argument, "tool_choice must be \"auto\" or \"none\": a call cannot be forced");
         }
         if (const Json& effort = body["reasoning_effort"]; !effort.is_null())
-            request.set_thinking(parse_effort(effort.string("reasoning_effort")));
+            set_effort(request, effort.string("reasoning_effort"));
         // They come last, and so win over the effort.
         if (const Json& given = body["chat_template_kwargs"]; !given.is_null()) {
             Json::Object members = request.variables.is_null() ? Json::Object() : request.variables.object("");
             for (const auto& member : given.object("chat_template_kwargs")) members.push_back(member);
             request.variables = std::move(members);
         }
-        if (const Json& add = body["add_generation_prompt"]; !add.is_null())
-            request.add_generation_prompt = add.boolean("add_generation_prompt");
+        request.end = read_prompt_end(body);
     });
     return request;
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/json.h"
+#include "runtime/chat/message.h"
 
 namespace kerf {
 
@@ -15,17 +16,29 @@ enum class Thinking : uint8_t { off, on, low, medium, high };
 // From "off", "on", "low", "medium" or "high". Throws Status::invalid_argument for any other word.
 Thinking parse_thinking(std::string_view word);
 
+enum class PromptEnd : uint8_t {
+    new_reply,            // with the opening of the assistant's next message
+    after_last_message,   // with no such opening
+    inside_last_message,  // with that message's text, which the reply continues
+};
+
 struct ChatRequest {
-    // [{"role", "content", "reasoning_content", "tool_calls": [{"function": {"name", "arguments": {...}}}]}, ...].
-    // Content is a string or a list of parts; a call's arguments are an object.
-    Json messages;
-    Json tools;      // null, or [{"type": "function", "function": {"name", "description", "parameters"}}, ...]
+    Messages messages;
+    Json tools;      // as read_tools gives them
     Json variables;  // null, or an object of further variables for the template
-    bool add_generation_prompt = true;
+    PromptEnd end = PromptEnd::new_reply;
     std::optional<std::time_t> began;  // the time that the template shows; by default the present
 
-    // Reads messages, tools, tool_choice, chat_template_kwargs, reasoning_effort and add_generation_prompt from the
-    // body of a chat completion request. Throws Status::invalid_argument, naming the field, if one is malformed.
+    // The members of a chat completion request that `from_openai` reads.
+    static constexpr std::string_view kOpenAiFields[] = {"messages",
+                                                         "tools",
+                                                         "tool_choice",
+                                                         "reasoning_effort",
+                                                         "chat_template_kwargs",
+                                                         "add_generation_prompt",
+                                                         "continue_final_message"};
+
+    // Throws Status::invalid_argument, naming the field, if one is malformed.
     static ChatRequest from_openai(const Json& body);
 
     // Sets enable_thinking and reasoning_effort; a template reads the one it knows. A model that always reasons takes

@@ -4,106 +4,116 @@
 
 #include "base/error.h"
 #include "runtime/chat/formats/gemma_messages.h"
-#include "runtime/chat/message_checks.h"
 #include "runtime/chat/message_rewrites.h"
+#include "runtime/chat/openai_messages.h"
 #include "runtime/chat/special_token_escape.h"
-#include "runtime/jinja/template.h"
+#include "runtime/chat/template_traits.h"
+#include "runtime/chat/tool_results.h"
+#include "runtime/jinja/unicode.h"
 
 namespace kerf {
 namespace {
 
-bool mentions(std::string_view text, std::string_view word) { return text.find(word) != text.npos; }
-
-ReplyFormat detect_format(std::string_view source) {
-    if (mentions(source, "<|channel|>") && mentions(source, "<|message|>")) return ReplyFormat::harmony;
-    if (mentions(source, "<|turn>") && mentions(source, "<|channel>")) return ReplyFormat::gemma;
-    const bool tagged = mentions(source, "<think>") || mentions(source, "</think>") || mentions(source, "<tool_call>");
-    return tagged ? ReplyFormat::qwen : ReplyFormat::plain;
-}
+// Follows the text of a message that is to be continued. If its space is lost, the template trims that text.
+constexpr std::string_view kContinuation = "KERF0CONTINUES0HERE ";
 
 jinja::RenderOptions options_for(const ChatRequest& request) {
-    std::tm local{};
-    if (request.began && ::localtime_r(&*request.began, &local)) return {.now = local};
-    return {};
+    jinja::RenderOptions options;
+    if (std::tm local{}; request.began && ::localtime_r(&*request.began, &local)) options.now = local;
+    // Some published templates, such as Gemma 4's, go through the other messages again for each message.
+    constexpr size_t kStepsPerPair = 32, kMostSteps = 500'000'000;
+    const size_t pairs = request.messages.size() * request.messages.size();
+    options.limits.steps = std::clamp(kStepsPerPair * pairs, options.limits.steps, kMostSteps);
+    return options;
+}
+
+void mark_continuation(Message& last) {
+    if (last.role == Role::tool || !last.calls.empty())
+        throw Error(Status::invalid_argument,
+                    "the last message cannot be continued, since it is a tool's call or result");
+    last.parts.emplace_back(std::string(kContinuation));
+}
+
+void cut_at_continuation(std::string& prompt) {
+    const size_t at = prompt.rfind(jinja::trim_end(kContinuation));
+    if (at == prompt.npos)
+        throw Error(Status::invalid_argument, "the last message cannot be continued, since the template leaves it out");
+    const std::string_view before = std::string_view(prompt).substr(0, at);
+    const bool trims = prompt.compare(at, kContinuation.size(), kContinuation) != 0;
+    prompt.resize(trims ? jinja::trim_end(before).size() : at);
+}
+
+Json::Object constants_of(const Json& special_tokens) {
+    Json::Object constants = special_tokens.is_null() ? Json::Object() : special_tokens.object("the special tokens");
+    constants.emplace_back("documents", nullptr);
+    return constants;
 }
 
 }  // namespace
 
 struct ChatTemplate::Variant {
-    Variant(const std::string& source, const std::string& name, const Json& special_tokens)
-        : compiled(source, name),
-          constants(special_tokens.is_null() ? Json::Object() : special_tokens.object("the special tokens")),
+    Variant(const std::string& source, std::string its_name, const Json& special_tokens)
+        : name(std::move(its_name)),
+          compiled(source, name),
+          constants(constants_of(special_tokens)),
           tags(tags_in(source)),
-          format(detect_format(source)),
-          takes_tools(mentions(source, "tools")),
-          takes_calls(takes_tools || mentions(source, "tool_calls")),
-          takes_responses(mentions(source, "tool_responses")) {
-        // Templates do not declare what they take, and some drop the rest in silence, so they are tried out.
-        constants.emplace_back("documents", nullptr);
-        takes_later_system = shows_probe(R"([{"role": "system", "content": "a"}, {"role": "user", "content": "b"},
-            {"role": "assistant", "content": "c"}, {"role": "system", "content": "PROBE"},
-            {"role": "user", "content": "d"}])");
-        takes_images =
-            shows_probe(R"([{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "PROBE"}]}])");
-        cuts_thoughts = format == ReplyFormat::gemma && !shows_probe(R"([{"role": "user", "content": "a"},
-            {"role": "assistant", "content": "<|channel>PROBE<channel|>b"}, {"role": "user", "content": "c"}])");
-    }
+          traits(source, compiled, constants) {}
 
-    // Whether the word PROBE comes out as text, and not within a list that is printed whole.
-    bool shows_probe(std::string_view messages) const {
-        constexpr size_t kProbeSteps = 1'000'000;
-        try {
-            const std::string prompt = render(
-                Json::Object{
-                    {"messages", Json::parse(messages, "")}, {"tools", nullptr}, {"add_generation_prompt", true}},
-                {.limits = {.steps = kProbeSteps}});
-            return mentions(prompt, "PROBE") && !mentions(prompt, "PROBE'}");
-        } catch (const Error&) {
-            return false;
-        }
+    // The messages, such that the template shows all of them, each in its right place.
+    Messages fitted(const ChatRequest& request) const {
+        Messages messages = request.messages;
+        if (messages.empty()) throw Error(Status::invalid_argument, "messages is empty");
+        if (!traits.takes_images && std::ranges::any_of(messages, &Message::has_images))
+            throw Error(Status::invalid_argument, "this model's chat template takes no images; use a vision model");
+        if (traits.drops_results && std::ranges::count(messages, Role::tool, &Message::role))
+            throw Error(
+                Status::unsupported,
+                "this model's chat template would drop the tools' results; use a model that was made for tools");
+        if (traits.cuts_thoughts) cut_thought_channels(messages);
+        if (request.end == PromptEnd::inside_last_message) mark_continuation(messages.back());
+        drop_billing_header(messages);
+        pair_results_with_calls(messages);
+        if (traits.takes_responses) move_results_beside_calls(messages);
+        if (traits.format == ReplyFormat::harmony) split_parallel_calls(messages);
+        if (!traits.takes_later_system) join_system_messages(messages);
+        if (traits.drops_system) fold_system_message(messages);
+        if (traits.needs_user) ensure_user_message(messages);
+        return messages;
     }
 
     // All that the user gives the template, as one object.
-    Json inputs(const ChatRequest& request) const {
-        Json messages = without_image_urls(checked_messages(request.messages)), tools = checked_tools(request.tools);
-        const auto has_image = [](const Json& message) { return message["content"].is_array(); };
-        if (!takes_images && std::ranges::any_of(messages.array(""), has_image))
-            throw Error(Status::invalid_argument, "this model's chat template takes no images; use a vision model");
-        if (cuts_thoughts) messages = without_thought_channels(messages);
-        if (format == ReplyFormat::gemma && takes_responses) messages = with_results_beside_calls(messages);
-        if (!takes_later_system) messages = with_one_system_message(messages);
-        if (format == ReplyFormat::harmony) messages = with_one_call_per_message(messages);
-        if (format == ReplyFormat::harmony || format == ReplyFormat::gemma) tools = with_descriptions(tools);
+    Json::Object inputs(const ChatRequest& request, const Messages& messages) const {
+        const bool describes = traits.format == ReplyFormat::harmony || traits.format == ReplyFormat::gemma;
         Json::Object result;
-        result.emplace_back("messages", std::move(messages));
-        result.emplace_back("tools", std::move(tools));
-        result.emplace_back("add_generation_prompt", request.add_generation_prompt);
-        const size_t reserved = result.size();
+        result.emplace_back("messages", write_for_template(messages, traits.needs_parts));
+        result.emplace_back("tools", describes ? with_descriptions(request.tools) : request.tools);
+        result.emplace_back("add_generation_prompt", request.end == PromptEnd::new_reply);
         if (request.variables.is_null()) return result;
-        reading_request([&] {
-            for (const auto& variable : request.variables.object("the template's variables")) {
-                for (size_t i = 0; i < reserved; ++i)
-                    if (result[i].first == variable.first)
-                        throw Error(Status::invalid_argument,
-                                    "'{}' belongs in the request itself, not among the template's variables",
-                                    variable.first);
-                result.push_back(variable);
-            }
-        });
+        for (const auto& [key, value] : request.variables.object("")) {
+            if (key == "messages" || key == "tools" || key == "add_generation_prompt")
+                throw Error(Status::invalid_argument,
+                            "'{}' belongs in the request itself, not among the template's variables", key);
+            const bool is_effort = key == "reasoning_effort" && value.is_string();
+            result.emplace_back(key, is_effort ? std::string(traits.nearest_effort(value.string(""))) : value);
+        }
         return result;
     }
 
-    std::string render(const Json& given, const jinja::RenderOptions& options) const {
+    // `escape` is null for a prompt that is only shown.
+    std::string render(const ChatRequest& request, const Messages& messages, const SpecialTokenEscape* escape) const {
         Json::Object variables = constants;
-        variables.insert(variables.end(), given.object("").begin(), given.object("").end());
-        return compiled.render(std::move(variables), options);
+        for (auto& [key, value] : inputs(request, messages))
+            variables.emplace_back(key, escape ? escape->mask(value) : std::move(value));
+        std::string prompt = compiled.render(std::move(variables), options_for(request));
+        if (request.end == PromptEnd::inside_last_message) cut_at_continuation(prompt);
+        return prompt;
     }
 
+    std::string name;
     jinja::Template compiled;
     Json::Object constants;
     TagSet tags;
-    ReplyFormat format;
-    bool takes_tools, takes_calls, takes_responses, takes_later_system, takes_images, cuts_thoughts;
+    TemplateTraits traits;
 };
 
 ChatTemplate::ChatTemplate(const std::string& source, const std::string& name, const Json& special_tokens,
@@ -112,29 +122,44 @@ ChatTemplate::ChatTemplate(const std::string& source, const std::string& name, c
       tool_use_(tool_source.empty() ? default_
                                     : std::make_shared<Variant>(tool_source, name + " (tool_use)", special_tokens)) {}
 
+// A failed download leaves the server's error as the file, and any text is a valid template.
+ChatTemplate ChatTemplate::checked() && {
+    for (const Variant* variant : {default_.get(), tool_use_.get()})
+        if (variant->traits.drops_messages)
+            throw Error(Status::bad_file, "{} is no chat template, since it shows no message; download it again",
+                        variant->name);
+    return std::move(*this);
+}
+
 const ChatTemplate::Variant& ChatTemplate::variant_for(const ChatRequest& request) const {
-    return request.tools.is_array() && !request.tools.array("").empty() ? *tool_use_ : *default_;
+    return request.tools.is_null() ? *default_ : *tool_use_;
 }
 
 std::string ChatTemplate::render(const ChatRequest& request) const {
     const Variant& variant = variant_for(request);
-    return variant.render(variant.inputs(request), options_for(request));
+    return variant.render(request, variant.fitted(request), nullptr);
+}
+
+ChatTemplate::Rendered ChatTemplate::render_for(const Tokenizer& tokenizer, const ChatRequest& request) const {
+    const Variant& variant = variant_for(request);
+    const Messages messages = variant.fitted(request);
+    const SpecialTokenEscape escape(tokenizer, variant.tags);
+    Rendered rendered{variant.render(request, messages, &escape)};
+    for (const Message& message : messages)
+        for (const Message::Part& part : message.parts)
+            if (const auto* image = std::get_if<ImageFile>(&part)) rendered.images.push_back(*image);
+    rendered.parser = ReplyParser::create(variant.traits.format, rendered.text, request.tools);
+    return rendered;
 }
 
 std::vector<int> ChatTemplate::encode(const ChatRequest& request, const Tokenizer& tokenizer) const {
-    const Variant& variant = variant_for(request);
-    const Json masked = SpecialTokenEscape(tokenizer, variant.tags).mask(variant.inputs(request));
-    return tokenizer.encode(SpecialTokenEscape::unmask(variant.render(masked, options_for(request))));
+    return tokenizer.encode(SpecialTokenEscape::unmask(render_for(tokenizer, request).text));
 }
 
-bool ChatTemplate::takes_tools() const { return tool_use_->takes_tools; }
+bool ChatTemplate::takes_tools() const { return tool_use_->traits.takes_tools; }
 
-bool ChatTemplate::takes_calls() const { return tool_use_->takes_calls; }
+bool ChatTemplate::takes_calls() const { return tool_use_->traits.takes_calls; }
 
-ReplyFormat ChatTemplate::reply_format() const { return tool_use_->format; }
-
-std::unique_ptr<ReplyParser> ChatTemplate::reply_parser(const ChatRequest& request) const {
-    return ReplyParser::create(variant_for(request).format, render(request), request.tools);
-}
+ReplyFormat ChatTemplate::reply_format() const { return tool_use_->traits.format; }
 
 }  // namespace kerf

@@ -25,14 +25,24 @@ public:
                  const std::string& tool_source = {});
 
     // From chat_template.jinja, tokenizer_config.json or chat_template.json. Nothing if the folder has no template.
+    // Both also throw Status::bad_file for a template that shows no message.
     static std::optional<ChatTemplate> from_folder(const std::filesystem::path& folder);
     static std::optional<ChatTemplate> from_gguf(const Json& metadata);
 
     // The prompt as text, for display. Throws Status::invalid_argument if the template refuses the conversation.
     std::string render(const ChatRequest& request) const;
 
-    // The prompt's tokens, with the BOS token only if the template writes it. The spelling of a special token anywhere
-    // in the request stays text, so it cannot open or close a turn.
+    struct Rendered {
+        std::string text;               // for SpecialTokenEscape::unmask
+        std::vector<ImageFile> images;  // in the order of their placeholders
+        std::unique_ptr<ReplyParser> parser;
+    };
+
+    // The same for a model. The spelling of a special token anywhere in the request stays text, so it cannot open or
+    // close a turn.
+    Rendered render_for(const Tokenizer& tokenizer, const ChatRequest& request) const;
+
+    // Its tokens, with a placeholder for each image, and with the BOS token only if the template writes it.
     std::vector<int> encode(const ChatRequest& request, const Tokenizer& tokenizer) const;
 
     // False if the template never mentions `tools`, so that the model would not learn of them.
@@ -43,11 +53,9 @@ public:
 
     ReplyFormat reply_format() const;
 
-    // A parser for the reply to this request.
-    std::unique_ptr<ReplyParser> reply_parser(const ChatRequest& request) const;
-
 private:
     struct Variant;
+    ChatTemplate checked() &&;
     const Variant& variant_for(const ChatRequest& request) const;
 
     std::shared_ptr<const Variant> default_, tool_use_;  // the same, unless the checkpoint has two templates

@@ -1,95 +1,77 @@
 #include "runtime/chat/message_rewrites.h"
 
 #include <algorithm>
-#include <map>
-#include <span>
+#include <utility>
 
 #include "base/text.h"
-#include "runtime/chat/message_checks.h"
+#include "runtime/chat/openai_messages.h"
 
 namespace kerf {
 namespace {
 
-// Puts the results that follow a message into the order of its calls, where ids tell it.
-void sort_results(const Json::Array& calls, Json::Array::iterator begin, Json::Array::iterator end) {
-    std::map<std::string, size_t> places;
-    for (const Json& call : calls) places.emplace(call["id"].dump(), &call - calls.data());
-    std::multimap<size_t, Json> sorted;
-    for (Json& result : std::span(begin, end)) {
-        const auto found = places.find(result["tool_call_id"].dump());
-        sorted.emplace(found == places.end() ? calls.size() : found->second, std::move(result));
-    }
-    for (auto& entry : sorted) *begin++ = std::move(entry.second);
+bool is_system(const Message& message) { return message.role == Role::system; }
+
+Messages::iterator first_from_user(Messages& messages) {
+    return std::ranges::find(messages, Role::user, &Message::role);
 }
 
 }  // namespace
 
-std::vector<std::string> image_urls(const Json& messages) {
-    std::vector<std::string> urls;
-    for (const Json& message : messages.array("")) {
-        if (!message["content"].is_array()) continue;
-        for (const Json& part : message["content"].array(""))
-            if (part["type"] == "image") urls.push_back(part["url"].is_null() ? "" : part["url"].string(""));
-    }
-    return urls;
+void drop_billing_header(Messages& messages) {
+    if (messages.empty() || !is_system(messages[0]) || messages[0].parts.empty()) return;
+    auto& opening = std::get<std::string>(messages[0].parts[0]);
+    const std::string_view line = std::string_view(opening).substr(0, opening.find('\n'));
+    if (line.starts_with("x-anthropic-billing-header:") && line.ends_with(';')) opening.erase(0, line.size() + 1);
 }
 
-Json without_image_urls(const Json& messages) {
-    Json::Array result = messages.array("");
-    for (Json& message : result) {
-        if (!message["content"].is_array()) continue;
-        Json::Array parts;
-        for (const Json& part : message["content"].array(""))
-            parts.push_back(part["type"] == "image" ? Json::Object{{"type", "image"}} : part);
-        message.set("content", std::move(parts));
-    }
-    return result;
-}
-
-Json with_one_system_message(const Json& messages) {
-    Json::Array result;
+void join_system_messages(Messages& messages) {
+    if (messages.empty() || std::none_of(messages.begin() + 1, messages.end(), is_system)) return;
     std::vector<std::string> instructions;
-    for (const Json& message : messages.array("")) {
-        if (message["role"] == "system") {
-            instructions.push_back(message["content"].string(""));
-        } else {
-            result.push_back(message);
-        }
-    }
-    if (instructions.size() == 1 && messages.array("")[0]["role"] == "system") return messages;
-    if (!instructions.empty())
-        result.insert(result.begin(), Json::Object{{"role", "system"}, {"content", join(instructions, "\n\n")}});
-    return result;
+    for (const Message& message : messages)
+        if (is_system(message)) instructions.push_back(message.text());
+    std::erase_if(messages, is_system);
+    messages.insert(messages.begin(), {Role::system, {join(instructions, "\n\n")}});
 }
 
-Json with_one_call_per_message(const Json& messages) {
-    Json::Array given = messages.array(""), result;
-    for (auto next = given.begin(); next != given.end();) {
-        Json message = std::move(*next++);
-        if (message["tool_calls"].is_null()) {
-            result.push_back(std::move(message));
+void ensure_user_message(Messages& messages) {
+    if (first_from_user(messages) == messages.end())
+        messages.insert(std::ranges::find_if_not(messages, is_system), {Role::user, {""}});
+}
+
+void fold_system_message(Messages& messages) {
+    if (messages.empty() || !is_system(messages[0])) return;
+    ensure_user_message(messages);
+    std::vector<Message::Part>& parts = first_from_user(messages)->parts;
+    parts.emplace(parts.begin(), messages[0].text() + "\n\n");
+    messages.erase(messages.begin());
+}
+
+void move_text_to_reasoning(Message& message) {
+    const std::string words = message.text();
+    if (words.empty() || message.has_images()) return;
+    const std::string before = message.reasoning.value_or("");
+    message.reasoning = before.empty() ? words : before + "\n\n" + words;
+    message.parts.clear();
+}
+
+void split_parallel_calls(Messages& messages) {
+    Messages split;
+    for (auto next = messages.begin(); next != messages.end();) {
+        Message message = std::move(*next++);
+        std::vector<Message::Call> calls = std::exchange(message.calls, {});
+        if (calls.empty()) {
+            split.push_back(std::move(message));
             continue;
         }
-        const Json reasoning = message["thinking"], content = message["content"];
-        if (reasoning.is_string() && reasoning != "" && content.is_string() && content != "") {
-            set_reasoning(message, reasoning.string("") + "\n\n" + content.string(""));
-            message.set("content", "");
-        }
-        const Json::Array calls = message["tool_calls"].array("");
-        const auto results_end = std::find_if(next, given.end(), [](const Json& m) { return m["role"] != "tool"; });
-        sort_results(calls, next, results_end);
-        const Json* answered = nullptr;  // the id in the next result, which is looked up once
-        for (const Json& call : calls) {
-            message.set("tool_calls", Json::Array{call});
-            result.push_back(std::exchange(message, Json::Object{{"role", "assistant"}}));
-            if (next == results_end) continue;
-            if (!answered) answered = &(*next)["tool_call_id"];
-            if (!call["id"].is_null() && !answered->is_null() && *answered != call["id"]) continue;
-            result.push_back(std::move(*next++));
-            answered = nullptr;
+        // GPT-OSS's template refuses text beside reasoning here.
+        if (!message.reasoning.value_or("").empty()) move_text_to_reasoning(message);
+        for (Message::Call& call : calls) {
+            message.calls.push_back(std::move(call));
+            split.push_back(std::exchange(message, {Role::assistant}));
+            if (next != messages.end() && next->role == Role::tool) split.push_back(std::move(*next++));
         }
     }
-    return result;
+    messages = std::move(split);
 }
 
 Json with_descriptions(const Json& tools) {

@@ -1,20 +1,28 @@
-// Fits checked messages and tools to what a template can show whole.
+// Fits messages and tools to what a template can show whole.
 #pragma once
 
-#include "base/json.h"
+#include "runtime/chat/message.h"
 
 namespace kerf {
 
-std::vector<std::string> image_urls(const Json& messages);
-
-// A template needs only to know where an image stands.
-Json without_image_urls(const Json& messages);
+// Claude Code begins its system prompt with a line for Anthropic's billing. It is no instruction, and it changes with
+// each request, so that nothing after it could be reused.
+void drop_billing_header(Messages& messages);
 
 // For a template that shows only a first system message: joins all of them into one, at the start.
-Json with_one_system_message(const Json& messages);
+void join_system_messages(Messages& messages);
 
-// For GPT-OSS's template, which shows only a message's first call, and refuses text beside reasoning there.
-Json with_one_call_per_message(const Json& messages);
+// For a template that refuses a chat in which the user says nothing: adds an empty message after the instructions.
+void ensure_user_message(Messages& messages);
+
+// For a template that shows no system message: puts a leading one before the text of the user's first message.
+void fold_system_message(Messages& messages);
+
+// For a template that would drop or misplace text beside calls.
+void move_text_to_reasoning(Message& message);
+
+// For a template that shows only a message's first call. The results have been paired with their calls.
+void split_parallel_calls(Messages& messages);
 
 // For a template that needs OpenAI's wrapping and a description of every tool.
 Json with_descriptions(const Json& tools);

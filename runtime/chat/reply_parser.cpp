@@ -39,20 +39,13 @@ void Reply::add(const ReplyEvent& event) {
     }
 }
 
-Json Reply::ToolCall::arguments_object() const {
-    const Json parsed = try_parse(arguments).value_or(nullptr);
-    return parsed.is_object() ? parsed : Json::Object{{"unparsed", arguments}};
-}
+Json Reply::ToolCall::arguments_object() const { return read_arguments(arguments); }
 
-Json Reply::message() const {
-    Json result = Json::Object{{"role", "assistant"}, {"content", answer}};
-    if (!reasoning.empty()) result.set("reasoning_content", reasoning);
-    Json::Array calls;
-    for (const ToolCall& call : tool_calls) {
-        const Json function = Json::Object{{"name", call.name}, {"arguments", call.arguments_object()}};
-        calls.emplace_back(Json::Object{{"type", "function"}, {"function", function}});
-    }
-    if (!calls.empty()) result.set("tool_calls", std::move(calls));
+Message Reply::message() const {
+    Message result{Role::assistant, {answer}};
+    if (!reasoning.empty()) result.reasoning = reasoning;
+    for (const ToolCall& call : tool_calls)
+        result.calls.push_back({.name = call.name, .arguments = call.arguments_object()});
     return result;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "runtime/chat/message.h"
 
 namespace kerf {
 
@@ -60,8 +61,7 @@ struct Reply {
         std::string name;
         std::string arguments;  // JSON text, unless the model broke off or wrote something else
 
-        // For anything but an object, {"unparsed": the text}, so that a conversation can go on after a broken call.
-        Json arguments_object() const;
+        Json arguments_object() const;  // see read_arguments
         bool operator==(const ToolCall&) const = default;
     };
     std::string reasoning, answer;
@@ -69,8 +69,8 @@ struct Reply {
 
     void add(const ReplyEvent& event);
 
-    // The assistant's message, to append to ChatRequest::messages.
-    Json message() const;
+    // As the assistant's message. Its calls have no ids.
+    Message message() const;
 
     bool operator==(const Reply&) const = default;
 };

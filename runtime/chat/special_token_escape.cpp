@@ -71,11 +71,15 @@ std::string SpecialTokenEscape::mask_text(std::string_view text) const {
                     excerpt(text.substr(offset)));
     std::string masked;
     masked.reserve(text.size());
-    while (!text.empty()) {
+    const auto may_begin_special = [&](char byte) { return first_bytes_[static_cast<uint8_t>(byte)]; };
+    while (true) {
+        const size_t harmless = std::ranges::find_if(text, may_begin_special) - text.begin();
+        masked += text.substr(0, harmless);
+        text.remove_prefix(harmless);
+        if (text.empty()) return masked;
         const Utf8Character character = first_character(text);
         // Masking every "r" for a token that is a plain word would hide keys such as "role" from the template.
-        if (first_bytes_[static_cast<uint8_t>(text[0])] &&
-            (is_opening(text[0]) ? !open_tags_.contains(leading_tag(text)) : begins_special(text))) {
+        if (is_opening(text[0]) ? !open_tags_.contains(leading_tag(text)) : begins_special(text)) {
             masked += kSentinel;
             for (int shift = 18; shift >= 0; shift -= 6)
                 masked += static_cast<char>(0x80 | (character.code >> shift & 63));
@@ -84,7 +88,6 @@ std::string SpecialTokenEscape::mask_text(std::string_view text) const {
         }
         text.remove_prefix(character.size);
     }
-    return masked;
 }
 
 Json SpecialTokenEscape::mask(const Json& value) const {

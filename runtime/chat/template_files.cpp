@@ -49,13 +49,15 @@ std::optional<ChatTemplate> ChatTemplate::from_folder(const std::filesystem::pat
         const std::filesystem::path tool_file = folder / "additional_chat_templates" / "tool_use.jinja";
         require_inside(folder, tool_file);
         return ChatTemplate(read_source(file), file.string(), tokens,
-                            is_present(tool_file) ? read_source(tool_file) : "");
+                            is_present(tool_file) ? read_source(tool_file) : "")
+            .checked();
     }
     const bool in_config = !config["chat_template"].is_null();
     const std::filesystem::path file = in_config ? config_file : folder / "chat_template.json";
     if (!is_present(file)) return std::nullopt;
     return from_entry((in_config ? config : read_model_json(file))["chat_template"], file.string() + ": chat_template",
-                      tokens);
+                      tokens)
+        .checked();
 }
 
 std::optional<ChatTemplate> ChatTemplate::from_gguf(const Json& metadata) {
@@ -73,7 +75,8 @@ std::optional<ChatTemplate> ChatTemplate::from_gguf(const Json& metadata) {
         if (id >= 0 && id < std::ssize(spellings)) tokens.set(variable, spellings[id].string("a token"));
     }
     return ChatTemplate(metadata[key].string(key), key, tokens,
-                        metadata[tool_key].is_null() ? "" : metadata[tool_key].string(tool_key));
+                        metadata[tool_key].is_null() ? "" : metadata[tool_key].string(tool_key))
+        .checked();
 }
 
 }  // namespace kerf

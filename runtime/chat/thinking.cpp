@@ -6,7 +6,7 @@ namespace kerf {
 
 bool takes_thinking(const ChatTemplate& chat_template) {
     const auto prompt = [&](Thinking thinking) {
-        ChatRequest request{Json::parse(R"([{"role": "user", "content": "a"}])", "")};
+        ChatRequest request{{Message{Role::user, {"a"}}}};
         request.set_thinking(thinking);
         return chat_template.render(request);
     };

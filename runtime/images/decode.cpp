@@ -1,7 +1,6 @@
 #include "runtime/images/decode.h"
 
 #include "base/error.h"
-#include "runtime/images/metadata.h"
 #include "runtime/images/stb.h"
 
 namespace kerf {
@@ -57,13 +56,18 @@ const char* media_type(std::string_view file, std::string_view name) {
     throw Error(Status::unsupported, "{} is {}", name, file.empty() ? "empty" : "neither PNG nor JPEG");
 }
 
-Pixels decode_image(std::string_view file, std::string_view name) {
+ImageMetadata check_image(std::string_view file, std::string_view name) {
     media_type(file, name);
     const ImageMetadata metadata = read_metadata(file);
     if (metadata.width > kMaxImagePixels / std::max<int64_t>(metadata.height, 1))
         throw Error(Status::unsupported, "{} has {} x {} pixels, and the limit is {} in all; scale it down", name,
                     metadata.width, metadata.height, kMaxImagePixels);
     if (!metadata.complete) throw Error(Status::bad_file, "{} is damaged or cut short", name);
+    return metadata;
+}
+
+Pixels decode_image(std::string_view file, std::string_view name) {
+    const ImageMetadata metadata = check_image(file, name);
     Pixels image;
     decode_with_stb(file, name, metadata.width * metadata.height, [&](const uint8_t* rgba, int width, int height) {
         // The limits were applied to the size that kerf read.

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "models/vision/encoder.h"
+#include "runtime/images/metadata.h"
 
 namespace kerf {
 
@@ -14,8 +15,12 @@ constexpr int64_t kMaxImagePixels = int64_t{8192} * 8192;
 // that is too large. `name` stands for the image in errors.
 const char* media_type(std::string_view file, std::string_view name);
 
-// Upright by its EXIF orientation, and with any transparency flattened on white. Throws as media_type does, also for
-// too many pixels, and Status::bad_file if the file is damaged.
+// What can be told without decoding. Throws as media_type does, also for too many pixels, and Status::bad_file if the
+// file is cut short.
+ImageMetadata check_image(std::string_view file, std::string_view name);
+
+// Upright by its orientation, and with any transparency flattened on white. Throws as check_image does, and
+// Status::bad_file for any other damage.
 Pixels decode_image(std::string_view file, std::string_view name);
 
 }  // namespace kerf

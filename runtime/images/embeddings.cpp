@@ -27,7 +27,7 @@ void ImageEmbeddings::encode(int slot, const PlacedImage& placed, int tokens, co
     KERF_ASSERT(encoder_ != nullptr);
     last_slot_ = slot;
     // None is under way if either call throws.
-    if (std::exchange(under_way_, nullptr) != placed.image) encoder_->begin(placed.image->pixels);
+    if (std::exchange(under_way_, nullptr) != placed.image) encoder_->begin(*placed.image->pixels());
     if (std::optional<std::vector<float>> rows = encoder_->advance(tokens, cancel))
         held_[slot].push_back({placed, *std::move(rows)});
     else

@@ -2,7 +2,15 @@
 
 #include <algorithm>
 
+#include "runtime/images/decode.h"
+
 namespace kerf {
+
+std::shared_ptr<const Pixels> Image::pixels() const {
+    if (decoded) return decoded;
+    constexpr std::string_view kName = "an image";
+    return std::make_shared<Pixels>(resized(decode_image(file.bytes(kName), kName), width, height));
+}
 
 Position rotary_position(std::span<const PlacedImage> images, int index) {
     int lag = 0;  // of the position behind the index

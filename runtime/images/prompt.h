@@ -4,18 +4,26 @@
 #include <memory>
 #include <span>
 
+#include "runtime/images/image_file.h"
 #include "runtime/images/resize.h"
 
 namespace kerf {
 
-// Ready for the vision tower.
+// An image at the size that one model takes it in.
 struct Image {
-    Pixels pixels;
+    ImageFile file;
     Grid grid;
+    int width = 0, height = 0;  // in pixels
 
     // One for each cell. They are negative, and come from a hash of the pixels, so that prefix reuse, which compares
     // tokens, tells images apart.
     std::vector<int> tokens;
+
+    // Null for an image that was decoded too long ago. Its state is then likely to be in the prefix cache.
+    std::shared_ptr<const Pixels> decoded;
+
+    // For the vision tower: `decoded`, or else the file, decoded again.
+    std::shared_ptr<const Pixels> pixels() const;
 };
 
 using ImagePtr = std::shared_ptr<const Image>;

@@ -4,28 +4,18 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
-#include "runtime/chat/message_checks.h"
-#include "runtime/chat/message_rewrites.h"
-#include "runtime/images/data_url.h"
 #include "runtime/images/decode.h"
 
 namespace kerf {
 namespace {
 
-constexpr int kMostKeptCells = 1 << 15;  // 96 MiB at Qwen's 32 x 32 pixels
-
-std::string digest_of(std::string_view heading, std::string_view bytes) {
-    Checksum checksum = Checksum::sha256();
-    checksum.update(heading);
-    checksum.update(bytes);
-    return checksum.digest();
-}
-
-// Each token has 28 bits of the digest, which repeats.
+// Each token has 28 bits of the pixels' digest, which repeats.
 std::vector<int> tokens_for(const Pixels& pixels, int cells) {
     constexpr size_t kDigits = 7;
-    const std::string digest = digest_of(text("{} {}\n", pixels.width, pixels.height),
-                                         {reinterpret_cast<const char*>(pixels.rgb.data()), pixels.rgb.size()});
+    Checksum checksum = Checksum::sha256();
+    checksum.update(text("{} {}\n", pixels.width, pixels.height));
+    checksum.update({reinterpret_cast<const char*>(pixels.rgb.data()), pixels.rgb.size()});
+    const std::string digest = checksum.digest();
     std::vector<int> tokens(cells);
     for (size_t cell = 0; cell < tokens.size(); ++cell)
         tokens[cell] = -1 - std::stoi(digest.substr(cell % (digest.size() / kDigits) * kDigits, kDigits), nullptr, 16);
@@ -38,42 +28,49 @@ void ImageReader::check_usable() const {
     if (most_tokens_ == 0) throw Error(Status::unsupported, "this model takes no images: {}", refusal_);
 }
 
-ImagePtr ImageReader::prepare(std::string_view url, std::string_view name) const {
-    Pixels pixels = decode_image(file_in_url(url, name), name);
-    if (std::max(pixels.width, pixels.height) > kMaxAspect * std::min(pixels.width, pixels.height))
+ImagePtr ImageReader::image_of(const ImageFile& file, const Cells& cells, std::shared_ptr<const Pixels> pixels) const {
+    return std::make_shared<Image>(Image{.file = file,
+                                         .grid = cells.grid,
+                                         .width = cells.grid.cols * format_.cell(),
+                                         .height = cells.grid.rows * format_.cell(),
+                                         .tokens = cells.tokens,
+                                         .decoded = std::move(pixels)});
+}
+
+ImagePtr ImageReader::decode(const ImageFile& file, std::string_view name, const std::string& key) const {
+    Pixels whole = decode_image(file.bytes(name), name);
+    if (std::max(whole.width, whole.height) > kMaxAspect * std::min(whole.width, whole.height))
         throw Error(Status::unsupported,
-                    "{} has {} x {} pixels, and one side may be at most {} times the other; crop it", name,
-                    pixels.width, pixels.height, kMaxAspect);
-    const Grid grid = fitted_grid(pixels.width, pixels.height, format_, most_tokens_);
-    pixels = resized(std::move(pixels), grid.cols * format_.cell(), grid.rows * format_.cell());
-    std::vector<int> tokens = tokens_for(pixels, grid.cells());
-    return std::make_shared<Image>(Image{std::move(pixels), grid, std::move(tokens)});
+                    "{} has {} x {} pixels, and one side may be at most {} times the other; crop it", name, whole.width,
+                    whole.height, kMaxAspect);
+    const Grid grid = fitted_grid(whole.width, whole.height, format_, most_tokens_);
+    const auto pixels =
+        std::make_shared<Pixels>(resized(std::move(whole), grid.cols * format_.cell(), grid.rows * format_.cell()));
+    const auto cells = std::make_shared<Cells>(Cells{grid, tokens_for(*pixels, grid.cells())});
+    pixels_.insert(key, pixels, pixels->rgb.size());
+    cells_.insert(key, cells, cells->tokens.size() * sizeof(int));
+    return image_of(file, *cells, pixels);
 }
 
-ImagePtr ImageReader::read(std::string_view url, std::string_view name) const {
+ImagePtr ImageReader::read(const ImageFile& file, std::string_view name, std::string_view salt) const {
     check_usable();
-    const std::string digest = digest_of("", url);
-    const std::lock_guard lock(mutex_);  // also while decoding, so that only one image is ever at its full size
-    if (const auto known = std::ranges::find_if(recent_, [&](const auto& entry) { return entry.first == digest; });
-        known != recent_.end()) {
-        recent_.splice(recent_.begin(), recent_, known);
-        return known->second;
+    const std::string key = text("{} {}", file.digest(), salt);
+    std::shared_ptr<const Cells> cells = cells_.find(key);
+    if (!cells) {
+        const std::lock_guard lock(decoding_);
+        cells = cells_.find(key);  // another thread may have been at the same file
+        if (!cells) return decode(file, name, key);
     }
-    ImagePtr image = prepare(url, name);
-    recent_.emplace_front(digest, image);
-    int cells = 0;
-    const auto is_too_many = [&](const auto& entry) { return (cells += entry.second->grid.cells()) > kMostKeptCells; };
-    recent_.erase(std::ranges::find_if(recent_, is_too_many), recent_.end());
-    return image;
+    return image_of(file, *cells, pixels_.find(key));
 }
 
-Prompt ImageReader::place(std::vector<int> tokens, const std::vector<std::string>& urls) const {
-    if (urls.empty()) return tokens;
+Prompt ImageReader::place(std::vector<int> tokens, std::span<const ImageFile> files, std::string_view salt) const {
+    if (files.empty()) return tokens;
     check_usable();
-    if (const auto places = std::ranges::count(tokens, format_.placeholder); places != std::ssize(urls))
+    if (const auto places = std::ranges::count(tokens, format_.placeholder); places != std::ssize(files))
         throw Error(Status::invalid_argument,
                     "the number of images is {}, and that of their placeholders (token {}) in the prompt is {}",
-                    urls.size(), format_.placeholder, places);
+                    files.size(), format_.placeholder, places);
     Prompt prompt;
     for (const int token : tokens) {
         if (token != format_.placeholder) {
@@ -81,7 +78,7 @@ Prompt ImageReader::place(std::vector<int> tokens, const std::vector<std::string
             continue;
         }
         const size_t index = prompt.images.size();
-        const ImagePtr image = read(urls[index], text("image {}", index + 1));
+        const ImagePtr image = read(files[index], text("image {}", index + 1), salt);
         prompt.images.push_back({static_cast<int>(prompt.tokens.size()), image});
         prompt.tokens.insert(prompt.tokens.end(), image->tokens.begin(), image->tokens.end());
         if (std::ssize(prompt.tokens) > context_)
@@ -91,10 +88,6 @@ Prompt ImageReader::place(std::vector<int> tokens, const std::vector<std::string
                         index + 1, prompt.tokens.size(), context_);
     }
     return prompt;
-}
-
-Prompt ImageReader::place(std::vector<int> tokens, const ChatRequest& request) const {
-    return place(std::move(tokens), image_urls(checked_messages(request.messages)));
 }
 
 }  // namespace kerf

@@ -1,14 +1,15 @@
 // Preparing images for one loaded model, and putting them into its prompts.
 #pragma once
 
-#include <list>
 #include <mutex>
 
-#include "runtime/chat/chat_request.h"
+#include "base/lru_cache.h"
 #include "runtime/images/prompt.h"
 
 namespace kerf {
 
+// Each turn of a chat brings all of its images again, so it remembers the files that it has decoded. Calls with
+// different salts share none of that, so that the time of one tells nothing of another's images.
 // Any number of threads may use one, also while the engine computes.
 class ImageReader {
 public:
@@ -23,26 +24,33 @@ public:
     // Throws Status::unsupported, saying why, if it takes none.
     void check_usable() const;
 
-    // Decodes and resizes the image in a data URL. Throws as check_usable and decode_image do.
-    ImagePtr read(std::string_view url, std::string_view name) const;
+    // Decodes and resizes. Throws as check_usable, ImageFile::bytes and decode_image do.
+    ImagePtr read(const ImageFile& file, std::string_view name, std::string_view salt = {}) const;
 
     // Replaces each placeholder among `tokens` by the cells of the next image. Without images, it changes nothing.
     // Throws as `read` does, Status::invalid_argument if the counts differ, and Status::context_full.
-    Prompt place(std::vector<int> tokens, const std::vector<std::string>& urls) const;
+    Prompt place(std::vector<int> tokens, std::span<const ImageFile> files, std::string_view salt = {}) const;
 
-    // `tokens` are what the chat template made of `request`.
-    Prompt place(std::vector<int> tokens, const ChatRequest& request) const;
+    uint64_t files_decoded() const { return cells_.insertions(); }
 
 private:
-    ImagePtr prepare(std::string_view url, std::string_view name) const;
+    // What a prompt needs of an image.
+    struct Cells {
+        Grid grid;
+        std::vector<int> tokens;
+    };
+
+    ImagePtr decode(const ImageFile& file, std::string_view name, const std::string& key) const;
+    ImagePtr image_of(const ImageFile& file, const Cells& cells, std::shared_ptr<const Pixels> pixels) const;
 
     std::string refusal_;
     ImageFormat format_;
     int most_tokens_ = 0, context_ = 0;
 
-    // Each turn of a chat brings all of its images again, so the latest are kept.
-    mutable std::mutex mutex_;
-    mutable std::list<std::pair<std::string, ImagePtr>> recent_;  // by the URL's digest, newest first
+    // Both by digest and salt. At 1,024 tokens an image, they hold about 4,000 images and 30.
+    mutable LruCache<Cells> cells_{size_t{16} << 20};
+    mutable LruCache<Pixels> pixels_{size_t{96} << 20};
+    mutable std::mutex decoding_;  // so that only one image is ever at its full size
 };
 
 }  // namespace kerf

@@ -1,3 +1,5 @@
+// The resampling follows the algorithm of Pillow (MIT-CMU licence), down to its fixed-point rounding, and the choice of
+// a size follows `smart_resize` in transformers (Apache-2.0), so that a model sees the pixels that it was trained on.
 #include "runtime/images/resize.h"
 
 #include <algorithm>

@@ -67,7 +67,7 @@ Value title(const Value& subject) {
     for (std::string_view rest = string; !rest.empty();) {
         const std::string_view first = take_character(rest);
         const char* tail = rest.data();
-        while (!separates(first) && !rest.empty() && !separates(first_character(rest))) take_character(rest);
+        while (!separates(first) && !rest.empty() && !separates(peek_character(rest))) take_character(rest);
         out << to_upper(first) << to_lower({tail, rest.data()});
     }
     return out.take();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/utf8.h"
 #include "runtime/jinja/unicode.h"
 
 namespace kerf::jinja {
@@ -42,7 +43,9 @@ std::string take_escape(std::string_view& rest) {
     if (end < digits.data() + hex_digits || code > 0x10ffff) syntax_error("the escape \\{} is malformed", letter);
     if (code >= 0xd800 && code < 0xe000) refuse("surrogates in a string");
     rest.remove_prefix(end - rest.data());
-    return to_utf8(static_cast<int32_t>(code));
+    std::string character;
+    append_utf8(character, code);
+    return character;
 }
 
 class Lexer {
@@ -159,13 +162,13 @@ private:
         if (rest_[0] == '"' || rest_[0] == '\'') return read_string();
         if (is_decimal(rest_[0])) return read_number();
         std::string_view after = rest_;
-        while (is_name_character(first_character(after))) take_character(after);
+        while (is_name_character(peek_character(after))) take_character(after);
         size_t size = rest_.size() - after.size();
         if (size > kMaxNameBytes) refuse(text("names longer than {} bytes", kMaxNameBytes));
         const Token::Kind kind = size ? Token::Kind::name : Token::Kind::symbol;
         if (!size) {
             constexpr std::string_view pairs[] = {"**", "//", "==", "!=", "<=", ">="};
-            size = std::ranges::count(pairs, rest_.substr(0, 2)) ? 2 : first_character(rest_).size();
+            size = std::ranges::count(pairs, rest_.substr(0, 2)) ? 2 : peek_character(rest_).size();
         }
         add(kind, rest_.substr(0, size));
         advance(size);
@@ -225,7 +228,7 @@ private:
 
 std::vector<Token> tokenize(std::string_view source, int& line) {
     if (source.size() > kMaxSourceBytes) refuse(text("templates larger than {}", bytes_text(kMaxSourceBytes)));
-    if (!is_utf8(source)) syntax_error("the template is not UTF-8 text");
+    if (find_invalid_utf8(source) != source.npos) syntax_error("the template is not UTF-8 text");
     const std::string normal = normalize_line_ends(source);
     return Lexer(normal, line).run();
 }

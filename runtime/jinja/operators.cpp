@@ -116,7 +116,7 @@ std::optional<Value> own_item(const Value& value, const Value& key) {
     if (index < 0 || index >= count) return std::nullopt;
     if (!value.is_string()) return value.items()[index];
     const std::string_view string = value.string();
-    return first_character(string.substr(character_offset(string, index)));
+    return peek_character(string.substr(character_offset(string, index)));
 }
 
 }  // namespace

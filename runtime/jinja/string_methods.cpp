@@ -26,8 +26,8 @@ Value strip(const Value& subject, const Arguments& arguments) {
         return characters.is_none() ? is_space(code_point(character)) : set.contains(character);
     };
     std::string_view rest = subject.string();
-    while (from != From::end && goes(first_character(rest))) take_character(rest);
-    while (from != From::start && goes(last_character(rest))) rest.remove_suffix(last_character(rest).size());
+    while (from != From::end && goes(peek_character(rest))) take_character(rest);
+    while (from != From::start && goes(peek_last_character(rest))) rest.remove_suffix(peek_last_character(rest).size());
     return rest;
 }
 
@@ -35,7 +35,7 @@ Value strip(const Value& subject, const Arguments& arguments) {
 template <From from>
 Value split_at_spaces(std::string_view rest, int64_t splits) {
     const auto trim_near = from == From::start ? trim_start : trim_end;
-    const auto nearest = from == From::start ? first_character : last_character;
+    const auto nearest = from == From::start ? peek_character : peek_last_character;
     ListBuilder words;
     for (; !(rest = trim_near(rest)).empty(); --splits) {
         const std::string_view before = rest;
@@ -86,7 +86,7 @@ Value split_lines(const Value& subject, const Arguments& arguments) {
     ListBuilder lines;
     for (std::string_view rest = subject.string(); !rest.empty();) {
         const char* start = rest.data();
-        while (!rest.empty() && !is_line_break(code_point(first_character(rest)))) take_character(rest);
+        while (!rest.empty() && !is_line_break(code_point(peek_character(rest)))) take_character(rest);
         const char* end = rest.data();
         if (take_character(rest) == "\r" && rest.starts_with('\n')) rest.remove_prefix(1);
         lines.add(std::string_view(start, keep_ends ? rest.data() : end));

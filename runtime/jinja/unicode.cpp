@@ -4,12 +4,11 @@
 
 #include <cstring>
 
+#include "base/utf8.h"
 #include "runtime/jinja/budget.h"
 
 namespace kerf::jinja {
 namespace {
-
-bool is_continuation(char byte) { return (byte & 0xc0) == 0x80; }
 
 bool in_categories(int32_t code, utf8proc_category_t first, utf8proc_category_t last) {
     return code >= 0 && utf8proc_category(code) >= first && utf8proc_category(code) <= last;
@@ -21,20 +20,20 @@ bool is_cased(std::string_view character) {
 
 }  // namespace
 
-std::string_view first_character(std::string_view text) {
+std::string_view peek_character(std::string_view text) {
     size_t size = 1;
-    while (size < text.size() && is_continuation(text[size])) ++size;
+    while (size < text.size() && is_continuation_byte(text[size])) ++size;
     return text.substr(0, size);
 }
 
-std::string_view last_character(std::string_view text) {
+std::string_view peek_last_character(std::string_view text) {
     size_t start = text.empty() ? 0 : text.size() - 1;
-    while (start > 0 && is_continuation(text[start])) --start;
+    while (start > 0 && is_continuation_byte(text[start])) --start;
     return text.substr(start);
 }
 
 std::string_view take_character(std::string_view& text) {
-    const std::string_view character = first_character(text);
+    const std::string_view character = peek_character(text);
     text.remove_prefix(character.size());
     return character;
 }
@@ -53,21 +52,9 @@ size_t character_offset(std::string_view text, size_t index) {
 
 int32_t code_point(std::string_view character) {
     if (character.empty()) return -1;
-    if (character.size() == 1 && static_cast<uint8_t>(character[0]) < 0x80) return static_cast<uint8_t>(character[0]);
-    int32_t code = -1;
-    const auto size = static_cast<utf8proc_ssize_t>(character.size());
-    return utf8proc_iterate(reinterpret_cast<const uint8_t*>(character.data()), size, &code) == size ? code : -1;
-}
-
-std::string to_utf8(int32_t code) {
-    uint8_t bytes[4];
-    return {bytes, bytes + utf8proc_encode_char(code, bytes)};
-}
-
-bool is_utf8(std::string_view text) {
-    while (!text.empty())
-        if (code_point(take_character(text)) < 0) return false;
-    return true;
+    const Utf8Character read = first_character(character);
+    const bool valid = read.state == Utf8Character::State::whole && read.size == character.size();
+    return valid ? static_cast<int32_t>(read.code) : -1;
 }
 
 bool is_space(int32_t code) {
@@ -87,12 +74,12 @@ bool is_line_break(int32_t code) {
 }
 
 std::string_view trim_start(std::string_view text) {
-    while (is_space(code_point(first_character(text)))) take_character(text);
+    while (is_space(code_point(peek_character(text)))) take_character(text);
     return text;
 }
 
 std::string_view trim_end(std::string_view text) {
-    while (is_space(code_point(last_character(text)))) text.remove_suffix(last_character(text).size());
+    while (is_space(code_point(peek_last_character(text)))) text.remove_suffix(peek_last_character(text).size());
     return text;
 }
 
@@ -106,9 +93,11 @@ std::string to_upper(std::string_view text) {
         int32_t folded[4];
         const auto count = is_lower(code) ? utf8proc_decompose_char(code, folded, 4, UTF8PROC_CASEFOLD, nullptr) : 0;
         if (count > 1) {
-            for (int i = 0; i < count; ++i) upper += to_utf8(utf8proc_toupper(folded[i]));
+            for (int i = 0; i < count; ++i) append_utf8(upper, utf8proc_toupper(folded[i]));
+        } else if (code < 0) {
+            upper += character;
         } else {
-            upper += code < 0 ? std::string(character) : to_utf8(utf8proc_toupper(code));
+            append_utf8(upper, utf8proc_toupper(code));
         }
     }
     return upper;
@@ -120,12 +109,14 @@ std::string to_lower(std::string_view text) {
     for (std::string_view previous; !text.empty();) {
         const std::string_view character = take_character(text);
         const int32_t code = code_point(character);
-        if (character == "Σ" && is_cased(previous) && !is_cased(first_character(text))) {
+        if (character == "Σ" && is_cased(previous) && !is_cased(peek_character(text))) {
             lower += "ς";
         } else if (character == "İ") {
             lower += "i\u0307";
+        } else if (code < 0) {
+            lower += character;
         } else {
-            lower += code < 0 ? std::string(character) : to_utf8(utf8proc_tolower(code));
+            append_utf8(lower, utf8proc_tolower(code));
         }
         previous = character;
     }
@@ -133,9 +124,9 @@ std::string to_lower(std::string_view text) {
 }
 
 std::string capitalize(std::string_view text) {
-    const std::string_view first = first_character(text);
+    const std::string_view first = peek_character(text);
     const std::string upper = to_upper(first);
-    const std::string_view capital = first_character(upper);
+    const std::string_view capital = peek_character(upper);
     return std::string(capital) + to_lower(std::string_view(upper).substr(capital.size())) +
            to_lower(text).substr(to_lower(first).size());
 }

@@ -1,4 +1,4 @@
-// UTF-8 text as Python sees it: a sequence of characters.
+// Text as Python sees it: a sequence of characters, with their classes and cases. base/utf8.h encodes and decodes them.
 //
 // A character is any byte with the continuation bytes after it. One that is not valid UTF-8 belongs to no class and
 // passes through every operation unchanged, which lets a caller plant marks that no text can imitate.
@@ -12,8 +12,8 @@
 namespace kerf::jinja {
 
 // Both are empty if the text is.
-std::string_view first_character(std::string_view text);
-std::string_view last_character(std::string_view text);
+std::string_view peek_character(std::string_view text);
+std::string_view peek_last_character(std::string_view text);
 
 // Removes the first character from `text` and returns it.
 std::string_view take_character(std::string_view& text);
@@ -25,8 +25,6 @@ size_t character_offset(std::string_view text, size_t index);
 
 // Negative if the character is not valid UTF-8.
 int32_t code_point(std::string_view character);
-std::string to_utf8(int32_t code);
-bool is_utf8(std::string_view text);
 
 bool is_space(int32_t code);
 bool is_letter(int32_t code);

@@ -59,7 +59,6 @@ TokenFinder::TokenFinder(std::vector<AddedToken> tokens) : tokens_(std::move(tok
 
 // Walks the sorted tokens as one would a trie: [first, last) are those that agree with the text on `size` bytes.
 const AddedToken* TokenFinder::longest_at(MarkedView input, size_t at) const {
-    if (!first_bytes_[static_cast<uint8_t>(input.text[at])]) return nullptr;
     const AddedToken* longest = nullptr;
     auto first = tokens_.begin(), last = tokens_.end();
     for (size_t size = 1; first != last && at + size <= input.text.size(); ++size) {
@@ -79,6 +78,10 @@ void TokenFinder::split(MarkedView input, std::vector<int>& ids, const std::func
     size_t done = 0;       // text before this has been handed on
     size_t space_end = 0;  // where the last search for the end of white space stopped, so that none is repeated
     for (size_t at = 0; at < input.text.size();) {
+        if (!first_bytes_[static_cast<uint8_t>(input.text[at])]) {
+            ++at;
+            continue;
+        }
         const AddedToken* token = longest_at(input, at);
         size_t begin = at;
         at += token ? token->spelling.size() : 1;

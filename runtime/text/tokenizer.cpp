@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/lru_cache.h"
 #include "base/utf8.h"
 #include "quant/containers/model_files.h"
 #include "runtime/text/byte_alphabet.h"
@@ -42,6 +43,18 @@ TokenFinder finder_for(std::vector<AddedToken> tokens, const Normalizer& normali
         check_length(token);
     }
     return TokenFinder(std::move(tokens));
+}
+
+// All that a stretch's tokens depend on, in full: a hash could collide.
+std::string cache_key(std::string_view salt, MarkedView stretch) {
+    std::string key = text("{} {} {}", salt.size(), stretch.text.size(), salt);
+    key += stretch.text;
+    for (size_t at = stretch.literal.find('\1'); at != std::string_view::npos;
+         at = stretch.literal.find('\1', at + 1)) {
+        const auto offset = static_cast<uint32_t>(at);
+        key.append(reinterpret_cast<const char*>(&offset), sizeof offset);
+    }
+    return key;
 }
 
 }  // namespace
@@ -126,7 +139,7 @@ std::vector<int> Tokenizer::encode(std::string_view text) const {
     return encode(std::span(&whole, 1));
 }
 
-std::vector<int> Tokenizer::encode(std::span<const Piece> pieces) const {
+std::vector<int> Tokenizer::encode(std::span<const Piece> pieces, TokenCache* cache, std::string_view salt) const {
     MarkedText input;
     for (const Piece& piece : pieces) {
         if (input.text.size() + piece.text.size() > kMaxTextBytes)
@@ -142,10 +155,22 @@ std::vector<int> Tokenizer::encode(std::span<const Piece> pieces) const {
     std::vector<int> ids;
     Bpe::Workspace workspace;
     const PreTokenizer::Sink encode_word = [&](std::string_view word) { parts_->model.encode(word, workspace, ids); };
-    parts_->before_normalizing.split(input.view(), ids, [&](MarkedView original) {
-        const MarkedText normalized = parts_->normalizer(original);
+    const auto encode_stretch = [&](MarkedView stretch) {
+        const MarkedText normalized = parts_->normalizer(stretch);
         parts_->after_normalizing.split(normalized.view(), ids,
                                         [&](MarkedView plain) { parts_->pre_tokenizer(plain.text, encode_word); });
+    };
+    parts_->before_normalizing.split(input.view(), ids, [&](MarkedView stretch) {
+        if (!cache) return encode_stretch(stretch);
+        std::string key = cache_key(salt, stretch);
+        if (const auto known = cache->find(key)) {
+            ids.insert(ids.end(), known->begin(), known->end());
+            return;
+        }
+        const ptrdiff_t first = std::ssize(ids);
+        encode_stretch(stretch);
+        const auto fresh = std::make_shared<std::vector<int>>(ids.begin() + first, ids.end());
+        cache->insert(std::move(key), fresh, fresh->size() * sizeof(int));
     });
     return ids;
 }
@@ -165,5 +190,11 @@ int Tokenizer::size() const { return parts_->bytes.size(); }
 bool Tokenizer::is_special(int id) const { return id >= 0 && id < size() && parts_->special[id]; }
 std::span<const AddedToken> Tokenizer::added_tokens() const { return parts_->added_tokens; }
 std::span<const int> Tokenizer::prefix() const { return parts_->prefix; }
+
+std::vector<int> Tokenizer::with_prefix(std::vector<int> ids) const {
+    const bool present = std::ranges::mismatch(prefix(), ids).in1 == prefix().end();
+    if (!present) ids.insert(ids.begin(), prefix().begin(), prefix().end());
+    return ids;
+}
 
 }  // namespace kerf

@@ -14,6 +14,12 @@ namespace kerf {
 
 class Json;
 struct TokenizerSpec;
+template <class Value>
+class LruCache;
+
+// The tokens of the stretches of text that lie between added tokens, such as a chat's messages. Each stretch is encoded
+// by itself in any case, so they are exactly those of a cold run. A cache serves one tokenizer.
+using TokenCache = LruCache<std::vector<int>>;
 
 // A token that is cut out of the text by its spelling before anything else is done.
 struct AddedToken {
@@ -46,7 +52,9 @@ public:
     std::vector<int> encode(std::string_view text) const;
 
     // Encodes the concatenation, except that no special token may match any byte of a literal piece.
-    std::vector<int> encode(std::span<const Piece> pieces) const;
+    // Calls with different salts share nothing in `cache`, so that the time of one tells nothing of another's text.
+    std::vector<int> encode(std::span<const Piece> pieces, TokenCache* cache = nullptr,
+                            std::string_view salt = {}) const;
 
     // What a token stands for, which need not be whole characters. Empty for an id that has no token, such as the
     // padding at the end of a model's vocabulary.
@@ -61,6 +69,7 @@ public:
 
     // The ids that go before a prompt that no chat template has rendered: the BOS token, for models that have one.
     std::span<const int> prefix() const;
+    std::vector<int> with_prefix(std::vector<int> ids) const;  // unless they begin with it already
 
 private:
     struct Parts;

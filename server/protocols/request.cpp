@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "runtime/chat/message_checks.h"
+#include "runtime/chat/openai_messages.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf::server {
@@ -25,7 +25,7 @@ constexpr std::string_view kInert[] = {"user",         "metadata",         "stor
 constexpr std::string_view kUnsupported = R"({
     "n": 1, "best_of": 1, "echo": false, "suffix": "", "logit_bias": {}, "response_format": {"type": "text"},
     "modalities": ["text"], "functions": [], "function_call": "none", "verbosity": "medium", "min_tokens": 0,
-    "stop_token_ids": [], "use_beam_search": false, "length_penalty": 1, "continue_final_message": false,
+    "stop_token_ids": [], "use_beam_search": false, "length_penalty": 1,
     "include_stop_str_in_output": false, "typical_p": 1, "include_reasoning": true, "mirostat": 0,
     "grammar": ""})";
 
@@ -37,6 +37,8 @@ constexpr std::string_view kUnsupported = R"({
 class Fields {
 public:
     explicit Fields(const Json& body) : body_(body) {}
+
+    const Json& body() const { return body_; }
 
     const Json& operator[](std::string_view name) {
         read_.push_back(name);
@@ -147,10 +149,8 @@ bool read_stream_usage(const Json& options) {
 
 // What the server's flags say holds where the request is silent.
 ChatRequest with_defaults(ChatRequest chat, const Conversation& defaults) {
-    Json::Array messages = chat.messages.array("");
-    if (std::ranges::none_of(messages, [](const Json& message) { return message["role"] == "system"; }))
-        messages.insert(messages.begin(), defaults.messages().begin(), defaults.messages().end());
-    chat.messages = std::move(messages);
+    if (std::ranges::count(chat.messages, Role::system, &Message::role) == 0)
+        chat.messages.insert(chat.messages.begin(), defaults.messages().begin(), defaults.messages().end());
     if (const Json& variables = defaults.request().variables; !variables.is_null())
         for (const auto& [name, value] : variables.object(""))
             if (chat.variables[name].is_null()) chat.variables.set(name, value);
@@ -175,23 +175,21 @@ void read_chat(Fields& fields, const ServedModel& model, Task& task) {
         refuse("logprobs", "cannot go with a thinking budget, which puts in tokens that the model did not draw");
     task.one_call = !fields.flag("parallel_tool_calls", true);
 
-    Json::Object members;
-    for (const char* name :
-         {"messages", "tools", "tool_choice", "reasoning_effort", "chat_template_kwargs", "add_generation_prompt"})
-        members.emplace_back(name, fields[name]);
+    for (const std::string_view name : ChatRequest::kOpenAiFields) fields[name];
     fields.refuse_unread();
     Conversation conversation = *model.new_conversation;
-    conversation.set_request(with_defaults(ChatRequest::from_openai(std::move(members)), conversation));
+    conversation.set_request(with_defaults(ChatRequest::from_openai(fields.body()), conversation));
     refuse_strict(conversation.request().tools);
-    std::vector<int> tokens = conversation.prompt();
-    reading_request([&] { task.prompt = model.images->place(std::move(tokens), conversation.request()); });
-    task.parser = conversation.reply_parser();
+    PreparedPrompt prepared;
+    reading_request([&] { prepared = model.prompts->chat(conversation); });
+    task.prompt = std::move(prepared.prompt);
+    task.parser = std::move(prepared.parser);
 }
 
 std::vector<int> read_prompt(const Json& given, const ServedModel& model) {
     const bool wrapped = given.is_array() && given.array("").size() == 1 && !given.array("")[0].is_number();
     const Json& prompt = wrapped ? given.array("")[0] : given;
-    if (prompt.is_string()) return model.language.encode_raw(prompt.string(""));
+    if (prompt.is_string()) return model.prompts->raw(prompt.string("")).prompt.tokens;
     const auto is_token = [&](const Json& id) {
         return id.is_integer() && id.integer("") >= 0 && id.integer("") < model.vocabulary;
     };
@@ -210,15 +208,18 @@ void read_text(Fields& fields, const ServedModel& model, Task& task) {
     task.parser = ReplyParser::create(ReplyFormat::plain, "", {});
 }
 
+// Clients look for OpenAI's opening words to tell that they should shorten the conversation.
+[[noreturn]] void refuse_length(std::string_view field, int context, std::string_view excess) {
+    throw Refusal(400, text("this model's maximum context length is {} tokens, but {}", context, excess),
+                  std::string(field), "context_length_exceeded");
+}
+
 void check_length(const std::vector<int>& prompt, std::string_view field, int context) {
     if (prompt.empty()) refuse(field, "must give at least one token");
     if (std::ssize(prompt) < context) return;
-    // Clients look for OpenAI's opening words to tell that they should shorten the conversation.
-    throw Refusal(400,
-                  text("this model's maximum context length is {} tokens, but the prompt has {} tokens and a reply "
-                       "needs one more; shorten it, or raise the server's --ctx",
-                       context, prompt.size()),
-                  std::string(field), "context_length_exceeded");
+    refuse_length(field, context,
+                  text("the prompt has {} tokens and a reply needs one more; shorten it, or raise the server's --ctx",
+                       prompt.size()));
 }
 
 }  // namespace
@@ -247,9 +248,14 @@ CompletionRequest read_completion_request(std::string_view body, Endpoint endpoi
     task.options = model.default_options();
     if (!chat && task.options.max_tokens == INT32_MAX) task.options.max_tokens = kDefaultTextTokens;
     read_options(fields, task.options);
-    (chat ? read_chat : read_text)(fields, model, task);
-    // A Generation checks both, but by then a stream has had its status.
     const char* prompt_field = chat ? "messages" : "prompt";
+    try {
+        (chat ? read_chat : read_text)(fields, model, task);
+    } catch (const Error& error) {
+        if (error.status() != Status::context_full) throw;
+        refuse_length(prompt_field, model.context, error.what());
+    }
+    // A Generation checks both, but by then a stream has had its status.
     check_length(task.prompt.tokens, prompt_field, model.context);
     try {
         check_embeddings(task.prompt.tokens, model.vocabulary, model.language.tokenizer());

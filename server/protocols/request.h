@@ -1,7 +1,7 @@
 // From the body of a completion request to a task. No field is ignored unless it cannot change the result.
 #pragma once
 
-#include "runtime/conversation.h"
+#include "runtime/chat/prompt_builder.h"
 #include "server/scheduler.h"
 
 namespace kerf::server {
@@ -13,7 +13,7 @@ struct ServedModel {
     bool any_name = true;  // whether a request may call it something else
     int context = 0, vocabulary = 0;
     Device device;
-    const ImageReader* images = nullptr;
+    const PromptBuilder* prompts = nullptr;
     const Language& language;
     std::optional<Conversation> new_conversation;  // with what --system and --think say
     std::string why_no_conversation;

@@ -3,8 +3,6 @@
 #include "base/checksum.h"
 #include "base/numeric.h"
 #include "base/os/files.h"
-#include "runtime/conversation_file.h"
-#include "runtime/images/data_url.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/quant/files.h"
 #include "tests/runtime/conversation/chat_model.h"
@@ -29,7 +27,7 @@ Chat& chat() {
 
 std::string saved(const Conversation& conversation) {
     const std::filesystem::path path = chat().folder.path() / "seed.kerf";
-    save_conversation(path, conversation, chat().talker.engine, chat().identity);
+    save_conversation(path, conversation, chat().talker.prompts, chat().talker.engine, chat().identity);
     const std::string file = read_file(path);
     return file.substr(0, file.size() - kChecksumBytes);
 }
@@ -48,10 +46,10 @@ std::string file_around(std::string_view header) {
 }  // namespace
 
 std::vector<std::string> seeds() {
-    Conversation conversation(chat().talker.language);
+    Conversation conversation = chat().talker.new_conversation();
     std::vector<std::string> inputs{saved(conversation)};
-    conversation.add("system", "Be");
-    conversation.add("user", "Hi", {image_url(read_file("tests/data/images/palette.png"), "the image")});
+    conversation.add({Role::system, {"Be"}});
+    conversation.add({Role::user, {test::image_named("palette.png"), "Hi"}});
     chat().talker.reply(conversation);
     inputs.push_back(header_of(saved(conversation)));
     conversation.set_request(ChatRequest::from_openai(Json::parse(R"({"chat_template_kwargs": {"a": 1},
@@ -68,11 +66,14 @@ void parse(std::string_view input) {
     Checksum checksum = Checksum::sha256();
     checksum.update(content);
     Engine& engine = chat().talker.engine;
-    Conversation conversation(chat().talker.language);
+    Conversation conversation = chat().talker.new_conversation();
     load_conversation(chat().folder.write("input.kerf", content + checksum.digest()), conversation, engine,
                       chat().identity);
-    conversation.add("user", "?");
-    may_refuse([&] { conversation.reply(engine, {chat().talker.language.default_sampling(), 1}, {}); });
+    conversation.add({Role::user, {"?"}});
+    const Language& language = chat().talker.language;
+    may_refuse([&] {
+        reply_to(conversation, chat().talker.prompts, engine, language, {language.default_sampling(), 1}, {});
+    });
 }
 
 }  // namespace kerf::fuzz

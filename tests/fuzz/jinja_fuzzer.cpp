@@ -1,6 +1,7 @@
 // Templates, rendered alone and then as a checkpoint's chat template.
 #include "base/os/files.h"
 #include "runtime/chat/chat_template.h"
+#include "runtime/chat/openai_messages.h"
 #include "runtime/jinja/template.h"
 #include "runtime/text/tokenizer.h"
 #include "tests/fuzz/fuzzer.h"
@@ -46,10 +47,10 @@ void parse(std::string_view input) {
     may_refuse([&] { render(parsed, variables); });
     if (input.find("messages") == std::string_view::npos) return;
     may_refuse([&] {
-        render(parsed, Json::Object{{"messages", request().messages}, {"tools", request().tools}});
+        render(parsed,
+               Json::Object{{"messages", write_for_template(request().messages, false)}, {"tools", request().tools}});
         const ChatTemplate chat_template(std::string(input), "the input");
         chat_template.encode(request(), tokenizer);
-        chat_template.reply_parser(request());
     });
 }
 

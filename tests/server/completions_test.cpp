@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/os/files.h"
-#include "runtime/images/data_url.h"
+#include "runtime/images/image_file.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/runtime/scripted_model.h"
 #include "tests/server/client.h"
@@ -227,11 +227,14 @@ TEST(Images, CountAsTokensAndAreNotReadAgain) {
     const ChatModel model("qwen3_5_vision");
     const Server server(model.path());
     const auto show = [&](const std::vector<std::string>& urls) {
-        const Json message = Json::Object{{"role", "user"}, {"content", content_with_images(urls, "Hi")}};
+        Json::Array parts;
+        for (const std::string& url : urls) parts.emplace_back(Json::Object{{"type", "image_url"}, {"image_url", url}});
+        parts.emplace_back(Json::Object{{"type", "text"}, {"text", "Hi"}});
+        const Json message = Json::Object{{"role", "user"}, {"content", parts}};
         return server.post(kChat, Json::Object{{"messages", Json::Array{message}}, {"max_tokens", 2}});
     };
     const auto count = [](const Json& tokens) { return tokens.integer("a count"); };
-    const std::string url = image_url(read_file("tests/data/images/wide.png"), "wide.png");
+    const std::string url = ImageFile(read_file("tests/data/images/wide.png")).url("wide.png");
     EXPECT_EQ(count(show({url}).json()["usage"]["prompt_tokens"]),
               count(show({}).json()["usage"]["prompt_tokens"]) + 32);
     EXPECT_GT(count(show({url}).json()["usage"]["prompt_tokens_details"]["cached_tokens"]), 32);

@@ -1,6 +1,6 @@
 // A tiny Gemma 4 that was taught a few conversations, against transformers (tests/tools/make_gemma_checkpoint.py).
 #include "base/os/files.h"
-#include "runtime/images/data_url.h"
+#include "runtime/images/image_file.h"
 #include "tests/server/client.h"
 #include "tests/support/json.h"
 
@@ -85,7 +85,7 @@ TEST_P(GemmaServer, RefusesAudioAndImagesByName) {
         const Json message = Json::Object{{"role", "user"}, {"content", Json::Array{part}}};
         return server_.post(kChat, Json::Object{{"messages", Json::Array{message}}});
     };
-    const std::string url = image_url(read_file("tests/data/images/wide.png"), "wide.png");
+    const std::string url = ImageFile(read_file("tests/data/images/wide.png")).url("wide.png");
     EXPECT_TRUE(is_error(send("input_audio", Json::Object{{"data", ""}, {"format", "wav"}}), 400, {"input_audio"}));
     EXPECT_TRUE(is_error(send("image_url", Json::Object{{"url", url}}), 400, {"gemma4", "text alone"}));
 }

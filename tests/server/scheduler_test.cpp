@@ -3,8 +3,6 @@
 
 #include <future>
 
-#include "base/os/files.h"
-#include "runtime/images/data_url.h"
 #include "tests/runtime/conversation/chat_model.h"
 
 namespace kerf::test {
@@ -39,8 +37,7 @@ server::Task task_of(Prompt prompt, std::function<void()> on_token) {
 TEST(Scheduler, AReplyGetsItsTokensWhileAnothersImageIsInTheTower) {
     Talker talker(ChatModel("qwen3_5_vision").path(), {.parallel = 2, .chunk = 32});
     Engine& engine = talker.engine;
-    const std::string url = image_url(read_file("tests/data/images/wide.png"), "wide.png");
-    const Prompt image = engine.images().place(talker.language.encode_raw("<|image_pad|>"), std::vector{url});
+    const Prompt image = talker.prompts.raw("<|image_pad|>", std::vector{image_named("wide.png")}).prompt;
     ASSERT_EQ(image.tokens.size(), 32);
 
     std::shared_ptr<server::Inbox> looking;

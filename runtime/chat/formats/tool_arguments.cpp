@@ -3,7 +3,7 @@
 #include <span>
 
 #include "base/error.h"
-#include "runtime/chat/message_checks.h"
+#include "runtime/chat/openai_messages.h"
 #include "runtime/jinja/unicode.h"
 
 namespace kerf {
@@ -54,6 +54,12 @@ std::optional<Json> try_parse(std::string_view document) {
     } catch (const Error&) {
         return std::nullopt;
     }
+}
+
+Json read_arguments(const std::string& written) {
+    std::optional<Json> parsed = try_parse(written);
+    if (parsed && parsed->is_object()) return *std::move(parsed);
+    return Json::Object{{"unparsed", written}};
 }
 
 ParameterType::ParameterType(const Json::Array& tools, std::string_view function, std::string_view parameter) {

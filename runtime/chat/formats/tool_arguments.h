@@ -28,6 +28,10 @@ std::string json_escaped(std::string_view raw);
 // Nothing unless the text is standard JSON, which has no NaN or Infinity.
 std::optional<Json> try_parse(std::string_view document);
 
+// A call's arguments as an object. For any other text it is {"unparsed": TEXT}, so that a conversation can go on after
+// a call that broke off.
+Json read_arguments(const std::string& written);
+
 // What a tool's schema allows for one parameter. XML calls write every value as bare text, so only this tells the
 // string "7" from the number.
 class ParameterType {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "runtime/chat/chat_template.h"
 #include "runtime/text/tokenizer.h"
 #include "tests/support/json.h"
 #include "tests/support/support.h"
@@ -33,6 +34,14 @@ inline Tokenizer tokenizer_with(const std::vector<std::string>& special,
     Json file = read_json("tests/data/tokenizer/tokenizer.json");
     file.set("added_tokens", std::move(added));
     return Tokenizer::from_file(TempFolder().write("tokenizer.json", file.dump()));
+}
+
+inline Reply parsed_reply(const ChatTemplate& chat, const ChatRequest& request, const std::string& written) {
+    const auto parser = chat.render_for(tokenizer_with({}), request).parser;
+    Reply reply;
+    for (const ReplyEvent& event : parser->feed(written)) reply.add(event);
+    for (const ReplyEvent& event : parser->finish()) reply.add(event);
+    return reply;
 }
 
 }  // namespace kerf::test

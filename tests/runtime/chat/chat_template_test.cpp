@@ -1,6 +1,7 @@
 #include "runtime/chat/chat_template.h"
 
 #include "base/os/files.h"
+#include "runtime/chat/openai_messages.h"
 #include "tests/runtime/chat/chat_support.h"
 
 namespace kerf {
@@ -20,16 +21,16 @@ TEST(ChatRequest, TurnsOpenAisFormsIntoThoseOfTemplates) {
         {'role': 'user', 'name': null, 'content': [{'type': 'image_url', 'image_url': {'url': 'x'}}, {'type': 'text', 'text': 'c'}]},
         {'role': 'assistant', 'content': null, 'reasoning': 'hm', 'tool_calls': [
             {'id': '1', 'function': {'name': 'cut', 'arguments': '{\'mm\': 2}'}}, {'name': 'rest', 'arguments': ''}]},
-        {'role': 'assistant', 'content': 'd', 'tool_calls': []}], 'tools': [], 'add_generation_prompt': false})");
-    EXPECT_EQ(got.messages.dump(), json(R"([{'role': 'system', 'content': 'ab'},
-        {'role': 'user', 'content': [{'type': 'image', 'url': 'x'}, {'type': 'text', 'text': 'c'}]},
-        {'role': 'assistant', 'reasoning': 'hm', 'tool_calls': [
-            {'id': '1', 'function': {'name': 'cut', 'arguments': {'mm': 2}}}, {'name': 'rest', 'arguments': {}}],
-         'content': '', 'reasoning_content': 'hm', 'thinking': 'hm'},
-        {'role': 'assistant', 'content': 'd'}])")
-                                       .dump());
+        {'role': 'assistant', 'content': 'd', 'name': 'Al', 'tool_calls': []}], 'tools': [], 'add_generation_prompt': false})");
+    EXPECT_EQ(write_for_template(got.messages, false).dump(), json(R"([{'role': 'system', 'content': 'ab'},
+        {'role': 'user', 'content': [{'type': 'image'}, {'type': 'text', 'text': 'c'}]},
+        {'role': 'assistant', 'content': '', 'reasoning': 'hm', 'thinking': 'hm', 'reasoning_content': 'hm', 'tool_calls': [
+            {'type': 'function', 'function': {'name': 'cut', 'arguments': {'mm': 2}}, 'id': '1'},
+            {'type': 'function', 'function': {'name': 'rest', 'arguments': {}}}]},
+        {'role': 'assistant', 'content': 'd', 'name': 'Al'}])")
+                                                                  .dump());
     EXPECT_TRUE(got.tools.is_null());
-    EXPECT_FALSE(got.add_generation_prompt);
+    EXPECT_EQ(got.end, PromptEnd::after_last_message);
     EXPECT_TRUE(request(kWithTool + ", 'tool_choice': 'auto'}").tools.is_array());
     EXPECT_TRUE(request(kWithTool + ", 'tool_choice': 'none'}").tools.is_null());
 }
@@ -44,10 +45,9 @@ TEST(ChatRequest, NamesTheFieldThatIsWrong) {
         {"{'messages': [{'role': 'user', 'content': 3}]}", "messages[0].content"},
         {"{'messages': [{'role': 'user', 'content': [{'type': 'input_audio'}]}]}", "input_audio"},
         {"{'messages': [{'role': 'system', 'content': [{'type': 'image'}]}]}", "cannot hold an image"},
-        {"{'messages': [{'role': 'assistant', 'tool_calls': [{'name': 'f', 'arguments': '{'}]}]}",
-         "tool_calls[0].function.arguments"},
-        {"{'messages': [{'role': 'assistant', 'tool_calls': [{'name': 'f', 'arguments': '[]'}]}]}",
-         "must be an object"},
+        {"{'messages': [{'role': 'assistant', 'tool_calls': [{'name': 'f', 'arguments': 1}]}]}",
+         "tool_calls[0].function.arguments must be an object"},
+        {kHello + ", 'continue_final_message': true, 'add_generation_prompt': true}", "cannot both"},
         {kHello + ", 'tools': [{'function': {}}]}", "tools[0].function.name"},
         {kHello + ", 'tools': [{'type': 'web_search'}]}", "web_search"},
         {kWithTool + ", 'tool_choice': 'required'}", "tool_choice"},
@@ -103,14 +103,14 @@ TEST(ChatTemplate, RefusesAnImageThatTheTemplateWouldDropOrGarble) {
 TEST(ChatTemplate, GivesHarmonyEachCallWithItsOwnResult) {
     const ChatTemplate shown(
         "{# <|channel|><|message|> #}{{ tools[0].function.description + '' }}{% for m in messages %}"
-        "{{ m.thinking }}{{ m.tool_calls[0].name if m.tool_calls }}={{ m.content }};{% endfor %}",
+        "{{ m.thinking }}{{ m.tool_calls[0].function.name if m.tool_calls }}={{ m.content }};{% endfor %}",
         "t");
     EXPECT_EQ(shown.render(request(R"({'tools': [{'name': 'f'}], 'messages': [
         {'role': 'assistant', 'reasoning_content': 'hm', 'content': 'Now ',
          'tool_calls': [{'id': 'a', 'name': 'f'}, {'id': 'b', 'name': 'g'}, {'id': 'c', 'name': 'h'}]},
         {'role': 'tool', 'tool_call_id': 'c', 'content': 'H'}, {'role': 'tool', 'tool_call_id': 'a', 'content': 'F'},
         {'role': 'user', 'content': 'U'}]})")),
-              "hm\n\nNow f=;=F;g=;h=;=H;=U;");
+              "hm\n\nNow f=;=F;h=;=H;g=;=U;");
 }
 
 TEST(ChatTemplate, IsFoundWhereverAFolderKeepsIt) {
@@ -123,20 +123,21 @@ TEST(ChatTemplate, IsFoundWhereverAFolderKeepsIt) {
     folder.write("tokenizer_config.json",
                  R"({"bos_token": {"content": "<s>"}, "add_bos_token": true, "pad_token": null})");
     EXPECT_EQ(render(kHello), "none");
-    folder.write("chat_template.json", R"({"chat_template": "{{ bos_token }}json{{ pad_token }}"})");
-    EXPECT_EQ(render(kHello), "<s>json");
+    folder.write("chat_template.json",
+                 R"({"chat_template": "{{ bos_token }}json{{ pad_token }}{{ messages[0].content }}"})");
+    EXPECT_EQ(render(kHello), "<s>jsonhi");
     folder.write("special_tokens_map.json", R"({"eos_token": "</s>"})");
-    folder.write("tokenizer_config.json", R"({"chat_template": "config{{ eos_token }}"})");
-    EXPECT_EQ(render(kHello), "config</s>");
-    folder.write(
-        "tokenizer_config.json",
-        R"({"chat_template": [{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "plain"}]})");
-    EXPECT_EQ(render(kHello), "plain");
-    EXPECT_EQ(render(kWithTool), "tools");
+    folder.write("tokenizer_config.json", R"({"chat_template": "{{ messages[0].content }}{{ eos_token }}"})");
+    EXPECT_EQ(render(kHello), "hi</s>");
+    folder.write("tokenizer_config.json",
+                 R"({"chat_template": [{"name": "tool_use", "template": "tools {{ messages[0].content }}"},
+                              {"name": "default", "template": "plain {{ messages[0].content }}"}]})");
+    EXPECT_EQ(render(kHello), "plain hi");
+    EXPECT_EQ(render(kWithTool), "tools hi");
     folder.write("chat_template.jinja",
                  "\xef\xbb\xbf"
-                 "a\r\n{% if tools is none %}\r\nb{% endif %}\r\n");
-    EXPECT_EQ(render(kHello), "a\nb");
+                 "a\r\n{% if tools is none %}\r\n{{ messages[0].content }}{% endif %}\r\n");
+    EXPECT_EQ(render(kHello), "a\nhi");
     folder.write("chat_template.jinja", "\n{% if %}");
     EXPECT_TRUE(fails_with(Status::bad_file, {"chat_template.jinja, line 2"}, [&] { render(kHello); }));
 }
@@ -152,8 +153,8 @@ TEST(ChatTemplate, IsFoundInGgufMetadata) {
     };
     metadata.set("tokenizer.chat_template", "{{ bos_token }}{{ messages[0].content }}{{ eos_token }}{{ pad_token }}");
     EXPECT_EQ(render(kWithTool), "<s>hi</s>-");
-    metadata.set("tokenizer.chat_template.tool_use", "{{ tools|length }}");
-    EXPECT_EQ(render(kWithTool), "1+");
+    metadata.set("tokenizer.chat_template.tool_use", "{{ (tools or [])|length }}{{ messages[0].content }}");
+    EXPECT_EQ(render(kWithTool), "1hi+");
 }
 
 // What the model wrote, once parsed and rendered again as history, must be what it wrote.
@@ -184,14 +185,9 @@ TEST(ChatTemplate, PublishedOnesReplayAParsedReply) {
         EXPECT_NE(prompt.find("FIRST"), prompt.npos) << name;
         EXPECT_NE(prompt.find("SECOND"), prompt.npos) << name;
 
-        const auto parser = published.reply_parser(asked);
-        Reply reply;
-        for (const ReplyEvent& event : parser->feed(written)) reply.add(event);
-        for (const ReplyEvent& event : parser->finish()) reply.add(event);
+        const Reply reply = test::parsed_reply(published, asked, written);
         EXPECT_EQ(reply.tool_calls.size(), 1U) << name;
-        Json::Array messages = asked.messages.array("");
-        messages.push_back(reply.message());
-        asked.messages = messages;
+        asked.messages.push_back(reply.message());
         // The last turn alone, since a prompt may hold the date.
         const std::string expected = prompt.substr(prompt.size() - 40) + written, history = published.render(asked);
         EXPECT_NE(history.find(expected), history.npos) << name << "\n" << history;

@@ -49,7 +49,7 @@ TEST_F(GemmaTemplate, NamesEachResultAfterItsCall) {
             first + "}, {'role': 'tool', 'content': '2'" + second + "}");
     };
     EXPECT_EQ(results("", ""), calls + response("f", "1") + response("g", "2"));
-    EXPECT_EQ(results(", 'tool_call_id': 'b'", ", 'name': 'f'"), calls + response("g", "1") + response("f", "2"));
+    EXPECT_EQ(results(", 'tool_call_id': 'b'", ", 'name': 'f'"), calls + response("f", "2") + response("g", "1"));
     EXPECT_TRUE(fails_with(Status::invalid_argument, {"messages[1]", "follows no call"},
                            [&] { after_question("{'role': 'tool', 'content': '1'}"); }));
 }
@@ -96,9 +96,7 @@ TEST_F(GemmaTemplate, ReplaysAParsedReply) {
     ChatRequest asked = request("{'role': 'user', 'content': 'Q'}");
     asked.set_thinking(Thinking::on);
     const std::string prompt = chat_.render(asked);
-    Reply reply;
-    for (const ReplyEvent& event : chat_.reply_parser(asked)->feed(written)) reply.add(event);
-    asked.messages = Json::Array{asked.messages.array("")[0], reply.message()};
+    asked.messages.push_back(parsed_reply(chat_, asked, written).message());
     EXPECT_EQ(chat_.render(asked), prompt + written);
 }
 

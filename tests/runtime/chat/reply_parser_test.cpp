@@ -154,7 +154,7 @@ TEST(QwenReply, LeavesACallThatBrokeOffUnclosed) {
     EXPECT_EQ(qwen()("<tool_call><function=f><parameter=s>\nhalf\n</para"), R"(||f{"s": "half\n</para)");
     EXPECT_EQ(qwen()("<tool_call><function=f><parameter=i>\n12"), R"(||f{"i": "12)");
     const Reply broken{"", "", {{"f", "{\"i"}}};
-    EXPECT_EQ(broken.message()["tool_calls"].array("")[0]["function"]["arguments"]["unparsed"], "{\"i");
+    EXPECT_EQ(broken.message().calls.at(0).arguments["unparsed"], "{\"i");
 }
 
 TEST(HarmonyReply, SortsMessagesByChannel) {

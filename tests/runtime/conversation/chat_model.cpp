@@ -1,5 +1,7 @@
 #include "tests/runtime/conversation/chat_model.h"
 
+#include "base/os/files.h"
+#include "runtime/chat/openai_messages.h"
 #include "tests/models/fixture.h"
 #include "tests/support/json.h"
 
@@ -78,7 +80,13 @@ Talker::Talker(const std::filesystem::path& path, PlanOptions options, std::opti
       engine(make_plan(*Model::describe(*checkpoint, {}), for_a_test(std::move(options))), {}, snapshot_memory) {}
 
 GenerationStats Talker::reply(Conversation& conversation) {
-    return conversation.reply(engine, {language.default_sampling(), 12}, {}).stats;
+    return reply_to(conversation, prompts, engine, language, {language.default_sampling(), 12}, {}).stats;
 }
+
+Message message_from(std::string_view json) {
+    return read_messages(Json::Array{Json::parse(json, "the test's JSON")})[0];
+}
+
+ImageFile image_named(const std::string& name) { return ImageFile(read_file("tests/data/images/" + name)); }
 
 }  // namespace kerf::test

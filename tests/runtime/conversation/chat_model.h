@@ -1,7 +1,7 @@
 // A random fixture that can chat. What it says is noise, but it depends on every token that it has read.
 #pragma once
 
-#include "runtime/conversation.h"
+#include "runtime/chatting.h"
 #include "tests/support/support.h"
 
 namespace kerf::test {
@@ -30,9 +30,18 @@ struct Talker {
     // Adds the model's greedy reply, of a few tokens.
     GenerationStats reply(Conversation& conversation);
 
+    Conversation new_conversation() const { return Conversation(language.chat_template()); }
+
     std::unique_ptr<Checkpoint> checkpoint;
     Language language;
     Engine engine;
+    PromptBuilder prompts{language.tokenizer(), engine.images(), engine.context()};
 };
+
+// From OpenAI's JSON.
+Message message_from(std::string_view json);
+
+// One of tests/data/images.
+ImageFile image_named(const std::string& name);
 
 }  // namespace kerf::test

@@ -6,12 +6,14 @@ namespace {
 
 class ConversationTest : public ::testing::Test {
 protected:
-    ConversationTest() { conversation_.add("user", "Hi"); }
+    ConversationTest() { conversation_.add({Role::user, {"Hi"}}); }
 
-    ReplyOutcome reply(const ReplyListener& listener = {}) { return conversation_.reply(talker_.engine, {}, listener); }
+    ReplyOutcome reply(const ReplyListener& listener = {}) {
+        return reply_to(conversation_, talker_.prompts, talker_.engine, talker_.language, {}, listener);
+    }
 
     Talker talker_{ScriptedModel().path(), {.context = 64, .chunk = 4}};
-    Conversation conversation_{talker_.language};
+    Conversation conversation_ = talker_.new_conversation();
 };
 
 TEST_F(ConversationTest, ThePromptsProgressComesBeforeTheReply) {
@@ -19,12 +21,12 @@ TEST_F(ConversationTest, ThePromptsProgressComesBeforeTheReply) {
     reply({[&](const ReplyEvent& event) { return !(heard += event.text).empty(); },
            [&](int done, int total) { heard += text("{}/{} ", done, total); }});
     EXPECT_EQ(heard, "0/20 4/20 8/20 12/20 16/20 20/20 Hello there!");
-    EXPECT_EQ(conversation_.messages().back()["content"], "Hello there!");
+    EXPECT_EQ(conversation_.messages().back().text(), "Hello there!");
 }
 
 TEST_F(ConversationTest, ACancelledReplyIsKeptAsFarAsItWasHeard) {
     EXPECT_TRUE(reply({[](const ReplyEvent& event) { return event.text != " there"; }}).cancelled);
-    EXPECT_EQ(conversation_.messages().back()["content"], "Hello there");
+    EXPECT_EQ(conversation_.messages().back().text(), "Hello there");
 }
 
 TEST_F(ConversationTest, AReplyThatIsCancelledInThePromptAddsNothing) {
@@ -35,25 +37,23 @@ TEST_F(ConversationTest, AReplyThatIsCancelledInThePromptAddsNothing) {
 }
 
 TEST_F(ConversationTest, WhatTheModelWouldNotSeeIsRefused) {
-    EXPECT_TRUE(fails_with(Status::invalid_argument, {"role"}, [&] { conversation_.add("narrator", "Hm"); }));
-    EXPECT_TRUE(fails_with(Status::invalid_argument, {"UTF-8"}, [&] { conversation_.add("user", "caf\xe9"); }));
-    EXPECT_TRUE(fails_with(Status::unsupported, {"no tools"}, [&] {
-        conversation_.set_request({Json::Array(), Json::parse(R"([{"name": "look"}])", "")});
-    }));
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"role"}, [&] { parse_role("narrator", "role"); }));
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"UTF-8"}, [&] { Message::checked(Role::user, "caf\xe9"); }));
+    EXPECT_TRUE(fails_with(Status::unsupported, {"no tools"},
+                           [&] { conversation_.set_request({.tools = Json::parse(R"([{"name": "look"}])", "")}); }));
     EXPECT_EQ(conversation_.messages().size(), 1);
-    conversation_.add("user", "Look", {"data:;base64,"});
+    conversation_.add({Role::user, {ImageFile(""), "Look"}});
     EXPECT_TRUE(fails_with(Status::invalid_argument, {"no images"}, [&] { reply(); }));
 }
 
 TEST_F(ConversationTest, AResultGetsTheIdOfTheFirstCallThatIsOpen) {
-    conversation_.add(Json::parse(R"({"role": "assistant", "tool_calls": [{"id": "a", "name": "f"},
-        {"id": "b", "name": "f"}, {"id": "c", "name": "f"}, {"id": "d", "name": "f"}]})",
-                                  ""));
-    conversation_.add(Json::parse(R"({"role": "tool", "content": "", "tool_call_id": "c"})", ""));
-    conversation_.add(Json::parse(R"({"role": "tool", "content": ""})", ""));
-    for (const Json& id : {Json("b"), Json("d"), Json()}) {
-        conversation_.add("tool", "Done");
-        EXPECT_EQ(conversation_.messages().back()["tool_call_id"].dump(), id.dump());
+    conversation_.add(message_from(R"({"role": "assistant", "tool_calls": [{"id": "a", "name": "f"},
+        {"id": "b", "name": "f"}, {"id": "c", "name": "f"}, {"id": "d", "name": "f"}]})"));
+    conversation_.add(message_from(R"({"role": "tool", "content": "", "tool_call_id": "c"})"));
+    conversation_.add(message_from(R"({"role": "tool", "content": ""})"));
+    for (const char* id : {"b", "d", ""}) {
+        conversation_.add({Role::tool, {"Done"}});
+        EXPECT_EQ(conversation_.messages().back().call_id, id);
     }
 }
 
@@ -61,11 +61,11 @@ TEST(TokenWithoutAnEmbedding, IsRefusedByItsSpellingAndCostsNoState) {
     const ScriptedModel model;
     model.outgrow_embeddings();
     Talker talker(model.path());
-    Conversation conversation(talker.language);
-    conversation.add("user", "Hi");
+    Conversation conversation = talker.new_conversation();
+    conversation.add({Role::user, {"Hi"}});
     talker.reply(conversation);
     const size_t held = talker.engine.tokens(0).size();
-    conversation.add("user", "What is <pad288>?");
+    conversation.add({Role::user, {"What is <pad288>?"}});
     EXPECT_TRUE(
         fails_with(Status::invalid_argument, {"<pad288>", "no embedding"}, [&] { talker.reply(conversation); }));
     EXPECT_EQ(talker.engine.tokens(0).size(), held);

@@ -1,6 +1,6 @@
 #include "base/checksum.h"
 #include "base/os/files.h"
-#include "runtime/conversation_file.h"
+#include "runtime/chat/openai_messages.h"
 #include "tests/models/fixture.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/support/mentions.h"
@@ -14,21 +14,22 @@ struct Session : Talker {
     using Talker::Talker;
 
     GenerationStats ask(const std::string& message) {
-        conversation.add("user", message);
+        conversation.add({Role::user, {message}});
         return reply(conversation);
     }
-    int save(const fs::path& file) { return save_conversation(file, conversation, engine, identity); }
+    int save(const fs::path& file) { return save_conversation(file, conversation, prompts, engine, identity); }
+    std::string history() const { return write_history(conversation.messages()).dump(); }
     Restored load(const fs::path& file) { return load_conversation(file, conversation, engine, identity); }
 
     ModelIdentity identity = ModelIdentity::of(*checkpoint, {});
-    Conversation conversation{language};
+    Conversation conversation = new_conversation();
 };
 
 class ConversationFile : public ::testing::Test {
 protected:
     // More than a page of tokens.
     int save_a_chat(Session& session) const {
-        session.conversation.add("system", "You are a careful assistant who answers in few words.");
+        session.conversation.add({Role::system, {"You are a careful assistant who answers in few words."}});
         session.ask("What does a saw take out of a cut, and what is the name for that in German?");
         session.ask("And in French, or any other language that you happen to know?");
         return session.save(file_);
@@ -52,7 +53,7 @@ TEST_F(ConversationFile, ALoadedChatGoesOnAsTheSavedOneWouldWithoutReadingItAgai
             EXPECT_EQ(restored.note, "");
             EXPECT_EQ(second.ask("Go on.").reused, saved);
             first.ask("Go on.");
-            EXPECT_EQ(second.conversation.messages(), first.conversation.messages());
+            EXPECT_EQ(second.history(), first.history());
             EXPECT_EQ(second.engine.logits(), first.engine.logits());
         }
     }
@@ -65,7 +66,7 @@ TEST_F(ConversationFile, IsPrivateAndHoldsNothingOfEarlierChats) {
             Session session(model.path(), {});
             session.ask("Keep this to yourself, whatever happens: my password is " + secret);
             session.engine.clear(0);
-            session.conversation.set_request({.messages = Json::Array(), .began = 0});
+            session.conversation.set_request({.began = 0});
             session.ask("Hi");
             EXPECT_GT(session.save(file_), 0);
             return read_file(file_);
@@ -78,7 +79,7 @@ TEST_F(ConversationFile, IsPrivateAndHoldsNothingOfEarlierChats) {
 TEST_F(ConversationFile, KeepsTheDateThatItsTemplateShowed) {
     const ChatModel model("gpt_oss", std::string("{{ strftime_now('%Y') }}") + kHarmonyTemplate);
     Session first(model.path()), second(model.path());
-    first.conversation.set_request({.messages = Json::Array(), .began = 1'000'000'000});
+    first.conversation.set_request({.began = 1'000'000'000});
     const int saved = save_a_chat(first);
     second.load(file_);
     EXPECT_TRUE(second.language.chat_template().render(second.conversation.request()).starts_with("2001"));
@@ -93,7 +94,7 @@ TEST_F(ConversationFile, ACancelledSaveOrLoadChangesNothing) {
     const std::string before = read_file(file_);
     const std::atomic<bool> cancel = true;
     EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] {
-        save_conversation(file_, second.conversation, second.engine, second.identity, &cancel);
+        save_conversation(file_, second.conversation, second.prompts, second.engine, second.identity, &cancel);
     }));
     EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] {
         load_conversation(file_, second.conversation, second.engine, second.identity, &cancel);
@@ -112,7 +113,7 @@ TEST_F(ConversationFile, AStateThatDoesNotSuitIsComputedAgainAndThatIsSaid) {
     EXPECT_TRUE(mentions(other_cache.load(file_).note, {"anew", "for (f16 cache", "has (fp8 cache"}));
     EXPECT_TRUE(mentions(short_context.load(file_).note, {"anew", "context is 64"}));
     EXPECT_TRUE(mentions(quantized.load(file_).note, {"anew", "settings"}));
-    EXPECT_EQ(other_cache.conversation.messages(), first.conversation.messages());
+    EXPECT_EQ(other_cache.history(), first.history());
     EXPECT_EQ(other_cache.ask("Go on.").reused, 0);
 }
 

@@ -12,9 +12,8 @@ using Tokens = std::vector<int>;
 
 constexpr const char* kSystem = "You are a careful assistant who answers in few words, and never makes anything up.";
 const Json kTools = Json::parse(R"([{"name": "look", "description": "Looks."}])", "");
-const Json kCall = Json::parse(R"({"role": "assistant", "reasoning_content": "I should look it up first.",
-                                   "tool_calls": [{"function": {"name": "look", "arguments": {"at": "it"}}}]})",
-                               "");
+const Message kCall = message_from(R"({"role": "assistant", "reasoning_content": "I should look it up first.",
+                                   "tool_calls": [{"function": {"name": "look", "arguments": {"at": "it"}}}]})");
 
 std::string question(int number) { return text("Question {0}: what does a saw take out of cut number {0}?", number); }
 
@@ -27,9 +26,9 @@ public:
           tolerance_(options.precise ? kPreciseTolerance : kTunedTolerance) {}
 
     Conversation open() const {
-        Conversation conversation(warm.language);
-        conversation.set_request({Json::Array(), warm.language.chat_template().takes_tools() ? kTools : Json()});
-        conversation.add("system", kSystem);
+        Conversation conversation = warm.new_conversation();
+        conversation.set_request({.tools = warm.language.chat_template().takes_tools() ? kTools : Json()});
+        conversation.add({Role::system, {kSystem}});
         return conversation;
     }
 
@@ -41,17 +40,17 @@ public:
 
     // Generates a reply, which it discards.
     GenerationStats answer(const Conversation& conversation, int slot = 0) {
-        const Tokens prompt = conversation.prompt();
-        Generation generation(warm.engine, slot, warm.language, prompt, conversation.reply_parser(), {.max_tokens = 9});
+        auto [prompt, parser] = warm.prompts.chat(conversation);
+        Generation generation(warm.engine, slot, warm.language, prompt, std::move(parser), {.max_tokens = 9});
         while (generation.prompt_left()) generation.step();
-        expect_cold_logits(prompt, warm.engine.logits());
+        expect_cold_logits(prompt.tokens, warm.engine.logits());
         return generation.run({}).stats;
     }
 
     GenerationStats ask(Conversation& conversation, const std::string& message) {
-        conversation.add("user", message);
+        conversation.add({Role::user, {message}});
         const GenerationStats stats = answer(conversation);
-        conversation.add(Json::Object{{"role", "assistant"}, {"reasoning_content", "Hm."}, {"content", "A kerf."}});
+        conversation.add({.role = Role::assistant, .parts = {"A kerf."}, .reasoning = "Hm."});
         return stats;
     }
 
@@ -122,7 +121,7 @@ TEST_P(Reuse, ATurnARetryAnEditAndANewChatGoOnFromTheLastSharedBoundary) {
     conversation.drop_reply();
     expect_reuse(model.answer(conversation), boundary);
 
-    before_last.add("user", "No, something else.");
+    before_last.add({Role::user, {"No, something else."}});
     expect_reuse(model.answer(before_last), model.turns_length(before_last, 1));
 
     Conversation fresh = model.open();
@@ -136,8 +135,8 @@ TEST_P(Reuse, AnotherSlotSharesThePrefixAndDisturbsNothing) {
     Checked model = load(2);
     Conversation first = model.open(), second = first;
     const int opening = model.turns_length(first);
-    first.add("user", question(1));
-    second.add("user", "Hello.");
+    first.add({Role::user, {question(1)}});
+    second.add({Role::user, {"Hello."}});
     model.answer(first, 0);
     expect_reuse(model.answer(second, 1), opening);
 
@@ -191,16 +190,16 @@ TEST(Snapshots, TheOneAfterTheUsersMessageOutlastsALongToolLoop) {
     const ChatModel hybrid("qwen3_next");
     Checked model(hybrid, {.context = 2048, .precise = true}, memory_for_snapshots(hybrid, 4));
     Conversation conversation = model.open();
-    conversation.add("user", question(1));
+    conversation.add({Role::user, {question(1)}});
     const int asked = model.turns_length(conversation);
     model.answer(conversation);
     for (int round = 0; round < 7; ++round) {
         const int before = model.turns_length(conversation);
         conversation.add(kCall);
-        conversation.add("tool", text("{}", round));
+        conversation.add({Role::tool, {text("{}", round)}});
         EXPECT_EQ(model.answer(conversation).reused, before);
     }
-    conversation.add("assistant", "It is there.");
+    conversation.add({Role::assistant, {"It is there."}});
     EXPECT_EQ(model.ask(conversation, question(2)).reused, asked);
 }
 
@@ -208,7 +207,7 @@ TEST(Snapshots, TheOldestGoWhenTheMemoryIsFullAndNoneAreTakenWithoutAny) {
     const ChatModel hybrid("qwen3_next");
     for (const int count : {0, 2, 8}) {
         Checked model(hybrid, {.precise = true}, memory_for_snapshots(hybrid, count));
-        std::vector<Conversation> chats(3, Conversation(model.warm.language));
+        std::vector<Conversation> chats(3, model.warm.new_conversation());
         for (int i = 0; i < 3; ++i) model.ask(chats[i], question(i));
         EXPECT_EQ(model.ask(chats[2], "And?").reused > 0, count > 0);
         EXPECT_EQ(model.ask(chats[0], "And?").reused > 0, count > 2);
@@ -222,9 +221,9 @@ TEST(Snapshots, ACancelledPromptLosesOnlyWhatFollowsTheLastOne) {
         Checked model(ChatModel(fixture), {.precise = true});
         Conversation conversation = model.open();
         model.ask(conversation, question(1));
-        conversation.add("user", question(2));
-        const Tokens prompt = conversation.prompt();
-        Generation generation(model.warm.engine, 0, model.warm.language, prompt, conversation.reply_parser(), {});
+        conversation.add({Role::user, {question(2)}});
+        auto [prompt, parser] = model.warm.prompts.chat(conversation);
+        Generation generation(model.warm.engine, 0, model.warm.language, prompt, std::move(parser), {});
         const std::atomic<bool> cancel = true;
         EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] { generation.step(&cancel); }));
         EXPECT_EQ(model.answer(conversation).reused, generation.stats().reused);

@@ -4,7 +4,6 @@
 #include <random>
 
 #include "base/os/files.h"
-#include "runtime/images/data_url.h"
 #include "runtime/images/reader.h"
 #include "tests/support/json.h"
 #include "tests/support/support.h"
@@ -126,26 +125,44 @@ TEST(Resize, TheGridIsThatOfTransformersAndNeverOverTheLimit) {
     }
 }
 
+std::string file_in(std::string_view url) { return std::string(ImageFile::from_url(url).bytes("x")); }
+
 TEST(DataUrl, HoldsTheFileInBase64) {
-    EXPECT_EQ(image_url("\xff\xd8\xff\xfb", "x"), "data:image/jpeg;base64,/9j/+w==");
-    EXPECT_EQ(file_in_url("data:;base64,_9j_\r\n-w", "x"), "\xff\xd8\xff\xfb");
+    EXPECT_EQ(ImageFile("\xff\xd8\xff\xfb").url("x"), "data:image/jpeg;base64,/9j/+w==");
+    EXPECT_EQ(file_in("data:;base64,_9j_\r\n-w"), "\xff\xd8\xff\xfb");
     for (size_t size = 30; size < 33; ++size) {
         const std::string bytes = file("tall.png").substr(0, size);
-        EXPECT_EQ(file_in_url(image_url(bytes, "x"), "x"), bytes);
+        EXPECT_EQ(file_in(ImageFile(bytes).url("x")), bytes);
     }
-    EXPECT_TRUE(fails_with(Status::invalid_argument, {"base64"}, [] { file_in_url("data:;base64,a*", "x"); }));
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"base64"}, [] { file_in("data:;base64,a*"); }));
     for (const char* url : {"", "photo.png", "file:///photo.png", "data:image/png,raw"})
-        EXPECT_TRUE(fails_with(Status::invalid_argument, {"fetches no"}, [&] { file_in_url(url, "x"); }));
+        EXPECT_TRUE(fails_with(Status::invalid_argument, {"fetches no"}, [&] { file_in(url); }));
 }
 
 TEST(ImageReader, RefusesWhatItCannotPlace) {
     const ImageReader reader({.patch = 16, .merge = 2, .placeholder = 9}, 64, 100);
-    const std::string url = image_url(file("wide.png"), "x");
-    EXPECT_EQ(reader.place({1, 9, 2}, std::vector{url}).images.at(0).first, 1);
+    const ImageFile wide(file("wide.png"));
+    EXPECT_EQ(reader.place({1, 9, 2}, std::vector{wide}).images.at(0).first, 1);
     EXPECT_TRUE(fails_with(Status::invalid_argument, {"placeholders"}, [&] {
-        reader.place({9, 9}, std::vector{url});
+        reader.place({9, 9}, std::vector{wide});
     }));
-    EXPECT_TRUE(fails_with(Status::context_full, {"image 2"}, [&] { reader.place({9, 9, 9}, std::vector(3, url)); }));
+    EXPECT_TRUE(fails_with(Status::context_full, {"image 2"}, [&] { reader.place({9, 9, 9}, std::vector(3, wide)); }));
+}
+
+// Each is enlarged to a single cell of 3 MiB, so that the pixels of all of them cannot be kept.
+TEST(ImageReader, DecodesEachFileOfALongChatOnceForEachSalt) {
+    const ImageReader reader({.patch = 512, .merge = 2, .placeholder = 9, .min_pixels = 1 << 20}, 1, 100);
+    std::vector<ImageFile> files;
+    for (size_t i = 0; i < 34; ++i) files.emplace_back(file("palette.png") + std::string(i, ' '));
+    const std::vector<int> placeholders(files.size(), 9);
+    const Prompt first = reader.place(placeholders, files), again = reader.place(placeholders, files);
+    EXPECT_EQ(reader.files_decoded(), files.size());
+    EXPECT_EQ(again.tokens, first.tokens);
+    ASSERT_EQ(again.images[0].image->decoded, nullptr);
+    EXPECT_TRUE(again.images[0].image->pixels()->rgb == first.images[0].image->pixels()->rgb);
+
+    reader.read(files.back(), "x", "another salt");
+    EXPECT_EQ(reader.files_decoded(), files.size() + 1);
 }
 
 }  // namespace

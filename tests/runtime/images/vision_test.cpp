@@ -2,8 +2,6 @@
 #include <algorithm>
 
 #include "base/os/files.h"
-#include "runtime/conversation_file.h"
-#include "runtime/images/data_url.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/runtime/conversation/chat_model.h"
@@ -13,8 +11,6 @@ namespace kerf::test {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string url_of(const std::string& name) { return image_url(read_file("tests/data/images/" + name), name); }
 
 class Vision : public ::testing::Test {
 protected:
@@ -35,7 +31,7 @@ protected:
     }
 
     Prompt prompt(const Engine& engine) const {
-        return engine.images().place(fixture_.tokens, std::vector{url_of("wide.png"), url_of("tall.png")});
+        return engine.images().place(fixture_.tokens, std::vector{image_named("wide.png"), image_named("tall.png")});
     }
 
     double error(Engine engine) const {
@@ -123,7 +119,7 @@ protected:
 
     Prompt showing(const char* name) const {
         const int placeholder = static_cast<int>(fixture_.config["image_token_id"].integer("image_token_id"));
-        return engine_->images().place({placeholder}, std::vector{url_of(name)});
+        return engine_->images().place({placeholder}, std::vector{image_named(name)});
     }
 
     // The image's first two cells, so that its pass takes many slices.
@@ -234,9 +230,9 @@ TEST_F(Vision, TheTowerIsInThePlan) {
 class ImageChat : public ::testing::Test {
 protected:
     Conversation showing(const std::string& name) const {
-        Conversation conversation(warm_.language);
-        conversation.add("system", "Be brief.");
-        conversation.add("user", "What is this? <|image_pad|>", {url_of(name)});
+        Conversation conversation = warm_.new_conversation();
+        conversation.add({Role::system, {"Be brief."}});
+        conversation.add({Role::user, {image_named(name), "What is this? <|image_pad|>"}});
         return conversation;
     }
 
@@ -262,14 +258,14 @@ TEST_F(ImageChat, ReuseGoesByThePixels) {
     EXPECT_GT(before_image, 0);
 
     // Another file with the same pixels.
-    Conversation again(warm_.language);
-    again.add("system", "Be brief.");
+    Conversation again = warm_.new_conversation();
+    again.add({Role::system, {"Be brief."}});
     const std::string padded = read_file("tests/data/images/orientation_1.png") + "more";
-    again.add("user", "What is this? <|image_pad|>", {image_url(padded, "padded")});
+    again.add({Role::user, {ImageFile(padded), "What is this? <|image_pad|>"}});
     const int past_image = reply(again);
     EXPECT_GT(past_image, before_image + 8);
 
-    first.add("user", "And this?", {url_of("wide.png")});
+    first.add({Role::user, {image_named("wide.png"), "And this?"}});
     EXPECT_EQ(reply(first), past_image);
 }
 
@@ -278,13 +274,13 @@ TEST_F(ImageChat, ASavedChatKeepsItsImagesAndTheirState) {
     reply(conversation);
     const TempFolder folder;
     const ModelIdentity identity = ModelIdentity::of(*warm_.checkpoint, {});
-    const int saved = save_conversation(folder.path() / "chat", conversation, warm_.engine, identity);
+    const int saved = save_conversation(folder.path() / "chat", conversation, warm_.prompts, warm_.engine, identity);
     EXPECT_GT(saved, 20);
 
     Talker later(model_.path());
-    Conversation loaded(later.language);
+    Conversation loaded = later.new_conversation();
     EXPECT_EQ(load_conversation(folder.path() / "chat", loaded, later.engine, identity).tokens, saved);
-    for (Conversation* each : {&conversation, &loaded}) each->add("user", "Sure?");
+    for (Conversation* each : {&conversation, &loaded}) each->add({Role::user, {"Sure?"}});
     reply(conversation);
     EXPECT_EQ(later.reply(loaded).reused, saved);
     EXPECT_EQ(later.engine.logits(), warm_.engine.logits());
@@ -292,8 +288,8 @@ TEST_F(ImageChat, ASavedChatKeepsItsImagesAndTheirState) {
 
 TEST_F(ImageChat, CancellingInTheTowerLosesNothing) {
     Conversation conversation = showing("wide.png");
-    const Prompt prompt = warm_.engine.images().place(conversation.prompt(), conversation.request());
-    Generation generation(warm_.engine, 0, warm_.language, prompt, conversation.reply_parser(), {});
+    auto [prompt, parser] = warm_.prompts.chat(conversation);
+    Generation generation(warm_.engine, 0, warm_.language, prompt, std::move(parser), {});
     generation.step();  // up to the user's message
     const int held = static_cast<int>(warm_.engine.tokens(0).size());
     const std::atomic<bool> cancel = true;
@@ -306,9 +302,10 @@ TEST(PublishedTemplate, PlacesImages) {
     const auto source = reference_file("templates/qwen3.6.jinja");
     if (!source) GTEST_SKIP() << "the published templates are not here";
     Talker talker(ChatModel("qwen3_5_vision", read_text_file(*source)).path());
-    Conversation conversation(talker.language);
-    conversation.add("user", "Compare them.", {url_of("wide.png"), url_of("tall.png")});
-    const ptrdiff_t with_placeholders = std::ssize(conversation.prompt());
+    Conversation conversation = talker.new_conversation();
+    conversation.add({Role::user, {image_named("wide.png"), image_named("tall.png"), "Compare them."}});
+    const ptrdiff_t with_placeholders =
+        std::ssize(conversation.chat_template().encode(conversation.request(), talker.language.tokenizer()));
     EXPECT_EQ(talker.reply(conversation).prompt, with_placeholders - 2 + 32 + 12);
 }
 

@@ -1,15 +1,20 @@
-// Saving a conversation with what the model has computed for it. docs/conversations.md defines the format.
+// A conversation on an engine: getting its next reply, and saving it with what the model has computed for it.
 #pragma once
 
-#include "runtime/conversation.h"
+#include "runtime/chat/prompt_builder.h"
+#include "runtime/engine/generation.h"
 #include "runtime/model_identity.h"
 
 namespace kerf {
 
+// Generates the assistant's next message and adds it, unless it is cancelled before it has any text.
+ReplyOutcome reply_to(Conversation& conversation, const PromptBuilder& prompts, Engine& engine,
+                      const Language& language, const GenerationOptions& options, const ReplyListener& listener);
+
 // Replaces an earlier conversation at `path` in a single step, and refuses to replace any other file. Returns the
 // number of tokens whose state it saved: those that the engine has at hand and that the next prompt will begin with.
-int save_conversation(const std::filesystem::path& path, const Conversation& conversation, Engine& engine,
-                      const ModelIdentity& model, const std::atomic<bool>* cancel = nullptr);
+int save_conversation(const std::filesystem::path& path, const Conversation& conversation, const PromptBuilder& prompts,
+                      Engine& engine, const ModelIdentity& model, const std::atomic<bool>* cancel = nullptr);
 
 struct Restored {
     int tokens = 0;    // that need not be computed again

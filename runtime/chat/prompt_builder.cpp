@@ -1,0 +1,61 @@
+#include "runtime/chat/prompt_builder.h"
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "runtime/chat/special_token_escape.h"
+
+namespace kerf {
+namespace {
+
+// Counts the tokens of one chunk after another, until there are too many. `text` is UTF-8, in which special tokens may
+// be masked.
+void refuse_by_chunks(std::string_view text, const Tokenizer& tokenizer, int context) {
+    // A cut changes only the tokens beside it, and a few are taken off for each, so the sum stays below the true count.
+    constexpr size_t kChunkBytes = 32 << 10;
+    constexpr int64_t kTokensPerCut = 32;
+    for (int64_t tokens = 0; tokens <= context;) {
+        if (text.empty()) return;
+        size_t size = std::min(kChunkBytes, text.size());
+        while (size < text.size() && is_continuation_byte(text[size])) ++size;
+        tokens += std::ssize(tokenizer.encode(SpecialTokenEscape::unmask(text.substr(0, size)))) - kTokensPerCut;
+        text.remove_prefix(size);
+    }
+    throw Error(Status::context_full,
+                "the prompt has more than {} tokens, which leaves no room for a reply in the context; shorten it, or "
+                "raise --ctx",
+                context);
+}
+
+// Tokens average about four bytes, so hardly any prompt that fits is counted twice.
+bool looks_too_long(std::string_view text, int context) { return text.size() > size_t{8} * context; }
+
+}  // namespace
+
+void refuse_far_too_long(std::string_view text, const Tokenizer& tokenizer, int context) {
+    if (looks_too_long(text, context) && find_invalid_utf8(text) == text.npos)
+        refuse_by_chunks(text, tokenizer, context);
+}
+
+PreparedPrompt PromptBuilder::chat(const Conversation& conversation, std::string_view salt) const {
+    // What makes a prompt far too long is usually its newest message, which every template shows. Rendering would copy
+    // it several times.
+    if (const Messages& messages = conversation.messages();
+        !messages.empty() && messages.back().role != Role::assistant)
+        for (const Message::Part& part : messages.back().parts)
+            if (const auto* words = std::get_if<std::string>(&part)) refuse_far_too_long(*words, tokenizer_, context_);
+
+    ChatTemplate::Rendered rendered = conversation.chat_template().render_for(tokenizer_, conversation.request());
+    if (looks_too_long(rendered.text, context_)) refuse_by_chunks(rendered.text, tokenizer_, context_);
+    std::vector<int> tokens = tokenizer_.encode(SpecialTokenEscape::unmask(rendered.text), &cache_, salt);
+    return {images_.place(std::move(tokens), rendered.images, salt), std::move(rendered.parser)};
+}
+
+PreparedPrompt PromptBuilder::raw(std::string_view text, std::span<const ImageFile> images,
+                                  std::string_view salt) const {
+    refuse_far_too_long(text, tokenizer_, context_);
+    const Tokenizer::Piece whole{std::string(text)};
+    std::vector<int> tokens = tokenizer_.with_prefix(tokenizer_.encode({&whole, 1}, &cache_, salt));
+    return {images_.place(std::move(tokens), images, salt), ReplyParser::create(ReplyFormat::plain, "", {})};
+}
+
+}  // namespace kerf

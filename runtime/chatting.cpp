@@ -1,0 +1,102 @@
+#include "runtime/chatting.h"
+
+#include "base/error.h"
+#include "runtime/chat/conversation_file.h"
+#include "runtime/version.h"
+
+namespace kerf {
+namespace {
+
+std::string state_layout(const Engine& engine, const ModelIdentity& model) {
+    return text("kerf {}, {}, settings {}", version(), engine.state_layout(), model.settings());
+}
+
+// The items of the layout `other` that `layout` does not have at the same place.
+std::string lacking_in(const std::string& layout, const std::string& other) {
+    const std::vector<std::string> known = split(layout, ','), items = split(other, ',');
+    std::vector<std::string> lacking;
+    for (size_t i = 0; i < items.size(); ++i)
+        if (i >= known.size() || items[i] != known[i]) lacking.push_back(items[i].substr(items[i].starts_with(' ')));
+    return "(" + join(lacking, ", ") + ")";
+}
+
+// Empty if there can be none.
+std::vector<int> likely_next_prompt(const Conversation& conversation, const PromptBuilder& prompts) {
+    try {
+        return prompts.chat(conversation.with_likely_next()).prompt.tokens;
+    } catch (const Error&) {
+        return {};  // the next reply will say why
+    }
+}
+
+Restored restore_state(const SavedConversation& saved, const std::string& name, Engine& engine,
+                       const ModelIdentity& model) {
+    const ConversationHeader& header = saved.header();
+    const std::vector<int>& tokens = header.tokens;
+    for (const int token : tokens)
+        if (token >= engine.vocabulary())
+            throw Error(Status::bad_file, "{} has the token {}, which the model has not", name, token);
+    const auto unusable = [&](const std::string& reason) {
+        return Restored{0, text("the next reply reads the conversation anew, because {} {}", name, reason)};
+    };
+    if (!header.state_layout) return header.request.messages.empty() ? Restored() : unusable("holds only the messages");
+    const std::string &there = *header.state_layout, here = state_layout(engine, model);
+    if (there != here)
+        return unusable(
+            text("holds the state for {}, and this has {}", lacking_in(here, there), lacking_in(there, here)));
+    if (std::ssize(tokens) > engine.context())
+        return unusable(text("holds {} tokens, and the context is {}", tokens.size(), engine.context()));
+    if (saved.state().size() != engine.state_bytes(tokens.size()))
+        throw Error(Status::bad_file, "{} has {} bytes of state, which do not go with its {} tokens", name,
+                    saved.state().size(), tokens.size());
+    engine.import_state(0, tokens, saved.state());
+    return {static_cast<int>(tokens.size())};
+}
+
+}  // namespace
+
+ReplyOutcome reply_to(Conversation& conversation, const PromptBuilder& prompts, Engine& engine,
+                      const Language& language, const GenerationOptions& options, const ReplyListener& listener) {
+    conversation.pin_date();
+    PreparedPrompt prepared = prompts.chat(conversation);
+    Generation generation(engine, 0, language, std::move(prepared.prompt), std::move(prepared.parser), options);
+    ReplyOutcome outcome = generation.run(listener);
+    if (!outcome.is_withdrawn()) conversation.add_reply(outcome.reply);
+    return outcome;
+}
+
+int save_conversation(const std::filesystem::path& path, const Conversation& conversation, const PromptBuilder& prompts,
+                      Engine& engine, const ModelIdentity& model, const std::atomic<bool>* cancel) {
+    const int held = engine.reuse_prefix(0, likely_next_prompt(conversation, prompts));
+    const std::span<const int> tokens = engine.tokens(0);
+    const ConversationHeader header{.model_name = model.name(),
+                                    .model_fingerprint = model.fingerprint(),
+                                    .request = conversation.request(),
+                                    .tokens = {tokens.begin(), tokens.end()},
+                                    .state_layout = held ? std::optional(state_layout(engine, model)) : std::nullopt};
+    write_conversation_file(
+        path, header, [&](const StateSink& sink) { engine.export_state(0, sink); }, cancel);
+    return held;
+}
+
+Restored load_conversation(const std::filesystem::path& path, Conversation& conversation, Engine& engine,
+                           const ModelIdentity& model, const std::atomic<bool>* cancel) {
+    const std::string name = path.string();
+    const SavedConversation saved(path, cancel);
+    const ConversationHeader& header = saved.header();
+    if (header.model_fingerprint != model.fingerprint())
+        throw Error(Status::invalid_argument, "{} was saved with another model: {} (weights {:.8}), not {} ({:.8})",
+                    name, header.model_name, header.model_fingerprint, model.name(), model.fingerprint());
+
+    Conversation loaded(conversation.chat_template());
+    try {
+        loaded.set_request(header.request);
+    } catch (const Error& error) {
+        throw Error(Status::bad_file, "{}: {}", name, error.what());
+    }
+    Restored restored = restore_state(saved, name, engine, model);
+    conversation = std::move(loaded);
+    return restored;
+}
+
+}  // namespace kerf
