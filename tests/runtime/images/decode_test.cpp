@@ -151,7 +151,7 @@ TEST(ImageReader, RefusesWhatItCannotPlace) {
 
 // Each is enlarged to a single cell of 3 MiB, so that the pixels of all of them cannot be kept.
 TEST(ImageReader, DecodesEachFileOfALongChatOnceForEachSalt) {
-    const ImageReader reader({.patch = 512, .merge = 2, .placeholder = 9, .min_pixels = 1 << 20}, 1, 100);
+    const ImageReader reader({.patch = 512, .merge = 2, .min_pixels = 1 << 20, .placeholder = 9}, 1, 100);
     std::vector<ImageFile> files;
     for (size_t i = 0; i < 34; ++i) files.emplace_back(file("palette.png") + std::string(i, ' '));
     const std::vector<int> placeholders(files.size(), 9);
