@@ -1,5 +1,6 @@
 find_library(PCRE2_LIBRARY libpcre2-8.a REQUIRED)
-kerf_library(base SOURCES *.cpp os/*.cpp LINK Threads::Threads ${CMAKE_DL_LIBS} ${PCRE2_LIBRARY})
+find_library(CRYPTO_LIBRARY libcrypto.a REQUIRED)
+kerf_library(base SOURCES *.cpp os/*.cpp LINK Threads::Threads ${CMAKE_DL_LIBS} ${PCRE2_LIBRARY} ${CRYPTO_LIBRARY})
 
 if(KERF_SANITIZE)
   # RapidJSON 1.1 adds to a null pointer to see whether its stack must grow.

@@ -1,17 +1,21 @@
 // SHA-256, and Git's SHA-1 of a file, by which the hub names its small ones.
 #pragma once
 
-#include <array>
-#include <cstddef>
+// OpenSSL 3 deprecates its plain digest functions for the EVP ones, which would link most of libcrypto and read its
+// configuration. These link 45 KB, and use the CPU's SHA instructions all the same.
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/sha.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <variant>
 
 namespace kerf {
 
 class Checksum {
 public:
-    static Checksum sha256(bool use_cpu_extensions = true);
+    static Checksum sha256();
     static Checksum git_blob(uint64_t size);  // of a file that will have `size` bytes
 
     void update(std::string_view bytes);
@@ -20,17 +24,9 @@ public:
     std::string digest() const;
 
 private:
-    using State = std::array<uint32_t, 8>;
-    using Compress = void (*)(State& state, const char* blocks, size_t count);
+    Checksum() = default;
 
-    Checksum(Compress compress, const State& initial, int words)
-        : compress_(compress), state_(initial), words_(words) {}
-
-    Compress compress_;
-    State state_;
-    int words_;            // of the state that are in use
-    std::string pending_;  // less than a block
-    uint64_t size_ = 0;
+    std::variant<SHA256_CTX, SHA_CTX> state_;
 };
 
 }  // namespace kerf

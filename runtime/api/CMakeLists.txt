@@ -7,8 +7,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(kerf_api OBJECT ${sources})
 add_executable(kerf_joined $<TARGET_OBJECTS:kerf_api>)
 target_link_libraries(kerf_joined PRIVATE kerf_runtime)
-# Inline functions leave their groups, or the host's copy of one would make its linker discard ours.
-target_link_options(kerf_joined PRIVATE -r -nostdlib LINKER:--force-group-allocation)
+# Inline functions leave their groups, or the host's copy of one would make its linker discard ours. And -d gives
+# libcrypto's common symbol a place, without which it could not be made local.
+target_link_options(kerf_joined PRIVATE -r -nostdlib LINKER:--force-group-allocation,-d)
 if(KERF_SANITIZE)
   target_link_options(kerf_joined PRIVATE -fno-sanitize=all)  # or Clang puts the sanitizer's runtime in the object
 endif()

@@ -30,6 +30,7 @@ struct Transfer {
                         response.status, bytes_text(kMaxOverheadBytes));
     }
 
+    // curl_easy_header would do this, but needs libcurl 7.83, and Ubuntu 22.04 has 7.81.
     void take_header(std::string_view line) {
         count_overhead(line);
         if (line.starts_with("HTTP/")) {  // which comes twice behind a proxy

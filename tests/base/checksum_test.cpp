@@ -43,7 +43,6 @@ TEST(Checksum, MatchesHashlibHoweverTheBytesArrive) {
     for (const auto& [size, sha256, git] : kKnown) {
         for (const size_t piece : {1, 63, 64, 1000}) {
             EXPECT_EQ(digest_of(Checksum::sha256(), size, piece), sha256) << size << " by " << piece;
-            EXPECT_EQ(digest_of(Checksum::sha256(/*use_cpu_extensions=*/false), size, piece), sha256) << size;
             EXPECT_EQ(digest_of(Checksum::git_blob(size), size, piece), git) << size << " by " << piece;
         }
     }

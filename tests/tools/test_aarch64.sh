@@ -32,7 +32,7 @@ fi
 host=$(c++ -print-multiarch)
 configure -S . -B "$build/kerf" -DKERF_TESTS=ON -DKERF_CUDA=OFF -DKERF_WERROR=ON \
     -DGTest_DIR="$build/prefix/lib/cmake/GTest" -DCMAKE_LIBRARY_PATH="/usr/lib/$host" \
-    -DCMAKE_INCLUDE_PATH="/usr/include/$host"
+    -DCMAKE_INCLUDE_PATH="/usr/include/$host" -DCMAKE_CXX_FLAGS="-idirafter /usr/include/$host"
 cmake --build "$build/kerf" -j "$jobs" --target ggml_test cpu_test
 
 # run CPU PROGRAM FILTER. A filter that matches nothing fails, as it would if the dot product went undetected.
