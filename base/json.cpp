@@ -145,7 +145,13 @@ const T& Json::as(std::string_view what, const char* kind) const {
 }
 
 bool Json::boolean(std::string_view what) const { return as<bool>(what, "true or false"); }
-int64_t Json::integer(std::string_view what) const { return as<int64_t>(what, "a whole number"); }
+int64_t Json::integer(std::string_view what) const {
+    // A tool that keeps every number as a float writes 4096.0. From 2^53 up, that may not be the number it was given.
+    if (is_number() && !is_integer())
+        if (const double real = number(what); real == std::trunc(real) && std::abs(real) < 0x1p53)
+            return static_cast<int64_t>(real);
+    return as<int64_t>(what, "a whole number");
+}
 double Json::number(std::string_view what) const {
     return is_integer() ? static_cast<double>(integer(what)) : as<double>(what, "a number");
 }

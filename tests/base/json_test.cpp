@@ -55,5 +55,12 @@ TEST(Json, NestingIsBounded) {
     EXPECT_TRUE(fails_with(Status::bad_file, {"nests deeper"}, [] { parse(std::string(1'000'000, '[')); }));
 }
 
+TEST(Json, AWholeNumberMayBeWrittenWithAPoint) {
+    EXPECT_EQ(Json::parse("4096.0", "").integer("size"), 4096);
+    EXPECT_EQ(Json::parse("-1e3", "").integer("size"), -1000);
+    for (const char* inexact : {"1e16", "NaN", "Infinity"})
+        EXPECT_TRUE(fails_with(Status::bad_file, {"whole number"}, [&] { Json::parse(inexact, "").integer("size"); }));
+}
+
 }  // namespace
 }  // namespace kerf::test
