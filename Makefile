@@ -22,6 +22,8 @@ BENCH_DIR ?= $(BUILD)/bench
 LLAMA_BENCH ?=
 FUZZERS ?= $(patsubst tests/fuzz/%_fuzzer.cpp,%,$(wildcard tests/fuzz/*_fuzzer.cpp))
 FUZZ_SECONDS ?= 600
+# A regular expression: only the tests whose names match it run.
+TESTS ?=
 JOBS ?= $(shell nproc)
 BUILD = build
 
@@ -58,7 +60,8 @@ test:
 	tools/install_packages.sh build test
 	$(configure) -DKERF_TESTS=ON
 	$(compile) tests
-	ctest --test-dir $(BUILD) -j $(JOBS) --progress --output-on-failure --no-tests=error --timeout 1200
+	ctest --test-dir $(BUILD) -j $(JOBS) --progress --output-on-failure --no-tests=error --timeout 1200 \
+	    $(if $(TESTS),--tests-regex '$(TESTS)')
 
 sanitize fuzz: BUILD = build-sanitize
 sanitize fuzz: override CMAKE_FLAGS += -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DKERF_CUDA=OFF \
