@@ -1,6 +1,7 @@
 // The fixtures as llama.cpp's own converter wrote them.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "base/os/files.h"
 #include "tests/models/fixture.h"
@@ -57,11 +58,10 @@ TEST(Gguf, OlderFilesOfGptOssDoNotSayThatYarnIsUnrounded) {
     EXPECT_LT(Fixture("gpt_oss").worst_error(*model), kPreciseTolerance);
 }
 
-// The fixture does not scale RoPE, and YaRN with a factor of 1 changes nothing but the magnitude.
-TEST(Gguf, AttnFactorScalesTheRotationAsTransformersAttentionFactorDoes) {
+TEST(Gguf, AttnFactorMultipliesYarnsAttentionFactor) {
     const std::string factor = "qwen2.rope.scaling.attn_factor";
-    const std::string header = "GGUF" + u32(3), added = u32(factor.size()) + u32(0) + factor + u32(6) +
-                                                        u32(std::bit_cast<uint32_t>(1.5F));
+    const std::string header = "GGUF" + u32(3),
+                      added = u32(factor.size()) + u32(0) + factor + u32(6) + u32(std::bit_cast<uint32_t>(1.5F));
     // A second entry, of a string, makes the two a whole number of alignments long.
     const std::string filler = u32(1) + u32(0) + "x" + u32(8) + u32(29) + u32(0) + std::string(29, ' ');
     ASSERT_EQ((added.size() + filler.size()) % 32, 0U);
@@ -72,7 +72,9 @@ TEST(Gguf, AttnFactorScalesTheRotationAsTransformersAttentionFactorDoes) {
     bytes.insert(24, added + filler);
     const std::vector<double> got = fixture.errors(*describe(TempFolder().write("model.gguf", bytes)));
 
-    fixture.config.set("rope_scaling", Json::Object{{"rope_type", "yarn"}, {"factor", 1}, {"attention_factor", 1.5}});
+    Json yarn = fixture.config["rope_scaling"];
+    yarn.set("attention_factor", 1.5 * (1 + 0.1 * std::log(yarn["factor"].number("factor"))));
+    fixture.config.set("rope_scaling", yarn);
     const std::vector<double> expected = fixture.errors(*fixture.describe());
     EXPECT_GT(std::ranges::max(expected), 100 * kPreciseTolerance);
     for (size_t i = 0; i < got.size(); ++i) EXPECT_NEAR(got[i], expected[i], kPreciseTolerance) << i;
