@@ -1,6 +1,6 @@
 # What `make package` puts in its tarball: all that is installed, stripped, under one folder.
 include(GNUInstallDirs)
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 # The binaries hold code of these libraries, so their notices go along, where the system keeps them as Debian does.

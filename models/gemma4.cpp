@@ -26,7 +26,8 @@ void refuse_variants(const Config& config) {
     config.choice("hidden_activation", {"gelu_pytorch_tanh"}, "gelu_pytorch_tanh");
 }
 
-// Google's configs give the global layers' heads keys of their own. transformers now lists them layer by layer.
+// The heads of the global layers are described by `global_*` keys in Google's configs, and by `per_layer_config` in
+// those that transformers saves.
 Config layer_config(const Config& config, int index, bool slides) {
     Config own = config.of_layer(index, slides ? "sliding_attention" : "full_attention");
     if (slides || config.has("per_layer_config")) return own;

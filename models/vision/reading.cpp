@@ -168,7 +168,7 @@ void read_processor(const Config& settings, ImageFormat& format) {
     format.max_pixels = settings.size("max_pixels", INT32_MAX, format.max_pixels);
 }
 
-// transformers 5 nests in processor_config.json what used to have a file of its own.
+// They are in preprocessor_config.json, or as transformers 5 saves them, nested in processor_config.json.
 Config processor_settings(const std::filesystem::path& folder) {
     const std::filesystem::path own = folder / "preprocessor_config.json", nested = folder / "processor_config.json";
     const Json given = is_file(own)      ? read_model_json(own)

@@ -23,14 +23,13 @@ struct Preamble {
 constexpr Preamble kCurrent;
 constexpr size_t kChecksumBytes = 64, kPieceBytes = 4 << 20;
 
-bool has_magic(const MappedFile& file) {
-    return as_text(file.bytes()).starts_with({kCurrent.magic, sizeof kCurrent.magic});
-}
+bool has_magic(std::string_view start) { return start.starts_with({kCurrent.magic, sizeof kCurrent.magic}); }
 
 void check_replaceable(const fs::path& path) {
     std::error_code ignored;
     if (!fs::exists(path, ignored)) return;
-    if (const std::optional<uint64_t> size = size_on_disk(path); size && (size == 0 || has_magic(MappedFile(path))))
+    if (const std::optional<uint64_t> size = size_on_disk(path);
+        size && (size == 0 || has_magic(read_file(path, sizeof kCurrent.magic))))
         return;
     throw Error(Status::invalid_argument, "{} exists and is no saved conversation; choose another name", path.string());
 }
@@ -41,7 +40,8 @@ struct Sections {
 };
 
 Sections checked_sections(const MappedFile& file, const std::string& name, const std::atomic<bool>* cancel) {
-    if (!has_magic(file)) throw Error(Status::bad_file, "{} is not a conversation that kerf saved", name);
+    if (!has_magic(as_text(file.bytes())))
+        throw Error(Status::bad_file, "{} is not a conversation that kerf saved", name);
     const auto damaged = [&] { return Error(Status::bad_file, "{} is damaged or cut short", name); };
     if (file.bytes().size() < sizeof(Preamble) + kChecksumBytes) throw damaged();
     const std::span<const uint8_t> content = file.bytes().first(file.bytes().size() - kChecksumBytes);

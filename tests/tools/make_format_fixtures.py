@@ -6,7 +6,7 @@ Each folder holds one checkpoint and an expected.json. That gives every matrix's
 which takes far less room than the matrix and still moves if a single code is wrong.
 
 `compressed-tensors-0.16` writes layouts that later versions dropped, so run it by itself with that version first on
-PYTHONPATH. docs/formats.md lists the versions of the other packages.
+PYTHONPATH. docs/verification.md lists the versions of the other packages.
 """
 
 import argparse
