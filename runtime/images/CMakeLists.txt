@@ -1,3 +1,5 @@
 find_path(STB_FOLDER stb_image.h PATH_SUFFIXES stb REQUIRED)
-kerf_library(images SOURCES *.cpp LINK kerf_models)
+find_library(WEBP_LIBRARY libwebp.a REQUIRED)
+find_library(WEBP_DEMUX_LIBRARY libwebpdemux.a REQUIRED)
+kerf_library(images SOURCES *.cpp LINK kerf_models ${WEBP_DEMUX_LIBRARY} ${WEBP_LIBRARY})
 target_include_directories(kerf_images SYSTEM PRIVATE ${STB_FOLDER})

@@ -1,4 +1,4 @@
-// From the bytes of a PNG or JPEG file to pixels, as a viewer would show them.
+// From the bytes of a PNG, JPEG, WebP or GIF file to pixels, as a viewer would show them.
 #pragma once
 
 #include <string_view>
@@ -11,7 +11,7 @@ namespace kerf {
 constexpr uint64_t kMaxImageBytes = uint64_t{64} << 20;
 constexpr int64_t kMaxImagePixels = int64_t{8192} * 8192;
 
-// "image/png" or "image/jpeg". Throws Status::unsupported for another format, which it names if it can, and for a file
+// Such as "image/png". Throws Status::unsupported for another format, which it names if it can, and for a file
 // that is too large. `name` stands for the image in errors.
 const char* media_type(std::string_view file, std::string_view name);
 

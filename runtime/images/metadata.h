@@ -1,20 +1,33 @@
-// What a PNG or JPEG file says of its image, short of the pixels.
+// What an image's file says of it, short of the pixels.
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <string>
 #include <string_view>
 
 namespace kerf {
 
-constexpr std::string_view kPngSignature = "\x89PNG\r\n\x1a\n";
-
+// It refers to the file.
 struct ImageMetadata {
     int64_t width = 0, height = 0;
-    int orientation = 1;    // as EXIF numbers them, 1 to 8
-    bool complete = false;  // the mark that ends the image is there
+    std::string_view exif, xmp;
+    bool complete = false;  // the file reaches to the end of the image
+
+    // What some writers leave out and other decoders take for granted. stb_image needs it inserted at that offset.
+    std::string omitted;
+    size_t omitted_at = 0;
+
+    // As EXIF numbers them, 1 to 8. XMP counts where EXIF is silent.
+    int orientation() const;
 };
 
-// It takes any bytes, and gives what it can find.
-ImageMetadata read_metadata(std::string_view file);
+// Each takes any bytes, and gives what it can find.
+ImageMetadata read_png_metadata(std::string_view file);
+ImageMetadata read_jpeg_metadata(std::string_view file);
+ImageMetadata read_gif_metadata(std::string_view file);
+
+// A decoder lends it the pixels, [height, width, 4].
+using RgbaSink = std::function<void(const uint8_t* rgba, int width, int height)>;
 
 }  // namespace kerf

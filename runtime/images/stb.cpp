@@ -53,6 +53,7 @@ private:
 #define STB_IMAGE_IMPLEMENTATION
 #define STBI_ONLY_PNG
 #define STBI_ONLY_JPEG
+#define STBI_ONLY_GIF
 #define STBI_NO_STDIO
 #define STBI_NO_LINEAR
 #define STBI_ASSERT(condition) ((condition) ? static_cast<void>(0) : throw kerf::Malformed())
@@ -63,8 +64,7 @@ private:
 
 namespace kerf {
 
-void decode_with_stb(std::string_view file, std::string_view name, int64_t expected_pixels,
-                     const std::function<void(const uint8_t*, int, int)>& use) {
+void decode_with_stb(std::string_view file, std::string_view name, int64_t expected_pixels, const RgbaSink& use) {
     // An interlaced PNG of 16 bits needs most: its 8 bytes a pixel exist in several copies, and so does the file.
     const Arena arena(48 * expected_pixels + 4 * file.size() + (4 << 20));
     int width = 0, height = 0, channels = 0;

@@ -47,7 +47,7 @@ TEST_F(ImageFlags, WhatCannotBeShownIsRefused) {
     EXPECT_TRUE(refused(run(on(model_, "run", {"Hi", "--image", kWide})), 1, {"takes no images"}));
     EXPECT_TRUE(refused(run(on(model_, "chat"), text("/image {}\n", kWide)), 1, {"takes no images"}));
     EXPECT_TRUE(refused(run(on(model_, "run", {"Hi", "--image", "absent.png"})), 1, {"absent.png"}));
-    EXPECT_TRUE(refused(run(on(model_, "run", {"Hi", "--image", "tests/data/images/other.webp"})), 1, {"WebP"}));
+    EXPECT_TRUE(refused(run(on(model_, "run", {"Hi", "--image", "tests/data/images/other.bmp"})), 1, {"BMP"}));
 }
 
 }  // namespace

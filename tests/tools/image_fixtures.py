@@ -11,6 +11,7 @@ LLAMA_CPP is a source tree of llama.cpp, whose converter writes the GGUF files.
 """
 
 import argparse
+import io
 import json
 import shutil
 import sys
@@ -21,7 +22,7 @@ import model_fixtures
 import numpy as np
 import torch
 import transformers
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from safetensors.torch import save_file
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil, smart_resize
 
@@ -46,6 +47,35 @@ def shown(name: str) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
 
 
+def jpeg_without(marker: int, image: Image.Image) -> bytes:
+    """Less the segments with that marker."""
+    image.save(whole := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+    kept, rest = whole.getvalue()[:2], whole.getvalue()[2:]
+    while rest[1] != 0xDA:  # the scan
+        size = 2 + int.from_bytes(rest[2:4], "big")
+        kept += b"" if rest[1] == marker else rest[:size]
+        rest = rest[size:]
+    return kept + rest
+
+
+def write_rarer_images() -> None:
+    photo, small, exif = picture(21, 18), picture(7, 5), Image.Exif()
+    exif[ORIENTATION] = 6
+    photo.save(FOLDER / "turned.webp", exif=exif)
+    picture(9, 8, 4).save(FOLDER / "alpha.webp", lossless=True)
+    small.quantize(8).save(FOLDER / "palette.gif", transparency=2)
+    for ending in "gif", "webp":
+        photo.save(FOLDER / f"animated.{ending}", save_all=True, append_images=[ImageOps.mirror(photo)])
+    (FOLDER / "webcam.jpg").write_bytes(jpeg_without(0xC4, photo))
+    (FOLDER / "cmyk.jpg").write_bytes(jpeg_without(0xEE, picture(21, 18).convert("CMYK")))
+    photo.save(FOLDER / "xmp.jpg", xmp=b'<rdf:Description tiff:Orientation="8"/>', quality=95, subsampling=0)
+    notes = PngImagePlugin.PngInfo()
+    notes.add_itxt("XML:com.adobe.xmp", "<tiff:Orientation>6</tiff:Orientation>")
+    small.save(FOLDER / "xmp.png", pnginfo=notes)
+    small.save(whole := io.BytesIO(), "PNG")
+    (FOLDER / "endless.png").write_bytes(whole.getvalue()[:-12])
+
+
 def write_images() -> None:
     small = picture(7, 5)
     for orientation in range(1, 9):
@@ -60,6 +90,7 @@ def write_images() -> None:
     picture(21, 18).convert("L").save(FOLDER / "grey.jpg")
     picture(9, 8, 4).save(FOLDER / "alpha.png")
     small.quantize(8).save(FOLDER / "palette.png", transparency=2)
+    write_rarer_images()
     for file in sorted(FOLDER.iterdir()):
         (FOLDER / f"{file.name}.rgb").write_bytes(shown(file.name).tobytes())
 
@@ -68,7 +99,7 @@ def write_images() -> None:
     for width, height in (24, 16), (96, 8):
         resized = shown("wide.png").resize((width, height), Image.Resampling.BICUBIC)
         (FOLDER / f"wide_{width}x{height}.rgb").write_bytes(resized.tobytes())
-    for ending in "gif", "webp", "bmp", "tiff":
+    for ending in "bmp", "tiff":
         small.save(FOLDER / f"other.{ending}")
 
 

@@ -33,19 +33,26 @@ TEST(Decode, EveryOrientationComesOutUpright) {
 }
 
 TEST(Decode, TransparencyIsFlattenedOnWhite) {
-    for (const char* name : {"alpha.png", "palette.png"}) EXPECT_EQ(largest_difference(decoded(name), name), 0) << name;
+    for (const char* name : {"alpha.png", "palette.png", "alpha.webp", "palette.gif"})
+        EXPECT_EQ(largest_difference(decoded(name), name), 0) << name;
 }
 
 // JPEG allows decoders to differ by a level in each of Y, Cb and Cr, which makes up to three in a color.
 TEST(Decode, JpegsMatchLibjpeg) {
-    for (const char* name : {"turned.jpg", "progressive.jpg", "grey.jpg"})
+    for (const char* name : {"turned.jpg", "progressive.jpg", "grey.jpg", "webcam.jpg", "cmyk.jpg", "xmp.jpg"})
         EXPECT_LE(largest_difference(decoded(name), name), 3) << name;
     EXPECT_EQ(decoded("turned.jpg").width, 18);
 }
 
+TEST(Decode, RarerFilesMatchPillow) {
+    for (const char* name : {"turned.webp", "animated.webp", "animated.gif", "xmp.png", "endless.png"})
+        EXPECT_EQ(largest_difference(decoded(name), name), 0) << name;
+    EXPECT_EQ(decoded("turned.webp").width, 18);
+    EXPECT_EQ(decoded("xmp.png").width, 5);
+}
+
 TEST(Decode, OtherFormatsAreRefusedByName) {
-    for (const auto& refusal :
-         {std::pair{"other.gif", "GIF"}, {"other.webp", "WebP"}, {"other.bmp", "BMP"}, {"other.tiff", "TIFF"}})
+    for (const auto& refusal : {std::pair{"other.bmp", "BMP"}, {"other.tiff", "TIFF"}})
         EXPECT_TRUE(fails_with(Status::unsupported, {refusal.first, refusal.second, "PNG or JPEG"},
                                [&] { decoded(refusal.first); }));
     EXPECT_TRUE(fails_with(Status::unsupported, {"HEIC"}, [] { decode_image("\0\0\0\030ftypheic"s, "x"); }));
@@ -62,9 +69,9 @@ TEST(Decode, TheLimitsAreStatedBeforeAnythingIsAllocated) {
 }
 
 TEST(Decode, AFileThatIsCutShortIsRefused) {
-    for (const char* name : {"alpha.png", "turned.jpg", "progressive.jpg"}) {
+    for (const char* name : {"endless.png", "turned.jpg", "progressive.jpg", "turned.webp", "palette.gif"}) {
         const std::string whole = file(name);
-        for (size_t size = 8; size + 4 < whole.size(); ++size)
+        for (size_t size = 12; size + 1 < whole.size(); ++size)
             ASSERT_TRUE(fails_with(Status::bad_file, {name}, [&] { decode_image(whole.substr(0, size), name); }))
                 << size;
     }
@@ -90,7 +97,8 @@ TEST(Decode, ASecondFrameHeaderCannotHideTheSizeInTheFirst) {
 TEST(Decode, RandomDamageGivesAnImageOrAnError) {
     std::mt19937 random(1);
     int refused = 0;
-    for (const char* name : {"palette.png", "orientation_6.png", "turned.jpg", "progressive.jpg"}) {
+    for (const char* name :
+         {"palette.png", "orientation_6.png", "turned.jpg", "progressive.jpg", "turned.webp", "animated.gif"}) {
         for (int round = 0; round < 300; ++round) {
             std::string damaged = file(name);
             for (int i = 0; i < 2; ++i) damaged[random() % damaged.size()] = static_cast<char>(random());
