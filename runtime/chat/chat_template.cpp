@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "runtime/chat/formats/gemma_messages.h"
+#include "runtime/chat/formats/harmony_prompt.h"
 #include "runtime/chat/message_rewrites.h"
 #include "runtime/chat/openai_messages.h"
 #include "runtime/chat/special_token_escape.h"
@@ -63,7 +64,7 @@ struct ChatTemplate::Variant {
     Messages fitted(const ChatRequest& request) const {
         Messages messages = request.messages;
         if (messages.empty()) throw Error(Status::invalid_argument, "messages is empty");
-        if (!traits.takes_images && std::ranges::any_of(messages, &Message::has_images))
+        if ((!traits.takes_images || traits.is_gpt_oss) && std::ranges::any_of(messages, &Message::has_images))
             throw Error(Status::invalid_argument, "this model's chat template takes no images; use a vision model");
         if (traits.drops_results && std::ranges::count(messages, Role::tool, &Message::role))
             throw Error(
@@ -74,8 +75,8 @@ struct ChatTemplate::Variant {
         drop_billing_header(messages);
         pair_results_with_calls(messages);
         if (traits.takes_responses) move_results_beside_calls(messages);
-        if (traits.format == ReplyFormat::harmony) split_parallel_calls(messages);
-        if (!traits.takes_later_system) join_system_messages(messages);
+        if (traits.format == ReplyFormat::harmony && !traits.is_gpt_oss) split_parallel_calls(messages);
+        if (!traits.takes_later_system || traits.is_gpt_oss) join_system_messages(messages);
         if (traits.drops_system) fold_system_message(messages);
         if (traits.needs_user) ensure_user_message(messages);
         return messages;
@@ -99,12 +100,29 @@ struct ChatTemplate::Variant {
         return result;
     }
 
+    // The template writes the system turn, which has the model's identity, the date and the effort.
+    std::string render_harmony(const Json& variables, const jinja::RenderOptions& options) const {
+        constexpr std::string_view kEnd = "<|end|>";
+        const Json& tools = variables["tools"];
+        Json opening;
+        for (const auto& [key, value] : variables.object(""))
+            if (key != "messages" && key != "tools") opening.set(key, value);
+        opening.set("messages", write_for_template({{Role::user, {""}}}, false));
+        opening.set("tools",
+                    tools.is_null() ? Json() : with_descriptions(Json::Array{Json(Json::Object{{"name", "f"}})}));
+        const std::string first_turns = compiled.render(opening, options);
+        return first_turns.substr(0, first_turns.find(kEnd)).append(kEnd) +
+               harmony_turns(variables["messages"].array(""), tools, variables["add_generation_prompt"].boolean(""));
+    }
+
     // `escape` is null for a prompt that is only shown.
     std::string render(const ChatRequest& request, const Messages& messages, const SpecialTokenEscape* escape) const {
         Json::Object variables = constants;
         for (auto& [key, value] : inputs(request, messages))
             variables.emplace_back(key, escape ? escape->mask(value) : std::move(value));
-        std::string prompt = compiled.render(std::move(variables), options_for(request));
+        const Json all = std::move(variables);
+        std::string prompt =
+            traits.is_gpt_oss ? render_harmony(all, options_for(request)) : compiled.render(all, options_for(request));
         if (request.end == PromptEnd::inside_last_message) cut_at_continuation(prompt);
         return prompt;
     }

@@ -23,8 +23,9 @@ public:
 std::unique_ptr<ReplyParser> ReplyParser::create(ReplyFormat format, std::string_view prompt, const Json& tools) {
     const Json::Array none, &list = tools.is_array() ? tools.array("") : none;
     if (format == ReplyFormat::qwen) return make_qwen_parser(prompt, list);
-    if (format == ReplyFormat::harmony) return make_harmony_parser(prompt, !list.empty());
-    if (format == ReplyFormat::gemma) return make_gemma_parser(prompt, !list.empty());
+    if (format == ReplyFormat::harmony) return make_harmony_parser(prompt, list);
+    if (format == ReplyFormat::gemma) return make_gemma_parser(prompt, list);
+    if (format == ReplyFormat::llama) return make_llama_parser(list);
     return std::make_unique<PlainParser>();
 }
 

@@ -17,7 +17,10 @@ enum class ReplyFormat : uint8_t {
     qwen,     // <think> tags, and <tool_call> tags around XML or JSON
     harmony,  // GPT-OSS's messages on channels
     gemma,    // Gemma 4's thought channel, and calls in a syntax of its own
+    llama,    // Llama 3's calls in bare JSON, and no reasoning
 };
+
+inline bool marks_reasoning(ReplyFormat format) { return format != ReplyFormat::plain && format != ReplyFormat::llama; }
 
 struct ReplyEvent {
     enum class Kind : uint8_t {

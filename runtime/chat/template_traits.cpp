@@ -17,7 +17,9 @@ ReplyFormat detect_format(std::string_view source) {
     if (mentions(source, "<|channel|>") && mentions(source, "<|message|>")) return ReplyFormat::harmony;
     if (mentions(source, "<|turn>") && mentions(source, "<|channel>")) return ReplyFormat::gemma;
     const bool tagged = mentions(source, "<think>") || mentions(source, "</think>") || mentions(source, "<tool_call>");
-    return tagged ? ReplyFormat::qwen : ReplyFormat::plain;
+    if (tagged) return ReplyFormat::qwen;
+    const bool is_llama = mentions(source, "ipython") && mentions(source, "\"parameters\": ");
+    return is_llama ? ReplyFormat::llama : ReplyFormat::plain;
 }
 
 Message system(const std::string& words) { return {Role::system, {words}}; }
@@ -74,6 +76,8 @@ TemplateTraits::TemplateTraits(std::string_view source, const jinja::Template& c
     const Messages question = {user(kMark)};
     needs_parts = !Prober{compiled, constants}.shows(question) && Prober{compiled, constants, true}.shows(question);
     const Prober probe{compiled, constants, needs_parts};
+    is_gpt_oss = format == ReplyFormat::harmony && mentions(source, "render_typescript_type") && !needs_parts &&
+                 probe.render(question).value_or("").starts_with("<|start|>system<|message|>");
     drops_messages = probe.drops(question);
     drops_system = probe.shows(question) && !mentions(probe.render({system(kMark), user("a")}).value_or(""), kMark);
     drops_results = !takes_responses && probe.drops_results();

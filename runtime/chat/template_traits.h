@@ -17,6 +17,7 @@ struct TemplateTraits {
     std::string_view nearest_effort(std::string_view wanted) const;
 
     ReplyFormat format = ReplyFormat::plain;
+    bool is_gpt_oss = false;  // the published template, or an edit of it
     bool takes_tools = false;
     bool takes_calls = false;
     bool takes_responses = false;  // results as `tool_responses` of the message with the calls

@@ -8,11 +8,10 @@
 namespace kerf::fuzz {
 namespace {
 
-constexpr std::pair<ReplyFormat, const char*> kOpenings[] = {{ReplyFormat::qwen, "assistant\n"},
-                                                             {ReplyFormat::qwen, "<think>\n"},
-                                                             {ReplyFormat::harmony, "<|start|>assistant"},
-                                                             {ReplyFormat::gemma, "<|turn>model\n"},
-                                                             {ReplyFormat::gemma, "<|channel>thought\n"}};
+constexpr std::pair<ReplyFormat, const char*> kOpenings[] = {
+    {ReplyFormat::qwen, "assistant\n"},           {ReplyFormat::qwen, "<think>\n"},
+    {ReplyFormat::harmony, "<|start|>assistant"}, {ReplyFormat::gemma, "<|turn>model\n"},
+    {ReplyFormat::gemma, "<|channel>thought\n"},  {ReplyFormat::llama, ""}};
 constexpr const char* kSchema = R"({"$defs": {"U": {"enum": ["1"]}}, "properties": {"s": {"type": "string"},
     "i": {"type": ["integer", "null"]}, "o": {"anyOf": [{"type": "object"}, {"$ref": "#/$defs/U"}]}}})";
 
@@ -46,7 +45,8 @@ std::vector<std::string> seeds() {
         "a\n</think>\n\n<tool_call>\n<function=f>\n" + parameters + "</function>\n</tool_call>",
         "<|channel|>analysis<|message|>a" + next + harmony_call + next + "final<|message|>b",
         "<|channel>thought\na<channel|>b<|tool_call>call:f{s:<|\"|>x<|\"|>,o:{k:[1.5,true,null]}}<tool_call|>",
-        "a<channel|>b"};
+        "a<channel|>b",
+        R"(<|python_tag|>{"name": "f", "parameters": {"i": 1}})"};
     std::vector<std::string> inputs;
     for (size_t i = 0; i < std::size(replies); ++i) {
         inputs.push_back(static_cast<char>(i) + replies[i]);

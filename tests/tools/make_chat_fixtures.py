@@ -1,4 +1,4 @@
-"""Records the prompts that transformers renders with published chat templates, in tests/data/chat/prompts.json.
+"""Records the prompts that transformers renders with published chat templates and our own, in tests/data/chat/prompts.json.
 
     python tests/tools/make_chat_fixtures.py TEMPLATES_FOLDER SMOLLM2_FOLDER
 
@@ -142,7 +142,8 @@ def main() -> None:
     parser.add_argument("templates", type=Path)
     parser.add_argument("smollm2", type=Path)
     arguments = parser.parse_args()
-    sources = {file.name: file.read_text() for file in sorted(arguments.templates.glob("*.jinja"))}
+    files = [*sorted(arguments.templates.glob("*.jinja")), *sorted(OUTPUT.parent.glob("*.jinja"))]
+    sources = {file.name: file.read_text() for file in files}
     sources["smollm2"] = json.loads((arguments.smollm2 / "tokenizer_config.json").read_text())["chat_template"]
 
     lines = []

@@ -19,7 +19,9 @@ std::string_view without_end_space(std::string_view text) { return text.substr(0
 
 class GemmaParser : public StreamParser {
 public:
-    GemmaParser(std::string_view prompt, bool has_tools) : has_tools_(has_tools) {
+    // Unless it `doubts`, it takes a call for one also within a code fence.
+    GemmaParser(std::string_view prompt, Json::Array tools, bool doubts)
+        : StreamParser(std::move(tools)), doubts_(doubts) {
         if (without_end_space(prompt).ends_with("<|channel>thought")) enter(State::reasoning, 0);
     }
 
@@ -54,7 +56,10 @@ private:
         }
     }
 
-    void flush() override { flush_prose(prose_kind()); }
+    void flush() override {
+        if (in_doubt()) settle_doubted(prose_kind(), GemmaParser("", tools(), false));
+        flush_prose(prose_kind());
+    }
 
     Kind prose_kind() const { return in_reasoning() ? Kind::reasoning : Kind::answer; }
 
@@ -75,16 +80,28 @@ private:
 
     bool read_prose() {
         Lookahead ahead = look();
+        if (in_doubt() && !ahead.word(kThoughtEnd))
+            return !must_wait(ahead) &&
+                   read_doubted(prose_kind(), {.open = kCall, .close = kCallEnd, .other_open = kCall});
+        if (in_doubt()) {
+            release_doubted(prose_kind());
+            return true;
+        }
         if (ahead.word(kThought)) {
             if (ahead.word("thought")) ahead.word("\n");
             return !must_wait(ahead) && enter(State::reasoning, ahead.size());
         }
         if (ahead.word(kThoughtEnd)) return enter(State::answer, ahead.size());
-        if (has_tools_ && ahead.word(kCall)) {
+        if (!tools().empty() && ahead.word(kCall)) {
+            if (doubts_ && is_quoted()) {
+                begin_doubt(ahead.size());  // the model may have forgotten to close its fence
+                return true;
+            }
             if (in_reasoning()) return enter(State::answer, 0);  // the model has left the channel open
             std::string_view name;
             if (ahead.words({"call:", ""}) && ahead.name_until('{', name)) {
-                emit(Kind::tool_call, unquote_brackets(without_end_space(name)));
+                function_ = unquote_brackets(without_end_space(name));
+                emit(Kind::tool_call, function_);
                 enter(State::item, ahead.size() - 1);
                 return open_brackets();
             }
@@ -97,6 +114,7 @@ private:
     bool open_brackets() {
         closers_ += rest()[0] == '{' ? '}' : ']';
         separator_ = "";
+        type_ = {};
         return translate(1, rest().substr(0, 1), State::item);
     }
 
@@ -129,6 +147,7 @@ private:
         }
         if (!found || !ahead.words({":"})) return give_up(ahead);
         const std::string json = std::string(separator_) + Json(unquote_brackets(key)).dump() + ": ";
+        if (closers_.size() == 1) type_ = {tools(), function_, unquote_brackets(key)};
         return translate(ahead.size(), json, State::value);
     }
 
@@ -142,8 +161,22 @@ private:
         }
         std::string_view word;
         if (!ahead.up_to_any(",}]<", word)) return give_up(ahead);
-        const std::string json = ParameterType().to_json(unquote_brackets(without_end_space(word)));
+        const std::string written = unquote_brackets(without_end_space(word));
+        const std::string json = written == "null" || written == "None" ? "null" : type_.to_json(written);
+        if (json.starts_with('"')) {
+            Lookahead further = look();
+            if (passes_unopened_string(further)) return translate(0, "\"", State::string);
+            if (must_wait(further)) return false;
+        }
         return translate(ahead.size(), json, State::after_value);
+    }
+
+    // Whether the next delimiter closes a string whose opening one the model has left out.
+    static bool passes_unopened_string(Lookahead& ahead) {
+        std::string_view value;
+        if (!ahead.until(kDelimiter, value) || value.find(kCallEnd) != value.npos) return false;
+        const bool opens_another = std::string_view(":,[{").find(without_end_space(value).back()) != value.npos;
+        return !opens_another && (ahead.words({","}) || ahead.words({"}"}) || ahead.words({"]"}));
     }
 
     bool read_string() {
@@ -176,17 +209,19 @@ private:
         return !must_wait(ahead) && enter(State::answer, ahead.size());
     }
 
-    bool has_tools_;
+    const bool doubts_;
     State state_ = State::answer;
     std::string closers_;         // of the objects and lists that are open, innermost last
     std::string_view separator_;  // goes before the next item, if one comes
+    std::string function_;
+    ParameterType type_;  // of the value that comes next, if that is a parameter of the function
     JsonScanner scanner_;
 };
 
 }  // namespace
 
-std::unique_ptr<ReplyParser> make_gemma_parser(std::string_view prompt, bool has_tools) {
-    return std::make_unique<GemmaParser>(prompt, has_tools);
+std::unique_ptr<ReplyParser> make_gemma_parser(std::string_view prompt, const Json::Array& tools) {
+    return std::make_unique<GemmaParser>(prompt, tools, true);
 }
 
 }  // namespace kerf

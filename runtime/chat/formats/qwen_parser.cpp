@@ -3,6 +3,7 @@
 //   <tool_call>\n<function=NAME>\n<parameter=KEY>\nVALUE\n</parameter>\n</function>\n</tool_call>
 //   <tool_call>\n{"name": "NAME", "arguments": {...}}\n</tool_call>
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "runtime/chat/formats/stream_parser.h"
@@ -11,11 +12,14 @@
 namespace kerf {
 namespace {
 
-constexpr std::string_view kCallEnd = "</tool_call>";
+constexpr std::string_view kCall = "<tool_call>", kCallEnd = "</tool_call>", kFunction = "<function=";
+constexpr std::string_view kParameter = "<parameter=", kThinkEnd = "</think>";
 
 class QwenParser : public StreamParser {
 public:
-    QwenParser(std::string_view prompt, Json::Array tools) : tools_(std::move(tools)) {
+    // Unless it `doubts`, it takes a call for one wherever in the answer it stands.
+    QwenParser(std::string_view prompt, Json::Array tools, bool doubts)
+        : StreamParser(std::move(tools)), doubts_(doubts) {
         prompt = prompt.substr(0, prompt.find_last_not_of(kSpace) + 1);
         if (prompt.ends_with("<think>")) enter_prose(State::reasoning);
     }
@@ -27,6 +31,7 @@ private:
     enum class State : uint8_t {
         start,
         reasoning,
+        after_reasoning,  // which ended with a call: that is in doubt until an answer comes
         answer,
         parameters,      // of an XML call, between two of them
         value_start,     // of a parameter
@@ -40,6 +45,7 @@ private:
         switch (state_) {
             case State::start: return read_start();
             case State::reasoning: return read_reasoning();
+            case State::after_reasoning: return read_after_reasoning();
             case State::answer: return read_answer();
             case State::parameters: return read_parameters();
             case State::value_start:
@@ -58,11 +64,14 @@ private:
     void flush() override {
         if (state_ == State::json_call) end_json_call("");
         if (state_ == State::value && !held_.empty()) emit(Kind::tool_arguments, '"' + json_escaped(held_));
-        flush_prose(prose_kind());
+        if (in_doubt()) settle_doubted(prose_kind(), QwenParser("", tools(), false));
+        if (state_ != State::after_reasoning) flush_prose(prose_kind());
         held_.clear();
     }
 
-    Kind prose_kind() const { return in_reasoning() ? Kind::reasoning : Kind::answer; }
+    Kind prose_kind() const {
+        return in_reasoning() || state_ == State::after_reasoning ? Kind::reasoning : Kind::answer;
+    }
 
     void enter_prose(State state) {
         state_ = state;
@@ -82,13 +91,29 @@ private:
         return true;
     }
 
+    bool read_doubted_call() {
+        return read_doubted(prose_kind(), {.open = kCall, .close = kCallEnd, .other_open = kFunction});
+    }
+
+    // The tag and what shows that it is more than a mention.
+    bool passes_call_opening(Lookahead& ahead) const {
+        return !tools().empty() && ahead.word(kCall) && (ahead.words({kFunction}) || ahead.words({"{"}));
+    }
+
     bool read_reasoning() {
         Lookahead ahead = look();
-        if (ahead.word("</think>")) {
+        if (ahead.word(kThinkEnd)) {
             take(ahead.size());
-            enter_prose(State::answer);
+            if (in_doubt())
+                state_ = State::after_reasoning;
+            else
+                enter_prose(State::answer);
+        } else if (in_doubt()) {
+            return !must_wait(ahead) && read_doubted_call();
         } else if (after_markup() && ahead.word("<think>")) {
             take(ahead.size());  // the model repeats the tag that the prompt gave it
+        } else if (doubts_ && passes_call_opening(ahead)) {
+            begin_doubt(ahead.size());
         } else if (must_wait(ahead)) {
             return false;
         } else {
@@ -97,12 +122,26 @@ private:
         return true;
     }
 
+    bool read_after_reasoning() {
+        if (rest().size() < kMaxMarkup && rest().find_first_not_of(kSpace) == std::string_view::npos) return false;
+        release_doubted(Kind::reasoning);
+        enter_prose(State::answer);
+        return true;
+    }
+
     bool read_answer() {
+        if (in_doubt()) return read_doubted_call();
         Lookahead ahead = look();
         std::string_view name;
-        if (!tools_.empty() && ahead.word("<tool_call>")) {
+        if (doubts_ && is_quoted()) {
+            // The model may have forgotten to close its fence.
+            if (passes_call_opening(ahead)) {
+                begin_doubt(ahead.size());
+                return true;
+            }
+        } else if (!tools().empty() && ahead.word(kCall)) {
             const size_t tag_size = ahead.size();
-            if (ahead.words({"<function="})) {
+            if (ahead.words({kFunction})) {
                 if (ahead.name_until('>', name)) return begin_call(name, ahead.size(), State::parameters);
             } else if (ahead.words({"{"})) {
                 if (ahead.words({"\"name\"", ":", "\""}) && ahead.name_until('"', name) &&
@@ -113,6 +152,10 @@ private:
                 state_ = State::json_call;
                 return true;
             }
+        } else if (!tools().empty() && ahead.word(kFunction) && ahead.name_until('>', name) && is_declared(name)) {
+            if (!doubts_) return begin_call(name, ahead.size(), State::parameters);
+            begin_doubt(ahead.size());  // without its <tool_call>
+            return true;
         }
         if (must_wait(ahead)) return false;
         add_prose(prose_kind(), take_text("<"));
@@ -126,7 +169,7 @@ private:
         emit(Kind::tool_arguments, "{");
         scanner_ = {};
         scanner_.pass('{');
-        has_parameters_ = false;
+        keys_.clear();
         pass_markup();
         state_ = state;
         return true;
@@ -135,20 +178,20 @@ private:
     bool read_parameters() {
         Lookahead ahead = look();
         std::string_view key;
-        if (ahead.words({"<parameter="})) {
+        if (ahead.words({kParameter})) {
             if (ahead.name_until('>', key)) {
-                emit(Kind::tool_arguments,
-                     (std::exchange(has_parameters_, true) ? ", \"" : "\"") + json_escaped(key) + "\": ");
-                parameter_ = {tools_, function_, key};
+                emit(Kind::tool_arguments, (keys_.empty() ? "\"" : ", \"") + json_escaped(key) + "\": ");
+                keys_.emplace(key);
+                parameter_ = {tools(), function_, key};
                 if (parameter_.is_always_string()) emit(Kind::tool_arguments, "\"");
                 take(ahead.size());
                 state_ = State::value_start;
                 return true;
             }
-        } else if (const bool usual = ahead.words({"</function>"}); usual || ahead.words({kCallEnd})) {
+        } else if (ahead.words({"</function>"}) || ahead.words({kCallEnd})) {
             take(ahead.size());
             emit(Kind::tool_arguments, "}");
-            enter_prose(usual ? State::call_end : State::answer);
+            enter_prose(State::call_end);
             return true;
         }
         if (must_wait(ahead)) return false;
@@ -156,16 +199,26 @@ private:
         return true;
     }
 
-    // A value may itself hold "</parameter>", so the tag counts only before more markup, or at the very end. Models
-    // also forget it before the end of the call. One line end on each side of the value is markup.
+    // What shows that the model has left out a value's closing tag: the end of the call, or on a line of its own, a
+    // declared parameter that is still to come.
+    bool passes_unclosed_end(Lookahead& ahead, bool starts_line) const {
+        if (ahead.word("</function>")) return ahead.words({kCallEnd});
+        if (ahead.word(kCallEnd)) return ahead.words({kCall}) || ahead.starved();
+        std::string_view key;
+        return starts_line && ahead.word(kParameter) && ahead.name_until('>', key) && !keys_.contains(key) &&
+               ParameterType(tools(), function_, key).is_declared();
+    }
+
+    // A value may itself hold "</parameter>", so the tag counts only before more markup, or at the very end. One line
+    // end on each side of the value is markup.
     bool read_value() {
         Lookahead ahead = look();
-        ahead.word("\n");
+        const bool starts_line = ahead.word("\n");
         const bool closed = ahead.word("</parameter>");
         const size_t markup_size = ahead.size();
-        const bool ends = closed ? ahead.words({"<parameter="}) || ahead.words({"</function>"}) ||
+        const bool ends = closed ? ahead.words({kParameter}) || ahead.words({"</function>"}) ||
                                        ahead.words({kCallEnd}) || ahead.starved()
-                                 : ahead.word("</function>") && ahead.words({kCallEnd});
+                                 : passes_unclosed_end(ahead, starts_line);
         if (must_wait(ahead)) return false;
         if (ends) {
             take(markup_size);
@@ -226,28 +279,33 @@ private:
         }
     }
 
+    // Passes over all that closes something, however often the model writes it.
     bool read_call_end() {
         Lookahead ahead = look();
-        if (!ahead.words({"}", kCallEnd}) && !ahead.words({kCallEnd})) ahead.words({"}"});
-        if (must_wait(ahead)) return false;
-        take(ahead.size());
-        enter_prose(State::answer);
+        std::string_view tag;
+        if (ahead.words({"}"}) || (ahead.words({"</"}) && ahead.name_until('>', tag))) {
+            take(ahead.size());
+        } else if (must_wait(ahead)) {
+            return false;
+        } else {
+            enter_prose(State::answer);
+        }
         return true;
     }
 
-    Json::Array tools_;
+    const bool doubts_;
     State state_ = State::start;
     std::string held_;  // a value whose type is still open, or a JSON call
     std::string function_;
     ParameterType parameter_;
-    bool has_parameters_ = false;
+    std::set<std::string, std::less<>> keys_;  // of the call's parameters so far
     JsonScanner scanner_;
 };
 
 }  // namespace
 
 std::unique_ptr<ReplyParser> make_qwen_parser(std::string_view prompt, const Json::Array& tools) {
-    return std::make_unique<QwenParser>(prompt, tools);
+    return std::make_unique<QwenParser>(prompt, tools, true);
 }
 
 }  // namespace kerf

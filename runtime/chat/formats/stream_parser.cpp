@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/chat/formats/tool_arguments.h"
+#include "runtime/chat/openai_messages.h"
+
 namespace kerf {
 namespace {
 
@@ -79,6 +82,11 @@ std::vector<ReplyEvent> StreamParser::finish() {
     return std::exchange(events_, {});
 }
 
+bool StreamParser::is_declared(std::string_view function) const {
+    return std::ranges::any_of(tools_,
+                               [&](const Json& tool) { return function_of(tool)["name"].string("") == function; });
+}
+
 std::string_view StreamParser::take(size_t size) {
     const std::string_view part = rest().substr(0, size);
     taken_ += part.size();
@@ -100,6 +108,7 @@ void StreamParser::end_paragraph() {
 }
 
 void StreamParser::add_prose(Kind kind, std::string_view text) {
+    quotes_.pass(text);
     const size_t end = text.find_last_not_of(kSpace) + 1;
     if (end > 0) {
         space_ += text.substr(0, end);
@@ -114,12 +123,52 @@ void StreamParser::add_prose(Kind kind, std::string_view text) {
 void StreamParser::pass_markup() {
     space_.clear();
     after_markup_ = true;
+    quotes_ = {};
     end_paragraph();
 }
 
 void StreamParser::flush_prose(Kind kind) {
     if (!after_markup_) emit(kind, space_);
     space_.clear();
+}
+
+bool StreamParser::read_doubted(Kind kind, const CallTags& tags) {
+    Lookahead ahead = look();
+    const bool opens = ahead.word(tags.open) || (doubted_is_closed_ && ahead.word(tags.other_open));
+    if (doubted_is_closed_ ? opens : !opens && ahead.word(tags.close)) {
+        doubted_ += take(ahead.size());
+        doubted_is_closed_ = !opens;
+    } else if (!opens && must_wait(ahead)) {
+        return false;
+    } else if (opens || (doubted_is_closed_ && kSpace.find(rest()[0]) == kSpace.npos)) {
+        release_doubted(kind);
+    } else {
+        doubted_ += doubted_is_closed_ ? take(1) : take_text("<");
+    }
+    return true;
+}
+
+void StreamParser::release_doubted(Kind kind) {
+    add_prose(kind, unquote_brackets(std::exchange(doubted_, {})));
+    doubted_is_closed_ = false;
+}
+
+void StreamParser::settle_doubted(Kind kind, ReplyParser&& trusting) {
+    Reply read;
+    for (const ReplyEvent& event : trusting.feed(doubted_)) read.add(event);
+    for (const ReplyEvent& event : trusting.finish()) read.add(event);
+    const auto is_whole = [&](const Reply::ToolCall& call) {
+        return is_declared(call.name) && try_parse(call.arguments);
+    };
+    if (!doubted_is_closed_ || !read.answer.empty() || !read.reasoning.empty() ||
+        !std::ranges::all_of(read.tool_calls, is_whole))
+        return release_doubted(kind);
+    doubted_.clear();
+    pass_markup();
+    for (const Reply::ToolCall& call : read.tool_calls) {
+        emit(Kind::tool_call, call.name);
+        emit(Kind::tool_arguments, call.arguments);
+    }
 }
 
 }  // namespace kerf

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/chat/formats/code_quotes.h"
 #include "runtime/chat/reply_parser.h"
 
 namespace kerf {
@@ -45,6 +46,8 @@ public:
     // Longer markup counts as text. This bounds both what is held back and how often it is read again.
     static constexpr size_t kMaxMarkup = 1024;
 
+    explicit StreamParser(Json::Array tools) : tools_(std::move(tools)) {}
+
     std::vector<ReplyEvent> feed(std::string_view text) final;
     std::vector<ReplyEvent> finish() final;
 
@@ -56,6 +59,9 @@ protected:
 
     // Gives up what the format holds, once the reply has ended.
     virtual void flush() = 0;
+
+    const Json::Array& tools() const { return tools_; }
+    bool is_declared(std::string_view function) const;
 
     std::string_view rest() const { return std::string_view(pending_).substr(taken_); }
     std::string_view take(size_t size);
@@ -78,21 +84,42 @@ protected:
     void flush_prose(Kind kind);
     bool after_markup() const { return after_markup_; }  // nothing but white space has come since
 
+    // Whether the prose since the last markup has left a code span or fence open.
+    bool is_quoted() const { return quotes_.is_open(); }
+
+    // A call is in doubt where it may be only a draft or an example. Its text is held back, and it counts only if it is
+    // whole and declared, and the reply ends with it or with further such calls. Otherwise it is prose of `kind`.
+    struct CallTags {
+        std::string_view open, close;
+        std::string_view other_open;  // with which a further call may begin too
+    };
+    void begin_doubt(size_t size) { doubted_ = take(size); }
+    bool in_doubt() const { return !doubted_.empty(); }
+    bool read_doubted(Kind kind, const CallTags& tags);  // a step
+    void release_doubted(Kind kind);
+    // At the end of the reply. `trusting` is a new parser of the format that doubts nothing.
+    void settle_doubted(Kind kind, ReplyParser&& trusting);
+
 private:
     enum class Prose : uint8_t { none, open, ended };
 
+    Json::Array tools_;
     std::string pending_;
     size_t taken_ = 0;
     bool ended_ = false;
     Prose reasoning_ = Prose::none, answer_ = Prose::none;
     bool after_markup_ = false;
     std::string space_;
+    CodeQuotes quotes_;
+    std::string doubted_;
+    bool doubted_is_closed_ = false;
     std::vector<ReplyEvent> events_;
 };
 
 // `tools` is a list, perhaps empty.
 std::unique_ptr<ReplyParser> make_qwen_parser(std::string_view prompt, const Json::Array& tools);
-std::unique_ptr<ReplyParser> make_harmony_parser(std::string_view prompt, bool has_tools);
-std::unique_ptr<ReplyParser> make_gemma_parser(std::string_view prompt, bool has_tools);
+std::unique_ptr<ReplyParser> make_harmony_parser(std::string_view prompt, const Json::Array& tools);
+std::unique_ptr<ReplyParser> make_gemma_parser(std::string_view prompt, const Json::Array& tools);
+std::unique_ptr<ReplyParser> make_llama_parser(const Json::Array& tools);
 
 }  // namespace kerf

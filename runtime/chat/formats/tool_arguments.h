@@ -41,6 +41,7 @@ public:
     // An unknown function or parameter may have any type.
     ParameterType(const Json::Array& tools, std::string_view function, std::string_view parameter);
 
+    bool is_declared() const { return declared_; }
     bool is_always_string() const { return allowed_ == kString; }
 
     // The JSON text of a value. Text that spells no allowed value stays a string.
@@ -51,8 +52,10 @@ private:
 
     static unsigned type_of(const Json& value);
     void add(const Json& schema, const Json& root, int& visits_left);
+    void add_property(const Json& schema, std::string_view name, const Json& root, int& visits_left);
 
     unsigned allowed_ = 0;  // 0 if the schema does not say
+    bool declared_ = false;
 };
 
 }  // namespace kerf

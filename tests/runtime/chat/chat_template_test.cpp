@@ -1,8 +1,10 @@
 #include "runtime/chat/chat_template.h"
 
-#include "base/os/files.h"
+#include <map>
+
 #include "runtime/chat/openai_messages.h"
 #include "tests/runtime/chat/chat_support.h"
+#include "tests/support/templates.h"
 
 namespace kerf {
 namespace {
@@ -158,38 +160,40 @@ TEST(ChatTemplate, IsFoundInGgufMetadata) {
 }
 
 // What the model wrote, once parsed and rendered again as history, must be what it wrote.
-TEST(ChatTemplate, PublishedOnesReplayAParsedReply) {
+TEST(ChatTemplate, ReplaysAParsedReply) {
     const std::string xml =
         "Hm.\n</think>\n\nNow.\n\n<tool_call>\n<function=cut>\n<parameter=text>\n  7\n</parameter>\n"
         "<parameter=sizes>\n[1, 2.5]\n</parameter>\n</function>\n</tool_call>";
-    const std::pair<const char*, std::string> replies[] = {
-        {"qwen3.5-think", xml},
-        {"qwen3.6", xml},
-        {"qwen3.5-nothink", xml.substr(xml.find("Now"))},
-        {"qwen3",
+    const std::string harmony =
+        "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary<|message|>Now.<|end|>"
+        "<|start|>assistant to=functions.cut<|channel|>commentary <|constrain|>json<|message|>{\"text\":\"7\"}";
+    std::map<std::string, std::string> replies = {
+        {"qwen3.5-nothink.jinja", xml.substr(xml.find("Now"))},
+        {"qwen3.jinja",
          "<think>\nHm.\n</think>\n\nNow.\n<tool_call>\n{\"name\": \"cut\", \"arguments\": {\"text\": "
-         "\"7\"}}\n</tool_call>"},
-        {"gpt-oss",
-         "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant to=functions.cut<|channel|>commentary json"
-         "<|message|>{\"text\": \"7\"}"},
-    };
-    for (const auto& [name, written] : replies) {
-        const auto file = test::reference_file(text("templates/{}.jinja", name));
-        if (!file) GTEST_SKIP() << "needs the reference templates";
-        const ChatTemplate published(read_text_file(*file), name);
+         "\"7\"}}\n</tool_call>"}};
+    auto templates = test::chat_templates(
+        "qwen.jinja", {"qwen3.jinja", "qwen3.5-nothink.jinja", "qwen3.5-think.jinja", "qwen3.6.jinja"});
+    for (const test::NamedTemplate& gpt_oss : test::gpt_oss_templates()) {
+        templates.push_back(gpt_oss);
+        replies[gpt_oss.name] = harmony;
+    }
+    for (const auto& [name, source] : templates) {
+        const std::string written = replies.contains(name) ? replies[name] : xml;
+        const ChatTemplate chat(source, name);
         ChatRequest asked =
             request(R"({'messages': [{'role': 'developer', 'content': 'FIRST'}, {'role': 'user', 'content': 'a'},
             {'role': 'system', 'content': 'SECOND'}, {'role': 'user', 'content': 'b'}],
             'tools': [{'type': 'function', 'function': {'name': 'cut', 'parameters': {'properties': {'text': {'type': 'string'}}}}}]})");
-        const std::string prompt = published.render(asked);
+        const std::string prompt = chat.render(asked);
         EXPECT_NE(prompt.find("FIRST"), prompt.npos) << name;
         EXPECT_NE(prompt.find("SECOND"), prompt.npos) << name;
 
-        const Reply reply = test::parsed_reply(published, asked, written);
+        const Reply reply = test::parsed_reply(chat, asked, written);
         EXPECT_EQ(reply.tool_calls.size(), 1U) << name;
         asked.messages.push_back(reply.message());
         // The last turn alone, since a prompt may hold the date.
-        const std::string expected = prompt.substr(prompt.size() - 40) + written, history = published.render(asked);
+        const std::string expected = prompt.substr(prompt.size() - 40) + written, history = chat.render(asked);
         EXPECT_NE(history.find(expected), history.npos) << name << "\n" << history;
     }
 }

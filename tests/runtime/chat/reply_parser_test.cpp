@@ -13,7 +13,8 @@ Json tools() {
         '$defs': {'Unit': {'enum': ['1', '2']}, 'Loop': {'anyOf': [{'$ref': '#/$defs/Loop'}, {'$ref': '#/$defs/Loop'}]}},
         'properties': {'s': {'type': 'string'}, 'i': {'type': 'integer'}, 'b': {'type': 'boolean'}, 'o': {'type': 'object'},
                        'maybe': {'anyOf': [{'type': 'string'}, {'type': 'null'}]}, 'either': {'type': ['number', 'string']},
-                       'unit': {'$ref': '#/$defs/Unit'}, 'loop': {'$ref': '#/$defs/Loop'}}}}}])");
+                       'a': {'type': 'array'}, 'unit': {'$ref': '#/$defs/Unit'}, 'loop': {'$ref': '#/$defs/Loop'}},
+        'oneOf': [{'properties': {'nested': {'type': 'string'}}}, {'maxProperties': 0}]}}}])");
 }
 
 std::string show(const Reply& reply) {
@@ -122,6 +123,11 @@ TEST(QwenReply, GivesValuesTheirSchemasTypes) {
         {"either", "true", "\"true\""},
         {"unit", "1", "\"1\""},
         {"loop", "1", "1"},
+        {"nested", "2024", "\"2024\""},
+        {"a", R"(['a', "it's", 'b\'"\n', (1, None),])", R"(["a", "it's", "b'\"\n", [1, null]])"},
+        {"o", "{'k': True, 'True': '(,)'}", R"j({"k": true, "True": "(,)"})j"},
+        {"a", "['a'", "\"['a'\""},
+        {"maybe", "['a']", "\"['a']\""},
         {"unknown", "[1]", "[1]"},
         {"unknown", "007", "\"007\""},
     };
@@ -146,8 +152,36 @@ TEST(QwenReply, KeepsAsTextWhatIsNoCall) {
              "<tool_call>" + std::string(1100, ' ') + "<function=f>"})
         EXPECT_EQ(qwen()(written), "|" + written);
     EXPECT_EQ((Parsing{ReplyFormat::qwen, "", {}})(xml_call("")), "|" + xml_call(""));
-    EXPECT_EQ(qwen("<think>")(xml_call("")), xml_call("") + "|");
     EXPECT_EQ(qwen()("<tool_call><function=f>no tags"), "|no tags|f{");
+}
+
+TEST(QwenReply, ACallInTheReasoningCountsOnlyIfTheReplyEndsWithIt) {
+    const std::string call = xml_call(parameter("s", "x"));
+    for (const char* end : {"", "\n", "\n</think>", "</think>\n\n"})
+        EXPECT_EQ(qwen("<think>")("a\n" + call + end), R"(a||f{"s": "x"})") << end;
+    EXPECT_EQ(qwen("<think>")(call + "\n" + xml_call("")), R"(||f{"s": "x"}|f{})");
+    EXPECT_EQ(qwen("<think>")(call + "\n</think>\n\nNo."), call + "|No.");
+    EXPECT_EQ(qwen("<think>")(call + "\n</think>\n\n" + xml_call("")), call + "||f{}");
+    EXPECT_EQ(qwen("<think>")("<tool_call><function=f><parameter=s>x</think>b"),
+              "<tool_call><function=f><parameter=s>x|b");
+    for (const std::string& written :
+         {call + "\nNo.", std::string("<tool_call><function=other></function></tool_call>"),
+          call.substr(0, call.size() - 1)})
+        EXPECT_EQ(qwen("<think>")(written), written + "|");
+}
+
+TEST(QwenReply, ForgivesMarkupThatHasOnlyOneReading) {
+    const std::string open = "<tool_call>\n<function=f>\n<parameter=s>\nx\n";
+    EXPECT_EQ(qwen()(open + parameter("i", "1") + "</function>\n</tool_call>"), R"(||f{"s": "x", "i": 1})");
+    EXPECT_EQ(qwen()(open + "</tool_call>\n" + open + "</tool_call>"), R"(||f{"s": "x"}|f{"s": "x"})");
+    EXPECT_EQ(qwen()(xml_call("</function>\n</function_invocation>\n") + "</tool_call>"), "||f{}");
+    const std::string bare = xml_call("").substr(std::size("<tool_call>"));
+    EXPECT_EQ(qwen()("a\n" + bare + "\n" + bare), "|a|f{}|f{}");
+    for (const std::string& written :
+         std::vector<std::string>{"Write <function=f>\n</function> to call it.", "`" + bare + "`"})
+        EXPECT_EQ(qwen()(written), "|" + written);
+    for (const std::string value : {"a\n<parameter=s>\nb", "a\n<parameter=other>\nb", "a <parameter=i>"})
+        EXPECT_EQ(qwen()(xml_call(parameter("s", value))), "||f{\"s\": " + Json(value).dump() + "}");
 }
 
 TEST(QwenReply, LeavesACallThatBrokeOffUnclosed) {
@@ -181,11 +215,18 @@ TEST(HarmonyReply, ReadsCallsInEveryForm) {
               "|to=functions.f {}");
 }
 
+TEST(HarmonyReply, ForgivesAHeaderThatHasOnlyOneReading) {
+    EXPECT_EQ(harmony()("<|channel|>final json is fine"), "|json is fine");
+    EXPECT_EQ(harmony()("<|channel|>analysis a<|end|><|start|>assistant<|channel|>final<|message|>b"), "a|b");
+    EXPECT_EQ(harmony()("<|channel|>commentary to=functions.f <|constrain|>json{\"i\": 1}"), R"(||f{"i": 1})");
+    EXPECT_EQ(harmony()("<|channel|>commentary functions.f<|message|>{}"), "||f{}");
+    EXPECT_EQ(harmony()("<|channel|>analysis?<|message|>a"), "a|");
+    EXPECT_EQ(harmony()("<|channel|>commentary to=python<|message|>1 + 1"), "to=python 1 + 1|");
+}
+
 TEST(HarmonyReply, KeepsAsTextWhatIsNoHeader) {
-    for (const std::string written : {"just words", "<|channel|>final Hello", "a <|en"})
+    for (const std::string written : {"just words", "<|channel|>Hello there", "a <|en"})
         EXPECT_EQ(harmony()(written), "|" + written);
-    EXPECT_EQ(harmony()("<|channel|>final a<|end|><|start|>assistant<|channel|>final<|message|>b"),
-              "|<|channel|>final a\n\nb");
     EXPECT_EQ(harmony()("<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>fin"), "a|");
 }
 
@@ -209,6 +250,13 @@ TEST(GemmaReply, TurnsArgumentsIntoJson) {
          R"({"a": "oak tree", "b": "NaN", "c": 12345678901234567890123})"},
     };
     for (const auto& [written, expected] : cases) EXPECT_EQ(gemma()(gemma_call(written)), text("||f{}", expected));
+}
+
+TEST(GemmaReply, ReadsAStringThatLacksItsDelimiters) {
+    EXPECT_EQ(gemma()(gemma_call("{i:5,s:Oslo, Norway`,b:true}")), R"(||f{"i": 5, "s": "Oslo, Norway", "b": true})");
+    EXPECT_EQ(gemma()(gemma_call("{s:2024,o:{s:1}}")), R"(||f{"s": "2024", "o": {"s": 1}})");
+    EXPECT_EQ(gemma()(gemma_call("{s:None}")), R"(||f{"s": null})");
+    EXPECT_EQ(gemma()(gemma_call("{x:oak,s:`,`}")), R"(||f{"x": "oak", "s": ","})");
 }
 
 TEST(GemmaReply, KeepsAStringExactly) {
@@ -247,6 +295,38 @@ TEST(GemmaTokens, ThatSpellATagInPiecesStayText) {
          {"<|", "channel>", "<|tool_call>", "call:f{<", "k:", "<|\"|>", "<", "|\"|>", "<|\"|>", "}"})
         for (const ReplyEvent& event : parser->feed_token(token)) reply.add(event);
     EXPECT_EQ(show(reply), R"(|<|channel>|f{"<k": "<|\"|>"})");
+}
+
+TEST(LlamaReply, IsACallOnlyIfItNamesADeclaredTool) {
+    const Parsing llama{ReplyFormat::llama, "", tools()};
+    const std::string call = R"({"name": "f", "parameters": {"s": "}"}})";
+    for (const std::string& written : {call, "<|python_tag|>" + call, R"({"type": "function", )" + call.substr(1)})
+        EXPECT_EQ(llama(written), R"(||f{"s": "}"})");
+    EXPECT_EQ(llama("a\n<|python_tag|>" + call + "; " + call), R"(|a|f{"s": "}"}|f{"s": "}"})");
+    for (const std::string& written : std::vector<std::string>{
+             R"({"name": "f", "age": 36})", R"({"name": "g", "parameters": {}})", "Send " + call + "\n"})
+        EXPECT_EQ(llama(written), "|" + written);
+}
+
+TEST(AnyReply, ACallThatIsShownAsCodeIsText) {
+    const std::pair<Parsing, std::string> formats[] = {
+        {qwen(), xml_call("")},
+        {qwen(), R"(<tool_call>{"name": "f", "arguments": {}}</tool_call>)"},
+        {gemma(), gemma_call("{}")}};
+    const std::pair<const char*, const char*> quotes[] = {{"So:\n```xml\n", "\n```\nShall I?"},
+                                                          {"So: ```\n", "\n```"},
+                                                          {"````\n```\n", "\n```\n````"},
+                                                          {"  ~~~\n", "\n~~~"},
+                                                          {"Write `", "` for it."}};
+    for (const auto& [parsing, call] : formats) {
+        for (const auto& [before, after] : quotes)
+            EXPECT_EQ(parsing(before + call + after), "|" + (before + call + after));
+        // The last fence is one that the model has forgotten to close.
+        for (const std::string before : {"```\nx\n```", "```\nx```", "`x` and ``` too", "a ` b", "~~a~~", "```\nx"})
+            EXPECT_EQ(parsing(before + "\n" + call), "|" + before + "|f{}");
+    }
+    const std::string shown = "```\n<|end|><|start|>assistant to=functions.f<|message|>{}\n```";
+    EXPECT_EQ(harmony()("<|channel|>final<|message|>" + shown), "|" + shown);
 }
 
 TEST(AnyReply, StreamsAsSoonAsItCan) {
@@ -325,7 +405,8 @@ TEST(AnyReply, IsTheSameWhereverItIsCutAndKeepsItsWords) {
             }
         }
     };
-    for (const char* start : {"", "<think>", "<tool_call><function=f>", "<tool_call><function=f><parameter=s>",
+    for (const char* start : {"", "<think>", "```\n", "<think><tool_call><function=f></tool_call>",
+                              "<tool_call><function=f>", "<tool_call><function=f><parameter=s>",
                               "<tool_call><function=f><parameter=i>", R"(<tool_call>{"name":"f","arguments":{)"})
         try_all(qwen(), start, qwen_fragments);
     for (const char* start : {"", "<|channel|>analysis<|message|>", " to=functions.f<|message|>"})

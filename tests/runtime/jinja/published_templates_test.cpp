@@ -1,7 +1,6 @@
-#include "base/os/files.h"
 #include "runtime/jinja/template.h"
 #include "tests/support/json.h"
-#include "tests/support/support.h"
+#include "tests/support/templates.h"
 
 namespace kerf::jinja {
 namespace {
@@ -29,12 +28,12 @@ void expect_recorded_prompts(const std::string& source, const std::string& name)
 }
 
 TEST(PublishedTemplates, RenderAsInTransformers) {
-    for (const std::string name :
-         {"gpt-oss.jinja", "qwen3.jinja", "qwen3.5-think.jinja", "qwen3.5-nothink.jinja", "qwen3.6.jinja"}) {
-        const auto file = test::reference_file("templates/" + name);
-        if (!file) GTEST_SKIP() << "needs the reference templates";
-        SCOPED_TRACE(name);
-        expect_recorded_prompts(read_text_file(*file), name);
+    const auto older_qwens = test::chat_templates("qwen.jinja", {"qwen3.jinja", "qwen3.5-nothink.jinja"});
+    for (const auto& family : {test::gpt_oss_templates(), test::qwen_templates(), older_qwens}) {
+        for (const auto& [name, source] : family) {
+            SCOPED_TRACE(name);
+            expect_recorded_prompts(source, name);
+        }
     }
 }
 
