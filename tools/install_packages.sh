@@ -30,7 +30,8 @@ for job; do
             program cmake
             program ninja ninja-build
             program ccache
-            for name in libfmt-dev rapidjson-dev libpcre2-dev libutf8proc-dev libcli11-dev libstb-dev libboost-dev; do package $name; done
+            for name in libfmt-dev rapidjson-dev libpcre2-dev libutf8proc-dev libcli11-dev libboost-dev; do package $name; done
+            for name in libstb-dev libwebp-dev; do package $name; done
             package libssl-dev  # for its static libcrypto
             # The static libedit needs the static libtinfo, libbsd and libmd.
             for name in libedit-dev libncurses-dev libbsd-dev libmd-dev; do package $name; done

@@ -103,12 +103,14 @@ def measure(title: str, server: Server, requests: Sequence[list[Object]], status
 
 def measure_server(server: Server) -> None:
     code = "".join(file.read_text() for file in sorted(Path("runtime").rglob("*.cpp")))
-    chat = [{"role": ("user", "assistant")[i % 2], "content": code[1000 * i : 1000 * (i + 1)]} for i in range(340)]
+    chat: list[Object] = [
+        {"role": ("user", "assistant")[i % 2], "content": code[1000 * i : 1000 * (i + 1)]} for i in range(340)
+    ]
     turns = [chat[:length] for length in range(299, 340, 2)]
     measure("a turn of a long chat", server, turns)
     measure("  reading it alone", server, turns, 400, unknown_field=1)
 
-    shown = [{"role": "user", "content": [screenshot(seed)]} for seed in range(36)]
+    shown: list[Object] = [{"role": "user", "content": [screenshot(seed)]} for seed in range(36)]
     turns = [shown + chat[:length] for length in (1, 3, 5)]
     measure("a turn after 36 screenshots", server, turns)
     measure("  reading it alone", server, turns, 400, unknown_field=1)

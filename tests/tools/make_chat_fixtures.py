@@ -1,4 +1,4 @@
-"""Records the prompts that transformers renders with published chat templates and our own, in tests/data/chat/prompts.json.
+"""Records what transformers renders with published chat templates and our own, in tests/data/chat/prompts.json.
 
     python tests/tools/make_chat_fixtures.py TEMPLATES_FOLDER SMOLLM2_FOLDER
 
