@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/foreign_flags.h"
 #include "cli/terminal.h"
+#include "cli/wording.h"
 
 namespace {
 
@@ -38,8 +39,8 @@ std::string overview() {
     return out + "\n`kerf COMMAND --help` lists a command's options.\n";
 }
 
-int fail(int status, std::string message) {
-    print(text("kerf: {}\n", abridged(std::move(message))), stderr);
+int fail(int status, std::string_view message) {
+    print(text("kerf: {}\n", abridged(with_flags(message))), stderr);
     return status;
 }
 

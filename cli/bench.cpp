@@ -3,6 +3,7 @@
 
 #include "base/numeric.h"
 #include "base/text.h"
+#include "cli/bench_agent.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
 #include "cli/profile.h"
@@ -18,113 +19,121 @@ struct Test {
     int prompt, generated, depth;
 };
 
+// Times are the scheduler's own, from taking a request to its last token, so waking this thread is not among them.
 class Bench {
 public:
-    explicit Bench(Engine& engine) : engine_(engine) {}
+    explicit Bench(Engine& engine) : engine_(engine), sequences_(engine.parallel()) {}
 
-    // Tokens per second, over all slots: the median of the repeats, after one run to warm up.
+    // Tokens per second, over all sequences: the median of the repeats, after one run to warm up.
     double measure(const Test& test, int repeats) {
         std::vector<double> rates;
         for (int repeat = -1; repeat < repeats; ++repeat) {
-            for (int slot = 0; slot < engine_.slots(); ++slot) engine_.clear(slot);
-            prefill(repeat < 0 ? 0 : test.depth);
-            const auto start = std::chrono::steady_clock::now();
-            prefill(test.prompt);
-            decode(test.generated);
-            const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+            start_at_depth(repeat < 0 ? 0 : test.depth);
+            const double seconds = run(test);
             if (repeat >= 0)
-                rates.push_back(engine_.slots() * static_cast<double>(test.prompt + test.generated) / seconds.count());
+                rates.push_back(engine_.parallel() * static_cast<double>(test.prompt + test.generated) / seconds);
         }
-        std::sort(rates.begin(), rates.end());
-        return (rates[(repeats - 1) / 2] + rates[repeats / 2]) / 2;
+        return median_of(std::move(rates));
     }
 
     // One more run of a test, with each op timed.
     std::string profile(const Test& test, double tokens_per_second) {
-        for (int slot = 0; slot < engine_.slots(); ++slot) engine_.clear(slot);
-        prefill(test.depth);
-        std::vector<double> seconds;
-        Program& program = engine_.program();
-        if (!program.time_ops(&seconds)) return "--profile times the kernels of a GPU alone\n";
-        prefill(test.prompt);
-        decode(test.generated);
-        program.time_ops(nullptr);
-        const int steps = test.prompt ? engine_.slots() * ceil_div(test.prompt, engine_.step_tokens()) : test.generated;
-        const int tokens = engine_.slots() * (test.prompt + test.generated) / steps;
-        for (double& time : seconds) time /= steps;
-        return profile_table(program, seconds, tokens, tokens / tokens_per_second);
+        start_at_depth(test.depth);
+        if (!engine_.pause().program().time_ops(&op_seconds_)) return "--profile times the kernels of a GPU alone\n";
+        run(test);
+        const Scheduler::Pause paused = engine_.pause();
+        paused.program().time_ops(nullptr);
+        const int parallel = engine_.parallel();
+        const int steps = test.prompt ? parallel * ceil_div(test.prompt, engine_.capacity().tokens) : test.generated;
+        const int tokens = parallel * (test.prompt + test.generated) / steps;
+        for (double& time : op_seconds_) time /= steps;
+        return profile_table(paused.program(), std::exchange(op_seconds_, {}), tokens, tokens / tokens_per_second);
     }
 
 private:
-    std::vector<int> random_tokens(int count) {
-        std::vector<int> tokens(count);
-        for (int& token : tokens) token = static_cast<int>(random_() % engine_.vocabulary());
-        return tokens;
+    void start_at_depth(int depth) {
+        engine_.pause().cache().clear();
+        for (std::vector<int>& tokens : sequences_) tokens.clear();
+        if (depth) prefill(depth);
     }
 
-    void prefill(int count) {
-        for (int slot = 0; slot < engine_.slots(); ++slot) {
-            for (int left = count; left > 0; left -= engine_.step_tokens()) {
-                const std::vector<int> tokens = random_tokens(std::min(left, engine_.step_tokens()));
-                const Engine::Feed feed{slot, tokens, left <= engine_.step_tokens() ? 1 : 0, kSampling};
-                engine_.step({&feed, 1});
-            }
-        }
+    double run(const Test& test) { return test.prompt ? prefill(test.prompt) : decode(test.generated); }
+
+    // Each goes on from what the last request of its sequence has left in the cache.
+    Stream extend(std::vector<int>& tokens, int count, int generated) {
+        for (int i = 0; i < count; ++i) tokens.push_back(static_cast<int>(random_() % engine_.vocabulary()));
+        Request request{.prompt = tokens,
+                        .options = {.sampling = kSampling, .max_tokens = generated},
+                        .cache_salt = std::to_string(&tokens - sequences_.data())};
+        request.options.sampling.seed = random_();
+        return engine_.submit(std::move(request));
     }
 
-    void decode(int count) {
-        std::vector<int> tokens = random_tokens(engine_.slots());
-        std::vector<Engine::Feed> feeds(engine_.slots());
-        for (int i = 0; i < count; ++i) {
-            for (int slot = 0; slot < engine_.slots(); ++slot) {
-                feeds[slot] = {slot, {&tokens[slot], 1}, 1, kSampling};
-                feeds[slot].sampling.seed = random_();
-            }
-            tokens = engine_.step(feeds);
+    static double seconds_of(Stream& stream, int computed) {
+        const GenerationStats stats = stream.drain().stats;
+        KERF_ASSERT(stats.prompt - stats.reused == computed && stats.preemptions == 0);
+        return stats.prompt_seconds + stats.generation_seconds;
+    }
+
+    // One sequence after another, so that each has the steps to itself.
+    double prefill(int count) {
+        double seconds = 0;
+        for (std::vector<int>& tokens : sequences_) {
+            Stream stream = extend(tokens, count, 1);
+            seconds += seconds_of(stream, count);
         }
+        return seconds;
+    }
+
+    // They all arrive in one pause, so that every step has a token of each.
+    double decode(int count) {
+        std::vector<Stream> streams;
+        {
+            const Scheduler::Pause paused = engine_.pause();
+            for (std::vector<int>& tokens : sequences_) streams.push_back(extend(tokens, 1, count));
+        }
+        double seconds = 0;
+        for (Stream& stream : streams) seconds = std::max(seconds, seconds_of(stream, 1));
+        return seconds;
     }
 
     Engine& engine_;
+    std::vector<std::vector<int>> sequences_;
+    std::vector<double> op_seconds_;
     std::mt19937 random_;
 };
 
-}  // namespace
-
-void bench(Flags& flags) {
-    Loader loader(flags);
-    std::vector<int> prompts = {512}, generated = {128}, depths = {0};
-    int repeats = 5;
-    bool json = false, profile = false;
-    flags.option("-p,--prompt", "LIST", "Prompt lengths to time; 0 for none (default 512)", integers_into(prompts, 0));
-    flags.option("-n,--generate", "LIST", "Numbers of tokens to decode; 0 for none (default 128)",
-                 integers_into(generated, 0));
-    flags.option("-d,--depth", "LIST", "Tokens already in the context for each test (default 0)",
-                 integers_into(depths, 0));
-    flags.option("-r,--repeats", "N", "Runs of each test, whose median is reported (default 5)",
-                 integer_into(repeats, 1));
-    flags.flag("--json", "Print JSON", json);
-    flags.flag("--profile", "After each test, list the time of each kind of op on stderr", profile);
-    loader.add_options(flags);
-    flags.parse();
-
-    std::vector<Test> tests;
-    int64_t context = 0;
-    for (const int depth : depths) {
-        for (const int count : prompts)
-            if (count) tests.push_back({count, 0, depth});
-        for (const int count : generated)
-            if (count) tests.push_back({0, count, depth});
-    }
-    for (const Test& test : tests) context = std::max(context, int64_t{test.depth} + test.prompt + test.generated);
-    if (tests.empty()) throw UsageError("-p 0 with -n 0 leaves nothing to measure");
-    const int limit = loader.options().context ? loader.options().context : kMaxContext;
+void require_context(PlanOptions& plan, int64_t context) {
+    const int limit = plan.context ? plan.context : kMaxContext;
     if (context > limit) throw UsageError(text("the tests need a context of {} tokens, more than {}", context, limit));
-    if (loader.options().context == 0) loader.options().context = static_cast<int>(context);
+    if (plan.context == 0) plan.context = static_cast<int>(context);
+}
 
+std::unique_ptr<LoadedModel> load(Loader& loader) {
     loader.expect_images({});
-    Engine engine = loader.load();
-    note(text("on {} ({})", engine.device().name(), engine.device().model));
-    Bench runner(engine);
+    std::unique_ptr<LoadedModel> model = loader.load();
+    note(text("on {} ({})", model->engine().device().name(), model->engine().device().model));
+    return model;
+}
+
+void time_steps(Loader& loader, const std::vector<Test>& tests, int repeats, bool json, bool profile) {
+    if (tests.empty()) throw UsageError("-p 0 with -n 0 leaves nothing to measure");
+    int64_t context = 0;
+    for (const Test& test : tests) context = std::max(context, int64_t{test.depth} + test.prompt + test.generated);
+    PlanOptions& plan = loader.options().plan;
+    require_context(plan, context);
+    const auto fills_context = [&](const Test& test) {
+        return test.generated && test.depth + test.generated == plan.context;
+    };
+    if (std::ranges::any_of(tests, fills_context)) ++plan.context;  // for the last draw, which no step takes
+    const int64_t cache = int64_t{plan.parallel} * round_up(plan.context, kPageTokens);
+    if (cache > (plan.cache_tokens ? plan.cache_tokens : kMaxCacheTokens))
+        throw UsageError(text("the tests need a cache of {} tokens", cache));
+    plan.cache_tokens = std::max(plan.cache_tokens, static_cast<int>(cache));
+    loader.options().engine = {.snapshot_memory = 0, .interruptible = false};
+
+    const std::unique_ptr<LoadedModel> model = load(loader);
+    Bench runner(model->engine());
     Json::Array results;
     constexpr std::string_view kRow = "{:>8}{:>11}{:>8}{:>12}\n";
     if (!json) print(text(kRow, "prompt", "generated", "depth", "tokens/s"));
@@ -138,6 +147,89 @@ void bench(Flags& flags) {
         if (profile) print(runner.profile(test, rate), stderr);
     }
     if (json) print(Json(results).dump() + "\n");
+}
+
+void time_agents(Loader& loader, const AgentTraffic& traffic, const std::vector<int>& counts, bool json) {
+    PlanOptions& plan = loader.options().plan;
+    const int most = std::ranges::max(counts);
+    if (most > kMaxParallel) throw UsageError(text("--agents must be at most {}", kMaxParallel));
+    require_context(plan, traffic.context(most));
+    if (plan.parallel == 0) plan.parallel = most;
+
+    const std::unique_ptr<LoadedModel> model = load(loader);
+    Engine& engine = model->engine();
+    replay_agents(engine, {.opening = std::min(traffic.opening, engine.capacity().tokens), .rounds = 0}, 1, kSampling);
+    Json::Array results;
+    constexpr std::string_view kRow = "{:>6}{:>10}{:>17}{:>16}{:>21}{:>10}{:>11}\n";
+    if (!json)
+        print(text(kRow, "agents", "total s", "median TTFT ms", "worst TTFT ms", "worst in a round ms", "computed",
+                   "generated"));
+    for (const int count : counts) {
+        const AgentFigures figures = replay_agents(engine, traffic, count, kSampling);
+        results.emplace_back(Json::Object{{"agents", figures.agents},
+                                          {"seconds", figures.seconds},
+                                          {"median_first_token_seconds", figures.median_first_token},
+                                          {"worst_first_token_seconds", figures.worst_first_token},
+                                          {"worst_round_first_token_seconds", figures.worst_round_first_token},
+                                          {"prompt_tokens", figures.prompt_tokens},
+                                          {"computed_tokens", figures.computed_tokens},
+                                          {"generated_tokens", figures.generated_tokens}});
+        const auto ms = [](double seconds) { return text("{:.1f}", 1e3 * seconds); };
+        if (!json)
+            print(text(kRow, count, text("{:.2f}", figures.seconds), ms(figures.median_first_token),
+                       ms(figures.worst_first_token), ms(figures.worst_round_first_token), figures.computed_tokens,
+                       figures.generated_tokens));
+    }
+    if (json) print(Json(results).dump() + "\n");
+}
+
+}  // namespace
+
+void bench(Flags& flags) {
+    Loader loader(flags);
+    std::vector<int> prompts, generated, depths, agents;
+    std::optional<int> repeats, opening, rounds;
+    bool json = false, profile = false, agent = false;
+    flags.option("-p,--prompt", "LIST", "Prompt lengths to time; 0 for none (default 512)", integers_into(prompts, 0));
+    flags.option("-n,--generate", "LIST", "Numbers of tokens to decode; 0 for none (default 128)",
+                 integers_into(generated, 0));
+    flags.option("-d,--depth", "LIST", "Tokens already in the context for each test (default 0)",
+                 integers_into(depths, 0));
+    flags.option("-r,--repeats", "N", "Runs of each test, whose median is reported (default 5)",
+                 integer_into(repeats, 1));
+    flags.flag("--json", "Print JSON", json);
+    flags.flag("--profile", "After each test, list the time of each kind of op on stderr", profile);
+    flags.group("An agent's traffic");
+    flags.flag("--agent", "Time made-up agents instead: a long opening, then rounds of tool calls", agent);
+    flags.option("--agents", "LIST", "How many work at once (default 1,4)", integers_into(agents, 1));
+    flags.option("--opening", "N", "Tokens of the system prompt and the task (default 12000)",
+                 integer_into(opening, 2, kMaxContext));
+    flags.option("--rounds", "N", "Tool calls of each agent (default 30)", integer_into(rounds, 0, 10000));
+    loader.add_options(flags);
+    loader.options().plan.parallel = 0;  // until the flag says otherwise
+    flags.parse();
+
+    const auto or_default = [](const std::vector<int>& given, std::vector<int> usual) {
+        return given.empty() ? usual : given;
+    };
+    if (agent) {
+        if (!prompts.empty() || !generated.empty() || !depths.empty() || repeats || profile)
+            throw UsageError("-p, -n, -d, -r and --profile do not go with --agent");
+        AgentTraffic traffic;
+        traffic.opening = opening.value_or(traffic.opening);
+        traffic.rounds = rounds.value_or(traffic.rounds);
+        return time_agents(loader, traffic, or_default(agents, {1, 4}), json);
+    }
+    if (!agents.empty() || opening || rounds) throw UsageError("--agents, --opening and --rounds need --agent");
+    std::vector<Test> tests;
+    for (const int depth : or_default(depths, {0})) {
+        for (const int count : or_default(prompts, {512}))
+            if (count) tests.push_back({.prompt = count, .generated = 0, .depth = depth});
+        for (const int count : or_default(generated, {128}))
+            if (count) tests.push_back({.prompt = 0, .generated = count, .depth = depth});
+    }
+    loader.options().plan.parallel = std::max(loader.options().plan.parallel, 1);
+    time_steps(loader, tests, repeats.value_or(5), json, profile);
 }
 
 }  // namespace kerf::cli

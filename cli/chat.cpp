@@ -9,7 +9,7 @@
 #include "cli/loading.h"
 #include "cli/replying.h"
 #include "cli/terminal.h"
-#include "runtime/chatting.h"
+#include "cli/wording.h"
 
 namespace kerf::cli {
 namespace {
@@ -69,12 +69,10 @@ std::filesystem::path file_of(const Command& command) {
 class Chat {
 public:
     Chat(Loader& loader, const GenerationFlags& flags)
-        : loader_(loader),
-          flags_(flags),
-          language_(loader.language()),
-          opening_(flags.new_conversation(language_)),
+        : flags_(flags),
+          opening_(flags.new_conversation(loader.language())),
           conversation_(opening_),
-          engine_(loader.load()) {}
+          model_(loader.load()) {}
 
     void converse() {
         if (is_terminal(stdin))
@@ -95,7 +93,8 @@ public:
                 // A person can try something else, and save what there is. A script must not go on.
                 if (!is_terminal(stdin)) throw;
                 const bool full = error.status() == Status::context_full;
-                print(text("kerf: {}{}\n", error.what(), full ? "; /clear starts a new conversation" : ""), stderr);
+                print(text("kerf: {}{}\n", with_flags(error.what()), full ? "; /clear starts a new conversation" : ""),
+                      stderr);
             }
         }
     }
@@ -136,10 +135,9 @@ private:
     // Whether `next` became the conversation.
     bool answer(Conversation next) {
         const InterruptScope scope;
-        const ReplyOutcome outcome =
-            stream_reply(engine_, is_terminal(stdout) ? stdout : stderr, &interrupted, [&](const ReplyListener& shown) {
-                return reply_to(next, prompts_, engine_, language_, flags_.options(language_), shown);
-            });
+        const ReplyOutcome outcome = stream_reply(
+            engine_, is_terminal(stdout) ? stdout : stderr, &interrupted,
+            [&](const ReplyListener& shown) { return model_->reply(next, flags_.options(model_->language()), shown); });
         if (outcome.is_withdrawn())
             note("Stopped before the reply began, so the conversation is as it was.");
         else
@@ -160,7 +158,7 @@ private:
     void save(const std::filesystem::path& file) {
         check_may_replace(file);
         const InterruptScope scope;
-        const int tokens = save_conversation(file, conversation_, prompts_, engine_, identity_, &interrupted);
+        const int tokens = model_->save(file, conversation_, &interrupted);
         own_files_.push_back(FileVersion::of(file));
         note(text("Saved {} messages and the state of {} tokens to {}.", conversation_.messages().size(), tokens,
                   file.string()));
@@ -168,22 +166,19 @@ private:
 
     void load(const std::filesystem::path& file) {
         const InterruptScope scope;
-        const Restored restored = load_conversation(file, conversation_, engine_, identity_, &interrupted);
+        const Restored restored = model_->load(file, conversation_, &interrupted);
         own_files_ = {FileVersion::of(file)};
         note(text("Loaded {} messages{}.", conversation_.messages().size(),
                   restored.note.empty() ? text(" and the state of {} tokens", restored.tokens) : "; " + restored.note));
     }
 
-    Loader& loader_;
     const GenerationFlags& flags_;
-    const Language language_;
     const Conversation opening_;
     Conversation conversation_;
     std::vector<ImageFile> images_;                      // for the next message
     std::vector<std::optional<FileVersion>> own_files_;  // what this conversation was loaded from and saved as
-    Engine engine_;
-    const PromptBuilder prompts_{language_.tokenizer(), engine_.images(), engine_.context()};
-    const ModelIdentity identity_ = loader_.identity();  // now, since the files may be replaced later
+    const std::unique_ptr<LoadedModel> model_;
+    const Engine& engine_ = model_->engine();
     LineEditor editor_;
 };
 
@@ -194,7 +189,7 @@ void chat(Flags& flags) {
     GenerationFlags generation_flags(flags);
     loader.add_options(flags);
     flags.parse();
-    loader.model();  // a model that kerf cannot run is the first thing to report
+    loader.options().saves_conversations = true;
     Chat(loader, generation_flags).converse();
 }
 

@@ -90,6 +90,16 @@ std::vector<int> parse_integers(const std::string& list, int low) {
     return numbers;
 }
 
+int parse_tokens(const std::string& value, int high) {
+    constexpr int kThousand = 1024;
+    int64_t thousands = 0;
+    if ((value.ends_with('k') || value.ends_with('K')) &&
+        read_number(std::string_view(value).substr(0, value.size() - 1), thousands) && thousands >= 1 &&
+        thousands <= high / kThousand)
+        return static_cast<int>(thousands * kThousand);
+    return static_cast<int>(parse_integer(value, 1, high));
+}
+
 uint64_t parse_size(const std::string& value) {
     const size_t unit = value.empty() ? std::string::npos
                                       : std::string_view("KMGT").find(static_cast<char>(std::toupper(value.back())));

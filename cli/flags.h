@@ -52,7 +52,8 @@ private:
 int64_t parse_integer(const std::string& value, int64_t low, int64_t high);
 float parse_number(const std::string& value, float low, float high);
 std::vector<int> parse_integers(const std::string& list, int low);
-uint64_t parse_size(const std::string& value);  // "24G", "1.5G", "512M", "1000"
+int parse_tokens(const std::string& value, int high);  // "8192", "8k"
+uint64_t parse_size(const std::string& value);         // "24G", "1.5G", "512M", "1000"
 size_t parse_choice(const std::string& value, const std::vector<std::string>& choices);
 
 // Readers for the common cases. The target may be an optional.
@@ -70,6 +71,10 @@ Flags::Reader integer_into(Target& target, int low, int high = INT32_MAX) {
 template <class Target>
 Flags::Reader number_into(Target& target, float low, float high) {
     return [&target, low, high](const std::string& value) { target = parse_number(value, low, high); };
+}
+
+inline Flags::Reader tokens_into(int& target, int high) {
+    return [&target, high](const std::string& value) { target = parse_tokens(value, high); };
 }
 
 inline Flags::Reader integers_into(std::vector<int>& target, int low) {

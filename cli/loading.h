@@ -2,21 +2,14 @@
 #pragma once
 
 #include "cli/flags.h"
-#include "runtime/engine/engine.h"
-#include "runtime/hub/hub.h"
-#include "runtime/language.h"
-#include "runtime/model_identity.h"
+#include "runtime/loaded_model.h"
 
 namespace kerf::cli {
 
 void add_model_argument(Flags& flags, std::string& model);
 
-// Calls `fetch` with a progress bar, or with a line per file where stderr is no terminal.
-std::filesystem::path with_download_progress(
-    const std::function<std::filesystem::path(const DownloadProgress&)>& fetch);
-
-// Downloads the model first if need be.
-std::unique_ptr<Checkpoint> open_checkpoint(const std::string& model);
+// Shows a bar, which is erased when this is destroyed, or a line per file where stderr is no terminal.
+DownloadProgress download_progress();
 
 // It may be a pipe.
 ImageFile read_image_file(const std::filesystem::path& file);
@@ -28,37 +21,27 @@ public:
     void add_options(Flags& flags);
 
     // For a command to adjust, once the flags are parsed.
-    PlanOptions& options() { return plan_options_; }
-    std::optional<uint64_t>& snapshot_memory() { return snapshot_memory_; }
+    LoadOptions& options() { return options_; }
 
     const std::string& name() const { return name_; }
     // Nothing will be loaded, so the weights need not be downloaded, nor the cards be there.
-    void plan_only() { plan_only_ = plan_options_.absent_cards = true; }
+    void plan_only() { options_.plan.absent_cards = true; }
 
-    Checkpoint& checkpoint();
-    const Model& model();
-    Language language();  // prints its warnings
-    ModelIdentity identity() { return ModelIdentity::of(checkpoint(), model_options_, model().info().mmproj()); }
-    Plan plan();
+    DescribedModel& model();
+    const Language& language();  // prints its warnings, and lasts as long as what `load` gives
+    Plan plan() { return model().plan(options_); }
 
-    // Prints the plan's warnings, and shows the progress.
-    Engine load();
+    // Prints the plan's warnings, and shows the progress. It takes the model, so it is the last call.
+    std::unique_ptr<LoadedModel> load();
 
     // For a command that knows all of its images beforehand. Reads them, and throws as check_image does, before
     // anything is loaded. Without any, the vision tower is left out.
     std::vector<ImageFile> expect_images(const std::vector<std::string>& files);
 
 private:
-    std::string offer_quantization(int wanted_context);
-
     std::string name_;
-    bool plan_only_ = false;
-    ModelOptions model_options_;
-    PlanOptions plan_options_;
-    std::optional<uint64_t> snapshot_memory_;
-    bool needs_images_ = false;
-    std::unique_ptr<Checkpoint> checkpoint_;
-    std::unique_ptr<Model> model_;
+    LoadOptions options_;
+    std::optional<DescribedModel> model_;
 };
 
 }  // namespace kerf::cli

@@ -55,26 +55,28 @@ void logits(Flags& flags) {
     flags.option("-o,--output", "FILE", "Where to write f32 [tokens, vocabulary], in NumPy's format", text_into(path),
                  true);
     flags.option("--chunk", "N", "Feed N tokens a step; 1 takes the decode kernels",
-                 integer_into(loader.options().chunk, 1));
+                 integer_into(loader.options().plan.chunk, 1));
     flags.repeatable("--image", "FILE", "The image for the next placeholder among the tokens; repeatable", image_files);
     loader.add_options(flags);
     flags.parse();
-    loader.options().all_logits = true;
+    loader.options().plan.all_logits = true;
+    loader.options().engine = {.snapshot_memory = 0, .interruptible = false};
     const std::vector<ImageFile> images = loader.expect_images(image_files);
-    if (loader.options().context == 0) {
-        const size_t longest = tokens.size() + images.size() * loader.options().image_tokens;
+    if (loader.options().plan.context == 0) {
+        const size_t longest = tokens.size() + images.size() * loader.options().plan.image_tokens;
         const size_t limit = std::max<size_t>(tokens.size(), loader.model().info().max_context);
-        loader.options().context = static_cast<int>(std::min(longest, limit));
+        loader.options().plan.context = static_cast<int>(std::min(longest, limit));
     }
 
     write_output(path, [&](const Sink& write) {
-        Engine engine = loader.load();
-        const Prompt prompt = engine.images().place(tokens, images);
+        const std::unique_ptr<LoadedModel> model = loader.load();
+        Engine& engine = model->engine();
+        Prompt prompt = engine.images().place(tokens, images);
         write(npy_header(prompt.tokens.size(), engine.vocabulary()));
         const auto write_rows = [&](int, std::span<const float> rows) {
             write({reinterpret_cast<const char*>(rows.data()), rows.size_bytes()});
         };
-        score(engine, prompt.tokens, write_rows, prompt.images);
+        score(engine, std::move(prompt), write_rows);
     });
 }
 

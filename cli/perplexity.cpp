@@ -39,7 +39,7 @@ void perplexity(Flags& flags) {
 
     const std::string content = read_text_file(file, Tokenizer::kMaxTextBytes);
     const ModelInfo& info = loader.model().info();
-    const Language language(loader.checkpoint());
+    const Language& language = loader.language();
     const std::vector<int> tokens = language.encode_raw(content);
     const std::span<const int> prefix = language.tokenizer().prefix();
     const int count = static_cast<int>(tokens.size()), lead = std::max(static_cast<int>(prefix.size()), 1);
@@ -50,23 +50,25 @@ void perplexity(Flags& flags) {
     if (const int largest = *std::max_element(tokens.begin(), tokens.end()); largest >= info.vocabulary)
         throw Error(Status::bad_file, "the tokenizer gives id {}, but the model has only {} tokens", largest,
                     info.vocabulary);
-    loader.options().all_logits = true;
-    if (loader.options().context == 0 && count - 1 <= std::min(kDefaultContext, info.max_context))
-        loader.options().context = count - 1;
+    loader.options().plan.all_logits = true;
+    loader.options().engine = {.snapshot_memory = 0, .interruptible = false};
+    if (loader.options().plan.context == 0 && count - 1 <= std::min(kDefaultContext, info.max_context))
+        loader.options().plan.context = count - 1;
 
     loader.expect_images({});
-    Engine engine = loader.load();
+    const std::unique_ptr<LoadedModel> model = loader.load();
+    Engine& engine = model->engine();
     const int stride = std::max(engine.context() - lead + 1, 1);  // the engine refuses a lead that is too long
     if (predicted > stride)
         note(text("the text has {} tokens, so it is scored in separate windows of {}", count, engine.context()));
     ProgressBar bar(ProgressBar::Unit::tokens);
-    ThreadPool pool(loader.options().threads > 0 ? loader.options().threads : usable_cores());
+    ThreadPool pool(loader.options().plan.threads > 0 ? loader.options().plan.threads : usable_cores());
     const size_t vocabulary = engine.vocabulary();
     double loss = 0;
     for (int start = 0; start < predicted; start += stride) {
         std::vector<int> window(tokens.begin() + start, tokens.begin() + std::min(start + lead + stride, count));
         std::ranges::copy(prefix, window.begin());
-        score(engine, std::span(window).first(window.size() - 1), [&](int first, std::span<const float> rows) {
+        score(engine, std::vector(window.begin(), window.end() - 1), [&](int first, std::span<const float> rows) {
             const int end = first + static_cast<int>(rows.size() / vocabulary), from = std::clamp(lead - 1, first, end);
             loss += loss_of(rows.subspan((from - first) * vocabulary), std::span(window).subspan(from + 1, end - from),
                             vocabulary, pool);

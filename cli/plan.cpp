@@ -6,12 +6,17 @@
 #include "cli/loading.h"
 #include "cli/names.h"
 #include "cli/terminal.h"
+#include "cli/wording.h"
 #include "runtime/language.h"
 
 namespace kerf::cli {
 namespace {
 
-Json strings(const std::vector<std::string>& list) { return Json::Array(list.begin(), list.end()); }
+Json messages(const std::vector<std::string>& list) {
+    Json::Array worded;
+    for (const std::string& message : list) worded.emplace_back(with_flags(message));
+    return worded;
+}
 
 std::vector<uint64_t> replicated_on(const Plan& plan) {
     std::vector<std::vector<const Program*>> parts;
@@ -68,9 +73,10 @@ Json as_json(const Plan& plan, const ModelInfo& info) {
     return Json::Object{{"fits", plan.fits()},
                         {"architecture", info.architecture},
                         {"context", plan.program->capacity().context},
+                        {"cache_tokens", plan.cache_tokens()},
                         {"chunk", plan.program->capacity().tokens},
-                        {"warnings", strings(plan.warnings)},
-                        {"notes", strings(info.notes)},
+                        {"warnings", messages(plan.warnings)},
+                        {"notes", messages(info.notes)},
                         {"devices", std::move(devices)},
                         {"tensors", std::move(tensors)}};
 }
@@ -135,10 +141,13 @@ std::string devices_table(const Plan& plan) {
 
 std::string as_text(const Plan& plan, const ModelInfo& info) {
     const Capacity& capacity = plan.program->capacity();
-    std::string out = text("{}: a context of {} tokens, prompts in steps of {}\n\n{}\n{}", info.architecture,
-                           capacity.context, capacity.tokens, weights_table(plan), devices_table(plan));
-    for (const std::string& line : info.notes) out += text("note: {}\n", line);
-    for (const std::string& line : plan.warnings) out += text("warning: {}\n", line);
+    const bool is_one_context = plan.parallel == 1 && plan.cache_tokens() < capacity.context + kPageTokens;
+    const std::string cache =
+        is_one_context ? "" : text(", {} at once in a cache of {}", plan.parallel, plan.cache_tokens());
+    std::string out = text("{}: a context of {} tokens{}, prompts in steps of {}\n\n{}\n{}", info.architecture,
+                           capacity.context, cache, capacity.tokens, weights_table(plan), devices_table(plan));
+    for (const std::string& line : info.notes) out += text("note: {}\n", with_flags(line));
+    for (const std::string& line : plan.warnings) out += text("warning: {}\n", with_flags(line));
     return out;
 }
 
@@ -152,7 +161,7 @@ void plan(Flags& flags) {
     flags.parse();
     loader.plan_only();
     Plan planned = loader.plan();
-    if (const std::string warning = tokenizer_warning(loader.checkpoint()); !warning.empty())
+    if (const std::string warning = tokenizer_warning(loader.model().checkpoint()); !warning.empty())
         planned.warnings.push_back(warning);
     const ModelInfo& info = loader.model().info();
     print(json ? as_json(planned, info).dump() + "\n" : as_text(planned, info));

@@ -8,9 +8,8 @@ void pull(Flags& flags) {
     std::string model;
     flags.option("MODEL", "", "org/name[:QUANT] on Hugging Face", text_into(model), true);
     flags.parse();
-    print(
-        with_download_progress([&](const DownloadProgress& progress) { return pull_model(model, progress); }).string() +
-        "\n");
+    const std::filesystem::path path = pull_model(model, download_progress());
+    print(path.string() + "\n");
 }
 
 }  // namespace kerf::cli

@@ -1,7 +1,5 @@
 #include "cli/replying.h"
 
-#include <random>
-
 #include "base/text.h"
 #include "cli/terminal.h"
 #include "runtime/chat/thinking.h"
@@ -51,18 +49,22 @@ GenerationFlags::GenerationFlags(Flags& flags) {
     flags.group("Generation (defaults come from the checkpoint)");
     flags.option("-n,--max-tokens", "N", "The most tokens in a reply", integer_into(max_tokens_, 0));
     flags.option("--system", "TEXT", "The system message", text_into(system_));
-    flags.option("--temp", "X", "Temperature; 0 is greedy", number_into(temperature_, 0, 100));
-    flags.option("--top-k", "N", "Keep the N likeliest tokens; 0 keeps all", integer_into(top_k_, 0));
-    flags.option("--top-p", "X", "Keep the likeliest tokens that make up this probability", number_into(top_p_, 0, 1));
-    flags.option("--min-p", "X", "Drop tokens less than X times as likely as the best", number_into(min_p_, 0, 1));
+    flags.option("--temp", "X", "Temperature; 0 is greedy", number_into(sampling_.temperature, 0, kMaxTemperature));
+    flags.option("--top-k", "N", "Keep the N likeliest tokens; 0 keeps all", integer_into(sampling_.top_k, 0));
+    flags.option("--top-p", "X", "Keep the likeliest tokens that make up this probability",
+                 number_into(sampling_.top_p, 0, 1));
+    flags.option("--min-p", "X", "Drop tokens less than X times as likely as the best",
+                 number_into(sampling_.min_p, 0, 1));
     flags.option("--presence-penalty", "X", "Lower the logits of tokens already in the reply by X",
-                 number_into(presence_penalty_, -10, 10));
+                 number_into(sampling_.presence_penalty, -kMaxAddedPenalty, kMaxAddedPenalty));
+    flags.option("--frequency-penalty", "X", "Lower them by X for each time that they are in it",
+                 number_into(sampling_.frequency_penalty, -kMaxAddedPenalty, kMaxAddedPenalty));
     flags.option("--repeat-penalty", "X", "Divide the logits of tokens in the prompt or reply by X",
-                 number_into(repeat_penalty_, 0.01F, 100));
+                 number_into(sampling_.repeat_penalty, kMinRepeatPenalty, kMaxRepeatPenalty));
     flags.option("--repeat-last-n", "N", "Apply that penalty to the last N tokens alone; -1 is all, and 0 none",
-                 integer_into(repeat_last_n_, -1));
+                 integer_into(sampling_.repeat_last_n, -1));
     flags.option("--seed", "N", "Makes sampling repeatable",
-                 [this](const std::string& value) { seed_ = parse_integer(value, 0, INT64_MAX); });
+                 [this](const std::string& value) { sampling_.seed = parse_integer(value, 0, INT64_MAX); });
     flags.repeatable("--stop", "TEXT", "End the answer before this text; repeatable", stop_);
     flags.option("--think", "LEVEL", "Reasoning: on, off, low, medium or high", [this](const std::string& value) {
         thinking_ = static_cast<Thinking>(parse_choice(value, {"off", "on", "low", "medium", "high"}));
@@ -71,17 +73,10 @@ GenerationFlags::GenerationFlags(Flags& flags) {
 }
 
 GenerationOptions GenerationFlags::options(const Language& language) const {
-    Sampling sampling = language.default_sampling();
-    sampling.temperature = temperature_.value_or(sampling.temperature);
-    sampling.top_k = top_k_.value_or(sampling.top_k);
-    sampling.top_p = top_p_.value_or(sampling.top_p);
-    sampling.min_p = min_p_.value_or(sampling.min_p);
-    sampling.presence_penalty = presence_penalty_.value_or(sampling.presence_penalty);
-    sampling.repeat_penalty = repeat_penalty_.value_or(sampling.repeat_penalty);
-    if (repeat_last_n_) sampling.repeat_window = std::max(*repeat_last_n_, 0);
-    if (repeat_last_n_ == 0) sampling.repeat_penalty = 1;
-    sampling.seed = seed_ ? *seed_ : std::random_device()();
-    return {sampling, max_tokens_, stop_, think_budget_};
+    return {.sampling = sampling_.applied_to(with_new_seed(language.default_sampling())),
+            .max_tokens = max_tokens_,
+            .stop = stop_,
+            .think_budget = think_budget_};
 }
 
 Conversation GenerationFlags::new_conversation(const Language& language) const {

@@ -3,6 +3,7 @@
 
 #include "cli/flags.h"
 #include "runtime/chatting.h"
+#include "runtime/sampling_overrides.h"
 
 namespace kerf::cli {
 
@@ -21,9 +22,8 @@ public:
 
 private:
     std::optional<std::string> system_;
-    std::optional<float> temperature_, top_p_, min_p_, presence_penalty_, repeat_penalty_;
-    std::optional<int> top_k_, repeat_last_n_, think_budget_;
-    std::optional<uint64_t> seed_;
+    SamplingOverrides sampling_;
+    std::optional<int> think_budget_;
     std::optional<Thinking> thinking_;
     std::vector<std::string> stop_;
     int max_tokens_ = INT32_MAX;

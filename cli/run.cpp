@@ -24,10 +24,9 @@ void run(Flags& flags) {
         throw UsageError("--system, --think and --think-budget need the chat template, which --raw skips");
 
     const std::string prompt = read_prompt(sources);
-    loader.model();  // a model that kerf cannot run is the first thing to report
-    const Language language = loader.language();
+    const Language& language = loader.language();
     const std::vector<ImageFile> images = loader.expect_images(sources.image_files);
-    const int context = loader.options().context;
+    const int context = loader.options().plan.context;
     refuse_far_too_long(prompt, language.tokenizer(), context ? context : kDefaultContext);  // before the long load
     std::optional<Conversation> conversation;
     if (!sources.raw) {
@@ -35,13 +34,13 @@ void run(Flags& flags) {
         conversation->add(Message::checked(Role::user, prompt, images));
     }
 
-    loader.snapshot_memory() = 0;  // there is no second prompt
-    Engine engine = loader.load();
-    const PromptBuilder prompts(language.tokenizer(), engine.images(), engine.context());
-    PreparedPrompt prepared = conversation ? prompts.chat(*conversation) : prompts.raw(prompt, images);
-    Generation generation(engine, 0, language, std::move(prepared.prompt), std::move(prepared.parser),
-                          generation_flags.options(language));
-    stream_reply(engine, stderr, nullptr, [&](const ReplyListener& shown) { return generation.run(shown); });
+    loader.options().engine = {.snapshot_memory = 0, .interruptible = false};  // there is no second prompt
+    const std::unique_ptr<LoadedModel> model = loader.load();
+    PreparedPrompt prepared =
+        conversation ? model->prompts().chat(*conversation) : model->prompts().raw(prompt, images);
+    Stream reply =
+        model->submit({std::move(prepared.prompt), std::move(prepared.parser), generation_flags.options(language)});
+    stream_reply(model->engine(), stderr, nullptr, [&](const ReplyListener& shown) { return reply.drain(shown); });
 }
 
 }  // namespace kerf::cli

@@ -11,6 +11,7 @@
 #include "cli/replying.h"
 #include "cli/serve_context.h"
 #include "cli/terminal.h"
+#include "cli/wording.h"
 #include "runtime/text/excerpt.h"
 #include "server/api.h"
 
@@ -73,14 +74,15 @@ void serve(Flags& flags) {
     ::mallopt(M_ARENA_MAX, 2);
 #endif
     Loader loader(flags);
-    loader.options().parallel = 4;
+    loader.options().plan.parallel = 4;
     std::string host = "127.0.0.1";
     int port = 8080, queue_length = 64, timeout = 60;
-    std::optional<std::string> name, api_key = environment("KERF_API_KEY");
+    std::optional<std::string> name;
     Access access;
     flags.option("--host", "ADDRESS", "Where to listen (default 127.0.0.1; 0.0.0.0 is everywhere)", text_into(host));
     flags.option("--port", "N", "The port (default 8080; 0 takes a free one)", integer_into(port, 0, 65535));
-    flags.option("--api-key", "KEY", "What clients must send as a bearer token (or KERF_API_KEY)", text_into(api_key));
+    flags.repeatable("--api-key", "KEY", "A bearer token that admits a client (or KERF_API_KEY); repeatable",
+                     access.api_keys);
     flags.option("--served-model-name", "NAME", "The name that requests must use (default: any)", text_into(name));
     flags.option("--queue", "N", "Requests that may wait; further ones get 429 (default 64)",
                  integer_into(queue_length, 0, kMaxConnections));
@@ -91,47 +93,45 @@ void serve(Flags& flags) {
     GenerationFlags defaults(flags);
     loader.add_options(flags);
     flags.parse();
-    if (api_key == "") throw UsageError("--api-key is empty; leave it out to serve without a key");
+    if (const auto key = environment("KERF_API_KEY"); key && access.api_keys.empty()) access.api_keys.push_back(*key);
+    if (std::ranges::count(access.api_keys, ""))
+        throw UsageError("--api-key is empty; leave it out to serve without a key");
 
     StopSignals signals;
     const Listener listener(host, port);  // before the model, so that a taken port is reported at once
-    access.api_key = api_key.value_or("");
     access.any_host = !listener.is_loopback() && access.hosts.empty();
     access.hosts.push_back(host);
-    if (!listener.is_loopback() && !api_key)
+    if (!listener.is_loopback() && access.api_keys.empty())
         note(text("warning: anyone who can reach {} can use the model; --api-key keeps them out", listener.url()));
 
-    loader.model();  // a model that kerf cannot run is the first thing to report
-    const Language language = loader.language();
+    const Language& language = loader.language();
     ServedModel model{.name = valid_utf8(name.value_or(loader.name())),
                       .any_name = !name,
                       .language = language,
                       .default_options = [&] { return defaults.options(language); }};
     prepare_chat(model, defaults);
-    if (loader.options().context == 0) grow_context(loader);
-    Engine engine = loader.load();
-    model.device = engine.device();
-    const PromptBuilder prompts(language.tokenizer(), engine.images(), engine.context());
-    model.prompts = &prompts;
-    model.context = engine.context();
-    model.vocabulary = engine.vocabulary();
+    if (loader.options().plan.context == 0) grow_context(loader);
+    const std::unique_ptr<LoadedModel> loaded = loader.load();
+    model.loaded = loaded.get();
+    Engine& engine = loaded->engine();
 
     const NotesInBackground notes;
-    Scheduler scheduler(engine, language, queue_length);
     const ApiLog log{
         .finished =
             [&](const std::string& path, std::string_view reason, const GenerationStats& stats) {
-                note(text("POST {}: {} {}", path, reason, speed_line(stats, model.device)));
+                note(text("POST {}: {} {}", path, reason, speed_line(stats, engine.device())));
             },
         .abandoned = [](const std::string& path) { note(text("POST {}: cancelled, since the client left", path)); }};
-    Api api(model, access, scheduler, log);
+    Api api(model, access, queue_length, log);
     const HttpService service{.handle = [&](Exchange& exchange) { api.handle(exchange); },
+                              .worded = with_flags,
                               .refused = log_refusal,
-                              .stopping = [&] { scheduler.stop(); },
+                              .stopping = [&] { engine.stop(); },
                               .timeout = std::chrono::seconds(timeout)};
     const Event& stop = signals.begin_serving();
-    note(text("serving {} on {}: {} at once, with a context of {} tokens each", model.name, engine.device().name(),
-              engine.slots(), engine.context()));
+    note(text("serving {} on {}: {} at once, with a context of {} tokens and a cache of {}", model.name,
+              engine.device().name(), engine.parallel(), engine.context(),
+              int64_t{engine.capacity().pages} * kPageTokens));
     note(text("listening on {}/v1", listener.url()));
     serve_http(listener, service, stop);
 }

@@ -23,16 +23,25 @@ bool is_as_good(const Plan& longer, const Plan& usual) {
 
 }  // namespace
 
+// Plans are compared with the least cache, since by default that takes whatever the context leaves.
 void grow_context(Loader& loader) {
-    const Plan usual = loader.plan();
-    if (!usual.fits()) return;
-    const int limit = std::min(loader.model().info().max_context, kMaxContext);
-    int& chosen = loader.options().context;
-    for (int context = usual.program->capacity().context; context < limit; context = chosen) {
-        const int before = std::exchange(chosen, std::min(2 * context, limit));
-        if (is_as_good(loader.plan(), usual)) continue;
-        chosen = before;
-        return;
+    PlanOptions& chosen = loader.options().plan;
+    LoadOptions tried = loader.options();
+    const Plan first = loader.plan();
+    if (!first.fits()) return;
+    const auto plan_for = [&](int context) {
+        tried.plan.context = context;
+        tried.plan.cache_tokens = std::max(chosen.cache_tokens, context);
+        return loader.model().plan(tried);
+    };
+    int context = first.program->capacity().context;
+    const Plan usual = plan_for(context);
+    const int limit = std::min(
+        {loader.model().info().max_context, kMaxContext, chosen.cache_tokens ? chosen.cache_tokens : kMaxContext});
+    while (context < limit) {
+        context = std::min(2 * context, limit);
+        if (!is_as_good(plan_for(context), usual)) return;
+        chosen.context = context;
     }
 }
 

@@ -12,6 +12,7 @@
 #include "base/os/machine.h"
 #include "base/utf8.h"
 #include "cli/log_writer.h"
+#include "cli/wording.h"
 
 namespace kerf::cli {
 namespace {
@@ -60,7 +61,7 @@ void print(std::string_view content, std::FILE* stream, bool dimmed) {
 }
 
 void note(std::string_view line) {
-    const std::string whole = text("{}\n", line);
+    const std::string whole = with_flags(line) + "\n";
     if (!background_notes) return print(whole, stderr, true);
     background_notes->write(is_terminal(stderr) ? for_terminal(whole, true) : whole);
 }

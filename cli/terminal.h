@@ -16,7 +16,7 @@ bool is_terminal(std::FILE* stream);
 // as visible symbols. A pipe or a file gets the text as it is. Throws if stdout cannot be written.
 void print(std::string_view content, std::FILE* stream = stdout, bool dimmed = false);
 
-// One line on stderr.
+// One line on stderr, with the options that it names written as flags.
 void note(std::string_view line);
 
 // While one exists, `note` never waits for stderr's reader: it drops lines instead. It must outlive the threads that

@@ -17,7 +17,7 @@ void tokenize(Flags& flags) {
     if (file.has_value() == messages.has_value()) throw UsageError("give either -f or --messages");
 
     const std::string content = read_text_file(file ? *file : *messages, Tokenizer::kMaxTextBytes);
-    const Language language(*open_checkpoint(model));
+    const Language language(*Checkpoint::open(fetch_model(model, {.on_download = download_progress()})));
     const std::vector<int> tokens =
         file ? language.tokenizer().encode(content)
              : language.chat_template().encode(ChatRequest::from_openai(Json::parse(content, *messages)),

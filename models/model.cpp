@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/setting.h"
 #include "models/architectures.h"
 #include "models/blocks/rotary.h"
 #include "models/split/stages.h"
@@ -86,9 +87,9 @@ void note_vain_quantization(const ModelSizes& stored, const ModelSizes& quantize
     constexpr double kLeastSaving = 0.1;
     const double before = bytes_beside_embedding(stored), saved = before - bytes_beside_embedding(quantized);
     if (saved <= 0) {
-        dialect.note("--quantize has no effect: this checkpoint is quantized already");
+        dialect.note(setting(Setting::quantize) + " has no effect: this checkpoint is quantized already");
     } else if (saved < kLeastSaving * before) {
-        dialect.note(text("--quantize saves only {}: most of this checkpoint is quantized already",
+        dialect.note(text("{} saves only {}: most of this checkpoint is quantized already", setting(Setting::quantize),
                           bytes_text(static_cast<uint64_t>(saved))));
     }
 }
@@ -117,7 +118,7 @@ std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOption
     if (!checkpoint.has_data())
         dialect->note("only the headers were read, so what the config says of the weights has not been checked");
     if (options.expert_rows != ExpertRows::detect && !dialect->needed_expert_rows())
-        dialect->note("--expert-rows has no effect: this checkpoint's layout leaves no doubt");
+        dialect->note(setting(Setting::expert_rows) + " has no effect: this checkpoint's layout leaves no doubt");
 
     const ModelSizes sizes = sizes_of(decoder);
     if (options.quantize != Quantize::none)

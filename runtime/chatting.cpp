@@ -30,7 +30,7 @@ std::vector<int> likely_next_prompt(const Conversation& conversation, const Prom
 }
 
 Restored restore_state(const SavedConversation& saved, const std::string& name, Engine& engine,
-                       const ModelIdentity& model) {
+                       const ModelIdentity& model, const std::atomic<bool>* cancel) {
     const ConversationHeader& header = saved.header();
     const std::vector<int>& tokens = header.tokens;
     for (const int token : tokens)
@@ -49,7 +49,8 @@ Restored restore_state(const SavedConversation& saved, const std::string& name, 
     if (saved.state().size() != engine.state_bytes(tokens.size()))
         throw Error(Status::bad_file, "{} has {} bytes of state, which do not go with its {} tokens", name,
                     saved.state().size(), tokens.size());
-    engine.import_state(0, tokens, saved.state());
+    engine.import_state(
+        tokens, saved.state(), [&] { saved.file().check_unchanged(); }, cancel);
     return {static_cast<int>(tokens.size())};
 }
 
@@ -59,23 +60,27 @@ ReplyOutcome reply_to(Conversation& conversation, const PromptBuilder& prompts, 
                       const Language& language, const GenerationOptions& options, const ReplyListener& listener) {
     conversation.pin_date();
     PreparedPrompt prepared = prompts.chat(conversation);
-    Generation generation(engine, 0, language, std::move(prepared.prompt), std::move(prepared.parser), options);
-    ReplyOutcome outcome = generation.run(listener);
+    Request request{.prompt = std::move(prepared.prompt), .parser = std::move(prepared.parser), .options = options};
+    ReplyOutcome outcome = engine.submit(language, std::move(request)).drain(listener);
     if (!outcome.is_withdrawn()) conversation.add_reply(outcome.reply);
     return outcome;
 }
 
 int save_conversation(const std::filesystem::path& path, const Conversation& conversation, const PromptBuilder& prompts,
                       Engine& engine, const ModelIdentity& model, const std::atomic<bool>* cancel) {
-    const int held = engine.reuse_prefix(0, likely_next_prompt(conversation, prompts));
-    const std::span<const int> tokens = engine.tokens(0);
+    std::vector<int> tokens = likely_next_prompt(conversation, prompts);
+    if (!tokens.empty()) tokens.pop_back();  // the next reply computes that in any case, for its logits
+    const Scheduler::Pause paused = engine.pause(cancel);
+    const PrefixCache::Match prefix = paused.cache().match({.tokens = tokens});
+    const int held = prefix.length;
+    tokens.resize(held);
     const ConversationHeader header{.model_name = model.name(),
                                     .model_fingerprint = model.fingerprint(),
                                     .request = conversation.request(),
-                                    .tokens = {tokens.begin(), tokens.end()},
+                                    .tokens = std::move(tokens),
                                     .state_layout = held ? std::optional(state_layout(engine, model)) : std::nullopt};
     write_conversation_file(
-        path, header, [&](const StateSink& sink) { engine.export_state(0, sink); }, cancel);
+        path, header, [&](const StateSink& sink) { paused.cache().export_state(prefix, sink); }, cancel);
     return held;
 }
 
@@ -94,7 +99,7 @@ Restored load_conversation(const std::filesystem::path& path, Conversation& conv
     } catch (const Error& error) {
         throw Error(Status::bad_file, "{}: {}", name, error.what());
     }
-    Restored restored = restore_state(saved, name, engine, model);
+    Restored restored = restore_state(saved, name, engine, model, cancel);
     conversation = std::move(loaded);
     return restored;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/chat/prompt_builder.h"
-#include "runtime/engine/generation.h"
+#include "runtime/engine/engine.h"
 #include "runtime/model_identity.h"
 
 namespace kerf {

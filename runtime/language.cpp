@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/setting.h"
+
 namespace kerf {
 namespace {
 
@@ -23,8 +25,8 @@ std::variant<ChatTemplate, Error> read_template(const Checkpoint& checkpoint) {
     } catch (const Error& error) {
         return error;
     }
-    return Error(Status::unsupported, "{} has no chat template; `kerf run --raw` completes text without one",
-                 checkpoint.path().string());
+    return Error(Status::unsupported, "{} has no chat template; {} completes text without one",
+                 checkpoint.path().string(), setting(Setting::raw));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "server/access.h"
 
 #include "base/ascii.h"
+#include "base/setting.h"
 #include "base/text.h"
 #include "runtime/text/excerpt.h"
 
@@ -33,7 +34,8 @@ bool Access::admit(Exchange& exchange) const {
     // A web page can point a name of its own at 127.0.0.1, but the browser then sends that name.
     const std::string host = ascii::lower(without_port(head.header("host")));
     if (!any_host && !host.empty() && host != "localhost" && !is_loopback_address(host) && !lists(hosts, host))
-        throw Refusal(403, text("the Host {} is not this machine; --allowed-host admits it", excerpt(host)));
+        throw Refusal(
+            403, text("the Host {} is not this machine; {} admits it", excerpt(host), setting(Setting::allowed_host)));
 
     const std::string origin = head.header("origin");
     if (origin.empty()) return true;
@@ -43,8 +45,8 @@ bool Access::admit(Exchange& exchange) const {
         const bool unasked =
             head.method == "POST" && !ascii::lower(head.header("content-type")).starts_with("application/json");
         if (preflight || unasked)
-            throw Refusal(403,
-                          text("pages from {} may not call this server; --cors-origin admits them", excerpt(origin)));
+            throw Refusal(403, text("pages from {} may not call this server; {} admits them", excerpt(origin),
+                                    setting(Setting::cors_origin)));
         return true;
     }
     exchange.add_header("Access-Control-Allow-Origin", origin);
@@ -57,13 +59,15 @@ bool Access::admit(Exchange& exchange) const {
     return false;
 }
 
-void Access::check_key(Exchange& exchange) const {
-    if (api_key.empty()) return;
+size_t Access::check_key(Exchange& exchange) const {
+    if (api_keys.empty()) return 0;
     constexpr std::string_view kScheme = "bearer ";
     const std::string given = exchange.head().header("authorization");
-    if (ascii::lower(given).starts_with(kScheme) &&
-        is_key(ascii::trim(std::string_view(given).substr(kScheme.size())), api_key))
-        return;
+    if (ascii::lower(given).starts_with(kScheme)) {
+        const std::string_view token = ascii::trim(std::string_view(given).substr(kScheme.size()));
+        for (size_t index = 0; index < api_keys.size(); ++index)
+            if (is_key(token, api_keys[index])) return index;
+    }
     exchange.add_header("WWW-Authenticate", "Bearer");
     throw Refusal(401, "the API key is missing or wrong; send it as `Authorization: Bearer KEY`", "",
                   "invalid_api_key");

@@ -13,6 +13,7 @@ Refusal Refusal::from(const std::exception& error) {
         case Status::invalid_argument:
         case Status::unsupported: return {400, error.what()};
         case Status::context_full: return {400, error.what(), "", "context_length_exceeded"};
+        case Status::cancelled: return {503, "the server is shutting down"};
         default: return {500, error.what()};
     }
 }

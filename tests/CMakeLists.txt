@@ -6,7 +6,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O0")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 string(COMPARE NOTEQUAL "${KERF_SANITIZE}" "" sanitized)
 
-kerf_library(test_support SOURCES support/*.cpp LINK kerf_base GTest::gtest GTest::gtest_main)
+kerf_library(test_support SOURCES support/*.cpp ../cli/wording.cpp LINK kerf_base GTest::gtest GTest::gtest_main)
 add_custom_target(tests)
 
 # kerf_test(NAME SOURCES globs... LINK libraries...) makes the program NAME_test, which runs in the repository's root.

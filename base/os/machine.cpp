@@ -1,6 +1,7 @@
 #include "base/os/machine.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -62,6 +63,17 @@ uint64_t available_host_memory() {
             "/sys/fs/cgroup/memory.stat";  // the page cache can be reclaimed, so it is not counted
         const uint64_t held = system_number(usage, "anon ") + system_number(usage, "shmem ");
         available = std::min(available, limit - std::min(limit, held));
+    }
+    return available;
+}
+
+uint64_t available_address_space() {
+    uint64_t available = UINT64_MAX;
+    for (const auto& [resource, usage] : {std::pair{RLIMIT_AS, "VmSize"}, {RLIMIT_DATA, "VmData"}}) {
+        rlimit limit{};
+        if (::getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) continue;
+        const uint64_t used = system_number("/proc/self/status", usage) << 10;
+        available = std::min<uint64_t>(available, limit.rlim_cur - std::min<uint64_t>(limit.rlim_cur, used));
     }
     return available;
 }

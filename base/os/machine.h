@@ -16,6 +16,9 @@ int usable_cores();
 // Memory that can be had without swapping, within the container's limit.
 uint64_t available_host_memory();
 
+// What `ulimit -v` and `ulimit -d` let this process map beyond what it has. UINT64_MAX if they set no limit.
+uint64_t available_address_space();
+
 std::string cpu_name();
 
 }  // namespace kerf

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "base/error.h"
+#include "base/setting.h"
 #include "base/thread_pool.h"
 #include "base/waiting.h"
 #include "ggml/graph/step.h"
@@ -87,8 +88,8 @@ Transport& Link::connect(const std::vector<Route>& routes) {
                 text("{} exchange {}, because they cannot {}", names_of(devices_), route.name, join(failures, " or "));
         return *transport_;
     }
-    throw Error(Status::device, "{} cannot exchange {}; try --split-mode layer", names_of(devices_),
-                join(failures, " or "));
+    throw Error(Status::device, "{} cannot exchange {}; try {}", names_of(devices_), join(failures, " or "),
+                setting(Setting::split_mode, "layer"));
 }
 
 Transport& Link::transport() const {

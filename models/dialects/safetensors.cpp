@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/setting.h"
 #include "models/dialects/experts.h"
 #include "models/views.h"
 #include "quant/tensor.h"
@@ -201,11 +202,12 @@ private:
         if (expert_rows_ == ExpertRows::detect)
             throw Error(Status::unsupported,
                         "{}: {} holds either the gate rows or the first half of interleaved gate and up rows, and its "
-                        "biases do not tell which; pass --expert-rows interleaved (llm-compressor 0.12 or later, "
-                        "AutoRound on transformers 5) or --expert-rows separate (AutoRound on transformers 4)",
-                        checkpoint_.path().string(), experts[0].gate.weight->name());
-        note(text("the experts' biases show that their gate and up rows are {}; --expert-rows overrides this",
-                  expert_rows_ == ExpertRows::separate ? "separate" : "interleaved"));
+                        "biases do not tell which; use {} (llm-compressor 0.12 or later, "
+                        "AutoRound on transformers 5) or {} (AutoRound on transformers 4)",
+                        checkpoint_.path().string(), experts[0].gate.weight->name(),
+                        setting(Setting::expert_rows, "interleaved"), setting(Setting::expert_rows, "separate"));
+        note(text("the experts' biases show that their gate and up rows are {}; {} overrides this",
+                  expert_rows_ == ExpertRows::separate ? "separate" : "interleaved", setting(Setting::expert_rows)));
         return expert_rows_;
     }
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/numeric.h"
+#include "base/setting.h"
 #include "base/text.h"
 
 namespace kerf {
@@ -21,6 +22,12 @@ int preferred_chunk(const Arrangement& arrangement, const Inventory& inventory, 
     const bool cards_alone =
         arrangement.spill == Spill::none && inventory.devices[arrangement.devices[0]].kind == Device::cuda;
     return cards_alone ? kGpuChunk : kCpuChunk;
+}
+
+// Recurrent states and window rings cannot be rewound.
+bool needs_snapshots(const Graph& graph) {
+    return std::ranges::any_of(graph.states,
+                               [](const State& state) { return state.kind != State::keys_values || state.window > 0; });
 }
 
 }  // namespace
@@ -47,9 +54,67 @@ Attempt Fitter::fit(const Arrangement& arrangement, int context, int shortest_ch
 }
 
 Capacity Fitter::capacity_for(int context, int chunk) const {
-    const int slots = options_.parallel, tokens = std::max(chunk, slots);
-    return {tokens,  options_.all_logits ? tokens : slots,   slots,
-            context, slots * ceil_div(context, kPageTokens), options_.cache};
+    const int slots = std::max(options_.parallel, 1), tokens = std::max(chunk, slots);
+    return {.tokens = tokens,
+            .outputs = options_.all_logits ? tokens : slots,
+            .slots = slots,
+            .context = context,
+            .pages = ceil_div(std::max(context, options_.cache_tokens), kPageTokens),
+            .cache = options_.cache};
+}
+
+// How many of the `units` by which `large` exceeds `small` fit in `share` of the memory that `small` leaves. The
+// host's memory is everybody's, and snapshots need it too, so there the share is halved.
+int Fitter::affordable(const Attempt& small, const Attempt& large, int units, double share) const {
+    double fraction = 1;
+    for (int pool = 0; pool < std::ssize(inventory_.pools); ++pool) {
+        if (large.need(pool) <= small.need(pool)) continue;
+        const Inventory::Pool& memory = inventory_.pools[pool];
+        const double room = static_cast<double>(memory.budget - small.need(pool)) * share;
+        const bool is_common = pool == inventory_.host_pool && !memory.given;
+        fraction =
+            std::min(fraction, room / (is_common ? 2 : 1) / static_cast<double>(large.need(pool) - small.need(pool)));
+    }
+    return static_cast<int>(fraction * units);
+}
+
+// Adds up to `units` of something, which `resize(capacity, units)` puts into a capacity. Memory grows with them in
+// nearly a straight line, so the first estimate is seldom corrected.
+template <class Resize>
+Attempt Fitter::grow(Attempt small, int units, double share, Resize resize) const {
+    while (units > 0) {
+        Capacity capacity = small.compiled.program->capacity();
+        resize(capacity, units);
+        Attempt large = attempt(small.partition, capacity);
+        large.parallel = small.parallel;
+        const int fitting = affordable(small, large, units, share);
+        if (fitting == units) return large;
+        units = fitting;
+    }
+    return small;
+}
+
+Attempt Fitter::enlarge(Attempt least) const {
+    constexpr int kAutomaticParallel = 4;
+    constexpr double kShareForSnapshots = 0.25;
+    Attempt grown = std::move(least);
+    if (options_.parallel == 0) {
+        grown = grow(std::move(grown), kAutomaticParallel - 1, 1, [](Capacity& capacity, int more) {
+            capacity.slots += more;
+            capacity.tokens = std::max(capacity.tokens, capacity.slots);
+            capacity.outputs = std::max(capacity.outputs, capacity.slots);
+        });
+    }
+    const Capacity usual = grown.compiled.program->capacity();
+    grown.parallel = usual.slots;
+    const Program& program = *grown.compiled.program;
+    if (options_.snapshot_slots && program.device().kind == Device::cuda && needs_snapshots(program.graph()))
+        grown = grow(std::move(grown), usual.slots, kShareForSnapshots,
+                     [](Capacity& capacity, int more) { capacity.slots += more; });
+    if (options_.cache_tokens || options_.parallel == 0) return grown;
+    const int64_t most_pages = std::min<int64_t>(int64_t{usual.pages} * usual.slots, kMaxCacheTokens / kPageTokens);
+    return grow(std::move(grown), static_cast<int>(most_pages) - usual.pages, 1,
+                [](Capacity& capacity, int more) { capacity.pages += more; });
 }
 
 // A bisection for the fewest layers with which the cards fit. Whether the CPU then does is left to the caller.
@@ -103,6 +168,7 @@ Attempt Fitter::balance(const Arrangement& arrangement, int spilled, const Capac
 Attempt Fitter::attempt(Partition partition, const Capacity& capacity) const {
     const SplitModel model = model_.split(partition);
     Attempt made{std::move(partition), compile_split(model.split, capacity, compiler_), model.logits, model.sampled};
+    made.parallel = capacity.slots;
     add_vision(made, capacity.context);
     made.needs.resize(inventory_.pools.size());
     for (size_t device = 0; device < inventory_.devices.size(); ++device) {
@@ -120,7 +186,8 @@ Attempt Fitter::attempt(Partition partition, const Capacity& capacity) const {
 void Fitter::add_vision(Attempt& attempt, int context) const {
     const std::shared_ptr<const VisionTower>& tower = model_.info().vision;
     if (!tower || options_.image_tokens == 0) {
-        attempt.no_images = tower ? "--image-tokens is 0" : model_.info().no_vision;
+        attempt.no_images = tower ? text("{} leaves its vision tower out", setting(Setting::image_tokens, "0"))
+                                  : model_.info().no_vision;
         return;
     }
     const int device = attempt.partition.stages.back().devices[0], cell = tower->format.cell();

@@ -10,6 +10,7 @@ struct Attempt {
     Partition partition;
     CompiledSplit compiled;
     ValueId logits = kNoValue, sampled = kNoValue;
+    int parallel = 1;
     std::vector<Footprint> footprints;  // by device
     std::vector<Footprint> needs;       // by pool; `host` is the pinned memory that the pool pays for
     uint64_t excess = 0;                // over the budgets, in all
@@ -28,14 +29,21 @@ public:
     Fitter(const Model& model, const PlanOptions& options, const Inventory& inventory, const Compiler& compiler)
         : model_(model), options_(options), inventory_(inventory), compiler_(compiler) {}
 
-    // With the longest steps that fit, down to `shortest_chunk`. If none do, the last attempt.
+    // With the least cache that the options allow, and the longest steps that fit, down to `shortest_chunk`. If none
+    // do, the last attempt.
     Attempt fit(const Arrangement& arrangement, int context, int shortest_chunk) const;
+
+    // Spends the memory that a fitting attempt leaves on slots and pages, as far as the options leave those open.
+    Attempt enlarge(Attempt least) const;
 
 private:
     Capacity capacity_for(int context, int chunk) const;
     Attempt spill_least(const Arrangement& arrangement, const Capacity& capacity) const;
     Attempt balance(const Arrangement& arrangement, int spilled, const Capacity& capacity) const;
     Attempt attempt(Partition partition, const Capacity& capacity) const;
+    int affordable(const Attempt& small, const Attempt& large, int units, double share) const;
+    template <class Resize>
+    Attempt grow(Attempt small, int units, double share, Resize resize) const;
     void add_vision(Attempt& attempt, int context) const;
 
     // The bytes that these devices' pools have left beside the weights and the cache, and the scratch that they need.

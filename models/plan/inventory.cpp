@@ -6,6 +6,8 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/os/machine.h"
+#include "base/setting.h"
 #include "ggml/exec/known_cards.h"
 #include "ggml/multi/link.h"
 
@@ -20,7 +22,7 @@ bool is_absent(const std::string& name) { return name.starts_with("sm_"); }
 
 Device absent_card(const std::string& name) {
     constexpr uint64_t kDriversOwn = uint64_t{1} << 30;  // a guess at what a new process does not find free
-    const KnownCard& card = known_card(name, "--devices");
+    const KnownCard& card = known_card(name, setting(Setting::devices));
     const uint64_t bytes = static_cast<uint64_t>(card.gibibytes) << 30;
     return {.kind = Device::cuda,
             .model = card.model,
@@ -46,12 +48,12 @@ std::vector<std::string> listed_names(const PlanOptions& options) {
 void check_counts(const PlanOptions& options, const std::vector<std::string>& names) {
     const size_t budgets = options.memory.size(), shares = options.shares.size();
     if (budgets > names.size())
-        throw Error(Status::invalid_argument, "--memory has {} budgets, but the devices are {}", budgets,
-                    join(names, ","));
+        throw Error(Status::invalid_argument, "{} has {} budgets, but the devices are {}", setting(Setting::memory),
+                    budgets, join(names, ","));
     const bool all_but_cpu = shares + 1 == names.size() && is_cpu(names.back()) && !is_cpu(names[0]);
     if (shares != 0 && shares != names.size() && !all_but_cpu)
-        throw Error(Status::invalid_argument, "--split needs a share for each of {}, but has {}", join(names, ","),
-                    shares);
+        throw Error(Status::invalid_argument, "{} needs a share for each of {}, but has {}", setting(Setting::split),
+                    join(names, ","), shares);
 }
 
 std::string why_unusable(const Device& card) {
@@ -76,30 +78,39 @@ Device host_device(const PlanOptions& options) {
 
 void PlanOptions::check() const {
     if (precise && cache == CacheType::fp8)
-        throw Error(Status::invalid_argument, "--precise keeps the cache in f32, so it cannot go with --kv-cache fp8");
+        throw Error(Status::invalid_argument, "{} keeps the cache in f32, so it cannot go with {}",
+                    setting(Setting::precise), setting(Setting::kv_cache, "fp8"));
+    if (precise && activations == Activations::int8)
+        throw Error(Status::invalid_argument, "{} computes in f32, so it cannot go with {}", setting(Setting::precise),
+                    setting(Setting::activations, "8"));
+    if (cache_tokens > 0 && cache_tokens < context)
+        throw Error(Status::invalid_argument, "{} is {}, and must hold at least one context of {} tokens",
+                    setting(Setting::cache_tokens), cache_tokens, context);
     const auto is_share = [](double share) { return share >= 0 && std::isfinite(share); };
     if (!shares.empty() && (!std::ranges::all_of(shares, is_share) || std::ranges::max(shares) == 0))
-        throw Error(Status::invalid_argument, "--split needs shares of 0 or more, and one above 0");
+        throw Error(Status::invalid_argument, "{} needs shares of 0 or more, and one above 0", setting(Setting::split));
 
     const std::vector<std::string> names = listed_names(*this);
     if (names.empty()) return;
     for (const std::string& name : names) {
         if (!is_cpu(name) && !is_absent(name) && !name.starts_with("cuda:"))
-            throw Error(Status::invalid_argument, "--devices takes auto, or a list such as cuda:0,cuda:1,cpu, not '{}'",
-                        devices);
+            throw Error(Status::invalid_argument, "{} takes auto, or a list such as cuda:0,cuda:1,cpu, not '{}'",
+                        setting(Setting::devices), devices);
         if (precise && !is_cpu(name))
-            throw Error(Status::invalid_argument, "--precise runs on the CPU, so it cannot go with --devices {}",
-                        devices);
+            throw Error(Status::invalid_argument, "{} runs on the CPU, so it cannot go with {}",
+                        setting(Setting::precise), setting(Setting::devices, devices));
         if (is_absent(name) && !absent_cards)
             throw Error(Status::invalid_argument,
-                        "--devices: {} is a kind of card, which only `kerf plan` takes; name one such as cuda:0", name);
+                        "{}: {} is a kind of card, which only `kerf plan` takes; name one such as cuda:0",
+                        setting(Setting::devices), name);
         if (is_absent(name)) absent_card(name);
     }
     const auto cpus = std::ranges::count_if(names, is_cpu), cards = std::ssize(names) - cpus;
     if (std::max(cpus, cards) > kMaxRanks)
-        throw Error(Status::invalid_argument, "--devices: a model is split over at most {} devices", kMaxRanks);
+        throw Error(Status::invalid_argument, "{}: a model is split over at most {} devices", setting(Setting::devices),
+                    kMaxRanks);
     if (cards > 0 && cpus > 1)
-        throw Error(Status::invalid_argument, "--devices: beside a card, name the CPU only once");
+        throw Error(Status::invalid_argument, "{}: beside a card, name the CPU only once", setting(Setting::devices));
     check_counts(*this, names);
 }
 
@@ -113,6 +124,9 @@ Inventory::Inventory(const PlanOptions& options, const CardFinder& find_cards) :
     const int sharers = static_cast<int>(cpus().size());
     for (Device& device : devices) {
         if (options.threads) device.threads = options.threads;
+        device.int8_activations = options.activations == Activations::automatic
+                                      ? device.favours_int8()
+                                      : options.activations == Activations::int8 && device.kind == Device::cuda;
         if (device.kind != Device::cuda) device.threads = std::max(device.threads / sharers, 1);
     }
     set_budgets(options.memory);
@@ -129,8 +143,8 @@ void Inventory::take_all(const PlanOptions& options, const std::vector<Device>& 
     devices.push_back(host_device(options));
     check_counts(options, split(names_of(devices), ','));
     if (options.shares.size() > kMaxRanks && devices.size() > kMaxRanks + 1)
-        throw Error(Status::invalid_argument, "a model is split over at most {} cards; name them with --devices",
-                    kMaxRanks);
+        throw Error(Status::invalid_argument, "a model is split over at most {} cards; name them with {}", kMaxRanks,
+                    setting(Setting::devices));
 }
 
 void Inventory::take_listed(const PlanOptions& options, const CardFinder& find_cards) {
@@ -140,8 +154,8 @@ void Inventory::take_listed(const PlanOptions& options, const CardFinder& find_c
             devices.push_back(host_device(options));
         } else if (is_absent(name)) {
             const Device& card = devices.emplace_back(absent_card(name));
-            const std::string assumption = text("{} is taken to be the {}, with {}; --memory gives it another budget",
-                                                name, card.model, bytes_text(card.total_bytes));
+            const std::string assumption = text("{} is taken to be the {}, with {}; {} gives it another budget", name,
+                                                card.model, bytes_text(card.total_bytes), setting(Setting::memory));
             if (devices.size() > options.memory.size() && !std::ranges::count(warnings, assumption))
                 warnings.push_back(assumption);
         } else {
@@ -179,20 +193,21 @@ void Inventory::set_budgets(const std::vector<uint64_t>& given) {
         pools.push_back({"the host", 0, host_free});
     }
 
-    std::vector<bool> settled(pools.size());
     for (size_t at = 0; at < given.size(); ++at) {
-        if (settled[pool_of[at]])
-            throw Error(Status::invalid_argument, "{} shares the CPU's memory, so --memory takes one budget for both",
-                        pools[host_pool].name);
-        settled[pool_of[at]] = true;
+        if (pools[pool_of[at]].given)
+            throw Error(Status::invalid_argument, "{} shares the CPU's memory, so {} takes one budget for both",
+                        pools[host_pool].name, setting(Setting::memory));
+        pools[pool_of[at]].given = true;
         pools[pool_of[at]].budget = given[at];
         if (!devices[at].label.empty()) pools[pool_of[at]].free = given[at];
     }
     for (auto& [memory, sharers] : pools_by_memory) {
         uint64_t left = pools[sharers[0]].free;
         left -= std::min(left, kMargin);
+        // Threads' stacks and the allocator's arenas take much address space and little memory.
+        if (memory == "cpu") left = std::min(left, available_address_space() / 4 * 3);
         for (const int pool : sharers) left -= std::min(left, pools[pool].budget);
-        std::erase_if(sharers, [&](int pool) { return settled[pool]; });
+        std::erase_if(sharers, [&](int pool) { return pools[pool].given; });
         for (const int pool : sharers) pools[pool].budget = left / sharers.size();
     }
 }

@@ -10,7 +10,8 @@ struct Inventory {
     struct Pool {
         std::string name;
         uint64_t budget = 0;
-        uint64_t free = 0;  // whatever the budget
+        uint64_t free = 0;   // whatever the budget
+        bool given = false;  // the user has named the budget
     };
 
     std::vector<Device> devices;  // in the order of --memory and --split

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/setting.h"
 #include "models/plan/search.h"
 
 namespace kerf {
@@ -41,13 +42,15 @@ public:
                 outcome = std::move(smaller);
             } else {
                 refusal = "the model does not fit: " + shortage;
-                if (smaller.fits()) refusal += text("; --ctx {} fits", smaller.context());
+                if (smaller.fits())
+                    refusal += text("; {} fits", setting(Setting::context, std::to_string(smaller.context())));
                 refusal += offer_ways_to_fit();
             }
         }
         if (outcome.fits()) {
             explain_choice(outcome, warnings);
             warn_of_unstreamed_experts(outcome, warnings);
+            outcome.attempt = search_.fitter().enlarge(std::move(outcome.attempt));
             warn_of_unused_mode(outcome, warnings);
             warn_of_memory_and_idleness(outcome.attempt, warnings);
         }
@@ -84,19 +87,21 @@ private:
         const auto consider = [&](bool applies, const std::string& words, const auto& change) {
             if (applies) change(found.emplace_back(words, options_).second);
         };
+        const auto without = [](Setting which) { return "leaving out " + setting(which); };
         const std::string with_cpu = options_.devices + ",cpu";
         const bool confined = inventory_.named && !options_.precise;
-        consider(options_.cache != CacheType::fp8 && !options_.precise, "--kv-cache fp8",
+        consider(options_.cache != CacheType::fp8 && !options_.precise, setting(Setting::kv_cache, "fp8"),
                  [](PlanOptions& o) { o.cache = CacheType::fp8; });
-        consider(options_.parallel > 1, "--parallel 1", [](PlanOptions& o) { o.parallel = 1; });
-        consider(model_.info().vision && options_.image_tokens, "--image-tokens 0",
+        consider(options_.parallel > 1, setting(Setting::parallel, "1"), [](PlanOptions& o) { o.parallel = 1; });
+        consider(options_.cache_tokens > 0, without(Setting::cache_tokens), [](PlanOptions& o) { o.cache_tokens = 0; });
+        consider(model_.info().vision && options_.image_tokens, setting(Setting::image_tokens, "0"),
                  [](PlanOptions& o) { o.image_tokens = 0; });
-        consider(!options_.shares.empty(), "leaving out --split", [](PlanOptions& o) { o.shares.clear(); });
-        consider(options_.mode.has_value(), "leaving out --split-mode", [](PlanOptions& o) { o.mode.reset(); });
-        consider(confined && inventory_.cpus().empty(), "--devices " + with_cpu,
+        consider(!options_.shares.empty(), without(Setting::split), [](PlanOptions& o) { o.shares.clear(); });
+        consider(options_.mode.has_value(), without(Setting::split_mode), [](PlanOptions& o) { o.mode.reset(); });
+        consider(confined && inventory_.cpus().empty(), setting(Setting::devices, with_cpu),
                  [&](PlanOptions& o) { o.devices = with_cpu; });
         consider(confined && options_.memory.empty() && options_.shares.empty() && !has_absent_cards(),
-                 "--devices auto", [](PlanOptions& o) { o.devices = "auto"; });
+                 setting(Setting::devices, "auto"), [](PlanOptions& o) { o.devices = "auto"; });
         return found;
     }
 
@@ -137,7 +142,7 @@ private:
             const int context = outcome.context();
             flags = remedies(context, Resorts::none);
             if (const Outcome smaller = search_.below(context, Resorts::none); smaller.fits())
-                flags.insert(flags.begin(), text("--ctx {}", smaller.context()));
+                flags.insert(flags.begin(), setting(Setting::context, std::to_string(smaller.context())));
         }
         warnings.push_back(text("{}, because {}{}", concession, join(reasons, "; "), offer(flags, "avoids that")));
     }
@@ -162,36 +167,37 @@ private:
         if (!options_.mode) return;
         const auto is_working = [](const auto& parts) { return !parts.empty(); };
         if (std::ranges::count_if(outcome.attempt.compiled.parts, is_working) == 1) {
-            warnings.push_back(text("--split-mode has no effect: the model runs on {} alone",
+            warnings.push_back(text("{} has no effect: the model runs on {} alone", setting(Setting::split_mode),
                                     outcome.attempt.compiled.program->device().name()));
         } else if (options_.mode == SplitMode::tensor && outcome.arrangement.spilled) {
-            warnings.push_back(
-                text("--split-mode tensor does not apply to the CPU beside a card: it takes {} whole "
-                     "layers of {}",
-                     *outcome.arrangement.spilled, model_.info().sizes.layers.size()));
+            warnings.push_back(text("{} does not apply to the CPU beside a card: it takes {} whole layers of {}",
+                                    setting(Setting::split_mode, "tensor"), *outcome.arrangement.spilled,
+                                    model_.info().sizes.layers.size()));
         }
     }
 
     void warn_of_memory_and_idleness(const Attempt& attempt, std::vector<std::string>& warnings) const {
         for (int pool = 0; pool < std::ssize(inventory_.pools); ++pool)
             if (const Inventory::Pool& memory = inventory_.pools[pool]; attempt.need(pool) > memory.free)
-                warnings.push_back(text("the plan takes {} on {}, which is within --memory, but only {} is free now",
-                                        bytes_text(attempt.need(pool)), memory.name, bytes_text(memory.free)));
+                warnings.push_back(text("the plan takes {} on {}, which is within {}, but only {} is free now",
+                                        bytes_text(attempt.need(pool)), memory.name, setting(Setting::memory),
+                                        bytes_text(memory.free)));
         const std::vector<int> cards = inventory_.cards();
         const auto is_idle = [&](int device) { return attempt.compiled.parts[device].empty(); };
         if (!cards.empty() && std::ranges::all_of(cards, is_idle)) return;  // which has been explained
         for (const int device : cards.empty() ? inventory_.cpus() : cards) {
             if (!is_idle(device)) continue;
             const std::string name = inventory_.devices[device].name();
-            warnings.push_back(inventory_.named || !options_.shares.empty()
-                                   ? text("{} stays idle: its share comes to nothing", name)
-                                   : text("{0} stays idle; --devices {1},{0} uses it too", name,
-                                          attempt.compiled.program->device().name()));
+            warnings.push_back(
+                inventory_.named || !options_.shares.empty()
+                    ? text("{} stays idle: its share comes to nothing", name)
+                    : text("{} stays idle; {} uses it too", name,
+                           setting(Setting::devices, text("{},{}", attempt.compiled.program->device().name(), name))));
         }
     }
 
     Plan plan_of(Attempt attempt) const {
-        Plan plan{std::move(attempt.compiled.program), attempt.logits, attempt.sampled};
+        Plan plan{std::move(attempt.compiled.program), attempt.logits, attempt.sampled, attempt.parallel};
         plan.images = std::move(attempt.images);
         plan.no_images = std::move(attempt.no_images);
         const Partition& partition = attempt.partition;
@@ -236,6 +242,12 @@ void warn_of_slow_kernels(Plan& plan) {
 }
 
 }  // namespace
+
+uint64_t Plan::memory() const {
+    uint64_t bytes = 0;
+    for (const Use& use : devices) bytes += use.footprint.total();
+    return bytes;
+}
 
 Plan make_plan(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler) {
     std::optional<std::vector<Device>> found;  // once: every remedy is tried on the same machine

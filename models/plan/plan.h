@@ -10,16 +10,20 @@
 namespace kerf {
 
 constexpr int kDefaultContext = 32768, kMaxContext = 1 << 24;
+constexpr int kMaxCacheTokens = 1 << 30, kMaxParallel = 256;
 constexpr int kDefaultImageTokens = 1024, kMaxImageTokens = 1 << 14;
 
 enum class SplitMode : uint8_t { tensor, layer };
+
+// How a card rounds activations in long steps. By default to 8 bits where that is much faster.
+enum class Activations : uint8_t { automatic, int8, f16 };
 
 struct PlanOptions {
     std::string devices = "auto";  // or a list: "cpu", "cuda:1,cuda:0,cpu"
     std::vector<uint64_t> memory;  // budgets, in the order of the devices; for "auto", the cards and then the CPU
     int context = 0;               // per sequence; 0 is the default or the model's limit, and less if that does not fit
-    int parallel = 1;
-    int threads = 0;  // 0: every core
+    int parallel = 1;              // 0: up to 4, as memory allows, and by default they share one context's cache
+    int threads = 0;               // 0: every core
     bool precise = false;
     CacheType cache = CacheType::f16;
     int chunk = 0;                           // the most tokens in a step, for tests; 0 is what pays off and fits
@@ -28,7 +32,10 @@ struct PlanOptions {
 
     std::vector<double> shares;     // in the order of the devices; none is equal if that fits, and else by budget
     std::optional<SplitMode> mode;  // none is by tensors if that can be done, and else by layers
-    bool absent_cards = false;      // the plan will not be loaded, so the list may hold cards such as "sm_86"
+    int cache_tokens = 0;           // the pool that all sequences share; 0 is what fits, up to context x parallel
+    Activations activations = Activations::automatic;
+    bool snapshot_slots = false;  // whether cards get spare slots for snapshots, if they have room
+    bool absent_cards = false;    // the plan will not be loaded, so the list may hold cards such as "sm_86"
 
     // Throws Status::invalid_argument if they make no sense, whatever the model and the machine.
     void check() const;
@@ -48,6 +55,7 @@ struct Plan {
 
     std::unique_ptr<Program> program;
     ValueId logits = kNoValue, sampled = kNoValue;
+    int parallel = 1;          // the program's further slots are for snapshots
     uint64_t budget = 0;       // of all devices together
     std::vector<Use> devices;  // those that were named, or else those that were chosen
     std::string refusal;       // why it does not fit, and what would; empty if it fits
@@ -59,6 +67,8 @@ struct Plan {
     std::string no_images;  // why there is none
 
     bool fits() const { return refusal.empty(); }
+    int64_t cache_tokens() const { return int64_t{program->capacity().pages} * kPageTokens; }
+    uint64_t memory() const;  // on all devices together
 };
 
 // Gives what cuda_devices() does, and is called only if a GPU might be used.

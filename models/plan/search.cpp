@@ -15,6 +15,12 @@ int smallest_halving(int context) {
     return context;
 }
 
+int context_wanted(const Model& model, const PlanOptions& options) {
+    if (options.context) return options.context;
+    return std::min(
+        {kDefaultContext, model.info().max_context, options.cache_tokens ? options.cache_tokens : INT32_MAX});
+}
+
 }  // namespace
 
 Search::Search(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler)
@@ -22,7 +28,7 @@ Search::Search(const Model& model, const PlanOptions& options, const CardFinder&
       options_(options),
       inventory_(options, cards),
       fitter_(model, options, inventory_, compiler),
-      wanted_(options.context ? options.context : std::min(kDefaultContext, model.info().max_context)) {}
+      wanted_(context_wanted(model, options)) {}
 
 int Search::least_context() const { return options_.context ? wanted_ : smallest_halving(wanted_); }
 
@@ -79,7 +85,10 @@ std::string Search::describe_needs(const Attempt& attempt) const {
             needs.push_back(text("{} on {} ({} of it weights), where {} is free", bytes_text(attempt.need(pool)),
                                  memory.name, bytes_text(attempt.needs[pool].weights), bytes_text(memory.budget)));
     }
-    return text("a context of {} tokens needs {}", attempt.compiled.program->capacity().context, join(needs, ", and "));
+    const int context = attempt.compiled.program->capacity().context;
+    return text("a context of {} tokens{} needs {}", context,
+                options_.cache_tokens > context ? text(" in a cache of {}", options_.cache_tokens) : "",
+                join(needs, ", and "));
 }
 
 }  // namespace kerf

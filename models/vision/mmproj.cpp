@@ -7,6 +7,7 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/os/files.h"
+#include "base/setting.h"
 #include "quant/containers/gguf_name.h"
 
 namespace kerf {
@@ -36,9 +37,11 @@ std::unique_ptr<Checkpoint> open_checked(const fs::path& path, int text_width) {
 
 // The words of a name, in lower case and each between spaces, less those that tell no model from another.
 std::string telling_words(std::string_view name) {
-    constexpr std::string_view kGeneric[] = {"", "mmproj", "model", "gguf", "ggml", "vision", "f16", "fp16", "bf16", "f32", "fp32"};
+    constexpr std::string_view kGeneric[] = {"",    "mmproj", "model", "gguf", "ggml", "vision",
+                                             "f16", "fp16",   "bf16",  "f32",  "fp32"};
     std::string spaced = without_precision(name).second, words;
-    std::ranges::replace_if(spaced, [](char c) { return std::string_view("-_.,()[]").find(c) != std::string_view::npos; }, ' ');
+    std::ranges::replace_if(
+        spaced, [](char c) { return std::string_view("-_.,()[]").find(c) != std::string_view::npos; }, ' ');
     for (const std::string& word : split(spaced, ' '))
         if (std::ranges::count(kGeneric, word) == 0) words += ' ' + word;
     return words.empty() ? "" : words + ' ';
@@ -100,10 +103,11 @@ std::unique_ptr<Checkpoint> open_mmproj(const Checkpoint& checkpoint, const fs::
     if (const std::string name = preferred_mmproj(fitting); !name.empty())
         return open_checked(folder / name, text_width);
     if (!fitting.empty())
-        throw Error(Status::invalid_argument, "any of {} might belong to {}; name one with --mmproj",
-                    join(fitting, ", "), model.filename().string());
-    throw Error(Status::not_found, "{}; put the model's own beside it, or name it with --mmproj",
-                names.empty() ? text("there is no mmproj file beside {}", model.string()) : join(complaints, "; "));
+        throw Error(Status::invalid_argument, "any of {} might belong to {}; name one with {}", join(fitting, ", "),
+                    model.filename().string(), setting(Setting::mmproj));
+    throw Error(Status::not_found, "{}; put the model's own beside it, or name it with {}",
+                names.empty() ? text("there is no mmproj file beside {}", model.string()) : join(complaints, "; "),
+                setting(Setting::mmproj));
 }
 
 }  // namespace kerf

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/setting.h"
 #include "models/config.h"
 #include "models/views.h"
 #include "models/vision/mmproj.h"
@@ -235,7 +236,7 @@ VisionTower VisionTower::read(Checkpoint& checkpoint, const std::filesystem::pat
     if (checkpoint.container() == Checkpoint::Container::gguf)
         return read_from_mmproj(*open_mmproj(checkpoint, mmproj, text_width), checkpoint, text_width);
     if (!mmproj.empty())
-        throw Error(Status::invalid_argument, "--mmproj goes with a GGUF model, and {} is none",
+        throw Error(Status::invalid_argument, "{} goes with a GGUF model, and {} is none", setting(Setting::mmproj),
                     checkpoint.path().string());
     return read_from_folder(checkpoint, text_width);
 }

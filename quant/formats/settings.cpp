@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "base/ascii.h"
+#include "base/setting.h"
 
 namespace kerf {
 namespace {
@@ -57,8 +58,11 @@ bool is_set(const Json& value) {
 Error unsupported_setting(std::string_view key, std::string_view value, std::string_view supported) {
     return {Status::unsupported,
             "quantization_config has {} {}, but kerf reads {}; use another release of the model, or its 16-bit weights "
-            "with --quantize",
-            key, value, supported};
+            "with {}",
+            key,
+            value,
+            supported,
+            setting(Setting::quantize)};
 }
 
 }  // namespace kerf

@@ -5,6 +5,7 @@
 #include <new>
 #include <system_error>
 
+#include "base/setting.h"
 #include "runtime/text/excerpt.h"
 #include "runtime/version.h"
 
@@ -40,13 +41,24 @@ kerf_status status_of(Status status) {
     return KERF_INTERNAL_ERROR;
 }
 
+std::string field_for(Setting which, std::string_view value) {
+    if (which == Setting::raw) return "kerf_complete";
+    if (which == Setting::precise) return "the CPU's reference kernels";
+    if (which == Setting::image_tokens && value == "0") value = "-1";  // since zero is the default
+    return text("`{}`{}{}", name_of(which), value.empty() ? "" : " = ", value);
+}
+
 }  // namespace
+
+std::string with_fields(std::string_view message) { return worded(message, field_for); }
 
 kerf_status record_failure() noexcept {
     try {
-        throw;
-    } catch (const Error& error) {
-        return record(status_of(error.status()), error.what());
+        try {
+            throw;
+        } catch (const Error& error) {
+            return record(status_of(error.status()), with_fields(error.what()));  // which may run out of memory
+        }
     } catch (const std::bad_alloc&) {
         return record(KERF_OUT_OF_MEMORY, "out of host memory; close other programs, or use a smaller context");
     } catch (const std::system_error& error) {

@@ -14,6 +14,9 @@ struct kerf_cancel {
 
 namespace kerf::api {
 
+// A message of the library's, with the options that it names written as the fields of kerf.h.
+std::string with_fields(std::string_view message);
+
 // For a catch block: keeps the message of the current exception, and gives its status.
 kerf_status record_failure() noexcept;
 
@@ -49,6 +52,10 @@ template <class Struct>
 constexpr size_t kFirstSize = sizeof(Struct);
 template <>
 inline constexpr size_t kFirstSize<kerf_sampling> = offsetof(kerf_sampling, repeat_last_n);
+template <>
+inline constexpr size_t kFirstSize<kerf_model_options> = offsetof(kerf_model_options, parallel);
+template <>
+inline constexpr size_t kFirstSize<kerf_model_info> = offsetof(kerf_model_info, cache_tokens);
 
 void check_size(size_t size, size_t first_size, const char* name);
 void read_fields(const void* given, size_t given_size, void* known, size_t known_size, const char* name);

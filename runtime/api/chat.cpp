@@ -5,14 +5,15 @@
 #include "runtime/api/shared_model.h"
 #include "runtime/chat/openai_messages.h"
 #include "runtime/chat/thinking.h"
-#include "runtime/chatting.h"
 
 struct kerf_chat {
-    std::shared_ptr<kerf::api::SharedModel> model;
+    std::shared_ptr<const kerf::api::SharedModel> shared;
     kerf::Conversation conversation;
     std::string history;                        // as kerf_chat_get_history last gave it
     std::optional<kerf::FileVersion> own_file;  // the last that it has loaded or saved
     std::atomic<bool> busy = false;
+
+    kerf::LoadedModel& model() const { return *shared->loaded; }
 };
 
 namespace kerf::api {
@@ -61,12 +62,9 @@ std::vector<ImageFile> checked_images(const kerf_message& message, const ImageRe
 
 // `next` becomes the chat's conversation if a reply begins. Returns the calls to make.
 std::vector<Reply::ToolCall> reply(kerf_chat& chat, Conversation next, const ReplyCall& call) {
-    ReplyOutcome outcome;
-    chat.model->with_engine(call.options.cancel, [&](Engine& engine) {
-        outcome = reply_to(next, chat.model->prompts(), engine, chat.model->language(), call.generation, call.listener);
-    });
+    const ReplyOutcome outcome = chat.model().reply(next, call.generation, call.listener);
     if (!outcome.is_withdrawn()) chat.conversation = std::move(next);
-    if (!call.conclude(outcome, chat.model->info().context)) return {};
+    if (!call.conclude(outcome, chat.model().engine().context())) return {};
     return outcome.reply.tool_calls;
 }
 
@@ -94,11 +92,10 @@ kerf_status kerf_chat_new(kerf_model* model, const kerf_chat_options* options, k
         ChatRequest request{.tools = read_tools(parse_argument(known.tools, "tools")),
                             .variables = parse_argument(known.variables, "variables")};
         if (known.think) request.set_thinking(parse_thinking(known.think));
-        Conversation conversation(required(model, "model")->shared->language().chat_template());
+        Conversation conversation(required(model, "model")->shared->loaded->language().chat_template());
         conversation.set_request(std::move(request));
         if (known.think && !takes_thinking(conversation.chat_template()))
-            model->shared->log(KERF_LOG_WARNING,
-                               "`think` has no effect: this model's chat template has no setting for reasoning");
+            model->shared->warn("`think` has no effect: this model's chat template has no setting for reasoning");
         if (known.system) conversation.add(Message::checked(Role::system, known.system));
         *chat = new kerf_chat{model->shared, std::move(conversation)};
     });
@@ -111,14 +108,14 @@ kerf_status kerf_chat_add(kerf_chat* chat, const kerf_message* message) {
         const kerf_message known = read_struct(required(message, "message"), "kerf_message");
         const Role role = known.role ? parse_role(known.role, "role") : Role::user;
         const char* words = required(known.text, "text");
-        chat->conversation.add(Message::checked(role, words, checked_images(known, chat->model->images())));
+        chat->conversation.add(Message::checked(role, words, checked_images(known, chat->model().engine().images())));
     });
 }
 
 kerf_status kerf_chat_reply(kerf_chat* chat, const kerf_reply_options* options, kerf_reply_info* info) {
     return guarded([&] {
         std::optional<ChatInUse> in_use(std::in_place, chat);
-        const ReplyCall call(chat->model->language(), options, info);
+        const ReplyCall call(chat->model().language(), options, info);
         const std::vector<Reply::ToolCall> tool_calls = reply(*chat, chat->conversation, call);
         in_use.reset();
         if (!call.options.on_tool_call) return;
@@ -132,7 +129,7 @@ kerf_status kerf_chat_send(kerf_chat* chat, const char* text, kerf_text_callback
         Conversation next = chat->conversation;
         next.add(Message::checked(Role::user, required(text, "text")));
         const kerf_reply_options options{.size = sizeof options, .on_answer = on_answer, .user = user};
-        reply(*chat, std::move(next), ReplyCall(chat->model->language(), &options, nullptr));
+        reply(*chat, std::move(next), ReplyCall(chat->model().language(), &options, nullptr));
     });
 }
 
@@ -159,10 +156,7 @@ kerf_status kerf_chat_set_history(kerf_chat* chat, const char* messages) {
 kerf_status kerf_chat_save(kerf_chat* chat, const char* path, const kerf_cancel* cancel) {
     return using_chat(chat, [&] {
         check_not_wiping(*chat, required(path, "path"));
-        chat->model->with_engine(cancel, [&](Engine& engine) {
-            save_conversation(path, chat->conversation, chat->model->prompts(), engine, chat->model->identity(),
-                              flag_of(cancel));
-        });
+        chat->model().save(path, chat->conversation, flag_of(cancel));
         chat->own_file = FileVersion::of(path);
     });
 }
@@ -171,11 +165,8 @@ kerf_status kerf_chat_load(kerf_chat* chat, const char* path, const kerf_cancel*
     return using_chat(chat, [&] {
         required(path, "path");
         const BusErrorHandler for_mapped_files;
-        Restored restored;
-        chat->model->with_engine(cancel, [&](Engine& engine) {
-            restored = load_conversation(path, chat->conversation, engine, chat->model->identity(), flag_of(cancel));
-        });
+        const Restored restored = chat->model().load(path, chat->conversation, flag_of(cancel));
         chat->own_file = FileVersion::of(path);
-        if (!restored.note.empty()) chat->model->log(KERF_LOG_WARNING, restored.note);
+        if (!restored.note.empty()) chat->shared->warn(restored.note);
     });
 }

@@ -6,7 +6,8 @@
  *          pointer to options means all defaults. Later releases only add fields at the end, so a program keeps working
  *          with a newer library. An older library refuses a field that it does not know unless that is zero.
  * Text     All text is UTF-8. The library copies what it needs of your strings before it returns.
- * Threads  Any number of threads may use a model. Their computations take turns. A chat is for one thread at a time.
+ * Threads  Any number of threads may use a model. Their replies are computed together, in one batch, and a slow
+ *          callback holds up no other. A chat is for one thread at a time.
  *          Callbacks run before the call returns, one at a time, and but for on_progress on the calling thread.
  *          They must not throw, longjmp, or free what the call is using.
  * Enums    Later releases may add values.
@@ -108,6 +109,11 @@ typedef struct kerf_model_options {
     const double* split; /* the devices' shares, in order; by default equal if that fits, else by budget */
     size_t split_count;
     const char* split_mode; /* "tensor" or "layer" */
+    int32_t parallel;       /* replies that are computed at once; by default 4, or fewer if memory is short */
+    /* The cache that all chats share, in tokens: at least `context`. By default one context, or if `parallel` is set,
+     * what fits up to one for each. */
+    int32_t cache_tokens;
+    const char* activations; /* "auto", "8" or "16" */
 } kerf_model_options;
 
 typedef struct kerf_model_info {
@@ -117,6 +123,8 @@ typedef struct kerf_model_info {
     uint64_t memory;      /* bytes, on all devices together */
     int32_t image_tokens; /* the most for one image; 0 if the model takes none */
     char devices[132];    /* as the option of that name takes them */
+    int64_t cache_tokens;
+    int32_t parallel;
 } kerf_model_info;
 
 /* `name` is a checkpoint folder, a .gguf file, or "org/name[:QUANT]" on Hugging Face. This and kerf_model_open

@@ -4,15 +4,11 @@
 #include "base/cancel.h"
 #include "base/os/bus_error_handler.h"
 #include "runtime/api/shared_model.h"
-#include "runtime/hub/headers.h"
-#include "runtime/hub/hub.h"
 
 namespace kerf::api {
 namespace {
 
 static_assert(std::is_same_v<int32_t, int>, "tokens cross the boundary without a copy");
-
-constexpr std::chrono::milliseconds kCancelInterval{20};
 
 kerf_model_options read_options(const kerf_model_options* given) { return read_struct(given, "kerf_model_options"); }
 
@@ -31,112 +27,56 @@ PlanOptions plan_options(const kerf_model_options& options) {
     if (options.split_mode)
         plan.mode = static_cast<SplitMode>(choice(options.split_mode, {"tensor", "layer"}, "split_mode"));
     plan.context = in_range(options.context, 0, kMaxContext, "context");
+    plan.parallel = in_range(options.parallel, 0, kMaxParallel, "parallel");
+    plan.cache_tokens = in_range(options.cache_tokens, 0, kMaxCacheTokens, "cache_tokens");
     plan.threads = in_range(options.threads, 0, 1024, "threads");
     if (options.image_tokens)
         plan.image_tokens = in_range(std::max(options.image_tokens, 0), 0, kMaxImageTokens, "image_tokens");
     plan.cache = static_cast<CacheType>(choice(options.kv_cache, {"auto", "fp8"}, "kv_cache"));
+    plan.activations = static_cast<Activations>(choice(options.activations, {"auto", "8", "16"}, "activations"));
     plan.check();
     return plan;
 }
 
-void report(const kerf_model_options& options, kerf_stage stage, uint64_t done, uint64_t total) {
-    if (options.on_progress) options.on_progress(stage, done, total, options.user);
-    throw_if_cancelled(flag_of(options.cancel));
+LoadOptions load_options(const kerf_model_options& options) {
+    LoadOptions load{.model = model_options(options), .plan = plan_options(options), .saves_conversations = true};
+    if (options.snapshot_memory) load.engine.snapshot_memory = std::max<int64_t>(options.snapshot_memory, 0);
+    return load;
 }
 
-HubSettings hub_settings(const kerf_model_options& options) {
-    HubSettings settings = HubSettings::from_environment();
-    settings.cancel = flag_of(options.cancel);
-    return settings;
-}
-
-std::filesystem::path fetch(const char* name, const kerf_model_options& options) {
-    throw_if_cancelled(flag_of(options.cancel));
-    std::string current;
-    const auto on_progress = [&](const std::string& file, uint64_t done, uint64_t total) {
-        if (options.on_log && file != current)
-            options.on_log(KERF_LOG_NOTE, ("downloading " + file).c_str(), options.user);
-        current = file;
-        report(options, KERF_STAGE_DOWNLOAD, done, total);
+LoadLog load_log(const kerf_model_options& options) {
+    const auto report = [options](kerf_stage stage, uint64_t done, uint64_t total) {
+        if (options.on_progress) options.on_progress(stage, done, total, options.user);
+        throw_if_cancelled(flag_of(options.cancel));
     };
-    return resolve_model(required(name, "name"), on_progress, hub_settings(options));
+    const auto logger = [&](kerf_log_level level) {
+        return [level, on_log = options.on_log, user = options.user](const std::string& line) {
+            if (on_log) on_log(level, with_fields(line).c_str(), user);
+        };
+    };
+    const auto on_download = [report, note = logger(KERF_LOG_NOTE), current = std::string()](
+                                 const std::string& file, uint64_t done, uint64_t total) mutable {
+        if (file != current) note("downloading " + file);
+        current = file;
+        report(KERF_STAGE_DOWNLOAD, done, total);
+    };
+    return {.on_download = on_download,
+            .on_load = [report](uint64_t done, uint64_t total) { report(KERF_STAGE_LOAD, done, total); },
+            .on_note = logger(KERF_LOG_NOTE),
+            .on_warning = logger(KERF_LOG_WARNING),
+            .cancel = flag_of(options.cancel)};
 }
 
-Plan logged_plan(const Model& model, const PlanOptions& wanted, const kerf_model_options& options) {
-    throw_if_cancelled(flag_of(options.cancel));
-    Plan plan = make_plan(model, wanted);
-    if (!options.on_log) return plan;
-    for (const std::string& note : model.info().notes) options.on_log(KERF_LOG_NOTE, note.c_str(), options.user);
-    for (const std::string& warning : plan.warnings) options.on_log(KERF_LOG_WARNING, warning.c_str(), options.user);
-    return plan;
+void write_info(kerf_model_info known, const Device& device, const Capacity& capacity, kerf_model_info* info) {
+    known.context = capacity.context;
+    known.cache_tokens = int64_t{capacity.pages} * kPageTokens;
+    device.name().copy(known.devices, sizeof known.devices - 1);
+    write_struct(known, required(info, "info"), "kerf_model_info");
 }
 
-kerf_model_info info_of(const Plan& plan, const Model& model) {
-    kerf_model_info info{.context = plan.program->capacity().context,
-                         .vocabulary = model.info().vocabulary,
-                         .image_tokens = plan.images ? plan.images->most_tokens() : 0};
-    for (const Plan::Use& use : plan.devices) info.memory += use.footprint.total();
-    plan.program->device().name().copy(info.devices, sizeof info.devices - 1);
-    return info;
-}
-
-SharedModel& shared(const kerf_model* model) { return *required(model, "model")->shared; }
+LoadedModel& loaded(const kerf_model* model) { return *required(model, "model")->shared->loaded; }
 
 }  // namespace
-
-SharedModel::SharedModel(const char* name, const kerf_model_options& options)
-    : on_log_(options.on_log),
-      user_(options.user),
-      model_options_(model_options(options)),
-      plan_options_(plan_options(options)),
-      checkpoint_(Checkpoint::open(fetch(name, options))),
-      model_(Model::describe(*checkpoint_, model_options_)),
-      language_(*checkpoint_),
-      engine_(load(options)),
-      identity_(ModelIdentity::of(*checkpoint_, model_options_, model_->info().mmproj())) {
-    for (const std::string& warning : language_.warnings()) log(KERF_LOG_WARNING, warning);
-    info_.image_tokens = images().most_tokens();
-    for (const std::string& warning : engine_.program().warnings()) log(KERF_LOG_WARNING, warning);
-    if (const std::string warning = engine_.snapshot_warning(); !warning.empty()) log(KERF_LOG_WARNING, warning);
-}
-
-Engine SharedModel::load(const kerf_model_options& options) {
-    Plan plan = logged_plan(*model_, plan_options_, options);
-    info_ = info_of(plan, *model_);
-    std::optional<uint64_t> snapshot_memory;
-    if (options.snapshot_memory) snapshot_memory = std::max<int64_t>(options.snapshot_memory, 0);
-    return {std::move(plan), [&](uint64_t done, uint64_t total) { report(options, KERF_STAGE_LOAD, done, total); },
-            snapshot_memory};
-}
-
-void SharedModel::log(kerf_log_level level, const std::string& message) const {
-    if (on_log_) on_log_(level, message.c_str(), user_);
-}
-
-void SharedModel::with_engine(const kerf_cancel* cancel, const std::function<void(Engine&)>& use) {
-    const std::thread::id self = std::this_thread::get_id();
-    std::unique_lock lock(mutex_);
-    if (!queue_.empty() && queue_.front() == self)
-        throw Error(Status::invalid_argument, "a callback cannot compute with the model whose reply it is getting");
-    const auto place = queue_.insert(queue_.end(), self);
-    const auto leave = [&] {
-        if (!lock) lock.lock();
-        queue_.erase(place);
-        released_.notify_all();
-    };
-    try {
-        do {
-            throw_if_cancelled(flag_of(cancel));
-        } while (!released_.wait_for(lock, kCancelInterval, [&] { return queue_.front() == self; }));
-        lock.unlock();
-        use(engine_);
-    } catch (...) {
-        leave();
-        throw;
-    }
-    leave();
-}
-
 }  // namespace kerf::api
 
 using namespace kerf;
@@ -158,22 +98,28 @@ kerf_status kerf_list_devices(void (*visit)(const kerf_device*, void*), void* us
 }
 
 kerf_status kerf_model_download(const char* name, const kerf_model_options* options) {
-    return guarded([&] { fetch(name, read_options(options)); });
+    return guarded([&] { fetch_model(required(name, "name"), load_log(read_options(options))); });
 }
 
 kerf_status kerf_model_plan(const char* name, const kerf_model_options* options, kerf_model_info* info) {
     return guarded([&] {
         write_struct({}, required(info, "info"), "kerf_model_info");
         const kerf_model_options known = read_options(options);
-        const ModelOptions described = model_options(known);
-        const PlanOptions wanted = plan_options(known);
+        const LoadOptions wanted = load_options(known);
+        const LoadLog log = load_log(known);
         const BusErrorHandler for_mapped_files;
-        const std::unique_ptr<Checkpoint> checkpoint = open_for_planning(required(name, "name"), hub_settings(known));
-        const std::unique_ptr<Model> model = Model::describe(*checkpoint, described);
-        const Plan plan = logged_plan(*model, wanted, known);
-        if (const std::string warning = known.on_log ? tokenizer_warning(*checkpoint) : ""; !warning.empty())
-            known.on_log(KERF_LOG_WARNING, warning.c_str(), known.user);
-        write_struct(info_of(plan, *model), info, "kerf_model_info");
+        const DescribedModel model = DescribedModel::open_headers(required(name, "name"), wanted.model, log);
+        throw_if_cancelled(log.cancel);
+        const Plan plan = model.plan(wanted);
+        std::ranges::for_each(model.info().notes, log.on_note);
+        std::ranges::for_each(plan.warnings, log.on_warning);
+        if (const std::string warning = known.on_log ? tokenizer_warning(model.checkpoint()) : ""; !warning.empty())
+            log.on_warning(warning);
+        write_info({.vocabulary = model.info().vocabulary,
+                    .memory = plan.memory(),
+                    .image_tokens = plan.images ? plan.images->most_tokens() : 0,
+                    .parallel = plan.parallel},
+                   plan.program->device(), plan.program->capacity(), info);
         if (!plan.fits()) throw Error(Status::out_of_memory, "{}", plan.refusal);
     });
 }
@@ -182,20 +128,30 @@ kerf_status kerf_model_open(const char* name, const kerf_model_options* options,
     return guarded([&] {
         *required(model, "model") = nullptr;
         const BusErrorHandler for_mapped_files;
-        *model = new kerf_model{std::make_shared<SharedModel>(name, read_options(options))};
+        const kerf_model_options known = read_options(options);
+        const LoadLog log = load_log(known);
+        SharedModel opened{LoadedModel::open(required(name, "name"), load_options(known), log), log.on_warning};
+        *model = new kerf_model{std::make_shared<SharedModel>(std::move(opened))};
     });
 }
 
 void kerf_model_free(kerf_model* model) { delete model; }
 
 kerf_status kerf_model_get_info(const kerf_model* model, kerf_model_info* info) {
-    return guarded([&] { write_struct(shared(model).info(), required(info, "info"), "kerf_model_info"); });
+    return guarded([&] {
+        const Engine& engine = loaded(model).engine();
+        write_info({.vocabulary = engine.vocabulary(),
+                    .memory = loaded(model).memory(),
+                    .image_tokens = engine.images().most_tokens(),
+                    .parallel = engine.parallel()},
+                   engine.device(), engine.capacity(), info);
+    });
 }
 
 kerf_status kerf_tokenize(const kerf_model* model, const char* text, int32_t* tokens, size_t capacity, size_t* count) {
     return guarded([&] {
         *required(count, "count") = 0;
-        const std::vector<int> all = shared(model).language().tokenizer().encode(required(text, "text"));
+        const std::vector<int> all = loaded(model).language().tokenizer().encode(required(text, "text"));
         if (capacity) std::copy_n(all.begin(), std::min(capacity, all.size()), required(tokens, "tokens"));
         *count = all.size();
     });
@@ -203,9 +159,9 @@ kerf_status kerf_tokenize(const kerf_model* model, const char* text, int32_t* to
 
 kerf_status kerf_token_bytes(const kerf_model* model, int32_t token, const char** bytes, size_t* size) {
     return guarded([&] {
-        const SharedModel& owner = shared(model);
+        const LoadedModel& owner = loaded(model);
         const Tokenizer& tokenizer = owner.language().tokenizer();
-        in_range(token, 0, std::max(owner.info().vocabulary, tokenizer.size()) - 1, "token");
+        in_range(token, 0, std::max(owner.engine().vocabulary(), tokenizer.size()) - 1, "token");
         const std::string_view spelling = tokenizer.bytes(token);
         *required(bytes, "bytes") = spelling.empty() ? "" : spelling.data();
         *required(size, "size") = spelling.size();
@@ -215,12 +171,11 @@ kerf_status kerf_token_bytes(const kerf_model* model, int32_t token, const char*
 kerf_status kerf_logits(kerf_model* model, const int32_t* tokens, size_t count, float* logits, size_t capacity,
                         const kerf_cancel* cancel) {
     return guarded([&] {
-        const std::span<const int> sequence(required(tokens, "tokens"), count);
+        std::vector<int> sequence(required(tokens, "tokens"), tokens + count);
         required(logits, "logits");
-        if (const size_t vocabulary = shared(model).info().vocabulary; capacity < vocabulary)
+        if (const size_t vocabulary = loaded(model).engine().vocabulary(); capacity < vocabulary)
             throw Error(Status::invalid_argument, "there is room for {} logits, but the model has {}", capacity,
                         vocabulary);
-        shared(model).with_engine(
-            cancel, [&](Engine& engine) { std::ranges::copy(next_logits(engine, sequence, flag_of(cancel)), logits); });
+        std::ranges::copy(next_logits(loaded(model).engine(), std::move(sequence), flag_of(cancel)), logits);
     });
 }

@@ -1,26 +1,32 @@
 // The options and the outcome of a reply, and raw completion.
-#include <random>
-
 #include "runtime/api/shared_model.h"
+#include "runtime/sampling_overrides.h"
 
 namespace kerf::api {
 namespace {
 
 Sampling sampling_of(const Language& language, const kerf_sampling* given) {
-    Sampling sampling = language.default_sampling();
+    const Sampling usual = with_new_seed(language.default_sampling());
+    if (!given) return usual;
     const kerf_sampling wanted = read_struct(given, "kerf_sampling");
-    sampling.seed = wanted.seed ? wanted.seed : std::random_device()();
-    if (!given) return sampling;
-    sampling.repeat_penalty =
-        wanted.repeat_penalty == 0 ? 1 : in_range(wanted.repeat_penalty, 0.01F, 100.0F, "repeat_penalty");
-    sampling.repeat_window = static_cast<int>(in_range<int64_t>(wanted.repeat_last_n, 0, INT32_MAX, "repeat_last_n"));
-    sampling.presence_penalty = in_range(wanted.presence_penalty, -10.0F, 10.0F, "presence_penalty");
-    sampling.frequency_penalty = in_range(wanted.frequency_penalty, -10.0F, 10.0F, "frequency_penalty");
-    sampling.temperature = in_range(wanted.temperature, 0.0F, 100.0F, "temperature");
-    sampling.top_k = in_range(wanted.top_k, 0, INT32_MAX, "top_k");
-    sampling.top_p = wanted.top_p == 0 ? 1 : in_range(wanted.top_p, 0.0F, 1.0F, "top_p");
-    sampling.min_p = in_range(wanted.min_p, 0.0F, 1.0F, "min_p");
-    return sampling;
+    const auto added_penalty = [](float value, const char* name) {
+        return in_range(value, -kMaxAddedPenalty, kMaxAddedPenalty, name);
+    };
+    const SamplingOverrides overrides{
+        .temperature = in_range(wanted.temperature, 0.0F, kMaxTemperature, "temperature"),
+        .top_p = wanted.top_p == 0 ? 1 : in_range(wanted.top_p, 0.0F, 1.0F, "top_p"),
+        .min_p = in_range(wanted.min_p, 0.0F, 1.0F, "min_p"),
+        .top_k = in_range(wanted.top_k, 0, INT32_MAX, "top_k"),
+        .presence_penalty = added_penalty(wanted.presence_penalty, "presence_penalty"),
+        .frequency_penalty = added_penalty(wanted.frequency_penalty, "frequency_penalty"),
+        .repeat_penalty = wanted.repeat_penalty == 0
+                              ? 1
+                              : in_range(wanted.repeat_penalty, kMinRepeatPenalty, kMaxRepeatPenalty, "repeat_penalty"),
+        .repeat_last_n = wanted.repeat_last_n == 0
+                             ? -1
+                             : static_cast<int>(in_range<int64_t>(wanted.repeat_last_n, 0, INT32_MAX, "repeat_last_n")),
+        .seed = wanted.seed ? wanted.seed : usual.seed};
+    return overrides.applied_to(usual);
 }
 
 GenerationOptions generation_options(const Language& language, const kerf_reply_options& options) {
@@ -45,10 +51,13 @@ ReplyListener listener_of(const kerf_reply_options& options) {
     return {on_event, on_prompt, flag_of(options.cancel)};
 }
 
-kerf_finish finish_of(const ReplyOutcome& outcome) {
-    if (outcome.cancelled || outcome.finish == Finish::context) return KERF_FINISH_INTERRUPTED;
-    if (outcome.finish == Finish::length) return KERF_FINISH_LENGTH;
-    return outcome.reply.tool_calls.empty() || outcome.cut_by_stop_text ? KERF_FINISH_STOP : KERF_FINISH_TOOL_CALLS;
+kerf_finish finish_of(Finish finish) {
+    switch (finish) {
+        case Finish::stop: return KERF_FINISH_STOP;
+        case Finish::tool_calls: return KERF_FINISH_TOOL_CALLS;
+        case Finish::length: return KERF_FINISH_LENGTH;
+        default: return KERF_FINISH_INTERRUPTED;
+    }
 }
 
 }  // namespace
@@ -63,13 +72,13 @@ ReplyCall::ReplyCall(const Language& language, const kerf_reply_options* given, 
 
 bool ReplyCall::conclude(const ReplyOutcome& outcome, int context) const {
     const GenerationStats& stats = outcome.stats;
-    write_struct<kerf_reply_info>({0, finish_of(outcome), stats.prompt, stats.reused, stats.generated,
+    write_struct<kerf_reply_info>({0, finish_of(outcome.finish), stats.prompt, stats.reused, stats.generated,
                                    stats.prompt_seconds, stats.generation_seconds},
                                   info, "kerf_reply_info");
-    if (outcome.cancelled) throw Error(Status::cancelled, "the reply was cancelled");
+    if (outcome.finish == Finish::cancelled) throw Error(Status::cancelled, "the reply was cancelled");
     if (outcome.finish == Finish::context)
         throw Error(Status::context_full, "the reply was cut off, because the context of {} tokens is full", context);
-    return finish_of(outcome) == KERF_FINISH_TOOL_CALLS;
+    return outcome.finish == Finish::tool_calls;
 }
 
 }  // namespace kerf::api
@@ -79,7 +88,7 @@ using namespace kerf::api;
 
 kerf_status kerf_model_get_sampling(const kerf_model* model, kerf_sampling* sampling) {
     return guarded([&] {
-        const Sampling own = required(model, "model")->shared->language().default_sampling();
+        const Sampling own = required(model, "model")->shared->loaded->language().default_sampling();
         write_struct<kerf_sampling>({.repeat_penalty = own.repeat_penalty,
                                      .presence_penalty = own.presence_penalty,
                                      .frequency_penalty = own.frequency_penalty,
@@ -95,14 +104,10 @@ kerf_status kerf_model_get_sampling(const kerf_model* model, kerf_sampling* samp
 kerf_status kerf_complete(kerf_model* model, const char* prompt, const kerf_reply_options* options,
                           kerf_reply_info* info) {
     return guarded([&] {
-        SharedModel& shared = *required(model, "model")->shared;
-        const Language& language = shared.language();
-        const ReplyCall call(language, options, info);
-        PreparedPrompt prepared = shared.prompts().raw(required(prompt, "prompt"));
-        shared.with_engine(call.options.cancel, [&](Engine& engine) {
-            Generation generation(engine, 0, language, std::move(prepared.prompt), std::move(prepared.parser),
-                                  call.generation);
-            call.conclude(generation.run(call.listener), engine.context());
-        });
+        LoadedModel& loaded = *required(model, "model")->shared->loaded;
+        const ReplyCall call(loaded.language(), options, info);
+        PreparedPrompt prepared = loaded.prompts().raw(required(prompt, "prompt"));
+        Stream reply = loaded.submit({std::move(prepared.prompt), std::move(prepared.parser), call.generation});
+        call.conclude(reply.drain(call.listener), loaded.engine().context());
     });
 }

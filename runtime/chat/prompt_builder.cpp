@@ -1,6 +1,7 @@
 #include "runtime/chat/prompt_builder.h"
 
 #include "base/error.h"
+#include "base/setting.h"
 #include "base/utf8.h"
 #include "runtime/chat/special_token_escape.h"
 
@@ -22,8 +23,8 @@ void refuse_by_chunks(std::string_view text, const Tokenizer& tokenizer, int con
     }
     throw Error(Status::context_full,
                 "the prompt has more than {} tokens, which leaves no room for a reply in the context; shorten it, or "
-                "raise --ctx",
-                context);
+                "raise {}",
+                context, setting(Setting::context));
 }
 
 // Tokens average about four bytes, so hardly any prompt that fits is counted twice.

@@ -3,182 +3,135 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
+#include "base/numeric.h"
 #include "runtime/engine/sampling_history.h"
-#include "runtime/engine/turns.h"
-#include "runtime/text/excerpt.h"
 
 namespace kerf {
 namespace {
 
-void append(std::vector<ReplyEvent>& events, const std::vector<ReplyEvent>& more) {
-    events.insert(events.end(), more.begin(), more.end());
-}
+constexpr float kGreedyBelow = 1e-5F;  // dividing by a lower temperature could overflow a logit
 
-void append_answer(std::vector<ReplyEvent>& events, std::string text) {
-    if (!text.empty()) events.push_back({ReplyEvent::Kind::answer, std::move(text)});
-}
-
-// Adds what the checkpoint asks of every reply, whatever the caller chose.
-GenerationOptions with_checkpoint_rules(GenerationOptions options, const Language& language) {
-    options.sampling.suppresses = !language.suppressed_tokens().empty();
-    if (!options.ignore_stop_tokens) std::ranges::copy(language.stop_strings(), std::back_inserter(options.stop));
+// Adds what holds for every reply, whatever the caller chose.
+GenerationOptions completed(GenerationOptions options, const Language* language) {
+    if (options.sampling.temperature < kGreedyBelow) options.sampling.temperature = 0;
+    if (!language) return options;
+    options.sampling.suppresses = !language->suppressed_tokens().empty();
+    if (!options.ignore_stop_tokens) std::ranges::copy(language->stop_strings(), std::back_inserter(options.stop));
     return options;
 }
 
 }  // namespace
 
-void check_embeddings(std::span<const int> prompt, int vocabulary, const Tokenizer& tokenizer) {
-    for (const int token : prompt)
-        if (token >= vocabulary)
-            throw Error(Status::invalid_argument, "the prompt has the token {}, for which the model has no embedding",
-                        excerpt(tokenizer.bytes(token)));
+Generation::Generation(Request request, const Language* language, int context)
+    : language_(language),
+      options_(completed(std::move(request.options), language)),
+      longest_(static_cast<int>(std::min<int64_t>(context, std::ssize(request.prompt.tokens) + options_.max_tokens))),
+      images_(std::move(request.prompt.images)),
+      on_logits_(std::move(request.on_logits)),
+      first_logits_(request.first_logits),
+      sequence_{.tokens = std::move(request.prompt.tokens),
+                .turns = std::move(request.turns),
+                .salt = std::move(request.cache_salt)},
+      written_(sequence_.length()) {
+    stats_.prompt = sequence_.prompt_length = sequence_.length();
+    if (options_.max_tokens == 0) finish_ = Finish::length;
+    if (!language) return;
+    writer_.emplace(language->tokenizer(), std::move(request.parser), options_);
+    sequence_.turns = find_turns(*language, sequence_.tokens);
 }
 
-Generation::Generation(Engine& engine, int slot, const Language& language, Prompt prompt,
-                       std::unique_ptr<ReplyParser> parser, const GenerationOptions& options)
-    : engine_(engine),
-      slot_(slot),
-      language_(language),
-      options_(with_checkpoint_rules(options, language)),
-      parser_(std::move(parser)),
-      answer_(options_.stop),
-      images_(std::move(prompt.images)),
-      pending_(std::move(prompt.tokens)) {
-    if (pending_.empty()) throw Error(Status::invalid_argument, "the prompt is empty");
-    if (std::ssize(pending_) >= engine.context())
-        throw Error(Status::context_full,
-                    "the prompt has {} tokens, which leaves no room for a reply in the context of {}; shorten it, or "
-                    "raise --ctx",
-                    pending_.size(), engine.context());
-    check_embeddings(pending_, engine.vocabulary(), language.tokenizer());
-    stats_.prompt = static_cast<int>(pending_.size());
-    fed_ = stats_.reused = engine.reuse_prefix(slot, pending_);
-    if (engine.takes_snapshots()) snapshot_points_ = snapshot_points(language, pending_);
-    remember_points_passed();
-    if (options_.sampling.penalizes())
-        engine.write_history(
-            slot, sampling_history(pending_, 0, options_.sampling, language.suppressed_tokens(), engine.vocabulary()));
-    if (options.max_tokens == 0) finish_ = Finish::length;
+bool Generation::may_grow() const {
+    return ceil_div(sequence_.length(), kPageTokens) < ceil_div(longest_ - 1, kPageTokens);  // the last is never fed
 }
 
-void Generation::remember_points_passed() {
-    while (!snapshot_points_.empty() && static_cast<size_t>(snapshot_points_.front()) <= fed_) {
-        engine_.remember(slot_, snapshot_points_.front());
-        snapshot_points_.erase(snapshot_points_.begin());
-    }
+void Generation::begin_admission() {
+    if (stats_.preemptions == 0) last_step_ = Clock::now();
 }
 
-int Generation::shared_ahead(std::span<const int> other) const {
-    if (prompt_left() == 0) return 0;
-    const size_t shared = std::ranges::mismatch(pending_, other).in1 - pending_.begin();
-    return static_cast<int>(shared - std::min(shared, fed_));
+void Generation::admitted() {
+    read_until_ = sequence_.length();
+    history_is_stale_ = options_.sampling.penalizes();
+    if (stats_.preemptions == 0) stats_.reused = sequence_.reused;
+    prompt_advanced_ = stats_.generated == 0;
 }
 
-Engine::Feed Generation::next_feed(int most) const {
-    const size_t end = snapshot_points_.empty() ? pending_.size() : snapshot_points_.front();
-    const size_t count = std::min<size_t>(most, end - fed_);
-    const std::span<const int> tokens = std::span(pending_).subspan(fed_, count);
-    Sampling sampling = options_.sampling;
-    sampling.expiring = expiring_token(engine_.tokens(slot_), tokens, sampling);
-    return {slot_, tokens, fed_ + count == pending_.size() ? 1 : 0, sampling, images_};
+std::optional<std::vector<uint16_t>> Generation::take_new_history(int vocabulary) {
+    if (!std::exchange(history_is_stale_, false)) return std::nullopt;
+    return sampling_history(sequence_.tokens, sequence_.length() - sequence_.prompt_length, options_.sampling,
+                            language_ ? language_->suppressed_tokens() : std::span<const int>(), vocabulary);
 }
 
-std::vector<ReplyEvent> Generation::advance(const Engine::Feed& fed, std::optional<int> drawn) {
-    const auto now = std::chrono::steady_clock::now();
+Feed Generation::next_feed(int most) const {
+    const int start = sequence_.computed, length = sequence_.length();
+    const SnapshotPoints& points = sequence_.snapshot_points;
+    const int end = std::min({start + most, length, points.empty() ? length : points.begin()->first});
+    Feed feed{.slot = sequence_.slot,
+              .start = start,
+              .tokens = std::span(sequence_.tokens).subspan(start, end - start),
+              .pages = sequence_.pages,
+              .outputs = std::max(end - std::max(start, most_reused()), 0),
+              .sampling = options_.sampling,
+              .images = images_};
+    if (end == length) feed.sampling.expiring = expiring_token(sequence_.tokens, feed.sampling);
+    return feed;
+}
+
+void Generation::accept(const Feed& feed, std::span<const int> drawn, std::span<const float> logits) {
+    const Clock::time_point now = Clock::now();
     (stats_.generated ? stats_.generation_seconds : stats_.prompt_seconds) +=
-        std::chrono::duration<double>(now - std::exchange(last_step_, now)).count();
-    fed_ += fed.tokens.size();
-    remember_points_passed();
-    if (!drawn) return {};
+        std::chrono::duration<double>(now - *std::exchange(last_step_, now)).count();
+    prompt_advanced_ = stats_.generated == 0;
+    if (feed.outputs == 0) return;
+    if (on_logits_) on_logits_(std::exchange(first_logits_, sequence_.computed), logits);
+    if (unread() == 0) accept_token(drawn.back(), logits.last(logits.size() / feed.outputs));
+}
 
-    pending_.clear();
-    fed_ = 0;
-    if (!options_.ignore_stop_tokens && language_.is_stop(*drawn)) {
+void Generation::accept_token(int drawn, std::span<const float> logits) {
+    std::vector<int>& tokens = sequence_.tokens;
+    if (language_ && !options_.ignore_stop_tokens && language_->is_stop(drawn)) {
         ++stats_.generated;
-        return end(Finish::stop);
+        finish_ = Finish::stop;
+        return;
     }
-    std::vector<ReplyEvent> events;
-    if (parser_->in_reasoning() && reasoning_tokens_++ >= options_.think_budget.value_or(INT32_MAX)) {
-        const int room = std::min(options_.max_tokens, engine_.context() - stats_.prompt);
-        for (const int token : language_.tokenizer().encode(parser_->reasoning_end()))
-            if (stats_.generated < room) pass_on(parser_->feed(accept(token)), events);  // instead of the draw
+    tail_was_drawn_ = !reasoning_is_spent();
+    if (tail_was_drawn_) {
+        tokens.push_back(drawn);
+        if (options_.top_logprobs) {
+            const auto drawable = logits.first(std::min<size_t>(logits.size(), options_.sampling.vocabulary));
+            unreported_logits_.assign(drawable.begin(), drawable.end());
+        }
     } else {
-        pass_on(parser_->feed_token(accept(*drawn)), events);
+        for (const int token : language_->tokenizer().encode(writer_->parser().reasoning_end()))
+            if (sequence_.length() < longest_) tokens.push_back(token);
+        history_is_stale_ = options_.sampling.penalizes();  // it has counted the draw instead
     }
-    if (answer_.stopped()) {
-        append(events, end(Finish::stop));
-    } else if (stats_.generated >= options_.max_tokens) {
-        append(events, end(Finish::length));
-    } else if (stats_.prompt + stats_.generated >= engine_.context()) {
-        append(events, end(Finish::context));
+    stats_.generated = sequence_.length() - sequence_.prompt_length;
+    if (sequence_.length() >= longest_)
+        finish_ = stats_.generated >= options_.max_tokens ? Finish::length : Finish::context;
+}
+
+// The parser has had every token before this one, since `progress` comes between two calls of `accept`.
+bool Generation::reasoning_is_spent() {
+    return writer_ && options_.think_budget && writer_->parser().in_reasoning() &&
+           reasoning_tokens_++ >= *options_.think_budget;
+}
+
+std::optional<Progress> Generation::progress() {
+    Progress made{.stats = stats_};
+    if (std::exchange(prompt_advanced_, false))
+        made.prompt_done = stats_.generated ? stats_.prompt : sequence_.computed;
+    if (!unreported_logits_.empty()) {
+        made.logprobs.push_back(logprobs_of(unreported_logits_, sequence_.tokens.back(), *options_.top_logprobs));
+        unreported_logits_.clear();
     }
-    return events;
-}
-
-// Returns the characters that the token completes.
-std::string Generation::accept(int token) {
-    ++stats_.generated;
-    pending_.push_back(token);
-    return characters_.push(language_.tokenizer().bytes(token));
-}
-
-void Generation::pass_on(std::vector<ReplyEvent> parsed, std::vector<ReplyEvent>& events) {
-    for (ReplyEvent& event : parsed) {
-        if (answer_.stopped()) return;
-        const bool is_answer = event.kind == ReplyEvent::Kind::answer;
-        append_answer(events, is_answer ? answer_.push(event.text) : answer_.flush());
-        if (!is_answer) events.push_back(std::move(event));
+    if (writer_) {
+        while (written_ < sequence_.length())
+            writer_->write(sequence_.tokens[written_++], tail_was_drawn_, made.events);
+        if (is_finished() || writer_->has_ended()) finish_ = writer_->finish(finish_, made.events);
     }
-}
-
-std::vector<ReplyEvent> Generation::step(const std::atomic<bool>* cancel) {
-    const Engine::Feed feed = next_feed(engine_.step_tokens());
-    const std::vector<int> drawn = engine_.step({&feed, 1}, cancel);
-    return advance(feed, drawn.empty() ? std::nullopt : std::optional(drawn[0]));
-}
-
-ReplyOutcome Generation::run(const ReplyListener& listener) {
-    ReplyOutcome outcome;
-    bool listening = true;
-    const auto deliver = [&](const std::vector<ReplyEvent>& events) {
-        for (const ReplyEvent& event : events) {
-            outcome.reply.add(event);
-            listening = listening && (!listener.on_event || listener.on_event(event));
-        }
-    };
-    const auto report_prompt = [&] {
-        if (listener.on_prompt) listener.on_prompt(stats_.prompt - prompt_left(), stats_.prompt);
-    };
-    report_prompt();
-    while (finish_ == Finish::not_yet && listening && !(listener.cancel && *listener.cancel)) {
-        // A step that is broken off may cost the slot its state, and one of the reply is soon over anyway.
-        const bool in_prompt = prompt_left() > 0;
-        std::vector<ReplyEvent> events;
-        try {
-            events = step(in_prompt ? listener.cancel : nullptr);
-        } catch (const Error& error) {
-            if (error.status() != Status::cancelled) throw;
-            break;
-        }
-        if (in_prompt) report_prompt();
-        deliver(events);
-    }
-    outcome.cancelled = finish_ == Finish::not_yet;
-    if (outcome.cancelled) deliver(end(Finish::stop));
-    outcome.finish = finish_;
-    outcome.cut_by_stop_text = answer_.stopped();
-    outcome.stats = stats_;
-    return outcome;
-}
-
-std::vector<ReplyEvent> Generation::end(Finish why) {
-    finish_ = why;
-    std::vector<ReplyEvent> events;
-    pass_on(parser_->feed(characters_.flush()), events);
-    pass_on(parser_->finish(), events);
-    append_answer(events, answer_.flush());
-    return events;
+    made.finish = finish_;
+    if (!made.prompt_done && made.events.empty() && made.logprobs.empty() && !is_finished()) return std::nullopt;
+    return made;
 }
 
 }  // namespace kerf

@@ -1,98 +1,81 @@
-// One reply in the making: from a prompt's tokens to events of text.
+// One request in the making: it says what to feed, and is told what was drawn.
 #pragma once
 
 #include <chrono>
 
-#include "runtime/engine/engine.h"
-#include "runtime/language.h"
-#include "runtime/text/text_stream.h"
+#include "runtime/engine/prefix_cache.h"
+#include "runtime/engine/reply_writer.h"
+#include "runtime/engine/stepper.h"
 
 namespace kerf {
 
-struct GenerationOptions {
-    Sampling sampling;
-    int max_tokens = INT32_MAX;
-    std::vector<std::string> stop;    // looked for in the answer alone
-    std::optional<int> think_budget;  // tokens of reasoning, after which the model is made to answer
-    bool ignore_stop_tokens = false;  // they then count as text, so that a reply has a known length
-};
-
-enum class Finish : uint8_t { not_yet, stop, length, context };
-
-struct GenerationStats {
-    int prompt = 0, reused = 0, generated = 0;  // tokens
-    double prompt_seconds = 0, generation_seconds = 0;
-};
-
-// Any of these may be empty.
-struct ReplyListener {
-    std::function<bool(const ReplyEvent&)> on_event;     // false cancels the reply
-    std::function<void(int done, int total)> on_prompt;  // before each step of the prompt, and after the last
-    const std::atomic<bool>* cancel = nullptr;
-};
-
-struct ReplyOutcome {
-    Reply reply;
-    Finish finish = Finish::not_yet;
-    bool cancelled = false;  // `finish` is then `stop`
-    bool cut_by_stop_text = false;
-    GenerationStats stats;
-
-    bool is_withdrawn() const { return cancelled && reply == Reply(); }
-};
-
-// A fine-tune may add tokens to the tokenizer alone. Throws Status::invalid_argument, with its spelling, for a token
-// beyond the model's `vocabulary`, which would fail a step and everything else in it.
-void check_embeddings(std::span<const int> prompt, int vocabulary, const Tokenizer& tokenizer);
-
-// It says what to feed and is told what was drawn, so that a caller may put several generations in one step.
+// A token is taken in two parts. `accept` does only what the next step depends on, and `progress` does the rest, which
+// can wait until the device is busy again.
 class Generation {
 public:
-    // Takes over `slot`, and reuses the longest prefix that the engine has. Throws Status::context_full if no token of
-    // a reply would fit, and what check_embeddings throws.
-    Generation(Engine& engine, int slot, const Language& language, Prompt prompt, std::unique_ptr<ReplyParser> parser,
-               const GenerationOptions& options);
+    // `language` outlives it, and is null for a request of bare tokens. The prompt fits the context.
+    Generation(Request request, const Language* language, int context);
 
-    Finish finish() const { return finish_; }
-    const GenerationStats& stats() const { return stats_; }
-    int prompt_left() const { return stats_.generated ? 0 : static_cast<int>(pending_.size() - fed_); }
+    Sequence& sequence() { return sequence_; }
+    const Sequence& sequence() const { return sequence_; }
 
-    // How many tokens that `other` begins with are in this prompt too, and have yet to be computed.
-    int shared_ahead(std::span<const int> other) const;
+    bool is_finished() const { return finish_ != Finish::not_yet; }
 
-    // Up to `most` tokens. Once the engine has run them, call `advance` with the token drawn, if the feed had an
-    // output.
-    Engine::Feed next_feed(int most) const;
-    std::vector<ReplyEvent> advance(const Engine::Feed& fed, std::optional<int> drawn);
+    // It is computing its prompt or, after a pre-emption, its reply so far.
+    bool is_reading() const { return sequence_.computed < read_until_; }
+    int unread() const { return sequence_.length() - sequence_.computed; }
 
-    // Both of those, in a step of its own.
-    std::vector<ReplyEvent> step(const std::atomic<bool>* cancel = nullptr);
+    // The tokens after these must be computed, for their logits.
+    int most_reused() const { return on_logits_ ? first_logits_ : sequence_.length() - 1; }
 
-    // All steps, until the reply ends or is cancelled.
-    ReplyOutcome run(const ReplyListener& listener);
+    // Whether it may come to need more pages than its tokens take now.
+    bool may_grow() const;
 
-    // Ends the reply where it is, and gives the text that was held back.
-    std::vector<ReplyEvent> end(Finish why);
+    // Around the cache's admitting it, and after the cache has taken its pages back.
+    void begin_admission();
+    void admitted();
+    void preempted() { ++stats_.preemptions; }
+
+    // What the slot's penalties must remember before the next feed, if that is not what they do.
+    std::optional<std::vector<uint16_t>> take_new_history(int vocabulary);
+
+    // Up to `most` tokens.
+    Feed next_feed(int most) const;
+    bool needs_logits() const { return on_logits_ || options_.top_logprobs; }
+
+    // Takes what a step gave for `feed`: an entry of `drawn` for each of its outputs, and a row of `logits` too if it
+    // needs those. The cache has committed the feed's tokens.
+    void accept(const Feed& feed, std::span<const int> drawn, std::span<const float> logits);
+
+    // What has happened since the last call, if anything. It may find that a stop string has finished the reply.
+    std::optional<Progress> progress();
 
 private:
-    void remember_points_passed();
-    std::string accept(int token);
-    void pass_on(std::vector<ReplyEvent> parsed, std::vector<ReplyEvent>& events);
+    using Clock = std::chrono::steady_clock;
 
-    Engine& engine_;
-    const int slot_;
-    const Language& language_;
+    void accept_token(int drawn, std::span<const float> logits);
+    bool reasoning_is_spent();
+
+    const Language* language_;
     const GenerationOptions options_;
-    std::unique_ptr<ReplyParser> parser_;
-    TextStream characters_, answer_;  // before the parser and after it
+    const int longest_;  // of the sequence
+    std::optional<ReplyWriter> writer_;
     std::vector<PlacedImage> images_;
-    std::vector<int> pending_;          // the prompt, and later the newest tokens of the reply
-    size_t fed_ = 0;                    // of those
-    std::vector<int> snapshot_points_;  // those still ahead in the prompt, rising
+    decltype(Request::on_logits) on_logits_;
+    int first_logits_;  // that have yet to be handed over
+
+    Sequence sequence_;
+    int read_until_ = 0;
     int reasoning_tokens_ = 0;
+    bool history_is_stale_ = false;
     Finish finish_ = Finish::not_yet;
     GenerationStats stats_;
-    std::chrono::steady_clock::time_point last_step_ = std::chrono::steady_clock::now();
+    std::optional<Clock::time_point> last_step_;
+
+    // What `progress` has yet to tell.
+    int written_;
+    bool tail_was_drawn_ = true, prompt_advanced_ = false;
+    std::vector<float> unreported_logits_;
 };
 
 }  // namespace kerf

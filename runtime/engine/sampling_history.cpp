@@ -18,16 +18,11 @@ std::vector<uint16_t> sampling_history(std::span<const int> tokens, size_t drawn
     return history;
 }
 
-int expiring_token(std::span<const int> earlier, std::span<const int> newest, const Sampling& sampling) {
-    const size_t length = earlier.size() + newest.size(), window = sampling.repeat_window;
-    if (sampling.repeat_penalty == 1 || window == 0 || length < window) return -1;
-    const auto at = [&](size_t index) {
-        return index < earlier.size() ? earlier[index] : newest[index - earlier.size()];
-    };
-    const int oldest = at(length - window);
-    for (size_t index = length - window + 1; index < length; ++index)
-        if (at(index) == oldest) return -1;
-    return std::max(oldest, -1);
+int expiring_token(std::span<const int> tokens, const Sampling& sampling) {
+    const size_t window = sampling.repeat_window;
+    if (sampling.repeat_penalty == 1 || window == 0 || tokens.size() < window) return -1;
+    const int oldest = tokens[tokens.size() - window];
+    return std::ranges::count(tokens.last(window - 1), oldest) ? -1 : std::max(oldest, -1);
 }
 
 }  // namespace kerf

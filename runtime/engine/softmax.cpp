@@ -23,7 +23,8 @@ std::array<T, kLanes> fold_in_lanes(std::span<const float> values, T first, Fold
 }
 
 // For x <= 0, within 3e-7 of its value. Unlike std::exp it vectorizes, and has no slow path for results that underflow:
-// they stop at e^-80, which no sum with a 1 in it notices.
+// they stop at e^-80, which no sum with a 1 in it notices. The range reduction and its constants are those of
+// Cephes' expf.
 float exp_of_negative(float x) {
     constexpr float kLog2E = 1.44269504F, kLn2High = 0.693359375F, kLn2Low = -2.12194440e-4F;
     x = x < -80 ? -80 : x;

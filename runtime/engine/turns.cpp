@@ -1,7 +1,5 @@
 #include "runtime/engine/turns.h"
 
-#include <set>
-
 namespace kerf {
 namespace {
 
@@ -19,25 +17,26 @@ bool is_from_user(const Tokenizer& tokenizer, std::span<const int> turn) {
 
 }  // namespace
 
-std::vector<int> snapshot_points(const Language& language, std::span<const int> prompt) {
+Turns find_turns(const Language& language, std::span<const int> prompt) {
     const std::optional<int> harmony_end = language.tokenizer().find("<|end|>");
     // Gemma 4's results stand within the model's turn, and may be the last thing in a prompt.
     const std::optional<int> result_end = language.tokenizer().find("<tool_response|>");
     const int size = static_cast<int>(prompt.size());
-    int begin = 0, first_user = -1, last_user = 0, last_user_end = 0;
+    Turns turns;
+    int begin = 0;
     for (int end = 1; end < size; ++end) {
         const int token = prompt[end - 1];
         if (!language.is_stop(token) && token != harmony_end && token != result_end) continue;
         if (is_from_user(language.tokenizer(), prompt.subspan(begin, end - begin))) {
-            if (first_user < 0) first_user = begin;
-            last_user = begin;
-            last_user_end = end;
+            if (turns.after_last_user == 0) turns.before_first_user = begin;
+            turns.before_last_user = begin;
+            turns.after_last_user = end;
         }
+        turns.ends.push_back(end);
         begin = end;
     }
-    const int last = begin == 0 || prompt.back() == result_end ? size - 1 : begin;
-    const std::set<int> points = {first_user, last_user, last_user_end, last};
-    return {points.upper_bound(0), points.end()};
+    turns.last = begin == 0 || prompt.back() == result_end ? size - 1 : begin;
+    return turns;
 }
 
 }  // namespace kerf

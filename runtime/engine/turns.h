@@ -5,13 +5,17 @@
 
 namespace kerf {
 
-// The lengths, rising, of the proper prefixes that are worth a snapshot:
-//   before the first message of the user   for a new chat with the same system prompt
-//   before the last one                    for an edit of it
-//   after the last one                     for a retry, and for the next turn: templates rewrite all that follows it
-//   after the last turn or tool's result   for the next round of a tool loop
-// They are read from the tokens, so that a client which renders its own prompts gets them too. A prompt without turns
-// has one, before its last token.
-std::vector<int> snapshot_points(const Language& language, std::span<const int> prompt);
+// Lengths of proper prefixes of a prompt, or 0 where there is no such place.
+struct Turns {
+    std::vector<int> ends;  // of all messages and tool results, rising
+
+    int before_first_user = 0;  // for a new chat with the same system prompt
+    int before_last_user = 0;   // for an edit of the user's last message
+    int after_last_user = 0;    // for a retry, and for the next turn: templates rewrite all that follows it
+    int last = 0;               // for the next round of a tool loop; without messages, before the last token
+};
+
+// They are read from the tokens, so that a client which renders its own prompts gets them too.
+Turns find_turns(const Language& language, std::span<const int> prompt);
 
 }  // namespace kerf

@@ -4,6 +4,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/setting.h"
 #include "runtime/images/decode.h"
 
 namespace kerf {
@@ -83,9 +84,9 @@ Prompt ImageReader::place(std::vector<int> tokens, std::span<const ImageFile> fi
         prompt.tokens.insert(prompt.tokens.end(), image->tokens.begin(), image->tokens.end());
         if (std::ssize(prompt.tokens) > context_)
             throw Error(Status::context_full,
-                        "up to image {} the prompt has {} tokens, and the context is {}; raise --ctx, or lower "
-                        "--image-tokens",
-                        index + 1, prompt.tokens.size(), context_);
+                        "up to image {} the prompt has {} tokens, and the context is {}; raise {}, or lower {}",
+                        index + 1, prompt.tokens.size(), context_, setting(Setting::context),
+                        setting(Setting::image_tokens));
     }
     return prompt;
 }

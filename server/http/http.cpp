@@ -59,7 +59,8 @@ public:
             read_head(deadline);
             service_.handle(*this);
         } catch (const std::exception& error) {
-            const Refusal refusal = Refusal::from(error);
+            Refusal refusal = Refusal::from(error);
+            refusal.message = service_.worded(refusal.message);
             service_.refused(head_, refusal);
             if (streaming_) {
                 stream(text("data: {}\n\n", refusal.body().dump()));

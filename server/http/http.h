@@ -46,6 +46,9 @@ struct HttpService {
     // Responds, or throws: the exception becomes the response, or the last event of a stream that has begun.
     std::function<void(Exchange&)> handle;
 
+    // Words the options that such an exception's message names (see base/setting.h).
+    std::function<std::string(std::string_view)> worded;
+
     // Told of each such exception, and of each request that is refused before it reaches `handle`.
     std::function<void(const RequestHead&, const Refusal&)> refused;
 

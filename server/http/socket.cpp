@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/setting.h"
 
 namespace kerf::server {
 namespace {
@@ -100,7 +101,7 @@ Listener::Listener(const std::string& host, int port) {
     const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     addrinfo* found = nullptr;
     if (const int failure = ::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found))
-        throw Error(Status::network, "--host {} is no address: {}", host, ::gai_strerror(failure));
+        throw Error(Status::network, "{} is no address: {}", setting(Setting::host, host), ::gai_strerror(failure));
     const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
     for (addrinfo* other = found; other && found->ai_family != AF_INET; other = other->ai_next)
         if (other->ai_family == AF_INET) found = other;  // IPv4 if there is a choice: every client can reach that
@@ -111,8 +112,8 @@ Listener::Listener(const std::string& host, int port) {
     enable(socket, SOL_SOCKET, SO_REUSEADDR);  // a restart need not wait for the last run's connections to time out
     if (::bind(socket, found->ai_addr, found->ai_addrlen) != 0 || ::listen(socket, SOMAXCONN) != 0) {
         if (errno == EADDRINUSE)
-            throw Error(Status::network, "port {} on {} is in use; stop what listens there, or choose another --port",
-                        port, host);
+            throw Error(Status::network, "port {} on {} is in use; stop what listens there, or choose another {}", port,
+                        host, setting(Setting::port));
         throw Error(Status::network, "cannot listen on port {} of {}: {}", port, host, last_error());
     }
 

@@ -4,16 +4,18 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/setting.h"
 #include "runtime/chat/openai_messages.h"
+#include "runtime/sampling_overrides.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf::server {
 namespace {
 
 constexpr int kMaxTopLogprobs = 20, kDefaultTextTokens = 16;
-constexpr size_t kMaxStops = 64, kMaxStopBytes = 1024;
+constexpr size_t kMaxStops = 64, kMaxStopBytes = 1024, kMaxSaltBytes = 1024;
 constexpr int64_t kAnySeed = -1;        // as vLLM and llama.cpp take it
-constexpr float kGreedyBelow = 1e-5F;   // dividing by less could overflow a logit
+constexpr float kOpenAiPenalty = 2;     // the bound of both added penalties
 constexpr double kExactBelow = 0x1p53;  // a larger double may not be the whole number that was written
 
 // Labels and hints, which no reply depends on.
@@ -51,10 +53,11 @@ public:
         return value.is_null() ? otherwise : value.boolean(name);
     }
 
-    std::optional<float> number(std::string_view name, double low, double high) {
+    std::optional<float> number(std::string_view name, float low, float high) {
         const Json& value = (*this)[name];
         if (value.is_null()) return std::nullopt;
-        if (value.is_number() && value.number(name) >= low && value.number(name) <= high) return value.number(name);
+        if (value.is_number() && static_cast<float>(value.number(name)) >= low && value.number(name) <= high)
+            return value.number(name);
         refuse(name, text("must be a number from {} to {}", low, high));
     }
 
@@ -104,31 +107,41 @@ std::vector<std::string> read_stops(const Json& given) {
 }
 
 // Each of its two names means what it does where it comes from: llama.cpp's has a window, and vLLM's has none.
-void read_repeat_penalty(Fields& fields, Sampling& sampling) {
-    for (const auto& [name, window] : {std::pair{"repeat_penalty", kLlamaCppRepeatWindow}, {"repetition_penalty", 0}}) {
-        if (const std::optional<float> penalty = fields.number(name, 0.01, 100)) {
+void read_repeat_penalty(Fields& fields, SamplingOverrides& sampling) {
+    for (const auto& [name, window] :
+         {std::pair{"repeat_penalty", kLlamaCppRepeatWindow}, {"repetition_penalty", -1}}) {
+        if (const std::optional<float> penalty = fields.number(name, kMinRepeatPenalty, kMaxRepeatPenalty)) {
             sampling.repeat_penalty = *penalty;
-            sampling.repeat_window = window;
+            sampling.repeat_last_n = window;
         }
     }
-    if (const std::optional<int64_t> window = fields.integer("repeat_last_n", -1, INT32_MAX)) {
-        sampling.repeat_window = std::max<int64_t>(*window, 0);
-        if (*window == 0) sampling.repeat_penalty = 1;
-    }
+    if (const std::optional<int64_t> window = fields.integer("repeat_last_n", -1, INT32_MAX))
+        sampling.repeat_last_n = *window;
 }
 
-void read_options(Fields& fields, GenerationOptions& options) {
-    Sampling& sampling = options.sampling;
-    sampling.temperature = fields.number("temperature", 0, 100).value_or(sampling.temperature);
-    if (sampling.temperature < kGreedyBelow) sampling.temperature = 0;
-    sampling.top_k = std::max<int64_t>(fields.integer("top_k", -1, INT32_MAX).value_or(sampling.top_k), 0);
-    sampling.top_p = fields.number("top_p", 0, 1).value_or(sampling.top_p);
-    sampling.min_p = fields.number("min_p", 0, 1).value_or(sampling.min_p);
-    sampling.presence_penalty = fields.number("presence_penalty", -2, 2).value_or(sampling.presence_penalty);
-    sampling.frequency_penalty = fields.number("frequency_penalty", -2, 2).value_or(sampling.frequency_penalty);
+SamplingOverrides read_sampling(Fields& fields) {
+    SamplingOverrides sampling{
+        .temperature = fields.number("temperature", 0, kMaxTemperature),
+        .top_p = fields.number("top_p", 0, 1),
+        .min_p = fields.number("min_p", 0, 1),
+        .top_k = fields.integer("top_k", -1, INT32_MAX),
+        .presence_penalty = fields.number("presence_penalty", -kOpenAiPenalty, kOpenAiPenalty),
+        .frequency_penalty = fields.number("frequency_penalty", -kOpenAiPenalty, kOpenAiPenalty)};
     read_repeat_penalty(fields, sampling);
     if (const int64_t seed = fields.integer("seed", INT64_MIN, INT64_MAX).value_or(kAnySeed); seed != kAnySeed)
         sampling.seed = seed;
+    return sampling;
+}
+
+std::string read_cache_salt(const Json& given, size_t client) {
+    if (given.is_null()) return text("{}", client);
+    if (!given.is_string() || given == "" || given.string("").size() > kMaxSaltBytes)
+        refuse("cache_salt", text("must be a string of 1 to {} bytes", kMaxSaltBytes));
+    return text("{}:{}", client, given.string(""));
+}
+
+void read_options(Fields& fields, GenerationOptions& options) {
+    options.sampling = read_sampling(fields).applied_to(options.sampling);
     for (const char* name : {"max_tokens", "max_completion_tokens"})
         options.max_tokens = fields.integer(name, 0, INT32_MAX).value_or(options.max_tokens);
     if (const Json& stop = fields["stop"]; !stop.is_null()) options.stop = read_stops(stop);
@@ -164,16 +177,16 @@ void refuse_strict(const Json& tools) {
                "unsupported_parameter");
 }
 
-void read_chat(Fields& fields, const ServedModel& model, Task& task) {
+void read_chat(Fields& fields, const ServedModel& model, Request& task) {
     if (!model.new_conversation) throw Refusal(400, model.why_no_conversation);
     const std::optional<int64_t> top_logprobs = fields.integer("top_logprobs", 0, kMaxTopLogprobs);
-    if (fields.flag("logprobs")) task.top_logprobs = top_logprobs.value_or(0);
-    if (top_logprobs > 0 && !task.top_logprobs) refuse("top_logprobs", "needs logprobs to be true");
-    if (task.top_logprobs) task.options.think_budget.reset();  // the server's default
+    if (fields.flag("logprobs")) task.options.top_logprobs = top_logprobs.value_or(0);
+    if (top_logprobs > 0 && !task.options.top_logprobs) refuse("top_logprobs", "needs logprobs to be true");
+    if (task.options.top_logprobs) task.options.think_budget.reset();  // the server's default
     if (const auto budget = fields.integer("thinking_token_budget", 0, INT32_MAX)) task.options.think_budget = *budget;
-    if (task.top_logprobs && task.options.think_budget)
+    if (task.options.top_logprobs && task.options.think_budget)
         refuse("logprobs", "cannot go with a thinking budget, which puts in tokens that the model did not draw");
-    task.one_call = !fields.flag("parallel_tool_calls", true);
+    task.options.one_call = !fields.flag("parallel_tool_calls", true);
 
     for (const std::string_view name : ChatRequest::kOpenAiFields) fields[name];
     fields.refuse_unread();
@@ -181,30 +194,31 @@ void read_chat(Fields& fields, const ServedModel& model, Task& task) {
     conversation.set_request(with_defaults(ChatRequest::from_openai(fields.body()), conversation));
     refuse_strict(conversation.request().tools);
     PreparedPrompt prepared;
-    reading_request([&] { prepared = model.prompts->chat(conversation); });
+    reading_request([&] { prepared = model.loaded->prompts().chat(conversation, task.cache_salt); });
     task.prompt = std::move(prepared.prompt);
     task.parser = std::move(prepared.parser);
 }
 
-std::vector<int> read_prompt(const Json& given, const ServedModel& model) {
+std::vector<int> read_prompt(const Json& given, const ServedModel& model, std::string_view salt) {
     const bool wrapped = given.is_array() && given.array("").size() == 1 && !given.array("")[0].is_number();
     const Json& prompt = wrapped ? given.array("")[0] : given;
-    if (prompt.is_string()) return model.prompts->raw(prompt.string("")).prompt.tokens;
+    if (prompt.is_string()) return model.loaded->prompts().raw(prompt.string(""), {}, salt).prompt.tokens;
+    const int vocabulary = model.loaded->engine().vocabulary();
     const auto is_token = [&](const Json& id) {
-        return id.is_integer() && id.integer("") >= 0 && id.integer("") < model.vocabulary;
+        return id.is_integer() && id.integer("") >= 0 && id.integer("") < vocabulary;
     };
     if (!prompt.is_array() || !std::ranges::all_of(prompt.array(""), is_token))
-        refuse("prompt", text("must be one string, or one list of token ids below {}", model.vocabulary));
+        refuse("prompt", text("must be one string, or one list of token ids below {}", vocabulary));
     std::vector<int> tokens;
     for (const Json& id : prompt.array("")) tokens.push_back(static_cast<int>(id.integer("")));
     return tokens;
 }
 
-void read_text(Fields& fields, const ServedModel& model, Task& task) {
-    task.top_logprobs = fields.integer("logprobs", 0, kMaxTopLogprobs);
+void read_text(Fields& fields, const ServedModel& model, Request& task) {
+    task.options.top_logprobs = fields.integer("logprobs", 0, kMaxTopLogprobs);
     const Json& prompt = fields["prompt"];
     fields.refuse_unread();
-    task.prompt = read_prompt(prompt, model);
+    task.prompt = read_prompt(prompt, model, task.cache_salt);
     task.parser = ReplyParser::create(ReplyFormat::plain, "", {});
 }
 
@@ -218,8 +232,8 @@ void check_length(const std::vector<int>& prompt, std::string_view field, int co
     if (prompt.empty()) refuse(field, "must give at least one token");
     if (std::ssize(prompt) < context) return;
     refuse_length(field, context,
-                  text("the prompt has {} tokens and a reply needs one more; shorten it, or raise the server's --ctx",
-                       prompt.size()));
+                  text("the prompt has {} tokens and a reply needs one more; shorten it, or raise the server's {}",
+                       prompt.size(), setting(Setting::context)));
 }
 
 }  // namespace
@@ -230,7 +244,8 @@ void ServedModel::check_name(const std::string& requested) const {
                       "model_not_found");
 }
 
-CompletionRequest read_completion_request(std::string_view body, Endpoint endpoint, const ServedModel& model) {
+CompletionRequest read_completion_request(std::string_view body, Endpoint endpoint, const ServedModel& model,
+                                          size_t client) {
     Json document;
     reading_request([&] {
         document = Json::parse(body, "the request");
@@ -243,25 +258,20 @@ CompletionRequest read_completion_request(std::string_view body, Endpoint endpoi
     }
     CompletionRequest request{.stream = fields.flag("stream"),
                               .stream_usage = read_stream_usage(fields["stream_options"])};
-    Task& task = request.task;
+    Request& task = request.task;
     const bool chat = endpoint == Endpoint::chat;
     task.options = model.default_options();
     if (!chat && task.options.max_tokens == INT32_MAX) task.options.max_tokens = kDefaultTextTokens;
     read_options(fields, task.options);
-    const char* prompt_field = chat ? "messages" : "prompt";
+    task.cache_salt = read_cache_salt(fields["cache_salt"], client);
+    const int context = model.loaded->engine().context();
     try {
         (chat ? read_chat : read_text)(fields, model, task);
     } catch (const Error& error) {
         if (error.status() != Status::context_full) throw;
-        refuse_length(prompt_field, model.context, error.what());
+        refuse_length(prompt_field(endpoint), context, error.what());
     }
-    // A Generation checks both, but by then a stream has had its status.
-    check_length(task.prompt.tokens, prompt_field, model.context);
-    try {
-        check_embeddings(task.prompt.tokens, model.vocabulary, model.language.tokenizer());
-    } catch (const Error& error) {
-        throw Refusal(400, error.what(), prompt_field);
-    }
+    check_length(task.prompt.tokens, prompt_field(endpoint), context);
     return request;
 }
 

@@ -1,8 +1,8 @@
 // From the body of a completion request to a task. No field is ignored unless it cannot change the result.
 #pragma once
 
-#include "runtime/chat/prompt_builder.h"
-#include "server/scheduler.h"
+#include "runtime/loaded_model.h"
+#include "server/refusal.h"
 
 namespace kerf::server {
 
@@ -11,9 +11,7 @@ enum class Endpoint : uint8_t { chat, text };
 struct ServedModel {
     std::string name;
     bool any_name = true;  // whether a request may call it something else
-    int context = 0, vocabulary = 0;
-    Device device;
-    const PromptBuilder* prompts = nullptr;
+    LoadedModel* loaded = nullptr;
     const Language& language;
     std::optional<Conversation> new_conversation;  // with what --system and --think say
     std::string why_no_conversation;
@@ -24,11 +22,15 @@ struct ServedModel {
 };
 
 struct CompletionRequest {
-    Task task;
+    Request task;
     bool stream = false, stream_usage = false;
 };
 
-// Throws Refusal or Error, naming the field at fault.
-CompletionRequest read_completion_request(std::string_view body, Endpoint endpoint, const ServedModel& model);
+// The field that holds an endpoint's prompt.
+inline const char* prompt_field(Endpoint endpoint) { return endpoint == Endpoint::chat ? "messages" : "prompt"; }
+
+// Throws Refusal or Error, naming the field at fault. `client` tells the holders of different API keys apart.
+CompletionRequest read_completion_request(std::string_view body, Endpoint endpoint, const ServedModel& model,
+                                          size_t client);
 
 }  // namespace kerf::server

@@ -66,7 +66,7 @@ Response::Response(Endpoint endpoint, const CompletionRequest& request, std::str
     : chat_(endpoint == Endpoint::chat),
       streamed_(request.stream),
       stream_usage_(request.stream_usage),
-      wants_logprobs_(request.task.top_logprobs),
+      wants_logprobs_(request.task.options.top_logprobs),
       id_(random_id()),
       model_(std::move(model)),
       created_(std::time(nullptr)),
@@ -113,7 +113,7 @@ Json Response::whole() const {
 }
 
 const char* Response::finish_reason() const {
-    return finish_ != Finish::stop ? "length" : reply_.tool_calls.empty() ? "stop" : "tool_calls";
+    return finish_ == Finish::stop ? "stop" : finish_ == Finish::tool_calls ? "tool_calls" : "length";
 }
 
 // The event is the latest of the reply.

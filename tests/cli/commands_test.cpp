@@ -187,5 +187,18 @@ TEST_F(Commands, BenchMeasuresEachLengthAtEachDepth) {
     EXPECT_TRUE(mentions(run(on(model_, "bench", {"-p", "0", "-n", "2", "--parallel", "2"})).out, {"tokens/s"}));
 }
 
+TEST_F(Commands, BenchReplaysAgentsWhoComputeEachTokenOfTheirChatsOnce) {
+    const Json rows = json_of(run(on(model_, "bench", {"--agent", "--opening", "480", "--rounds", "2", "--json"})));
+    ASSERT_EQ(rows.array("rows").size(), 2);
+    for (const Json& row : rows.array("rows")) {
+        const auto figure = [&](const char* name) { return row[name].number(name); };
+        EXPECT_GT(figure("median_first_token_seconds"), 0);
+        EXPECT_LE(figure("median_first_token_seconds"), figure("worst_first_token_seconds"));
+        EXPECT_LT(figure("worst_first_token_seconds"), figure("seconds"));
+        EXPECT_LE(figure("computed_tokens"), figure("prompt_tokens") - 2 * 480 * figure("agents"));
+    }
+    EXPECT_TRUE(refused(run(on(model_, "bench", {"--agent", "-p", "3"})), 2, {"do not go with --agent"}));
+}
+
 }  // namespace
 }  // namespace kerf::test

@@ -11,9 +11,9 @@ namespace fs = std::filesystem;
 
 class Limits : public ProgramTest {
 protected:
-    // With 1 GiB of address space, unless a sanitizer needs more, and endless zeros on stdin.
-    static Outcome run_confined(Command program) {
-        const char* script = KERF_SANITIZED ? R"(exec "$@" </dev/zero)" : R"(ulimit -v 1048576; exec "$@" </dev/zero)";
+    // With 1 GiB of address space, unless a sanitizer needs more.
+    static Outcome run_confined(Command program, const char* input = "/dev/null") {
+        const std::string script = text(R"({}exec "$@" <{})", KERF_SANITIZED ? "" : "ulimit -v 1048576; ", input);
         program.arguments.insert(program.arguments.begin(), {"sh", "-c", script, "sh"});
         return run(program);
     }
@@ -30,12 +30,23 @@ protected:
 
 TEST_F(Limits, LeaveRoomForAnOrdinaryRun) { EXPECT_EQ(ask(model_).out, "Hello there!\n"); }
 
+TEST_F(Limits, OfTheAddressSpaceBoundThePlan) {
+    if (KERF_SANITIZED) GTEST_SKIP() << "a sanitizer needs the address space";
+    const Arguments greedy = {"--ctx", "65536", "--parallel", "256", "-t", "1"};  // 4 GiB of cache, if that fits
+    Command planning = on(model_, "plan", greedy), running = on(model_, "run", greedy);
+    planning.arguments.emplace_back("--json");
+    running.arguments.emplace_back("Hi");
+    const Json plan = Json::parse(run_confined(planning).out, "the plan");
+    EXPECT_LT(plan["devices"].array("devices").at(0)["budget"].integer("budget"), 1 << 30);
+    EXPECT_EQ(run_confined(running).out, "Hello there!\n");
+}
+
 TEST_F(Limits, OfAPromptThatNeverEnds) {
     for (const Command& program :
          {on(model_, "run"), on(model_, "run", {"-f", "/dev/zero"}), on(model_, "perplexity", {"-f", "/dev/zero"}),
           command({"tokenize", model_.path(), "-f", "/dev/zero"})})
-        EXPECT_TRUE(refused(run_confined(program), 1, {"limit of 64.0 MiB"}));
-    EXPECT_TRUE(mentions(run_confined(on(model_, "chat", {"-t", "1"})).err, {"limit of 64.0 MiB"}));
+        EXPECT_TRUE(refused(run_confined(program, "/dev/zero"), 1, {"limit of 64.0 MiB"}));
+    EXPECT_TRUE(mentions(run_confined(on(model_, "chat", {"-t", "1"}), "/dev/zero").err, {"limit of 64.0 MiB"}));
 }
 
 TEST_F(Limits, OfAModelsTextFiles) {

@@ -24,6 +24,13 @@ TEST_F(PlanCommand, QuantizingIsOfferedWithTheContextThatItGives) {
     EXPECT_TRUE(mentions(plan({"--memory", memory}).err, {text("--quantize int8 fits with a context of {}", context)}));
 }
 
+TEST_F(PlanCommand, TheCacheIsAContextForEachSequenceUnlessItIsNamed) {
+    EXPECT_EQ(json_of(plan({"--json", "--ctx", "1k", "--parallel", "3"}))["cache_tokens"], 3072);
+    EXPECT_TRUE(mentions(plan({"--ctx", "1k", "--parallel", "3", "--cache-tokens", "2k"}).out,
+                         {"a context of 1024 tokens, 3 at once in a cache of 2048"}));
+    EXPECT_TRUE(refused(plan({"--ctx", "1k", "--cache-tokens", "1000"}), 2, {"--cache-tokens is 1000"}));
+}
+
 TEST_F(PlanCommand, ATokenizerThatRunWouldRefuseIsWarnedOf) {
     EXPECT_FALSE(mentions(plan({}).out, {"warning"}));
     const std::filesystem::path tokenizer = model_.folder.path() / "tokenizer.json";

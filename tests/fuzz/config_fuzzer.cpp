@@ -135,7 +135,7 @@ void parse(std::string_view input) {
     uint64_t bytes = 0;
     for (const Plan::Use& use : plan.devices) bytes += use.footprint.total();
     if (!plan.fits() || bytes > kMostBytesToRun) return;
-    Engine engine(std::move(plan), {}, 0);
+    Engine engine(std::move(plan), {}, {.snapshot_memory = 0});
     next_logits(engine, std::vector{0, 0});
     next_logits(engine, std::vector{0, 0, 0});
 }

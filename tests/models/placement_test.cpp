@@ -1,5 +1,6 @@
 // What the planner chooses on machines with several devices. Scalar programs stand in for the cards, so that these
 // tests need no CUDA backend, and can run what was planned.
+#include "cli/wording.h"
 #include "models/plan/plan.h"
 #include "tests/models/logits.h"
 #include "tests/models/synthetic.h"
@@ -29,7 +30,8 @@ Device card(int index, uint64_t budget, const std::string& model = "a test card"
     return {.kind = Device::cuda, .index = index, .model = model, .free_bytes = budget + kMargin};
 }
 
-std::string warnings(const Plan& plan) { return join(plan.warnings, "\n"); }
+std::string warnings(const Plan& plan) { return cli::with_flags(join(plan.warnings, "\n")); }
+std::string refusal_of(const Plan& plan) { return cli::with_flags(plan.refusal); }
 
 std::string names(const Plan& plan) {
     std::vector<std::string> working;
@@ -259,25 +261,25 @@ TEST_F(Placing, ASplitModeThatIsNotFollowedIsWarnedOf) {
 TEST_F(Placing, ARemedyNamesTheContextThatItGivesIfThatIsSmaller) {
     const std::vector<Device> cards = {card(0, percent(dense_, 50)), card(1, percent(dense_, 60))};
     PlanOptions options{.devices = "cuda:0,cuda:1", .chunk = 16, .shares = {9, 1}};
-    const std::string refusal = plan_as_given(dense_, cards, options).refusal;
+    const std::string refusal = refusal_of(plan_as_given(dense_, cards, options));
     options.shares.clear();
     const int context = plan_as_given(dense_, cards, options).program->capacity().context;
     ASSERT_LT(context, kDefaultContext);
     EXPECT_TRUE(mentions(refusal, {text("leaving out --split fits with a context of {};", context)}));
 
     options = {.devices = "cuda:0", .memory = {1000}, .chunk = 16};
-    EXPECT_TRUE(plan_as_given(dense_, cards, options).refusal.ends_with("--devices cuda:0,cpu fits"));
+    EXPECT_TRUE(refusal_of(plan_as_given(dense_, cards, options)).ends_with("--devices cuda:0,cpu fits"));
 }
 
 TEST_F(Placing, ARefusalGivesEachDevicesBytesAndOnlyRemediesThatFit) {
     const uint64_t large = percent(dense_, 80), small = percent(dense_, 30);
     const std::vector<Device> cards = {card(0, large), card(1, small)};
-    const std::string refusal = plan(dense_, cards, {.devices = "cuda:0,cuda:1", .shares = {1, 1}}).refusal;
+    const std::string refusal = refusal_of(plan(dense_, cards, {.devices = "cuda:0,cuda:1", .shares = {1, 1}}));
     EXPECT_TRUE(mentions(refusal, {"on cuda:0", bytes_text(large), "on cuda:1", bytes_text(small),
                                    "leaving out --split fits", "--devices cuda:0,cuda:1,cpu fits"}));
     for (const char* useless : {"--ctx", "--kv-cache", "--parallel"}) EXPECT_FALSE(mentions(refusal, {useless}));
-    EXPECT_TRUE(mentions(plan(dense_, cards, {.devices = "cuda:0"}).refusal, {"--devices auto fits"}));
-    EXPECT_FALSE(mentions(plan(dense_, cards, {.memory = {1000, 1000, 1000}}).refusal, {" fits"}));
+    EXPECT_TRUE(mentions(refusal_of(plan(dense_, cards, {.devices = "cuda:0"})), {"--devices auto fits"}));
+    EXPECT_FALSE(mentions(refusal_of(plan(dense_, cards, {.memory = {1000, 1000, 1000}})), {" fits"}));
 }
 
 TEST_F(Placing, WhatTheCardsCannotRunMakesWayForTheNextChoice) {

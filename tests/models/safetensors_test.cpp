@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/setting.h"
 #include "tests/models/builder.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
@@ -208,7 +209,7 @@ TEST(GptOssExperts, InANestedListAreSeparateWhateverTheFlagSays) {
     const Fixture fixture = with_listed_experts(Fixture("gpt_oss"), true, ".experts");
     const std::unique_ptr<Model> model = fixture.describe({.expert_rows = ExpertRows::interleaved});
     EXPECT_LT(fixture.worst_error(*model), kPreciseTolerance);
-    EXPECT_TRUE(has_note(*model, "--expert-rows has no effect"));
+    EXPECT_TRUE(has_note(*model, setting(Setting::expert_rows) + " has no effect"));
 }
 
 TEST(GptOssExperts, AreRefusedIfAmbiguousUntilTheFlagSettlesIt) {

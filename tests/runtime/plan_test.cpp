@@ -1,5 +1,6 @@
 #include "models/plan/plan.h"
 
+#include "cli/wording.h"
 #include "tests/runtime/scripted_model.h"
 #include "tests/support/mentions.h"
 
@@ -22,7 +23,8 @@ Device card(int index, uint64_t free_bytes, std::string unusable = "") {
             .shared_memory = 101376};
 }
 
-std::string warnings(const Plan& plan) { return join(plan.warnings, "\n"); }
+std::string warnings(const Plan& plan) { return cli::with_flags(join(plan.warnings, "\n")); }
+std::string refusal_of(const Plan& plan) { return cli::with_flags(plan.refusal); }
 std::string device_of(const Plan& plan) { return plan.program->device().name(); }
 int context_of(const Plan& plan) { return plan.program->capacity().context; }
 
@@ -61,6 +63,35 @@ TEST_F(Planning, TheCacheHoldsKeysAndValuesForEveryTokenOfEverySequence) {
     EXPECT_NEAR(footprint({.context = 4096, .parallel = 3, .precise = true}).cache, 4 * kNumbers, kNumbers / 20.0);
 }
 
+TEST_F(Planning, ThePoolIsWhatFitsFromOneContextUpToOneForEachSequence) {
+    PlanOptions options{.context = 4096, .parallel = 4, .chunk = 64};
+    EXPECT_EQ(plan(options).cache_tokens(), 4 * 4096);
+    for (const int tokens : {4096, 6400}) {
+        options.cache_tokens = tokens;
+        const uint64_t needed = footprint(options).total();
+        EXPECT_EQ(plan(options).cache_tokens(), tokens);
+        const Plan fitted = plan({.memory = {needed}, .context = 4096, .parallel = 4, .chunk = 64});
+        ASSERT_TRUE(fitted.fits());
+        EXPECT_LE(fitted.memory(), needed);
+        EXPECT_NEAR(fitted.cache_tokens(), tokens, kPageTokens);
+    }
+}
+
+TEST_F(Planning, ANamedPoolBoundsTheContextAndIsRefusedIfItDoesNotFit) {
+    EXPECT_EQ(context_of(plan({.cache_tokens = 5000})), 5000);
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"at least one context"},
+                           [&] { plan({.context = 200, .cache_tokens = 100}); }));
+    EXPECT_TRUE(mentions(refusal_of(plan({.memory = {least_for(4096)}, .context = 4096, .cache_tokens = 65536})),
+                         {"in a cache of 65536", "leaving out --cache-tokens fits"}));
+}
+
+TEST_F(Planning, WithoutANumberOfSequencesThereAreAsManyAsFitUpToFour) {
+    EXPECT_EQ(plan({.context = 4096, .parallel = 0}).parallel, 4);
+    const Plan tight = plan({.memory = {least_for(4096)}, .context = 4096, .parallel = 0, .chunk = 64});
+    EXPECT_TRUE(tight.fits());
+    EXPECT_EQ(tight.parallel, 1);
+}
+
 TEST_F(Planning, ABudgetIsKeptToTheByte) {
     const uint64_t needed = footprint({.context = 4096, .chunk = 128}).total();
     EXPECT_TRUE(plan({.memory = {needed}, .context = 4096, .chunk = 128}).fits());
@@ -84,14 +115,14 @@ TEST_F(Planning, TheDefaultContextIsHalvedUntilItFitsAndThatIsSaid) {
 
 TEST_F(Planning, ANamedContextIsRefusedWithRemediesThatWork) {
     const uint64_t budget = std::max(least_for(16384), least_for(32768, CacheType::fp8));
-    EXPECT_TRUE(mentions(plan({.memory = {budget}, .context = 32768}).refusal,
+    EXPECT_TRUE(mentions(refusal_of(plan({.memory = {budget}, .context = 32768})),
                          {"does not fit", "on cpu", bytes_text(budget), "--ctx 16384 fits", "--kv-cache fp8 fits"}));
     EXPECT_TRUE(plan({.memory = {budget}, .context = 16384}).fits());
     EXPECT_TRUE(plan({.memory = {budget}, .context = 32768, .cache = CacheType::fp8}).fits());
 }
 
 TEST_F(Planning, NoRemedyIsOfferedThatWouldNotHelp) {
-    const std::string refusal = plan({.memory = {1000}}).refusal;
+    const std::string refusal = refusal_of(plan({.memory = {1000}}));
     EXPECT_TRUE(mentions(refusal, {"does not fit", "weights"}));
     EXPECT_FALSE(mentions(refusal, {" fits"}));
 }
@@ -160,7 +191,7 @@ TEST_F(PlanningForCards, TheCpuTakesWhatNoCardHoldsUnlessACardWasNamed) {
     EXPECT_TRUE(automatic.fits());
     EXPECT_EQ(device_of(automatic), "cpu");
     EXPECT_TRUE(mentions(warnings(automatic), {"running on cpu, because", "on cuda:0"}));
-    EXPECT_TRUE(mentions(plan({.devices = "cuda:0"}, cards).refusal, {"does not fit", "on cuda:0"}));
+    EXPECT_TRUE(mentions(refusal_of(plan({.devices = "cuda:0"}, cards)), {"does not fit", "on cuda:0"}));
 }
 
 TEST_F(PlanningForCards, CardsThatAreNotThereAreTakenToBeTheBestKnownOfTheirKind) {

@@ -202,9 +202,9 @@ TEST_F(Http, TheContextGrowsTowardTheModelsLimitAsMemoryAllows) {
             .at(0)["max_model_len"]
             .integer("");
     };
-    // The four caches take 32 MiB at the default context.
+    // The cache takes 8 MiB at the default context.
     EXPECT_EQ(context("1G"), ScriptedModel::kMaxContext);
-    EXPECT_EQ(context("100M"), 32768);
+    EXPECT_EQ(context("30M"), 32768);
 }
 
 TEST_F(Http, AFlagOfVllmOrLlamaCppIsTranslated) {

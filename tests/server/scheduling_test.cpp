@@ -101,6 +101,20 @@ TEST_F(Scheduling, ATokenWithoutAnEmbeddingIsRefusedBeforeItJoinsAStep) {
     EXPECT_EQ(server.get("/health").status, 200);
 }
 
+TEST_F(Scheduling, ClientsWithDifferentKeysOrSaltsShareNoPrefix) {
+    const Server server(model_.path(), {"--api-key", "first", "--api-key", "second"});
+    const auto ask = [&](const std::string& key, const char* fields) {
+        return server.exchange(http_request("POST", kChat, chat("Hi", fields).dump(),
+                                            "Host: localhost\r\nAuthorization: Bearer " + key + "\r\n"));
+    };
+    for (const bool again : {false, true})
+        for (const char* key : {"first", "second"})
+            for (const char* fields : {"{}", R"({"cache_salt": "a"})", R"({"cache_salt": "b"})"})
+                EXPECT_EQ(cached_tokens(ask(key, fields)) > 0, again) << key << fields;
+    EXPECT_TRUE(is_error(ask("third", "{}"), 401, {"API key"}));
+    EXPECT_TRUE(is_error(ask("first", R"({"cache_salt": 1})"), 400, {"cache_salt"}));
+}
+
 // With a plain cache, with recurrent states, and with sliding windows.
 class EveryKindOfState : public ::testing::TestWithParam<const char*> {
 protected:

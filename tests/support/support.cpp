@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "base/os/machine.h"
+#include "cli/wording.h"
 #include "tests/support/mentions.h"
 
 namespace kerf::test {
@@ -38,7 +39,7 @@ std::filesystem::path TempFolder::write(const std::string& name, std::string_vie
     try {
         action();
     } catch (const Error& error) {
-        const std::string_view message = error.what();
+        const std::string message = cli::with_flags(error.what());
         if (error.status() != status)
             return ::testing::AssertionFailure() << "status " << static_cast<int>(error.status()) << ": " << message;
         return mentions(message, words);

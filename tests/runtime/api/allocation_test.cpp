@@ -57,7 +57,8 @@ namespace {
 
 // Opens a model, has two turns, and frees everything.
 kerf_status converse(const char* path) {
-    const kerf_model_options on_cpu{.size = sizeof on_cpu, .devices = "cpu", .context = 256, .threads = 3};
+    const kerf_model_options on_cpu{
+        .size = sizeof on_cpu, .devices = "cpu", .context = 256, .threads = 3, .parallel = 1};
     const kerf_reply_options briefly{.size = sizeof briefly, .max_tokens = 2};
     const kerf_message message{.size = sizeof message, .text = "Hi"};
     kerf_model* model = nullptr;
@@ -98,7 +99,8 @@ TEST(Allocation, FailingAnyOfTheDevicesIsAStatusAndLeaksNothing) {
     for (const char* fixture : {"llama", "qwen3_next", "gpt_oss"}) {
         const int ended = fail_in_turn(mappings, ChatModel(fixture).path());
         EXPECT_GT(ended, 4) << fixture;
-        EXPECT_EQ(ended, mappings.calls) << fixture;
+        // A snapshot that cannot be allocated is skipped.
+        EXPECT_EQ(ended < mappings.calls, std::string_view(fixture) != "llama") << fixture;
     }
 }
 

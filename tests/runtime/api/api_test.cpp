@@ -194,15 +194,18 @@ TEST(Api, OnlyTheCallsOfAWholeReplyAreMadeAndTheirCallbackMayAddResults) {
 TEST(Api, AFullContextIsAStatusAndTrimsNothing) {
     Client client(open(ScriptedModel({"x", "y"}).path(), on_cpu({.context = 24})).get());
     EXPECT_TRUE(refused(kerf_chat_send(client.chat.get(), "Far too long for that", nullptr, nullptr), KERF_CONTEXT_FULL,
-                        {"24"}));
+                        {"24", "raise `context`"}));
     EXPECT_EQ(client.history(), "[]");
     EXPECT_TRUE(refused(client.ask("Hi"), KERF_CONTEXT_FULL, {"cut off"}));
     EXPECT_EQ(client.info.finish, KERF_FINISH_INTERRUPTED);
     EXPECT_TRUE(mentions(client.history(), {R"("xyxy")"}));
 }
 
+// With this context, a reply that never ends would take hours.
+kerf_model_options roomy(int32_t parallel) { return on_cpu({.context = 1 << 20, .parallel = parallel}); }
+
 TEST(Api, AnotherThreadCancelsAReplyAndOneThatWaitsForItsTurn) {
-    const auto model = open(ScriptedModel({"x", "y"}).path());
+    const auto model = open(ScriptedModel({"x", "y"}).path(), roomy(1));
     const auto stop_first = new_cancel(), stop_second = new_cancel();
     Client first(model.get()), second(model.get());
     first.on_text = [&] {
@@ -221,16 +224,39 @@ TEST(Api, AnotherThreadCancelsAReplyAndOneThatWaitsForItsTurn) {
     EXPECT_TRUE(ok(second.reply({.max_tokens = 3, .cancel = stop_second.get()})));
 }
 
-TEST(Api, ACallbackThatComputesIsRefusedInsteadOfWaitingForItself) {
-    const auto model = open(ScriptedModel().path());
+TEST(Api, ByDefaultAnotherChatRepliesWhileOneIsUnderWayAndItsCallbackStalls) {
+    const auto model = open(ScriptedModel({"x", "y"}).path(), roomy(0));
     Client client(model.get()), other(model.get());
     client.on_text = [&] {
-        EXPECT_TRUE(refused(other.ask("Hi"), KERF_INVALID_ARGUMENT, {"callback"}));
+        EXPECT_TRUE(ok(other.ask("Hi", {.max_tokens = 3})));
         EXPECT_TRUE(refused(kerf_chat_drop_reply(client.chat.get()), KERF_INVALID_ARGUMENT, {"busy"}));
         return false;
     };
     EXPECT_EQ(client.ask("Hi"), KERF_CANCELLED);
-    EXPECT_TRUE(ok(other.reply()));
+    EXPECT_EQ(other.answer, "xyx");
+}
+
+TEST(Api, TheCacheIsOneContextUnlessMoreIsAskedFor) {
+    const ScriptedModel files;
+    const auto sizes = [&](int32_t parallel, int32_t cache_tokens) {
+        const kerf_model_options options = on_cpu({.context = 128, .parallel = parallel, .cache_tokens = cache_tokens});
+        kerf_model_info info = sized<kerf_model_info>();
+        EXPECT_TRUE(ok(kerf_model_get_info(open(files.path(), options).get(), &info)));
+        return text("{} in {}", info.parallel, info.cache_tokens);
+    };
+    EXPECT_EQ(sizes(0, 0), "4 in 128");
+    EXPECT_EQ(sizes(3, 0), "3 in 384");
+    EXPECT_EQ(sizes(3, 192), "3 in 192");
+}
+
+TEST(Api, StructsOfTheFirstReleaseStillWork) {
+    const ScriptedModel files;
+    kerf_model_options options = on_cpu({.parallel = -1});  // beyond its size, so it is not read
+    kerf_model_info info{.size = 160, .parallel = 7};
+    options.size = 144;
+    EXPECT_TRUE(ok(kerf_model_plan(files.path().c_str(), &options, &info)));
+    EXPECT_EQ(info.context, 1024);
+    EXPECT_EQ(info.parallel, 7);
 }
 
 TEST(Api, ChatsOnSeveralThreadsAndTwoModelsGetWhatTheyGetAlone) {
@@ -291,7 +317,8 @@ TEST(Api, WeightsThatAreCutShortWhileTheyLoadAreAnErrorAndNoSignalHandlerStays) 
     };
     const kerf_model_options options = on_cpu({.on_progress = cut_short, .user = &weights});
     kerf_model* model = nullptr;
-    EXPECT_TRUE(refused(kerf_model_open(files.path().c_str(), &options, &model), KERF_IO_ERROR, {"safetensors changed"}));
+    EXPECT_TRUE(
+        refused(kerf_model_open(files.path().c_str(), &options, &model), KERF_IO_ERROR, {"safetensors changed"}));
     ::sigaction(SIGBUS, nullptr, &after);
     EXPECT_EQ(after.sa_handler, before.sa_handler);
     EXPECT_TRUE(ok(Client(loaded.get()).ask("Hi")));
@@ -388,7 +415,7 @@ TEST(Api, TheLogWarnsOfOptionsThatComeToNothingAndOfAPlanWithoutATokenizer) {
     };
     const kerf_model_options options = on_cpu({.on_log = on_log, .user = &warnings, .split_mode = "layer"});
     const Client client(open(files.path(), options).get(), {.think = "high"});
-    EXPECT_TRUE(mentions(warnings, {"--split-mode has no effect", "`think` has no effect"}));
+    EXPECT_TRUE(mentions(warnings, {"`split_mode` has no effect", "`think` has no effect"}));
 
     std::filesystem::remove(files.folder.path() / "tokenizer.json");
     kerf_model_info info = sized<kerf_model_info>();
@@ -426,7 +453,7 @@ TEST(Api, StructsFromALaterReleaseWorkUnlessTheySetWhatIsNew) {
 }
 
 // Programs that are already built depend on these. A struct may grow only at its end, and then kFirstSize needs them.
-static_assert(sizeof(kerf_device) == 48 && sizeof(kerf_model_options) == 144 && sizeof(kerf_model_info) == 160);
+static_assert(sizeof(kerf_device) == 48 && sizeof(kerf_model_options) == 160 && sizeof(kerf_model_info) == 176);
 static_assert(offsetof(kerf_sampling, repeat_last_n) == 40 && sizeof(kerf_reply_options) == 88 &&
               sizeof(kerf_reply_info) == 40);
 static_assert(sizeof(kerf_chat_options) == 40 && sizeof(kerf_message) == 40 && sizeof(kerf_image) == 16);

@@ -31,11 +31,14 @@ const char* const kHarmonyTemplate =
 
 namespace {
 
-PlanOptions for_a_test(PlanOptions options) {
+Plan plan_for_a_test(Checkpoint& checkpoint, PlanOptions options, int spare_slots) {
     if (options.devices == "auto") options.devices = "cpu";
     if (options.context == 0) options.context = 1024;
     options.threads = 1;
-    return options;
+    options.parallel += spare_slots;  // the planner gives those to cards alone
+    Plan plan = make_plan(*Model::describe(checkpoint, {}), options);
+    plan.parallel -= spare_slots;
+    return plan;
 }
 
 }  // namespace
@@ -74,13 +77,19 @@ ChatModel::ChatModel(const std::string& fixture, const std::string& chat_templat
     model.files().write(path());
 }
 
-Talker::Talker(const std::filesystem::path& path, PlanOptions options, std::optional<uint64_t> snapshot_memory)
+Talker::Talker(const std::filesystem::path& path, PlanOptions options, std::optional<uint64_t> snapshot_memory,
+               int spare_slots)
     : checkpoint(Checkpoint::open(path)),
       language(*checkpoint),
-      engine(make_plan(*Model::describe(*checkpoint, {}), for_a_test(std::move(options))), {}, snapshot_memory) {}
+      engine(plan_for_a_test(*checkpoint, std::move(options), spare_slots), {}, {snapshot_memory}) {}
 
 GenerationStats Talker::reply(Conversation& conversation) {
-    return reply_to(conversation, prompts, engine, language, {language.default_sampling(), 12}, {}).stats;
+    const GenerationOptions options{.sampling = language.default_sampling(), .max_tokens = 12, .top_logprobs = 20};
+    const ReplyOutcome outcome = reply_to(conversation, prompts, engine, language, options, {});
+    logprobs.clear();
+    for (const TokenLogprobs& token : outcome.logprobs)
+        for (const TokenLogprobs::Entry& entry : token.top) logprobs.push_back(entry.logprob);
+    return outcome.stats;
 }
 
 Message message_from(std::string_view json) {

@@ -25,10 +25,12 @@ private:
 // A checkpoint, loaded.
 struct Talker {
     explicit Talker(const std::filesystem::path& path, PlanOptions options = {.precise = true},
-                    std::optional<uint64_t> snapshot_memory = {});
+                    std::optional<uint64_t> snapshot_memory = {}, int spare_slots = 0);
 
-    // Adds the model's greedy reply, of a few tokens.
+    // Adds the model's greedy reply, of a few tokens, and keeps its `logprobs`.
     GenerationStats reply(Conversation& conversation);
+
+    void forget() { engine.pause().cache().clear(); }
 
     Conversation new_conversation() const { return Conversation(language.chat_template()); }
 
@@ -36,6 +38,7 @@ struct Talker {
     Language language;
     Engine engine;
     PromptBuilder prompts{language.tokenizer(), engine.images(), engine.context()};
+    std::vector<float> logprobs;  // of the likeliest few at each token
 };
 
 // From OpenAI's JSON.

@@ -25,7 +25,7 @@ TEST_F(ConversationTest, ThePromptsProgressComesBeforeTheReply) {
 }
 
 TEST_F(ConversationTest, ACancelledReplyIsKeptAsFarAsItWasHeard) {
-    EXPECT_TRUE(reply({[](const ReplyEvent& event) { return event.text != " there"; }}).cancelled);
+    EXPECT_EQ(reply({[](const ReplyEvent& event) { return event.text != " there"; }}).finish, Finish::cancelled);
     EXPECT_EQ(conversation_.messages().back().text(), "Hello there");
 }
 
@@ -33,7 +33,7 @@ TEST_F(ConversationTest, AReplyThatIsCancelledInThePromptAddsNothing) {
     std::atomic<bool> cancel = false;
     EXPECT_TRUE(reply({{}, [&](int done, int) { cancel = done == 8; }, &cancel}).is_withdrawn());
     EXPECT_EQ(conversation_.messages().size(), 1);
-    EXPECT_EQ(reply().stats.reused, 8);
+    EXPECT_EQ(reply().reply.answer, "Hello there!");
 }
 
 TEST_F(ConversationTest, WhatTheModelWouldNotSeeIsRefused) {
@@ -63,20 +63,20 @@ TEST(TokenWithoutAnEmbedding, IsRefusedByItsSpellingAndCostsNoState) {
     Talker talker(model.path());
     Conversation conversation = talker.new_conversation();
     conversation.add({Role::user, {"Hi"}});
-    talker.reply(conversation);
-    const size_t held = talker.engine.tokens(0).size();
+    Conversation again = conversation;
+    const int prompt = talker.reply(conversation).prompt;
     conversation.add({Role::user, {"What is <pad288>?"}});
     EXPECT_TRUE(
         fails_with(Status::invalid_argument, {"<pad288>", "no embedding"}, [&] { talker.reply(conversation); }));
-    EXPECT_EQ(talker.engine.tokens(0).size(), held);
+    EXPECT_EQ(talker.reply(again).reused, prompt - 1);
 }
 
 TEST(ThinkBudget, HoldsWhenTheModelBeginsToReasonAgain) {
     const ScriptedModel model({"<|end|><|start|>assistant<|channel|>analysis<|message|>", "one", " two", " three"});
     Talker talker(model.path());
-    Generation generation(talker.engine, 0, talker.language, byte_tokens("a"),
-                          ReplyParser::create(ReplyFormat::harmony, "", {}), {.max_tokens = 300, .think_budget = 2});
-    EXPECT_EQ(generation.run({}).reply.reasoning, "one two");
+    Request request{
+        byte_tokens("a"), ReplyParser::create(ReplyFormat::harmony, "", {}), {.max_tokens = 300, .think_budget = 2}};
+    EXPECT_EQ(talker.engine.submit(talker.language, std::move(request)).drain().reply.reasoning, "one two");
 }
 
 }  // namespace

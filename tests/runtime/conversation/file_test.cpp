@@ -54,7 +54,7 @@ TEST_F(ConversationFile, ALoadedChatGoesOnAsTheSavedOneWouldWithoutReadingItAgai
             EXPECT_EQ(second.ask("Go on.").reused, saved);
             first.ask("Go on.");
             EXPECT_EQ(second.history(), first.history());
-            EXPECT_EQ(second.engine.logits(), first.engine.logits());
+            EXPECT_EQ(second.logprobs, first.logprobs);
         }
     }
 }
@@ -65,7 +65,7 @@ TEST_F(ConversationFile, IsPrivateAndHoldsNothingOfEarlierChats) {
         const auto saved_after = [&](const std::string& secret) {
             Session session(model.path(), {});
             session.ask("Keep this to yourself, whatever happens: my password is " + secret);
-            session.engine.clear(0);
+            session.forget();
             session.conversation.set_request({.began = 0});
             session.ask("Hi");
             EXPECT_GT(session.save(file_), 0);

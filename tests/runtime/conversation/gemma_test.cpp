@@ -1,4 +1,6 @@
 // Gemma 4's markup in the hands of the engine.
+#include <set>
+
 #include "base/os/files.h"
 #include "runtime/engine/turns.h"
 #include "tests/runtime/conversation/chat_model.h"
@@ -7,7 +9,7 @@
 namespace kerf::test {
 namespace {
 
-// Each prefix that gets a snapshot, less the one before.
+// Each prefix that is worth a snapshot, less the one before.
 std::vector<std::string> snapshot_stretches(const std::string& prompt) {
     const ScriptedModel model;
     model.folder.write("tokenizer.json", read_text_file("tests/data/gemma/tokenizer.json"));
@@ -15,7 +17,8 @@ std::vector<std::string> snapshot_stretches(const std::string& prompt) {
     const std::vector<int> tokens = language.encode_raw(prompt);
     std::vector<std::string> stretches;
     int at = 0;
-    for (const int point : snapshot_points(language, tokens))
+    const Turns turns = find_turns(language, tokens);
+    for (const int point : std::set{turns.before_first_user, turns.before_last_user, turns.after_last_user, turns.last})
         for (stretches.emplace_back(); at < point; ++at) stretches.back() += language.tokenizer().bytes(tokens[at]);
     return stretches;
 }
@@ -36,10 +39,10 @@ TEST(GemmaThinkBudget, ClosesTheChannel) {
     const ScriptedModel model({"<|channel>", "thought", "\n", "one", " two", " three", ">", "Yes", "<|im_end|>"});
     Talker talker(model.path());
     for (const auto& [budget, reasoning] : {std::pair{0, ""}, {2, "one two"}}) {
-        Generation generation(talker.engine, 0, talker.language, byte_tokens("a"),
-                              ReplyParser::create(ReplyFormat::gemma, "", {}),
-                              {.max_tokens = 99, .think_budget = budget});
-        EXPECT_EQ(generation.run({}).reply, (Reply{reasoning, "Yes"}));
+        Request request{byte_tokens("a"),
+                        ReplyParser::create(ReplyFormat::gemma, "", {}),
+                        {.max_tokens = 99, .think_budget = budget}};
+        EXPECT_EQ(talker.engine.submit(talker.language, std::move(request)).drain().reply, (Reply{reasoning, "Yes"}));
     }
 }
 

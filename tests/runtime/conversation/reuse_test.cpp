@@ -1,14 +1,12 @@
 // Prefix reuse. The oracle for the numbers is an engine that starts from nothing each time.
-#include <random>
+#include <future>
 
-#include "base/os/files.h"
 #include "tests/models/logits.h"
 #include "tests/runtime/conversation/chat_model.h"
+#include "tests/support/templates.h"
 
 namespace kerf::test {
 namespace {
-
-using Tokens = std::vector<int>;
 
 constexpr const char* kSystem = "You are a careful assistant who answers in few words, and never makes anything up.";
 const Json kTools = Json::parse(R"([{"name": "look", "description": "Looks."}])", "");
@@ -20,8 +18,9 @@ std::string question(int number) { return text("Question {0}: what does a saw ta
 // A warm engine, whose logits are held to a cold one's at the end of every prompt.
 class Checked {
 public:
-    Checked(const ChatModel& model, const PlanOptions& options, std::optional<uint64_t> snapshot_memory = {})
-        : warm(model.path(), options, snapshot_memory),
+    Checked(const ChatModel& model, const PlanOptions& options, std::optional<uint64_t> snapshot_memory = {},
+            int spare_slots = 0)
+        : warm(model.path(), options, snapshot_memory, spare_slots),
           cold_(model.path(), options, 0),
           tolerance_(options.precise ? kPreciseTolerance : kTunedTolerance) {}
 
@@ -32,19 +31,23 @@ public:
         return conversation;
     }
 
-    void expect_cold_logits(std::span<const int> tokens, std::span<const float> logits) {
-        cold_.engine.clear(0);
-        EXPECT_LT(worst_error(logits, next_logits(cold_.engine, tokens), cold_.engine.vocabulary()), tolerance_)
-            << "after " << tokens.size() << " tokens";
-    }
-
     // Generates a reply, which it discards.
-    GenerationStats answer(const Conversation& conversation, int slot = 0) {
+    GenerationStats answer(const Conversation& conversation) {
         auto [prompt, parser] = warm.prompts.chat(conversation);
-        Generation generation(warm.engine, slot, warm.language, prompt, std::move(parser), {.max_tokens = 9});
-        while (generation.prompt_left()) generation.step();
-        expect_cold_logits(prompt.tokens, warm.engine.logits());
-        return generation.run({}).stats;
+        std::vector<float> logits;
+        Request request{.prompt = prompt,
+                        .parser = std::move(parser),
+                        .options = {.max_tokens = 9},
+                        .on_logits =
+                            [&](int, std::span<const float> row) {
+                                if (logits.empty()) logits.assign(row.begin(), row.end());
+                            },
+                        .first_logits = static_cast<int>(prompt.tokens.size()) - 1};
+        const GenerationStats stats = warm.engine.submit(warm.language, std::move(request)).drain().stats;
+        cold_.forget();
+        EXPECT_LT(worst_error(logits, next_logits(cold_.engine, prompt), cold_.engine.vocabulary()), tolerance_)
+            << "after " << prompt.tokens.size() << " tokens";
+        return stats;
     }
 
     GenerationStats ask(Conversation& conversation, const std::string& message) {
@@ -80,18 +83,23 @@ protected:
     }
 
     const std::string& way() const { return std::get<1>(GetParam()); }
-    bool rewinds() const { return std::get<0>(GetParam()) == "llama"; }
 
-    Checked load(int slots = 1, int context = 0) const {
+    // The scalar backend keeps a window's keys and values in pages too.
+    bool rewinds() const {
+        const std::string& fixture = std::get<0>(GetParam());
+        return fixture == "llama" || (way() == "precise" && fixture != "qwen3_next");
+    }
+
+    Checked load(int spare_slots) const {
         const std::string& fixture = std::get<0>(GetParam());
         return {ChatModel(fixture, fixture == "gpt_oss" ? kHarmonyTemplate : kChatMlTemplate),
                 {.devices = way().starts_with("cuda") ? "cuda:0"
                             : way() == "split"        ? "cpu,cpu"
                                                       : "cpu",
-                 .context = context,
-                 .parallel = slots,
                  .precise = way() == "precise",
-                 .cache = way().ends_with("fp8") ? CacheType::fp8 : CacheType::f16}};
+                 .cache = way().ends_with("fp8") ? CacheType::fp8 : CacheType::f16},
+                {},
+                spare_slots};
     }
 
     // A plain cache also gives the tokens that the next turn happens to begin with.
@@ -108,82 +116,35 @@ INSTANTIATE_TEST_SUITE_P(, Reuse,
                          [](const auto& run) { return std::get<0>(run.param) + "_" + std::get<1>(run.param); });
 
 TEST_P(Reuse, ATurnARetryAnEditAndANewChatGoOnFromTheLastSharedBoundary) {
-    Checked model = load();
-    Conversation conversation = model.open(), before_last = conversation;
-    int boundary = 0;
-    for (int turn = 0; turn < 4; ++turn) {
-        before_last = conversation;
-        expect_reuse(model.ask(conversation, question(turn)), boundary);
-        Conversation asked = conversation;
-        asked.drop_reply();
-        boundary = model.turns_length(asked);
-    }
-    conversation.drop_reply();
-    expect_reuse(model.answer(conversation), boundary);
-
-    before_last.add({Role::user, {"No, something else."}});
-    expect_reuse(model.answer(before_last), model.turns_length(before_last, 1));
-
-    Conversation fresh = model.open();
-    const int opening = model.turns_length(fresh);
-    expect_reuse(model.ask(fresh, "Hello."), opening);
-
-    expect_reuse(model.answer(conversation), boundary);  // none of that has harmed the first chat
-}
-
-TEST_P(Reuse, AnotherSlotSharesThePrefixAndDisturbsNothing) {
-    Checked model = load(2);
-    Conversation first = model.open(), second = first;
-    const int opening = model.turns_length(first);
-    first.add({Role::user, {question(1)}});
-    second.add({Role::user, {"Hello."}});
-    model.answer(first, 0);
-    expect_reuse(model.answer(second, 1), opening);
-
-    Engine& engine = model.warm.engine;
-    Tokens longer(engine.tokens(0).begin(), engine.tokens(0).end());
-    longer.push_back(7);
-    EXPECT_EQ(engine.reuse_prefix(1, longer), std::ssize(longer) - 1);  // from the live slot
-    const Tokens mine = {7}, yours = {8};
-    const Engine::Feed feeds[] = {{0, mine, 1}, {1, yours, 1}};
-    engine.step(feeds);
-    const std::vector<float> logits = engine.logits();
-    model.expect_cold_logits(engine.tokens(0), std::span(logits).first(engine.vocabulary()));
-    model.expect_cold_logits(engine.tokens(1), std::span(logits).last(engine.vocabulary()));
-}
-
-// With three pages a slot, snapshots and slots compete for the pool all the time.
-TEST(SharedPages, RandomBranchesInAFullPoolMatchColdRuns) {
-    constexpr int kContext = 3 * kPageTokens;
-    for (const char* fixture : {"llama", "gpt_oss", "qwen3_next"}) {
-        for (const int slots : {1, 3}) {
-            SCOPED_TRACE(text("{} in {} slots", fixture, slots));
-            Checked model(ChatModel(fixture), {.context = kContext, .parallel = slots, .precise = true});
-            Engine& engine = model.warm.engine;
-            std::mt19937 random(slots);
-            std::vector<Tokens> seen = {{}};
-            int reused = 0;
-            for (int round = 0; round < 40; ++round) {
-                const int slot = static_cast<int>(random() % slots);
-                Tokens prompt = seen[seen.size() - 1 - random() % std::min<size_t>(seen.size(), 4)];
-                if (prompt.size() == kContext || random() % 5 == 0) prompt.resize(prompt.size() / 2);
-                for (size_t more = 1 + random() % 50; more > 0 && prompt.size() < kContext; --more)
-                    prompt.push_back(static_cast<int>(random() % 900));
-                const int held = engine.reuse_prefix(slot, prompt);
-                const Engine::Feed feed{slot, std::span(prompt).subspan(held), 1};
-                engine.step({&feed, 1});
-                model.expect_cold_logits(prompt, engine.logits());
-                engine.remember(slot, static_cast<int>(prompt.size()));
-                seen.push_back(prompt);
-                reused += held;
-            }
-            EXPECT_GT(reused, kContext);
+    for (const int spare_slots : {0, 2}) {
+        SCOPED_TRACE(text("{} spare slots", spare_slots));
+        Checked model = load(spare_slots);
+        Conversation conversation = model.open(), before_last = conversation;
+        int boundary = 0;
+        for (int turn = 0; turn < 4; ++turn) {
+            before_last = conversation;
+            expect_reuse(model.ask(conversation, question(turn)), boundary);
+            Conversation asked = conversation;
+            asked.drop_reply();
+            boundary = model.turns_length(asked);
         }
+        conversation.drop_reply();
+        expect_reuse(model.answer(conversation), boundary);
+
+        // A short reply is computed again, since that is quicker than a snapshot after it.
+        before_last.add({Role::user, {"No, something else."}});
+        expect_reuse(model.answer(before_last), model.turns_length(before_last, rewinds() ? 1 : 2));
+
+        Conversation fresh = model.open();
+        const int opening = model.turns_length(fresh);
+        expect_reuse(model.ask(fresh, "Hello."), opening);
+
+        expect_reuse(model.answer(conversation), boundary);  // none of that has harmed the first chat
     }
 }
 
 uint64_t memory_for_snapshots(const ChatModel& model, int count) {
-    return count * (Talker(model.path()).engine.state_bytes(0) + 4096);  // with room for their tokens
+    return count * Talker(model.path()).engine.state_bytes(0);
 }
 
 TEST(Snapshots, TheOneAfterTheUsersMessageOutlastsALongToolLoop) {
@@ -203,6 +164,17 @@ TEST(Snapshots, TheOneAfterTheUsersMessageOutlastsALongToolLoop) {
     EXPECT_EQ(model.ask(conversation, question(2)).reused, asked);
 }
 
+TEST(Snapshots, AnEditAfterALongReplyGoesOnFromItsEnd) {
+    Checked model(ChatModel("qwen3_next"), {.precise = true});
+    Conversation conversation = model.open();
+    conversation.add({Role::user, {question(1)}});
+    conversation.add({Role::assistant, {std::string(300, '7')}});
+    Conversation edited = conversation;
+    model.ask(conversation, question(2));
+    edited.add({Role::user, {"No, something else."}});
+    EXPECT_EQ(model.answer(edited).reused, model.turns_length(edited, 1));
+}
+
 TEST(Snapshots, TheOldestGoWhenTheMemoryIsFullAndNoneAreTakenWithoutAny) {
     const ChatModel hybrid("qwen3_next");
     for (const int count : {0, 2, 8}) {
@@ -212,31 +184,46 @@ TEST(Snapshots, TheOldestGoWhenTheMemoryIsFullAndNoneAreTakenWithoutAny) {
         EXPECT_EQ(model.ask(chats[2], "And?").reused > 0, count > 0);
         EXPECT_EQ(model.ask(chats[0], "And?").reused > 0, count > 2);
     }
-    EXPECT_NE(Talker(hybrid.path(), {}, 100).engine.snapshot_warning(), "");
-    EXPECT_EQ(Talker(hybrid.path()).engine.snapshot_warning(), "");
+    EXPECT_EQ(Talker(hybrid.path(), {}, 100).engine.warnings().size(), 1);
+    EXPECT_TRUE(Talker(hybrid.path()).engine.warnings().empty());
 }
 
-TEST(Snapshots, ACancelledPromptLosesOnlyWhatFollowsTheLastOne) {
+TEST(Snapshots, ACancelledPromptLosesNothingThatWasThereBefore) {
     for (const char* fixture : {"llama", "qwen3_next"}) {
         Checked model(ChatModel(fixture), {.precise = true});
         Conversation conversation = model.open();
-        model.ask(conversation, question(1));
+        conversation.add({Role::user, {question(1)}});
+        const int asked = model.turns_length(conversation);
+        model.answer(conversation);
+        conversation.add({Role::assistant, {"A kerf."}});
         conversation.add({Role::user, {question(2)}});
         auto [prompt, parser] = model.warm.prompts.chat(conversation);
-        Generation generation(model.warm.engine, 0, model.warm.language, prompt, std::move(parser), {});
-        const std::atomic<bool> cancel = true;
-        EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] { generation.step(&cancel); }));
-        EXPECT_EQ(model.answer(conversation).reused, generation.stats().reused);
-        EXPECT_GT(generation.stats().reused, 0);
+
+        // It leaves as soon as it has been admitted.
+        std::optional<Stream> stream;
+        std::promise<void> left;
+        const auto leave = [&] {
+            stream.reset();
+            left.set_value();
+        };
+        {
+            const Scheduler::Pause paused = model.warm.engine.pause();
+            stream.emplace(model.warm.engine.submit(
+                model.warm.language, {.prompt = prompt, .parser = std::move(parser), .on_progress = leave}));
+        }
+        left.get_future().wait();
+        const GenerationStats stats = model.answer(conversation);
+        EXPECT_GE(stats.reused, asked);
+        EXPECT_LT(stats.reused, model.turns_length(conversation));
     }
 }
 
-// Its output is the table in docs/conversations.md.
+// Its output for the published templates is the table in docs/conversations.md.
 TEST(Snapshots, ThePublishedTemplatesComputeOnlyTheLastTwoMessages) {
-    for (const auto& [fixture, name] : {std::pair{"qwen3_5_text", "qwen3.6"}, {"gpt_oss", "gpt-oss"}}) {
-        const auto source = reference_file(text("templates/{}.jinja", name));
-        if (!source) GTEST_SKIP() << "the published templates are not here";
-        Checked model(ChatModel(fixture, read_text_file(*source)), {.context = 4096});
+    for (const auto& [fixture, chat_template] :
+         {std::pair{"qwen3_5_text", qwen_templates().back()}, {"gpt_oss", gpt_oss_templates().back()}}) {
+        const std::string& name = chat_template.name;
+        Checked model(ChatModel(fixture, chat_template.source), {.context = 4096});
         Conversation conversation = model.open();
         int boundary = 0;
         for (int turn = 1; turn <= 5; ++turn) {

@@ -12,23 +12,33 @@ namespace {
 using test::fails_with, test::ScriptedModel;
 using Tokens = std::vector<int>;
 
-std::vector<int> feed(Engine& engine, std::span<const int> tokens, const Sampling& sampling = {}) {
-    const Engine::Feed one{0, tokens, 1, sampling};
-    return engine.step({&one, 1});
+struct Computed {
+    std::vector<float> logits;  // after the last token
+    int reused = 0;
+};
+
+Computed compute(Engine& engine, const Tokens& tokens) {
+    Computed computed;
+    const auto keep = [&](int, std::span<const float> row) { computed.logits.assign(row.begin(), row.end()); };
+    Request request{.prompt = tokens,
+                    .options = {.max_tokens = 1},
+                    .on_logits = keep,
+                    .first_logits = static_cast<int>(tokens.size()) - 1};
+    computed.reused = engine.submit(std::move(request)).drain().stats.reused;
+    return computed;
 }
 
 // The parameter names a fixture, whose logits transformers recorded.
 class EngineOnFixture : public ::testing::TestWithParam<std::string> {
 protected:
-    Engine load(PlanOptions options = {}) const {
+    Plan plan(PlanOptions options = {}) const {
         options.precise = true;
         options.threads = 1;
-        return {make_plan(*model_, options), [](uint64_t, uint64_t) {}};
+        return make_plan(*model_, options);
     }
+    Engine load(const PlanOptions& options = {}) const { return {plan(options), {}}; }
 
-    std::span<const int> tokens(int first, int end) const {
-        return std::span(fixture_.tokens).subspan(first, end - first);
-    }
+    Tokens tokens(int first, int end) const { return {fixture_.tokens.begin() + first, fixture_.tokens.begin() + end}; }
     int length() const { return static_cast<int>(fixture_.tokens.size()); }
 
     std::span<const float> recorded(int position, size_t rows = 1) const {
@@ -55,9 +65,9 @@ private:
 INSTANTIATE_TEST_SUITE_P(, EngineOnFixture, ::testing::Values("llama", "qwen3_windowed", "qwen3_5_text"),
                          [](const auto& fixture) { return fixture.param; });
 
-TEST_P(EngineOnFixture, ScoringInStepsGivesEveryPositionOnceWhateverTheSlotHeld) {
+TEST_P(EngineOnFixture, ScoringInStepsGivesEveryPositionOnceWhateverTheCacheHolds) {
     Engine engine = load({.chunk = 13, .all_logits = true});
-    feed(engine, tokens(5, 9));
+    compute(engine, tokens(0, 9));
     int next = 0;
     score(engine, tokens(0, length()), [&](int first, std::span<const float> logits) {
         EXPECT_EQ(first, next);
@@ -67,46 +77,74 @@ TEST_P(EngineOnFixture, ScoringInStepsGivesEveryPositionOnceWhateverTheSlotHeld)
     EXPECT_EQ(next, length());
 }
 
-TEST_P(EngineOnFixture, SlotsInOneStepDoNotSeeEachOther) {
-    Engine engine = load({.parallel = 3});
-    const size_t width = engine.vocabulary();
-    const Engine::Feed first[] = {{2, tokens(0, 20), 0}, {0, tokens(0, 7), 1}, {1, tokens(30, 41), 0}};
-    EXPECT_EQ(engine.step(first), Tokens{likeliest_after(6)});
+TEST_P(EngineOnFixture, SlotsInOneStepDoNotSeeEachOtherAndARunMayHaveSeveralOutputs) {
+    Stepper stepper(plan({.context = 2 * kPageTokens, .parallel = 3}), {});
+    const size_t width = stepper.vocabulary();
+    const Tokens all = tokens(0, length());
+    const int pages[][2] = {{0, 1}, {2, 3}, {4, 5}};
+    const auto feed = [&](int slot, int start, int first, int end, int outputs) {
+        return Feed{.slot = slot,
+                    .start = start,
+                    .tokens = std::span(all).subspan(first, end - first),
+                    .pages = pages[slot],
+                    .outputs = outputs};
+    };
+    stepper.launch(std::vector{feed(2, 0, 0, 20, 0), feed(0, 0, 0, 7, 1), feed(1, 0, 30, 41, 0)});
+    EXPECT_TRUE(std::ranges::equal(stepper.collect(), Tokens{likeliest_after(6)}));
 
-    const Engine::Feed second[] = {{0, tokens(7, 9), 2}, {1, tokens(3, 5), 0}, {2, tokens(20, length()), 1}};
-    EXPECT_EQ(engine.step(second), (Tokens{likeliest_after(8), likeliest_after(length() - 1)}));
-    const std::vector<float> logits = engine.logits();
+    stepper.launch(std::vector{feed(0, 7, 7, 9, 2), feed(1, 11, 3, 5, 0), feed(2, 20, 20, length(), 1)});
+    EXPECT_TRUE(
+        std::ranges::equal(stepper.collect().subspan(1), Tokens{likeliest_after(8), likeliest_after(length() - 1)}));
+    const std::vector<float> logits = stepper.logits();
     ASSERT_EQ(logits.size(), 3 * width);
     expect_recorded(std::span(logits).first(2 * width), 7);
     expect_recorded(std::span(logits).last(width), length() - 1);
 }
 
-TEST_P(EngineOnFixture, APromptThatExtendsTheSlotReusesAllOfIt) {
+TEST_P(EngineOnFixture, APromptThatExtendsTheLastOneReusesAllOfIt) {
     Engine engine = load();
-    feed(engine, tokens(0, 25));
-    ASSERT_EQ(engine.reuse_prefix(0, tokens(0, 40)), 25);
-    feed(engine, tokens(25, 40));
-    expect_recorded(engine.logits(), 39);
+    compute(engine, tokens(0, 25));
+    const Computed longer = compute(engine, tokens(0, 40));
+    EXPECT_EQ(longer.reused, 25);
+    expect_recorded(longer.logits, 39);
 }
 
-TEST_P(EngineOnFixture, APromptThatDivergesRewindsOnlyAPlainCache) {
+TEST_P(EngineOnFixture, APromptThatPartsInsideAPageReusesNoneOfThatPage) {
     Engine engine = load();
-    Tokens other(tokens(0, 50).begin(), tokens(0, 50).end());
+    Tokens other = tokens(0, 50);
     other[22] = (other[22] + 1) % engine.vocabulary();
-    feed(engine, other);
-    const int reused = engine.reuse_prefix(0, tokens(0, 40));
-    EXPECT_EQ(reused, GetParam() == "llama" ? 22 : 0);
-    feed(engine, tokens(reused, 40));
-    expect_recorded(engine.logits(), 39);
+    compute(engine, other);
+    const Computed parted = compute(engine, tokens(0, 40));
+    EXPECT_EQ(parted.reused, 0);
+    expect_recorded(parted.logits, 39);
 }
 
 TEST_P(EngineOnFixture, TheSamePromptAgainLeavesItsLastTokenToCompute) {
     Engine engine = load();
-    feed(engine, tokens(0, 30));
-    const int reused = engine.reuse_prefix(0, tokens(0, 30));
-    ASSERT_EQ(reused, GetParam() == "llama" ? 29 : 0);
-    feed(engine, tokens(reused, 30));
-    expect_recorded(engine.logits(), 29);
+    compute(engine, tokens(0, 30));
+    const Computed again = compute(engine, tokens(0, 30));
+    EXPECT_EQ(again.reused, GetParam() == "llama" ? 29 : 0);
+    expect_recorded(again.logits, 29);
+}
+
+TEST_P(EngineOnFixture, AnImportedStateIsReusedUnlessItsCheckFails) {
+    Engine first = load(), second = load();
+    const Tokens saved = tokens(0, 25);
+    compute(first, saved);
+    std::vector<uint8_t> state;
+    {
+        const Scheduler::Pause paused = first.pause();
+        paused.cache().export_state(paused.cache().match({.tokens = saved}), [&](std::span<const uint8_t> piece) {
+            state.insert(state.end(), piece.begin(), piece.end());
+        });
+    }
+    const auto refuse = [] { throw Error(Status::io, "cut short"); };
+    EXPECT_TRUE(fails_with(Status::io, {"cut short"}, [&] { second.import_state(saved, state, refuse); }));
+    EXPECT_EQ(second.pause().cache().match({.tokens = saved}).length, 0);
+    second.import_state(saved, state, [] {});
+    const Computed longer = compute(second, tokens(0, 40));
+    EXPECT_EQ(longer.reused, 25);
+    expect_recorded(longer.logits, 39);
 }
 
 Engine load(const ScriptedModel& model, PlanOptions options) {
@@ -120,27 +158,28 @@ TEST(Engine, RefusesAPlanThatDoesNotFit) {
 
 TEST(Engine, FillsTheContextExactlyAndRefusesMoreWithoutLosingIt) {
     Engine engine = load(ScriptedModel(), {.context = 10});
-    feed(engine, Tokens(8, 'a'));
-    EXPECT_TRUE(fails_with(Status::context_full, {"11 tokens", "10", "--ctx"}, [&] { feed(engine, Tokens(3, 'a')); }));
-    EXPECT_EQ(engine.tokens(0).size(), 8);
-    EXPECT_EQ(feed(engine, Tokens(2, 'a')), Tokens{ScriptedModel::first_piece});
+    compute(engine, Tokens(8, 'a'));
+    EXPECT_TRUE(
+        fails_with(Status::context_full, {"11 tokens", "10", "--ctx"}, [&] { compute(engine, Tokens(11, 'a')); }));
+    EXPECT_EQ(compute(engine, Tokens(10, 'a')).reused, 8);
 }
 
 TEST(Engine, RefusesATokenOutsideTheVocabulary) {
     Engine engine = load(ScriptedModel(), {.context = 10});
     for (const int token : {-1, ScriptedModel::kVocabulary})
-        EXPECT_TRUE(fails_with(Status::invalid_argument, {"vocabulary"}, [&] { feed(engine, Tokens{token}); }));
+        EXPECT_TRUE(fails_with(Status::invalid_argument, {"vocabulary"}, [&] { compute(engine, Tokens{token}); }));
 }
 
-TEST(Engine, NonFiniteLogitsAreAnErrorAfterWhichTheSlotStartsAfresh) {
+TEST(Engine, NonFiniteLogitsAreAnErrorThatLeavesNothingInTheCache) {
     for (const bool precise : {false, true}) {
         ScriptedModel model;
         model.damage('x');
         Engine engine = load(model, {.context = 10, .precise = precise});
-        feed(engine, Tokens{'a'});
-        EXPECT_TRUE(fails_with(Status::device, {"NaN", "damaged"}, [&] { feed(engine, Tokens{'b', 'x'}); }));
-        EXPECT_TRUE(engine.tokens(0).empty());
-        EXPECT_EQ(feed(engine, Tokens{'a'}), Tokens{ScriptedModel::first_piece});
+        compute(engine, Tokens{'a'});
+        EXPECT_TRUE(fails_with(Status::device, {"NaN", "damaged"}, [&] { compute(engine, Tokens{'a', 'b', 'x'}); }));
+        const Computed after = compute(engine, Tokens{'a', 'b', 'c'});
+        EXPECT_EQ(after.reused, 1);
+        EXPECT_NEAR(after.logits[ScriptedModel::first_piece], ScriptedModel::kLogit, 1e-2);
     }
 }
 

@@ -1,7 +1,4 @@
-#include "runtime/engine/generation.h"
-
-#include <algorithm>
-
+#include "runtime/engine/engine.h"
 #include "tests/runtime/scripted_model.h"
 
 namespace kerf {
@@ -17,8 +14,8 @@ struct Speaker {
                            {.devices = "cpu", .context = context, .parallel = slots, .threads = 1, .chunk = 8}),
                  [](uint64_t, uint64_t) {}) {}
 
-    Generation start(std::vector<int> prompt, const GenerationOptions& options = {}, int slot = 0) {
-        return {engine, slot, language, std::move(prompt), ReplyParser::create(ReplyFormat::qwen, "", {}), options};
+    Stream start(std::vector<int> prompt, const GenerationOptions& options = {}) {
+        return engine.submit(language, {std::move(prompt), ReplyParser::create(ReplyFormat::qwen, "", {}), options});
     }
 
     struct Outcome : Reply {
@@ -28,17 +25,10 @@ struct Speaker {
     };
 
     Outcome reply(const GenerationOptions& options = {}, std::vector<int> prompt = byte_tokens("abc")) {
-        Generation generation = start(std::move(prompt), options);
-        Outcome outcome{};
-        while (generation.finish() == Finish::not_yet) {
-            for (const ReplyEvent& event : generation.step()) {
-                outcome.add(event);
-                outcome.pieces.push_back(event.text);
-            }
-        }
-        outcome.finish = generation.finish();
-        outcome.stats = generation.stats();
-        return outcome;
+        std::vector<std::string> pieces;
+        const auto on_event = [&](const ReplyEvent& event) { return !pieces.emplace_back(event.text).empty(); };
+        const ReplyOutcome outcome = start(std::move(prompt), options).drain({on_event});
+        return {outcome.reply, outcome.finish, outcome.stats, pieces};
     }
 
     Language language;
@@ -105,17 +95,6 @@ TEST(Generation, ACharacterThatSpansTokensComesWhole) {
     EXPECT_EQ(reply.pieces, (std::vector<std::string>{"€", "5"}));
 }
 
-TEST(Generation, ALongPromptIsReadInStepsBeforeAnythingIsDrawn) {
-    Speaker speaker;
-    Generation generation = speaker.start(std::vector<int>(20, 'a'));
-    for (const int left : {12, 4}) {
-        EXPECT_TRUE(generation.step().empty());
-        EXPECT_EQ(generation.prompt_left(), left);
-    }
-    EXPECT_EQ(generation.step().at(0).text, "Hello");
-    EXPECT_EQ(generation.prompt_left(), 0);
-}
-
 TEST(Generation, TheNextTurnReusesThePromptAndTheReply) {
     Speaker speaker(ScriptedModel({"x", "y", "<|im_end|>"}));
     EXPECT_EQ(speaker.reply().stats.reused, 0);
@@ -131,15 +110,24 @@ TEST(Generation, ReasoningIsToldApartFromTheAnswer) {
     EXPECT_EQ(reply.answer, "Yes");
 }
 
-TEST(Generation, AThinkBudgetCutsTheReasoningAndTheModelIsToldSo) {
+TEST(Generation, AThinkBudgetCutsTheReasoning) {
     const std::string expected[] = {"", "one", "one two", "one two three", "one two three"};
     for (int budget = 0; budget < 5; ++budget) {
         Speaker speaker{ScriptedModel(kThinkingScript)};
         const auto reply = speaker.reply({.think_budget = budget});
         EXPECT_EQ(reply.reasoning, expected[budget]);
         EXPECT_EQ(reply.answer, "Yes");
-        EXPECT_EQ(std::ranges::count(speaker.engine.tokens(0), ScriptedModel::think_end), 1) << "budget " << budget;
     }
+}
+
+TEST(Generation, TheTokensThatEndTheReasoningAreFedToTheModel) {
+    Speaker speaker{ScriptedModel(kThinkingScript)};
+    speaker.reply({.think_budget = 0});
+    const std::string_view end = ReplyParser::create(ReplyFormat::qwen, "", {})->reasoning_end();
+    std::vector<int> fed = speaker.language.tokenizer().encode(text("abc<think>{}", end));
+    fed.push_back(ScriptedModel::first_piece + 3);  // "Yes"
+    fed.push_back('?');
+    EXPECT_EQ(speaker.reply({}, fed).stats.reused, std::ssize(fed) - 1);
 }
 
 TEST(Generation, TheTokensThatEndTheReasoningKeepWithinTheLimits) {
@@ -161,33 +149,35 @@ TEST(Generation, PenaltiesRememberOneReplyOnly) {
 
 TEST(Generation, SeveralShareTheirSteps) {
     Speaker speaker(ScriptedModel(), 64, 3);
-    Generation generations[] = {speaker.start(byte_tokens("a prompt of several steps"), {}, 0),
-                                speaker.start({ScriptedModel::first_piece + 1}, {}, 1),
-                                speaker.start(byte_tokens("abc"), {.max_tokens = 1}, 2)};
-    Reply replies[3];
-    for (;;) {
-        std::vector<Engine::Feed> feeds;
-        for (const Generation& generation : generations)
-            if (generation.finish() == Finish::not_yet) feeds.push_back(generation.next_feed(2));
-        if (feeds.empty()) break;
-        const std::vector<int> drawn = speaker.engine.step(feeds);
-        size_t next = 0;
-        for (const Engine::Feed& feed : feeds) {
-            const std::optional<int> token = feed.outputs ? std::optional(drawn.at(next++)) : std::nullopt;
-            for (const ReplyEvent& event : generations[feed.slot].advance(feed, token)) replies[feed.slot].add(event);
-        }
+    std::vector<Stream> streams;
+    {
+        const Scheduler::Pause paused = speaker.engine.pause();
+        streams.push_back(speaker.start(byte_tokens("a prompt of several steps")));
+        streams.push_back(speaker.start({ScriptedModel::first_piece + 1}));
+        streams.push_back(speaker.start(byte_tokens("abc"), {.max_tokens = 1}));
     }
-    EXPECT_EQ(replies[0].answer, "Hello there!");
-    EXPECT_EQ(replies[1].answer, "!");
-    EXPECT_EQ(replies[2].answer, "Hello");
+    EXPECT_EQ(streams[0].drain().reply.answer, "Hello there!");
+    EXPECT_EQ(streams[1].drain().reply.answer, "!");
+    EXPECT_EQ(streams[2].drain().reply.answer, "Hello");
 }
 
-TEST(Generation, EndingEarlyGivesWhatWasHeldBack) {
-    Speaker speaker;
-    Generation generation = speaker.start(byte_tokens("abc"), {.stop = {"Hello?"}});
-    EXPECT_TRUE(generation.step().empty());
-    EXPECT_EQ(generation.end(Finish::stop).at(0).text, "Hello");
-    EXPECT_EQ(generation.finish(), Finish::stop);
+TEST(Generation, OnlyAReplyThatTheModelEndedWaitsForItsCalls) {
+    const std::string call = R"(<tool_call>{"name": "f", "arguments": {}}</tool_call>)";
+    Speaker speaker(ScriptedModel({call, "Done", call + " ", "<|im_end|>"}));
+    const auto reply = [&](const GenerationOptions& options) {
+        const Json tools = Json::parse(R"([{"type": "function", "function": {"name": "f"}}])", "");
+        Request request{byte_tokens("a"), ReplyParser::create(ReplyFormat::qwen, "", tools), options};
+        const ReplyOutcome outcome = speaker.engine.submit(speaker.language, std::move(request)).drain();
+        return std::pair(outcome.finish, static_cast<int>(outcome.reply.tool_calls.size()));
+    };
+    EXPECT_EQ(reply({}), std::pair(Finish::tool_calls, 2));
+    EXPECT_EQ(reply({.one_call = true}), std::pair(Finish::tool_calls, 1));
+    EXPECT_EQ(reply({.stop = {"on"}}), std::pair(Finish::stop, 1));
+    EXPECT_EQ(reply({.max_tokens = 2}), std::pair(Finish::length, 1));
+}
+
+TEST(Generation, ATemperatureThatCouldOverflowALogitIsGreedy) {
+    EXPECT_EQ(Speaker().reply({.sampling = {.temperature = 1e-39F}}).answer, "Hello there!");
 }
 
 TEST(Language, SamplesAsTheCheckpointSaysAndNeverBeyondTheTokenizer) {

@@ -1,7 +1,9 @@
 // Whole models with images. The logits are those of transformers (tests/tools/image_fixtures.py).
 #include <algorithm>
+#include <future>
 
 #include "base/os/files.h"
+#include "base/setting.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/runtime/conversation/chat_model.h"
@@ -24,10 +26,15 @@ protected:
         return folder_.write(as, read_file(fixture_.folder / name));
     }
 
-    static Engine load(const fs::path& path, PlanOptions options = {.precise = true}, const ModelOptions& how = {}) {
+    static Plan plan(const fs::path& path, PlanOptions options, const ModelOptions& how = {}) {
         if (options.devices == "auto") options.devices = "cpu";
         options.all_logits = true;
-        return {make_plan(*describe(path, how), options), {}};
+        return make_plan(*describe(path, how), options);
+    }
+
+    static Engine load(const fs::path& path, const PlanOptions& options = {.precise = true},
+                       const ModelOptions& how = {}) {
+        return {plan(path, options, how), {}};
     }
 
     Prompt prompt(const Engine& engine) const {
@@ -38,7 +45,7 @@ protected:
         const Prompt placed = prompt(engine);
         std::vector<float> all;
         const auto take = [&](int, std::span<const float> rows) { all.insert(all.end(), rows.begin(), rows.end()); };
-        score(engine, placed.tokens, take, placed.images);
+        score(engine, placed, take);
         return worst_error(all, fixture_.logits, engine.vocabulary());
     }
 
@@ -97,10 +104,16 @@ TEST_F(Vision, ASequenceWithImagesAndOneWithoutShareAStep) {
     const Prompt placed = prompt(engine);
     const std::vector<int> words = {3, 1, 4, 1, 5};
     const std::vector<float> alone = next_logits(engine, words);
-    engine.clear(0);
-    const Engine::Feed feeds[] = {{1, words, 1}, {0, placed.tokens, 1, {}, placed.images}};
-    engine.step(feeds);
-    const std::vector<float> both = engine.logits();
+    Stepper stepper(plan(folder_.path(), {.parallel = 2, .precise = true}), {});
+    const int pages[] = {0, 1, 2, 3};
+    const Feed feeds[] = {{.slot = 1, .tokens = words, .pages = std::span(pages).first(1), .outputs = 1},
+                          {.slot = 0,
+                           .tokens = placed.tokens,
+                           .pages = std::span(pages).subspan(1),
+                           .outputs = 1,
+                           .images = placed.images}};
+    stepper.launch(feeds);
+    const std::vector<float> both = stepper.logits();
     const int width = engine.vocabulary();
     EXPECT_LT(worst_error(std::span(both).first(width), alone, width), kPreciseTolerance);
     EXPECT_LT(worst_error(std::span(both).last(width), std::span(fixture_.logits).last(width), width),
@@ -114,49 +127,60 @@ protected:
         const std::vector<Device> cards = cuda_devices();
         if (std::string_view(GetParam()).starts_with("cuda") && (cards.empty() || !cards[0].unusable.empty()))
             GTEST_SKIP() << "no NVIDIA GPU";
-        engine_.emplace(load(write_checkpoint(), {.devices = GetParam(), .parallel = 3}));
+        stepper_.emplace(plan(write_checkpoint(), {.devices = GetParam(), .parallel = 3}), nullptr);
     }
 
     Prompt showing(const char* name) const {
-        const int placeholder = static_cast<int>(fixture_.config["image_token_id"].integer("image_token_id"));
-        return engine_->images().place({placeholder}, std::vector{image_named(name)});
+        const ImageEncoder& encoder = *stepper_->image_encoder();
+        const ImageReader reader(encoder.format(), encoder.most_tokens(), kMaxContext);
+        return reader.place({encoder.format().placeholder}, std::vector{image_named(name)});
     }
 
     // The image's first two cells, so that its pass takes many slices.
-    static Engine::Feed opening(int slot, const Prompt& prompt) {
-        return {slot, std::span(prompt.tokens).first(2), 1, {}, prompt.images};
+    static Feed opening(int slot, const Prompt& prompt) {
+        return {.slot = slot,
+                .tokens = std::span(prompt.tokens).first(2),
+                .pages = {&kPages[slot], 1},
+                .outputs = 1,
+                .images = prompt.images};
     }
 
-    std::vector<float> logits_of(const Engine::Feed& feed) {
-        engine_->clear(feed.slot);
-        engine_->step({&feed, 1});
-        return engine_->logits();
+    std::vector<Feed> ready_after_a_slice(std::vector<Feed> feeds, const std::atomic<bool>* cancel = nullptr) {
+        stepper_->advance_images(feeds, cancel);
+        return feeds;
     }
 
-    std::optional<Engine> engine_;
+    std::vector<float> logits_of(const Feed& feed) {
+        stepper_->launch({&feed, 1});
+        return stepper_->logits();
+    }
+
+    static constexpr int kPages[] = {0, 1, 2};  // one for each slot
+    std::optional<Stepper> stepper_;
 };
 
 TEST_P(SlicedTower, AnotherSequenceDecodesBetweenSlicesThatGiveTheBitsOfAWholePass) {
     const Prompt wide = showing("wide.png");
     const int token[] = {3};
-    const Engine::Feed looking = opening(0, wide), decoding{1, token, 1};
-    for (std::vector<Engine::Feed> ready; (ready = engine_->advance_images({looking, decoding})).size() == 1;) {
+    const Feed looking = opening(0, wide);
+    Feed decoding{.slot = 1, .tokens = token, .pages = {&kPages[1], 1}, .outputs = 1};
+    for (std::vector<Feed> ready; (ready = ready_after_a_slice({looking, decoding})).size() == 1; ++decoding.start) {
         ASSERT_EQ(ready[0].slot, 1);
-        engine_->step(ready);
+        stepper_->launch(ready);
     }
-    EXPECT_GT(engine_->tokens(1).size(), 8);
+    EXPECT_GT(decoding.start, 8);
     EXPECT_EQ(logits_of(looking), logits_of(opening(2, wide)));
 }
 
 TEST_P(SlicedTower, ImagesTakeTurnsAndOneThatIsGivenUpOrCancelledLeavesNoTrace) {
     const Prompt wide = showing("wide.png"), tall = showing("tall.png"), turned = showing("turned.jpg");
-    const Engine::Feed first = opening(0, wide), second = opening(1, tall);
-    ASSERT_TRUE(engine_->advance_images({opening(2, turned)}).empty());
-    ASSERT_TRUE(engine_->advance_images({first, second}).empty());
+    const Feed first = opening(0, wide), second = opening(1, tall);
+    ASSERT_TRUE(ready_after_a_slice({opening(2, turned)}).empty());
+    ASSERT_TRUE(ready_after_a_slice({first, second}).empty());
     const std::atomic<bool> cancel = true;
-    EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] { engine_->advance_images({first, second}, &cancel); }));
+    EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] { ready_after_a_slice({first, second}, &cancel); }));
     int slices = 0;
-    while (engine_->advance_images({first, second}).size() < 2) ASSERT_LT(++slices, 100);
+    while (ready_after_a_slice({first, second}).size() < 2) ASSERT_LT(++slices, 100);
     EXPECT_EQ(logits_of(first), logits_of(opening(2, wide)));
     EXPECT_EQ(logits_of(second), logits_of(opening(2, tall)));
 }
@@ -198,7 +222,7 @@ TEST_F(Vision, AnMmprojThatNamesAnotherModelIsTakenOnlyIfAskedFor) {
     const fs::path model = copy("model.gguf", "Beta-2-Q8_0.gguf");
     for (const char* name : {"mmproj-Alpha.gguf", "Beta-3.mmproj-F16.gguf", "mmproj-Bet-BF16.gguf"}) {
         const fs::path tower = copy("mmproj-BF16.gguf", name);
-        EXPECT_TRUE(mentions(describe(model)->info().no_vision, {name, "another model", "--mmproj"}));
+        EXPECT_TRUE(mentions(describe(model)->info().no_vision, {name, "another model", setting(Setting::mmproj)}));
         EXPECT_EQ(describe(model, {.mmproj = tower})->info().mmproj(), tower);
         fs::remove(tower);
     }
@@ -224,7 +248,7 @@ TEST_F(Vision, TheTowerIsInThePlan) {
     EXPECT_EQ(plan(32).devices[0].footprint.total(), text_alone + tower);
     EXPECT_TRUE(plan(32, {text_alone + tower}).fits());
     EXPECT_TRUE(plan(0, {text_alone}).fits());
-    EXPECT_NE(plan(32, {text_alone}).refusal.find("--image-tokens 0"), std::string::npos);
+    EXPECT_NE(plan(32, {text_alone}).refusal.find(setting(Setting::image_tokens, "0")), std::string::npos);
 }
 
 class ImageChat : public ::testing::Test {
@@ -242,8 +266,7 @@ protected:
         Conversation copy = conversation;
         cold.reply(copy);
         const int reused = warm_.reply(conversation).reused;
-        EXPECT_LT(worst_error(warm_.engine.logits(), cold.engine.logits(), cold.engine.vocabulary()),
-                  kPreciseTolerance);
+        EXPECT_LT(worst_error(warm_.logprobs, cold.logprobs, 20), kPreciseTolerance);
         return reused;
     }
 
@@ -283,19 +306,27 @@ TEST_F(ImageChat, ASavedChatKeepsItsImagesAndTheirState) {
     for (Conversation* each : {&conversation, &loaded}) each->add({Role::user, {"Sure?"}});
     reply(conversation);
     EXPECT_EQ(later.reply(loaded).reused, saved);
-    EXPECT_EQ(later.engine.logits(), warm_.engine.logits());
+    EXPECT_EQ(later.logprobs, warm_.logprobs);
 }
 
-TEST_F(ImageChat, CancellingInTheTowerLosesNothing) {
+TEST_F(ImageChat, CancellingBeforeTheTowerLosesNothing) {
     Conversation conversation = showing("wide.png");
     auto [prompt, parser] = warm_.prompts.chat(conversation);
-    Generation generation(warm_.engine, 0, warm_.language, prompt, std::move(parser), {});
-    generation.step();  // up to the user's message
-    const int held = static_cast<int>(warm_.engine.tokens(0).size());
-    const std::atomic<bool> cancel = true;
-    EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] { generation.step(&cancel); }));
-    EXPECT_EQ(std::ssize(warm_.engine.tokens(0)), held);
-    EXPECT_EQ(reply(conversation), held);
+    std::optional<Stream> stream;
+    std::promise<int> held;
+    const auto leave_after_a_step = [&] {  // which ends before the user's message
+        const int done = stream->poll()->prompt_done.value();
+        if (done == 0) return;
+        stream.reset();
+        held.set_value(done);
+    };
+    {
+        const Scheduler::Pause paused = warm_.engine.pause();
+        stream.emplace(warm_.engine.submit(
+            warm_.language, {.prompt = prompt, .parser = std::move(parser), .on_progress = leave_after_a_step}));
+    }
+    const int expected = held.get_future().get();
+    EXPECT_EQ(reply(conversation), expected);
 }
 
 TEST(PublishedTemplate, PlacesImages) {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-namespace kerf::server {
+namespace kerf {
 
 struct TokenLogprobs {
     struct Entry {
@@ -18,4 +18,4 @@ struct TokenLogprobs {
 // Of the model's own distribution: before penalties, temperature and filters. The logits are finite.
 TokenLogprobs logprobs_of(std::span<const float> logits, int drawn, int top_count);
 
-}  // namespace kerf::server
+}  // namespace kerf

@@ -1,11 +1,11 @@
-#include "server/logprobs.h"
+#include "runtime/engine/logprobs.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "runtime/engine/softmax.h"
 
-namespace kerf::server {
+namespace kerf {
 
 TokenLogprobs logprobs_of(std::span<const float> logits, int drawn, int top_count) {
     const auto entry = [&, log_sum = log_sum_exp(logits)](int token) {
@@ -22,4 +22,4 @@ TokenLogprobs logprobs_of(std::span<const float> logits, int drawn, int top_coun
     return result;
 }
 
-}  // namespace kerf::server
+}  // namespace kerf

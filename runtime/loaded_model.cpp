@@ -1,0 +1,113 @@
+#include "runtime/loaded_model.h"
+
+#include "base/cancel.h"
+#include "base/setting.h"
+#include "runtime/hub/headers.h"
+
+namespace kerf {
+namespace {
+
+HubSettings hub_settings(const LoadLog& log) {
+    throw_if_cancelled(log.cancel);
+    HubSettings settings = HubSettings::from_environment();
+    settings.cancel = log.cancel;
+    return settings;
+}
+
+void tell(const std::function<void(const std::string&)>& listener, const std::vector<std::string>& lines) {
+    if (!listener) return;
+    for (const std::string& line : lines) listener(line);
+}
+
+}  // namespace
+
+std::filesystem::path fetch_model(const std::string& name, const LoadLog& log) {
+    return resolve_model(name, log.on_download, hub_settings(log));
+}
+
+DescribedModel::DescribedModel(std::unique_ptr<Checkpoint> checkpoint, const ModelOptions& options)
+    : options_(options), checkpoint_(std::move(checkpoint)), model_(Model::describe(*checkpoint_, options)) {}
+
+DescribedModel DescribedModel::open(const std::string& name, const ModelOptions& options, const LoadLog& log) {
+    return {Checkpoint::open(fetch_model(name, log)), options};
+}
+
+DescribedModel DescribedModel::open_headers(const std::string& name, const ModelOptions& options, const LoadLog& log) {
+    return {open_for_planning(name, hub_settings(log)), options};
+}
+
+const Language& DescribedModel::read_language(const LoadLog& log) {
+    if (language_) return *language_;
+    language_ = std::make_unique<const Language>(*checkpoint_);
+    tell(log.on_warning, language_->warnings());
+    return *language_;
+}
+
+Plan DescribedModel::plan(const LoadOptions& options) const {
+    PlanOptions wanted = options.plan;
+    wanted.snapshot_slots = options.engine.snapshot_memory != uint64_t{0};
+    Plan planned = make_plan(*model_, wanted);
+    if (!planned.fits()) planned.refusal += offer_quantization(wanted, planned.program->capacity().context);
+    return planned;
+}
+
+// The one remedy that the planner cannot try by itself, since it changes the model. The coarser kind is offered only if
+// it gives a longer context.
+std::string DescribedModel::offer_quantization(const PlanOptions& options, int wanted_context) const {
+    std::string offers;
+    int longest = 0;
+    for (const auto& [how, name] : {std::pair{Quantize::int8, "int8"}, {Quantize::int4, "int4"}}) {
+        ModelOptions changed = options_;
+        if (std::exchange(changed.quantize, how) == Quantize::int4 || longest == wanted_context) break;
+        const std::unique_ptr<Model> smaller = Model::describe(*checkpoint_, changed);
+        if (!would_fit(*smaller, options)) continue;
+        const int context = make_plan(*smaller, options).program->capacity().context;
+        if (context <= longest) continue;
+        longest = context;
+        offers += text("; {} fits", setting(Setting::quantize, name));
+        if (context < wanted_context) offers += text(" with a context of {}", context);
+    }
+    return offers;
+}
+
+std::unique_ptr<LoadedModel> LoadedModel::open(const std::string& name, const LoadOptions& options,
+                                               const LoadLog& log) {
+    options.plan.check();  // before a download
+    DescribedModel model = DescribedModel::open(name, options.model, log);
+    model.read_language(log);
+    return open(std::move(model), options, log);
+}
+
+std::unique_ptr<LoadedModel> LoadedModel::open(DescribedModel model, const LoadOptions& options, const LoadLog& log) {
+    throw_if_cancelled(log.cancel);
+    Plan plan = model.plan(options);
+    if (options.needs_images && !plan.images) ImageReader(plan.no_images).check_usable();
+    tell(log.on_note, model.info().notes);
+    tell(log.on_warning, plan.warnings);
+    return std::unique_ptr<LoadedModel>(new LoadedModel(std::move(model), std::move(plan), options, log));
+}
+
+LoadedModel::LoadedModel(DescribedModel model, Plan plan, const LoadOptions& options, const LoadLog& log)
+    : described_(std::move(model)), memory_(plan.memory()), engine_(std::move(plan), log.on_load, options.engine) {
+    tell(log.on_warning, engine_.warnings());
+    if (described_.language_) prompts_.emplace(language().tokenizer(), engine_.images(), engine_.context());
+    if (options.saves_conversations)
+        identity_ = ModelIdentity::of(described_.checkpoint(), described_.options_, described_.info().mmproj());
+}
+
+ReplyOutcome LoadedModel::reply(Conversation& conversation, const GenerationOptions& options,
+                                const ReplyListener& listener) {
+    return reply_to(conversation, prompts(), engine_, language(), options, listener);
+}
+
+int LoadedModel::save(const std::filesystem::path& path, const Conversation& conversation,
+                      const std::atomic<bool>* cancel) {
+    return save_conversation(path, conversation, prompts(), engine_, identity_.value(), cancel);
+}
+
+Restored LoadedModel::load(const std::filesystem::path& path, Conversation& conversation,
+                           const std::atomic<bool>* cancel) {
+    return load_conversation(path, conversation, engine_, identity_.value(), cancel);
+}
+
+}  // namespace kerf

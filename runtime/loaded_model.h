@@ -1,0 +1,88 @@
+// The one way from a model's name to an engine that runs it.
+#pragma once
+
+#include "runtime/chatting.h"
+#include "runtime/hub/hub.h"
+
+namespace kerf {
+
+struct LoadOptions {
+    ModelOptions model;
+    PlanOptions plan;
+    EngineOptions engine;
+    bool needs_images = false;         // refuse a model that takes none, before the long load
+    bool saves_conversations = false;  // sample the weights for their identity
+};
+
+// Any of these may be empty. The two progresses may throw, to cancel.
+struct LoadLog {
+    DownloadProgress on_download;
+    LoadProgress on_load;
+    std::function<void(const std::string&)> on_note, on_warning;
+    const std::atomic<bool>* cancel = nullptr;
+};
+
+// Downloads what the cache lacks of a model, and returns its path.
+std::filesystem::path fetch_model(const std::string& name, const LoadLog& log);
+
+// A model whose headers have been read. A caller may look at it, and choose its options, before it is loaded.
+class DescribedModel {
+public:
+    static DescribedModel open(const std::string& name, const ModelOptions& options, const LoadLog& log);
+
+    // For a plan alone: of a model that is not in the cache, only the headers are fetched.
+    static DescribedModel open_headers(const std::string& name, const ModelOptions& options, const LoadLog& log);
+
+    const Checkpoint& checkpoint() const { return *checkpoint_; }
+    const ModelInfo& info() const { return model_->info(); }
+
+    // The first call reads it. Without one the model will take only bare tokens, and needs no tokenizer.
+    const Language& read_language(const LoadLog& log);
+
+    // A refusal also offers to quantize, if that would fit.
+    Plan plan(const LoadOptions& options) const;
+
+private:
+    friend class LoadedModel;
+
+    DescribedModel(std::unique_ptr<Checkpoint> checkpoint, const ModelOptions& options);
+    std::string offer_quantization(const PlanOptions& options, int wanted_context) const;
+
+    ModelOptions options_;
+    std::unique_ptr<Checkpoint> checkpoint_;
+    std::unique_ptr<Model> model_;
+    std::unique_ptr<const Language> language_;
+};
+
+// Any number of threads may use one at once.
+class LoadedModel {
+public:
+    static std::unique_ptr<LoadedModel> open(const std::string& name, const LoadOptions& options, const LoadLog& log);
+    static std::unique_ptr<LoadedModel> open(DescribedModel model, const LoadOptions& options, const LoadLog& log);
+
+    Engine& engine() { return engine_; }
+    const Engine& engine() const { return engine_; }
+    uint64_t memory() const { return memory_; }  // on all devices together
+
+    // All below need the language to have been read.
+    const Language& language() const { return *described_.language_; }
+    const PromptBuilder& prompts() const { return *prompts_; }
+
+    Stream submit(Request request) { return engine_.submit(language(), std::move(request)); }
+
+    // As in chatting.h. The last two need LoadOptions::saves_conversations.
+    ReplyOutcome reply(Conversation& conversation, const GenerationOptions& options, const ReplyListener& listener);
+    int save(const std::filesystem::path& path, const Conversation& conversation, const std::atomic<bool>* cancel);
+    Restored load(const std::filesystem::path& path, Conversation& conversation, const std::atomic<bool>* cancel);
+
+private:
+    LoadedModel(DescribedModel model, Plan plan, const LoadOptions& options, const LoadLog& log);
+
+    const DescribedModel described_;
+    const uint64_t memory_;
+    Engine engine_;
+    std::optional<PromptBuilder> prompts_;
+    std::optional<ModelIdentity> identity_;
+};
+
+}  // namespace kerf
