@@ -10,6 +10,7 @@
 #include "cli/replying.h"
 #include "cli/terminal.h"
 #include "cli/wording.h"
+#include "runtime/chat/conversation_file.h"
 
 namespace kerf::cli {
 namespace {
@@ -147,10 +148,9 @@ private:
 
     // /save is easily typed for /load.
     void check_may_replace(const std::filesystem::path& file) {
-        const std::optional<FileVersion> existing = FileVersion::of(file);
-        if (!existing || existing->size == 0 || std::ranges::count(own_files_, existing)) return;
+        if (!holds_conversation(file) || std::ranges::count(own_files_, FileVersion::of(file))) return;
         const std::string problem =
-            text("{} holds something that this chat has neither loaded nor saved", file.string());
+            text("{} holds a conversation that this chat has neither loaded nor saved", file.string());
         if (!editor_.confirm(problem + ". Replace it?"))
             throw Error(Status::invalid_argument, "{}; /load it, remove it, or choose another name", problem);
     }

@@ -3,6 +3,7 @@
 #include "base/os/bus_error_handler.h"
 #include "base/os/files.h"
 #include "runtime/api/shared_model.h"
+#include "runtime/chat/conversation_file.h"
 #include "runtime/chat/openai_messages.h"
 #include "runtime/chat/thinking.h"
 
@@ -71,12 +72,12 @@ std::vector<Reply::ToolCall> reply(kerf_chat& chat, Conversation next, const Rep
 // Whether to replace a file is for the host to ask. But saving a chat in which nothing was said, over a file that it
 // has never seen, is a load that went astray or failed.
 void check_not_wiping(const kerf_chat& chat, const char* path) {
-    const std::optional<FileVersion> existing = FileVersion::of(path);
-    if (!existing || existing->size == 0 || existing == chat.own_file) return;
+    if (!holds_conversation(path) || FileVersion::of(path) == chat.own_file) return;
     if (std::ranges::all_of(chat.conversation.messages(),
                             [](const Message& said) { return said.role == Role::system; }))
         throw Error(Status::invalid_argument,
-                    "{} exists, and this chat is empty; load the file, remove it, or choose another name", path);
+                    "{} holds a conversation, and this chat is empty; load the file, remove it, or choose another name",
+                    path);
 }
 
 }  // namespace

@@ -27,10 +27,7 @@ bool has_magic(std::string_view start) { return start.starts_with({kCurrent.magi
 
 void check_replaceable(const fs::path& path) {
     std::error_code ignored;
-    if (!fs::exists(path, ignored)) return;
-    if (const std::optional<uint64_t> size = size_on_disk(path);
-        size && (size == 0 || has_magic(read_file(path, sizeof kCurrent.magic))))
-        return;
+    if (!fs::exists(path, ignored) || size_on_disk(path) == 0U || holds_conversation(path)) return;
     throw Error(Status::invalid_argument, "{} exists and is no saved conversation; choose another name", path.string());
 }
 
@@ -89,6 +86,10 @@ ConversationHeader read_header(const Json& json) {
 }
 
 }  // namespace
+
+bool holds_conversation(const fs::path& path) {
+    return size_on_disk(path) && has_magic(read_file(path, sizeof kCurrent.magic));
+}
 
 void write_conversation_file(const fs::path& path, const ConversationHeader& header,
                              const std::function<void(const StateSink&)>& write_state,

@@ -16,6 +16,9 @@ struct ConversationHeader {
     std::optional<std::string> state_layout;  // nothing if the file has no state
 };
 
+// Whether `path` is a regular file that begins as a saved conversation does.
+bool holds_conversation(const std::filesystem::path& path);
+
 using StateSink = std::function<void(std::span<const uint8_t>)>;
 
 // Replaces an earlier conversation at `path` in a single step, and refuses to replace any other file. `write_state` is

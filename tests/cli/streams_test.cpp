@@ -75,6 +75,11 @@ TEST_F(SavingAChat, OnAPipeReplacesOnlyAFileThatThisConversationLoadedOrSaved) {
     EXPECT_TRUE(mentions(run(on(model_, "chat"), "/load ~/week\nThree\n/save ~/week\n").err, {"Saved 6 messages"}));
 }
 
+TEST_F(SavingAChat, NeverOffersToReplaceAFileOfAnotherKind) {
+    home_.write("notes", "mine");
+    EXPECT_TRUE(refused(run(on(model_, "chat"), "/save ~/notes\n"), 1, {"is no saved conversation"}));
+}
+
 TEST_F(SavingAChat, AtATerminalAsksAlsoIfAnotherChatHasSavedThereSince) {
     Terminal terminal(on(model_, "chat"));
     const auto answer = [&](const char* prompt, const char* keys) {
