@@ -123,7 +123,7 @@ TEST_P(EngineOnFixture, TheSamePromptAgainLeavesItsLastTokenToCompute) {
     Engine engine = load();
     compute(engine, tokens(0, 30));
     const Computed again = compute(engine, tokens(0, 30));
-    EXPECT_EQ(again.reused, GetParam() == "llama" ? 29 : 0);
+    EXPECT_EQ(again.reused, GetParam() == "qwen3_5_text" ? 0 : 29);  // the scalar backend keeps windows in pages
     expect_recorded(again.logits, 29);
 }
 
