@@ -16,7 +16,7 @@ namespace kerf::cli {
 namespace {
 
 constexpr const char* kHelp =
-    "/image FILE show a PNG or JPEG with the next message\n"
+    "/image FILE show an image with the next message\n"
     "/retry      answer the last message again\n"
     "/clear      start a new conversation\n"
     "/save FILE  save the conversation, with what the model has computed for it\n"

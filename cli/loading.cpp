@@ -18,6 +18,10 @@ void add_model_argument(Flags& flags, std::string& model) {
                  text_into(model), true);
 }
 
+void add_template_option(Flags& flags, std::filesystem::path& file) {
+    flags.option("--chat-template", "FILE", "A Jinja template to use in place of the checkpoint's", text_into(file));
+}
+
 DownloadProgress download_progress() {
     return [bar = std::make_shared<ProgressBar>(ProgressBar::Unit::bytes), current = std::string()](
                const std::string& file, uint64_t done, uint64_t total) mutable {
@@ -61,6 +65,7 @@ void Loader::add_options(Flags& flags) {
                  integer_into(plan.image_tokens, 0, kMaxImageTokens));
     flags.option("--mmproj", "FILE", "A GGUF's vision tower (default: the mmproj file beside it)",
                  text_into(options_.model.mmproj));
+    add_template_option(flags, options_.chat_template);
     flags.option("-t,--threads", "N", "CPU threads (default: one per core)", integer_into(plan.threads, 1, 1024));
     flags.option("--quantize", "fp8|int8|int4", "Quantize 16-bit weights while loading",
                  choice_into(options_.model.quantize, {"none", "fp8", "int8", "int4"}));
@@ -83,7 +88,7 @@ DescribedModel& Loader::model() {
     return model_.emplace(DescribedModel::open(name_, options_.model, {.on_download = download_progress()}));
 }
 
-const Language& Loader::language() { return model().read_language({.on_warning = warn}); }
+const Language& Loader::language() { return model().read_language(options_, {.on_warning = warn}); }
 
 std::vector<ImageFile> Loader::expect_images(const std::vector<std::string>& files) {
     std::vector<ImageFile> images;

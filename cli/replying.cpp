@@ -84,7 +84,7 @@ Conversation GenerationFlags::new_conversation(const Language& language) const {
     if (thinking_) request.set_thinking(*thinking_);
     if (thinking_ && !takes_thinking(language.chat_template()))
         note("warning: --think has no effect: this model's chat template has no setting for reasoning");
-    if (think_budget_ && language.chat_template().reply_format() == ReplyFormat::plain)
+    if (think_budget_ && !marks_reasoning(language.chat_template().reply_format()))
         note("warning: --think-budget has no effect: this model's chat template marks no reasoning");
     Conversation conversation(language.chat_template());
     conversation.set_request(std::move(request));

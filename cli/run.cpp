@@ -13,7 +13,7 @@ void run(Flags& flags) {
                  text_into(sources.argument));
     flags.option("-f,--file", "FILE", "Read the prompt, or a text for it to follow, from a file",
                  text_into(sources.file));
-    flags.repeatable("--image", "FILE", "A PNG or JPEG to show before the prompt; repeatable", sources.image_files);
+    flags.repeatable("--image", "FILE", "An image to show before the prompt; repeatable", sources.image_files);
     flags.flag("--raw", "Continue the prompt as it is, without the chat template", sources.raw);
     GenerationFlags generation_flags(flags);
     loader.add_options(flags);

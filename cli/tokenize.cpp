@@ -13,11 +13,13 @@ void tokenize(Flags& flags) {
     flags.option("-f,--file", "FILE", "A text: no template, nothing added, special tokens recognised", text_into(file));
     flags.option("--messages", "FILE", "An OpenAI chat request, whose prompt is rendered with the chat template",
                  text_into(messages));
+    std::filesystem::path chat_template;
+    add_template_option(flags, chat_template);
     flags.parse();
     if (file.has_value() == messages.has_value()) throw UsageError("give either -f or --messages");
 
     const std::string content = read_text_file(file ? *file : *messages, Tokenizer::kMaxTextBytes);
-    const Language language(*Checkpoint::open(fetch_model(model, {.on_download = download_progress()})));
+    const Language language(*Checkpoint::open(fetch_model(model, {.on_download = download_progress()})), chat_template);
     const std::vector<int> tokens =
         file ? language.tokenizer().encode(content)
              : language.chat_template().encode(ChatRequest::from_openai(Json::parse(content, *messages)),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/setting.h"
+#include "runtime/chat/checkpoint_text.h"
 
 namespace kerf {
 namespace {
@@ -17,12 +18,15 @@ Tokenizer folder_tokenizer(const std::filesystem::path& folder) {
 
 bool is_gguf(const Checkpoint& checkpoint) { return checkpoint.container() == Checkpoint::Container::gguf; }
 
-std::variant<ChatTemplate, Error> read_template(const Checkpoint& checkpoint) {
+std::variant<ChatTemplate, Error> read_template(const Checkpoint& checkpoint,
+                                                const std::filesystem::path& replacement) {
     try {
-        std::optional<ChatTemplate> found = is_gguf(checkpoint) ? ChatTemplate::from_gguf(checkpoint.config())
-                                                                : ChatTemplate::from_folder(checkpoint.path());
+        std::optional<ChatTemplate> found = is_gguf(checkpoint)
+                                                ? ChatTemplate::from_gguf(checkpoint.config(), replacement)
+                                                : ChatTemplate::from_folder(checkpoint.path(), replacement);
         if (found) return *std::move(found);
     } catch (const Error& error) {
+        if (!replacement.empty()) throw;
         return error;
     }
     return Error(Status::unsupported, "{} has no chat template; {} completes text without one",
@@ -31,11 +35,17 @@ std::variant<ChatTemplate, Error> read_template(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-Language::Language(const Checkpoint& checkpoint)
+Language::Language(const Checkpoint& checkpoint, const std::filesystem::path& chat_template)
     : tokenizer_(is_gguf(checkpoint) ? Tokenizer::from_gguf(checkpoint.config()) : folder_tokenizer(checkpoint.path())),
       defaults_(is_gguf(checkpoint) ? GenerationDefaults::from_gguf(checkpoint.config(), tokenizer_)
                                     : GenerationDefaults::from_folder(checkpoint.path(), tokenizer_)),
-      template_(read_template(checkpoint)) {}
+      template_(read_template(checkpoint, chat_template)) {
+    // A folder of downloads holds the files of many models, so this one is not taken unasked.
+    const std::filesystem::path beside = checkpoint.path().parent_path() / "chat_template.jinja";
+    if (is_gguf(checkpoint) && chat_template.empty() && is_present(beside))
+        defaults_.warnings.push_back(
+            text("{} is not used for a GGUF file unless you name it as the chat template", beside.string()));
+}
 
 bool Language::is_stop(int token) const {
     return std::binary_search(defaults_.stop_tokens.begin(), defaults_.stop_tokens.end(), token);

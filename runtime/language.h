@@ -12,14 +12,15 @@ namespace kerf {
 
 class Language {
 public:
-    explicit Language(const Checkpoint& checkpoint);
+    // `chat_template`, unless empty, is a file to use in place of the checkpoint's own. Its faults are thrown at once.
+    explicit Language(const Checkpoint& checkpoint, const std::filesystem::path& chat_template = {});
 
     const Tokenizer& tokenizer() const { return tokenizer_; }
     bool is_stop(int token) const;
     const std::vector<std::string>& stop_strings() const { return defaults_.stop_strings; }
     const std::vector<int>& suppressed_tokens() const { return defaults_.suppressed_tokens; }
 
-    // About the checkpoint's settings for generating that kerf does not apply.
+    // About what the checkpoint has and kerf does not apply.
     const std::vector<std::string>& warnings() const { return defaults_.warnings; }
 
     // The checkpoint's settings; where it names no temperature, ones that suit most chat models.

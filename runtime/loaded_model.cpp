@@ -36,9 +36,9 @@ DescribedModel DescribedModel::open_headers(const std::string& name, const Model
     return {open_for_planning(name, hub_settings(log)), options};
 }
 
-const Language& DescribedModel::read_language(const LoadLog& log) {
+const Language& DescribedModel::read_language(const LoadOptions& options, const LoadLog& log) {
     if (language_) return *language_;
-    language_ = std::make_unique<const Language>(*checkpoint_);
+    language_ = std::make_unique<const Language>(*checkpoint_, options.chat_template);
     tell(log.on_warning, language_->warnings());
     return *language_;
 }
@@ -74,7 +74,7 @@ std::unique_ptr<LoadedModel> LoadedModel::open(const std::string& name, const Lo
                                                const LoadLog& log) {
     options.plan.check();  // before a download
     DescribedModel model = DescribedModel::open(name, options.model, log);
-    model.read_language(log);
+    model.read_language(options, log);
     return open(std::move(model), options, log);
 }
 

@@ -10,8 +10,9 @@ struct LoadOptions {
     ModelOptions model;
     PlanOptions plan;
     EngineOptions engine;
-    bool needs_images = false;         // refuse a model that takes none, before the long load
-    bool saves_conversations = false;  // sample the weights for their identity
+    std::filesystem::path chat_template;  // a file to use in place of the checkpoint's own
+    bool needs_images = false;            // refuse a model that takes none, before the long load
+    bool saves_conversations = false;     // sample the weights for their identity
 };
 
 // Any of these may be empty. The two progresses may throw, to cancel.
@@ -37,7 +38,7 @@ public:
     const ModelInfo& info() const { return model_->info(); }
 
     // The first call reads it. Without one the model will take only bare tokens, and needs no tokenizer.
-    const Language& read_language(const LoadLog& log);
+    const Language& read_language(const LoadOptions& options, const LoadLog& log);
 
     // A refusal also offers to quantize, if that would fit.
     Plan plan(const LoadOptions& options) const;

@@ -113,7 +113,8 @@ typedef struct kerf_model_options {
     /* The cache that all chats share, in tokens: at least `context`. By default one context, or if `parallel` is set,
      * what fits up to one for each. */
     int32_t cache_tokens;
-    const char* activations; /* "auto", "8" or "16" */
+    const char* activations;   /* "auto", "8" or "16" */
+    const char* chat_template; /* the path of a Jinja template, to use in place of the checkpoint's */
 } kerf_model_options;
 
 typedef struct kerf_model_info {
@@ -213,7 +214,7 @@ typedef struct kerf_chat_options {
     const char* variables; /* a JSON object of further variables for the chat template */
 } kerf_chat_options;
 
-/* The bytes of a PNG or JPEG file. Unlike the other structs, this one will never grow. */
+/* The bytes of a PNG, JPEG, WebP or GIF file. Unlike the other structs, this one will never grow. */
 typedef struct kerf_image {
     const void* bytes;
     size_t byte_count;

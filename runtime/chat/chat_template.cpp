@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/os/files.h"
 #include "runtime/chat/formats/gemma_messages.h"
 #include "runtime/chat/formats/harmony_prompt.h"
 #include "runtime/chat/message_rewrites.h"
@@ -75,7 +76,8 @@ struct ChatTemplate::Variant {
         drop_billing_header(messages);
         pair_results_with_calls(messages);
         if (traits.takes_responses) move_results_beside_calls(messages);
-        if (traits.format == ReplyFormat::harmony && !traits.is_gpt_oss) split_parallel_calls(messages);
+        if (traits.format == ReplyFormat::llama || (traits.format == ReplyFormat::harmony && !traits.is_gpt_oss))
+            split_parallel_calls(messages);
         if (!traits.takes_later_system || traits.is_gpt_oss) join_system_messages(messages);
         if (traits.drops_system) fold_system_message(messages);
         if (traits.needs_user) ensure_user_message(messages);
@@ -104,13 +106,13 @@ struct ChatTemplate::Variant {
     std::string render_harmony(const Json& variables, const jinja::RenderOptions& options) const {
         constexpr std::string_view kEnd = "<|end|>";
         const Json& tools = variables["tools"];
-        Json opening;
-        for (const auto& [key, value] : variables.object(""))
-            if (key != "messages" && key != "tools") opening.set(key, value);
-        opening.set("messages", write_for_template({{Role::user, {""}}}, false));
-        opening.set("tools",
-                    tools.is_null() ? Json() : with_descriptions(Json::Array{Json(Json::Object{{"name", "f"}})}));
-        const std::string first_turns = compiled.render(opening, options);
+        Json::Object opening;
+        for (const auto& variable : variables.object(""))
+            if (variable.first != "messages" && variable.first != "tools") opening.push_back(variable);
+        const Json any_tool = Json::Object{{"name", "f"}};
+        opening.emplace_back("messages", write_for_template({{Role::user, {""}}}, false));
+        opening.emplace_back("tools", tools.is_null() ? Json() : with_descriptions(Json::Array{any_tool}));
+        const std::string first_turns = compiled.render(std::move(opening), options);
         return first_turns.substr(0, first_turns.find(kEnd)).append(kEnd) +
                harmony_turns(variables["messages"].array(""), tools, variables["add_generation_prompt"].boolean(""));
     }
@@ -140,11 +142,19 @@ ChatTemplate::ChatTemplate(const std::string& source, const std::string& name, c
       tool_use_(tool_source.empty() ? default_
                                     : std::make_shared<Variant>(tool_source, name + " (tool_use)", special_tokens)) {}
 
+ChatTemplate ChatTemplate::from_file(const std::filesystem::path& file, const Json& special_tokens) {
+    const auto only =
+        std::make_shared<Variant>(read_text_file(file, jinja::kMaxSourceBytes), file.string(), special_tokens);
+    only->traits.is_gpt_oss = false;
+    return ChatTemplate(only).checked();
+}
+
 // A failed download leaves the server's error as the file, and any text is a valid template.
 ChatTemplate ChatTemplate::checked() && {
     for (const Variant* variant : {default_.get(), tool_use_.get()})
         if (variant->traits.drops_messages)
-            throw Error(Status::bad_file, "{} is no chat template, since it shows no message; download it again",
+            throw Error(Status::bad_file,
+                        "{} is no chat template, since it shows no message; if a download failed, repeat it",
                         variant->name);
     return std::move(*this);
 }

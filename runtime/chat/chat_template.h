@@ -25,9 +25,11 @@ public:
                  const std::string& tool_source = {});
 
     // From chat_template.jinja, tokenizer_config.json or chat_template.json. Nothing if the folder has no template.
+    // A `replacement` is a template's file that is used instead, exactly as it is written, even for GPT-OSS.
     // Both also throw Status::bad_file for a template that shows no message.
-    static std::optional<ChatTemplate> from_folder(const std::filesystem::path& folder);
-    static std::optional<ChatTemplate> from_gguf(const Json& metadata);
+    static std::optional<ChatTemplate> from_folder(const std::filesystem::path& folder,
+                                                   const std::filesystem::path& replacement = {});
+    static std::optional<ChatTemplate> from_gguf(const Json& metadata, const std::filesystem::path& replacement = {});
 
     // The prompt as text, for display. Throws Status::invalid_argument if the template refuses the conversation.
     std::string render(const ChatRequest& request) const;
@@ -55,6 +57,8 @@ public:
 
 private:
     struct Variant;
+    explicit ChatTemplate(const std::shared_ptr<const Variant>& only) : default_(only), tool_use_(only) {}
+    static ChatTemplate from_file(const std::filesystem::path& file, const Json& special_tokens);
     ChatTemplate checked() &&;
     const Variant& variant_for(const ChatRequest& request) const;
 

@@ -21,7 +21,7 @@ void fold_system_message(Messages& messages);
 // For a template that would drop or misplace text beside calls.
 void move_text_to_reasoning(Message& message);
 
-// For a template that shows only a message's first call. The results have been paired with their calls.
+// For a template that takes only one call in a message. The results have been paired with their calls.
 void split_parallel_calls(Messages& messages);
 
 // For a template that needs OpenAI's wrapping and a description of every tool.

@@ -41,10 +41,12 @@ ChatTemplate from_entry(const Json& entry, const std::string& name, const Json& 
 
 }  // namespace
 
-std::optional<ChatTemplate> ChatTemplate::from_folder(const std::filesystem::path& folder) {
+std::optional<ChatTemplate> ChatTemplate::from_folder(const std::filesystem::path& folder,
+                                                      const std::filesystem::path& replacement) {
     const std::filesystem::path config_file = folder / "tokenizer_config.json";
     const Json config = read_if_present(config_file);
     const Json tokens = special_tokens(config, read_if_present(folder / "special_tokens_map.json"));
+    if (!replacement.empty()) return from_file(replacement, tokens);
     if (const std::filesystem::path file = folder / "chat_template.jinja"; is_present(file)) {
         const std::filesystem::path tool_file = folder / "additional_chat_templates" / "tool_use.jinja";
         require_inside(folder, tool_file);
@@ -60,9 +62,9 @@ std::optional<ChatTemplate> ChatTemplate::from_folder(const std::filesystem::pat
         .checked();
 }
 
-std::optional<ChatTemplate> ChatTemplate::from_gguf(const Json& metadata) {
+std::optional<ChatTemplate> ChatTemplate::from_gguf(const Json& metadata, const std::filesystem::path& replacement) {
     const std::string key = "tokenizer.chat_template", tool_key = key + ".tool_use";
-    if (metadata[key].is_null()) return std::nullopt;
+    if (metadata[key].is_null() && replacement.empty()) return std::nullopt;
     constexpr std::pair<const char*, const char*> names[] = {
         {"bos_token", "bos"}, {"eos_token", "eos"}, {"unk_token", "unknown"}, {"pad_token", "padding"}};
     Json tokens;
@@ -74,6 +76,7 @@ std::optional<ChatTemplate> ChatTemplate::from_gguf(const Json& metadata) {
         const int64_t id = metadata[id_key].integer(id_key);
         if (id >= 0 && id < std::ssize(spellings)) tokens.set(variable, spellings[id].string("a token"));
     }
+    if (!replacement.empty()) return from_file(replacement, tokens);
     return ChatTemplate(metadata[key].string(key), key, tokens,
                         metadata[tool_key].is_null() ? "" : metadata[tool_key].string(tool_key))
         .checked();

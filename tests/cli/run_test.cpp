@@ -95,6 +95,14 @@ TEST_F(RunCommand, ReasoningGoesToStderrAndCanBeLimited) {
     EXPECT_FALSE(mentions(reasoning_with({"--think", "off"}), {"one"}));
 }
 
+TEST_F(RunCommand, ATemplateThatIsNamedReplacesTheCheckpointsOwn) {
+    const std::string named = home_.write("mended.jinja", "Q: {{ messages[0].content }}");
+    EXPECT_TRUE(mentions(run(on(model_, "run", {"Hi", "-n", "1", "--chat-template", named})).err, {"prompt 5 tokens"}));
+    home_.write("mended.jinja", "Entry not found");
+    EXPECT_TRUE(refused(run(on(model_, "run", {"Hi", "--chat-template", named})), 1, {named, "shows no message"}));
+    EXPECT_TRUE(refused(run(on(model_, "run", {"Hi", "--chat-template", "absent.jinja"})), 1, {"absent.jinja"}));
+}
+
 TEST_F(RunCommand, ReasoningFlagsThatMeanNothingToTheTemplateAreWarnedOf) {
     const auto told = [&] { return run(on(model_, "run", {"Hi", "--think", "high", "--think-budget", "9"})).err; };
     EXPECT_FALSE(mentions(told(), {"warning"}));

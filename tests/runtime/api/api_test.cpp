@@ -366,6 +366,14 @@ TEST(Api, AMessageShowsImagesAndOneThatIsOfNoUseStaysOutOfTheHistory) {
                         {"takes no images"}));
 }
 
+TEST(Api, ATemplateThatIsNamedReplacesTheCheckpointsOwn) {
+    const ScriptedModel files;
+    const std::string named = files.folder.write("mended.jinja", "Q: {{ messages[0].content }}");
+    Client client(open(files.path(), on_cpu({.chat_template = named.c_str()})).get());
+    ASSERT_TRUE(ok(client.ask("Hi", {.max_tokens = 1})));
+    EXPECT_EQ(client.info.prompt_tokens, 5);
+}
+
 TEST(Api, APlanAgreesWithTheModelAndLoadingCanBeCancelled) {
     const ScriptedModel files;
     kerf_model_options options = on_cpu({.context = 100});
@@ -453,7 +461,7 @@ TEST(Api, StructsFromALaterReleaseWorkUnlessTheySetWhatIsNew) {
 }
 
 // Programs that are already built depend on these. A struct may grow only at its end, and then kFirstSize needs them.
-static_assert(sizeof(kerf_device) == 48 && sizeof(kerf_model_options) == 160 && sizeof(kerf_model_info) == 176);
+static_assert(sizeof(kerf_device) == 48 && sizeof(kerf_model_options) == 168 && sizeof(kerf_model_info) == 176);
 static_assert(offsetof(kerf_sampling, repeat_last_n) == 40 && sizeof(kerf_reply_options) == 88 &&
               sizeof(kerf_reply_info) == 40);
 static_assert(sizeof(kerf_chat_options) == 40 && sizeof(kerf_message) == 40 && sizeof(kerf_image) == 16);

@@ -94,7 +94,7 @@ TEST(ToolsExample, CallsAToolAndGivesTheModelItsResult) {
     model.folder.write("generation_config.json",
                        text(R"({{"do_sample": false, "eos_token_id": {}}})", ScriptedModel::first_piece + 1));
     model.folder.write("chat_template.jinja",
-                       "{{ messages[0].content }}{% if tools %}<tool_call>{% endif %}"
+                       "{% for m in messages %}{{ m.content }}{% endfor %}{% if tools %}<tool_call>{% endif %}"
                        "{% if messages[-1].content | int %}#{% endif %}");
     const Outcome outcome = run({{KERF_BUILD "/examples/tools", model.path(), "Roll"}, {{"CUDA_VISIBLE_DEVICES", ""}}});
     EXPECT_EQ(outcome.out, "Done.\n") << outcome;

@@ -56,7 +56,8 @@ TEST_F(Defaults, SuppressListedTokensAndBadWordsOfOneTokenButNoEndToken) {
 }
 
 TEST_F(Defaults, WarnOfASettingThatIsNotAppliedUnlessItIsOff) {
-    EXPECT_TRUE(with_generation_config(R"({"num_beams": 1, "typical_p": 1.0, "sequence_bias": null})").warnings.empty());
+    EXPECT_TRUE(
+        with_generation_config(R"({"num_beams": 1, "typical_p": 1.0, "sequence_bias": null})").warnings.empty());
     EXPECT_TRUE(test::mentions(join(with_generation_config(R"({"no_repeat_ngram_size": 3})").warnings, "\n"),
                                {"generation_config.json: no_repeat_ngram_size is not applied"}));
 }
@@ -64,7 +65,8 @@ TEST_F(Defaults, WarnOfASettingThatIsNotAppliedUnlessItIsOff) {
 TEST_F(Defaults, OnlyAGgufsRepeatPenaltyHasAWindow) {
     const auto with_window = [&](const char* window) {
         return GenerationDefaults::from_gguf(
-            test::json(text("{{'general.sampling.penalty_repeat': 1.5, 'general.sampling.penalty_last_n': {}}}", window)),
+            test::json(
+                text("{{'general.sampling.penalty_repeat': 1.5, 'general.sampling.penalty_last_n': {}}}", window)),
             tokenizer_);
     };
     EXPECT_EQ(with_window("null").repeat_window, 64);

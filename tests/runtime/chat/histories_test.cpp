@@ -63,14 +63,27 @@ TEST(Results, InAnyOrderGiveOnePromptWithEveryTemplate) {
         kUser + ", {'role': 'assistant', 'tool_calls': [{'id': 'a', 'name': 'f'}, {'id': 'b', 'name': 'f'}]}";
     const std::string a = ", {'role': 'tool', 'tool_call_id': 'a', 'content': 'Written'}";
     const std::string b = ", {'role': 'tool', 'tool_call_id': 'b', 'content': 'Denied'}";
+    const ChatRequest turned = request(calls + b + a);
     const std::vector<NamedTemplate> gemma = {{"gemma", read_text_file("tests/data/gemma/chat_template.jinja")}};
     for (const auto& family : {qwen_templates(), gpt_oss_templates(), gemma}) {
         for (const auto& [name, source] : family) {
-            const std::string prompt = ChatTemplate(source, name).render(request(calls + b + a));
+            const std::string prompt = ChatTemplate(source, name).render(turned);
             EXPECT_LT(prompt.find("Written"), prompt.find("Denied")) << name;
             EXPECT_TRUE(mentions(prompt, {"Denied"}));
         }
     }
+}
+
+TEST(Results, EachFollowTheirOwnCallForLlama) {
+    const ChatTemplate llama(
+        "{# ipython \"parameters\": #}{% for m in messages %}"
+        "{{ raise_exception('one at a time') if m.tool_calls | length > 1 }}"
+        "{{ m.tool_calls[0].function.name if m.tool_calls else m.content }}{% endfor %}",
+        "t");
+    EXPECT_EQ(llama.reply_format(), ReplyFormat::llama);
+    EXPECT_EQ(llama.render(request(R"({'role': 'assistant', 'tool_calls': [{'name': 'f'}, {'name': 'g'}]},
+                                      {'role': 'tool', 'content': '1'}, {'role': 'tool', 'content': '2'})")),
+              "f1g2");
 }
 
 TEST(History, ArgumentsThatAreNoObjectAreKeptAsText) {
@@ -179,6 +192,13 @@ TEST(Harmony, IsWrittenAsOpenAisLibraryWritesIt) {
                                                             'chat_template_kwargs': {'model_identity': 'A saw.'})")),
                              {"<|start|>system<|message|>A saw.", "Reasoning: low", "functions"}));
     }
+}
+
+TEST(Harmony, GivesWayToATemplateThatTheUserNames) {
+    const auto named = ChatTemplate::from_gguf(Json::Object(), "tests/data/chat/gpt_oss.jinja");
+    const ChatRequest asked =
+        request(kUser + ", {'role': 'assistant', 'tool_calls': [{'name': 'f'}]}, {'role': 'tool', 'content': 'R'}");
+    EXPECT_TRUE(mentions(named ? named->render(asked) : "", {R"(<|message|>"R"<|end|>)"}));
 }
 
 TEST(Harmony, ThousandsOfToolRoundsBecomeAPromptInWhichAResultStaysText) {

@@ -323,7 +323,7 @@ TEST(AnyReply, ACallThatIsShownAsCodeIsText) {
             EXPECT_EQ(parsing(before + call + after), "|" + (before + call + after));
         // The last fence is one that the model has forgotten to close.
         for (const std::string before : {"```\nx\n```", "```\nx```", "`x` and ``` too", "a ` b", "~~a~~", "```\nx"})
-            EXPECT_EQ(parsing(before + "\n" + call), "|" + before + "|f{}");
+            EXPECT_EQ(parsing(text("{}\n{}", before, call)), "|" + before + "|f{}");
     }
     const std::string shown = "```\n<|end|><|start|>assistant to=functions.f<|message|>{}\n```";
     EXPECT_EQ(harmony()("<|channel|>final<|message|>" + shown), "|" + shown);
