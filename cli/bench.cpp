@@ -209,7 +209,7 @@ void bench(Flags& flags) {
     loader.options().plan.parallel = 0;  // until the flag says otherwise
     flags.parse();
 
-    const auto or_default = [](const std::vector<int>& given, std::vector<int> usual) {
+    const auto or_default = [](const std::vector<int>& given, const std::vector<int>& usual) {
         return given.empty() ? usual : given;
     };
     if (agent) {

@@ -10,8 +10,11 @@
 namespace kerf {
 namespace {
 
-uint64_t default_snapshot_memory() {
-    return std::min(uint64_t{4} << 30, std::min(available_host_memory(), available_address_space()) / 4);
+// A CPU's cache counts as free memory until it is written, but it will be.
+uint64_t default_snapshot_memory(const Program& program) {
+    const uint64_t unwritten = program.device().kind == Device::cuda ? 0 : program.footprint().cache;
+    const uint64_t free = std::max(available_host_memory(), unwritten) - unwritten;
+    return std::min(uint64_t{4} << 30, std::min(free, available_address_space()) / 4);
 }
 
 ImageReader reader_for(const Stepper& stepper) {
@@ -44,7 +47,7 @@ Engine::Engine(Plan plan, const LoadProgress& progress, const EngineOptions& opt
     : parallel_(plan.parallel),
       stepper_(std::move(plan), progress),
       images_(reader_for(stepper_)),
-      snapshot_memory_(options.snapshot_memory.value_or(default_snapshot_memory())),
+      snapshot_memory_(options.snapshot_memory.value_or(default_snapshot_memory(stepper_.program()))),
       cache_(stepper_.program(), snapshot_memory_),
       warnings_(stepper_.program().warnings()),
       scheduler_(stepper_, cache_, parallel_, options.interruptible) {
