@@ -6,7 +6,8 @@
 #   make sanitize runs those tests on the CPU under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make fuzz     runs each of the FUZZERS for FUZZ_SECONDS, under the same two
 #   make lint     checks the format, and runs clang-tidy, ruff and mypy
-#   make bench    prints the speed tables, from random-weight models made in BENCH_DIR; LLAMA_BENCH adds llama.cpp
+#   make bench    prints the speed tables, from random-weight models made in BENCH_DIR; LLAMA_BENCH adds llama.cpp.
+#                 With a GPU it also times steps of every size, and draws them in build/steps.svg
 #   make install  installs kerf and its libraries under PREFIX, with kerf.h, a pkg-config file and a CMake package
 #   make package  puts the same in build/kerf-VERSION-linux-ARCH.tar.gz, by default for every card that kerf supports
 #   make clean    removes the build
@@ -38,8 +39,8 @@ comma = ,
 configure = cmake -S . -B $(BUILD) --log-level=NOTICE '-DKERF_CUDA_ARCH=$(subst $(comma),;,$(CUDA_ARCH))' \
             $(CMAKE_FLAGS) >&2
 compile = cmake --build $(BUILD) -j $(JOBS) >&2 --target
-# apt's numpy is for the system's Python, which need not be the first on the PATH.
-numpy_python = $$(python3 -c 'import numpy' 2>/dev/null && echo python3 || echo /usr/bin/python3)
+# apt's numpy and matplotlib are for the system's Python, which need not be the first on the PATH.
+numpy_python = $$(python3 -c 'import numpy, matplotlib' 2>/dev/null && echo python3 || echo /usr/bin/python3)
 
 .PHONY: all run test sanitize fuzz lint bench install package clean
 .NOTPARALLEL:
@@ -85,10 +86,12 @@ lint:
 bench:
 	tools/install_packages.sh build test bench
 	$(configure) -DKERF_TESTS=ON
-	$(compile) kerf shapes_bench bandwidth_bench
+	$(compile) kerf shapes_bench steps_bench bandwidth_bench
 	$(numpy_python) tests/bench/table.py $(BUILD)/kerf '$(BENCH_DIR)' --bandwidth-bench $(BUILD)/tests/bandwidth_bench \
 	    $(if $(LLAMA_BENCH),--llama-bench '$(LLAMA_BENCH)')
 	$(BUILD)/tests/shapes_bench
+	if $(BUILD)/kerf devices | grep -q cuda:0; then \
+	    $(numpy_python) tests/bench/sweep.py $(BUILD)/tests/steps_bench '$(BENCH_DIR)' --plot $(BUILD)/steps.svg; fi
 
 install: all
 	cmake --install $(BUILD) --prefix '$(patsubst ~/%,$(HOME)/%,$(PREFIX))' >&2

@@ -60,7 +60,7 @@ for job; do
             program clang-tidy-22
             ;;
         bench)
-            python3 -c 'import numpy' 2>/dev/null || package python3-numpy
+            python3 -c 'import numpy, matplotlib' 2>/dev/null || { package python3-numpy; package python3-matplotlib; }
             ;;
         ci)
             program make

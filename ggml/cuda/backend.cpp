@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/numeric.h"
+#include "ggml/cuda/device/limits.h"
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/link/transport.h"
 #include "ggml/cuda/step_buffer.h"
@@ -9,19 +11,12 @@
 namespace kerf::cuda {
 namespace {
 
-constexpr size_t kLongStepTokens = 128, kPacedOps = 8;
+constexpr int kLongStepTokens = 128, kPacedOps = 8;
 
-// One token for each of a few sequences: the steps that are captured.
-Step decode_step(int sequences) {
-    Step step{{}, std::vector<int>(sequences)};
-    for (int slot = 0; slot < sequences; ++slot) step.runs.push_back({slot, 0, 1, 1});
-    return step;
-}
-
-bool is_decode_step(const Step& step) {
-    return std::ranges::all_of(step.runs, [](const Run& run) { return run.length == 1 && run.outputs == 1; }) &&
-           std::ranges::all_of(step.embeddings, [](const float* row) { return row == nullptr; });
-}
+// Steps of more tokens than the GEMV takes are padded to a multiple of this, which costs the GEMM nothing. Beyond
+// kMostCapturedTokens the host launches kernels faster than the card runs them.
+constexpr int kCapturedMultiple = 16, kMostCapturedTokens = 64;
+static_assert(kMostCapturedTokens <= kLongestSequentialRun);
 
 enum class Mode : uint8_t { dry, direct, captured };
 
@@ -29,14 +24,11 @@ class CudaProgram final : public Program {
 public:
     CudaProgram(Graph fused, const Device& card, const Capacity& limits)
         : Program(std::move(fused), card, limits),
-          storage_(graph(), capacity(), sampled_width()),
+          attention_(AttentionGeometry::all_of(graph(), device())),
+          storage_(graph(), capacity(), sampled_width(), StepBuffer::largest(capacity(), attention_)),
           traffic_(Traffic::of(graph())) {
-        // An op's scratch grows with its rows as long as it keeps its kernel, and beyond a few tokens it never shrinks.
-        uint64_t scratch = scratch_for(limits.tokens);
-        for (int tokens = 1; tokens <= std::min(limits.tokens, kGemvTokens); ++tokens)
-            scratch = std::max(scratch, scratch_for(tokens));
-        storage_.reserve_scratch(scratch);
-        if (limits.tokens >= kCublasTokens) workspace_.add(Cublas::kWorkspaceBytes);
+        storage_.reserve_scratch(most_scratch());
+        if (may_use_cublas()) workspace_.add(Cublas::kWorkspaceBytes);
     }
 
     ~CudaProgram() override {
@@ -53,8 +45,8 @@ public:
 
     std::vector<Placement> placements() const override {
         std::unordered_map<WeightPtr, std::pair<std::string, std::string>> kernels;  // and why it is not a faster one
-        const Step step = decode_step(1);
-        Pass pass = make_pass(step, Mode::dry);
+        const StepBuffer buffer(StepShape::decode(1), attention_);
+        Pass pass = make_pass(buffer, nullptr, Mode::dry);
         for (size_t i = 0; i < graph().ops.size(); ++i) {
             const Op& op = graph().ops[i];
             pass.launch(i);
@@ -84,6 +76,7 @@ public:
             own_stream_ = create_stream();
             stream_ = own_stream_.get();
         }
+        paced_ = create_event();
         step_staging_ = allocate_pinned(storage_.step_bytes());
         storage_.load(device(), stream_, progress);
         if (workspace_.size()) {
@@ -91,10 +84,10 @@ public:
             cublas_ = Cublas::open(stream_, workspace_.at(0));
         }
         if (transport_ && !transport_->spins()) return;  // events between ranks cannot be captured
-        const Capacity& limits = capacity();
-        for (int sequences = 1; sequences <= std::min({limits.slots, limits.tokens, limits.outputs, kGemvTokens});
-             ++sequences)
-            captured_.push_back(capture(decode_step(sequences)));
+        for (const StepShape& shape : shapes_to_capture()) {
+            const StepBuffer buffer(shape, attention_);
+            captured_.push_back({buffer, capture(buffer, nullptr)});
+        }
     }
 
     void finish() override {
@@ -126,29 +119,89 @@ public:
     bool time_ops(std::vector<double>* seconds) override {
         if (traffic_) return false;
         const DeviceScope scope(device().index);
+        if (tune("RECAPTURE", 0))
+            for (Captured& c : captured_) c.graph = capture(c.buffer, nullptr);  // TUNE
         op_seconds_ = seconds;
         timestamps_ = seconds ? allocate(sizeof(uint64_t) * (graph().ops.size() + 1), "timing") : nullptr;
         return true;
     }
 
 private:
+    struct Captured {
+        StepBuffer buffer;
+        Executable graph;
+    };
+
+    bool may_use_cublas() const { return capacity().tokens >= cublas_tokens(device()); }
+
+    // An op's scratch grows with its tokens for as long as it keeps its kernels, and beyond the GEMV it changes them
+    // only after a power of two, or for cuBLAS.
+    uint64_t most_scratch() const {
+        uint64_t most = 0;
+        const auto try_out = [&](const StepShape& shape, bool has_cublas) {
+            const StepBuffer buffer(shape, attention_);
+            Pass pass = make_pass(buffer, nullptr, Mode::dry);
+            pass.has_cublas = has_cublas;
+            most = std::max(most, launch_all(pass));
+        };
+        const Capacity& limits = capacity();
+        try_out(StepShape::decode(std::min(limits.tokens, limits.slots)), false);
+        for (int tokens = 1; tokens <= limits.tokens; tokens = tokens < kGemvTokens ? tokens + 1 : 2 * tokens)
+            try_out(StepShape::mixed(tokens, limits), false);
+        try_out(StepShape::mixed(limits.tokens, limits), false);
+        if (may_use_cublas()) try_out(StepShape::mixed(limits.tokens, limits), true);
+        return most;
+    }
+
+    // In the order in which a step tries them. The GEMV, a peer and the CPU's experts cannot skip padded tokens, and a
+    // vision tower's rows depend on each other.
+    std::vector<StepShape> shapes_to_capture() const {
+        const Capacity& limits = capacity();
+        const bool tower = std::ranges::any_of(graph().ops, [](const Op& op) {
+            return std::holds_alternative<op::FullAttention>(op) || std::holds_alternative<op::JoinRows>(op);
+        });
+        const bool pads = !traffic_ && !storage_.remote_experts().any();
+        const int most_tokens = tower ? 0 : std::min(limits.tokens, pads ? kMostCapturedTokens : kGemvTokens);
+        const int most_sequences = std::min(limits.slots, limits.outputs);
+        std::vector<StepShape> shapes;
+        for (int last = 0, tokens = 0; last < most_tokens; last = tokens) {
+            tokens = std::min(last < kGemvTokens ? last + 1 : round_up(last + 1, kCapturedMultiple), most_tokens);
+            if (last < most_sequences) shapes.push_back(StepShape::decode(std::min(tokens, most_sequences)));
+            if (tokens > 1) shapes.push_back(StepShape::mixed(tokens, limits));
+        }
+        return shapes;
+    }
+
+    // Null for a step that is better launched by itself: one without outputs spares the head.
+    const Captured* captured_for(const Step& step, const StepShape& shape) const {
+        const bool embeds = std::ranges::any_of(step.embeddings, [](const float* row) { return row != nullptr; });
+        if (embeds || shape.outputs == 0 || sliced() || op_seconds_ || tune("DIRECT", 0)) return nullptr;
+        const auto found =
+            std::ranges::find_if(captured_, [&](const Captured& one) { return one.buffer.shape().holds(shape); });
+        return found == captured_.end() ? nullptr : &*found;
+    }
+
     void execute(const Step& step) override {
         const DeviceScope scope(device().index);
+        const StepShape shape = StepShape::of(step);
+        if (const Captured* captured = captured_for(step, shape)) {
+            upload(step, captured->buffer);
+            if (transport_) transport_->start_together(rank_);
+            return check(cudaGraphLaunch(captured->graph.get(), stream_), "starting a step");
+        }
+        const StepBuffer buffer(shape, attention_);
+        upload(step, buffer);
+        if (op_seconds_ && !sliced()) return run_timed(buffer, step);
+        Pass pass = make_pass(buffer, &step, Mode::direct);
+        if (sliced() || (cancellable() && shape.tokens >= kLongStepTokens)) return launch_paced(pass);
+        launch_all(pass);
+    }
+
+    void upload(const Step& step, const StepBuffer& buffer) const {
         check(cudaStreamSynchronize(stream_), "computing");  // the staging buffer is free again
-        const uint64_t bytes = StepBuffer(step).write(step, step_staging_.get());
+        const uint64_t bytes = buffer.write(step, step_staging_.get());
         check(cudaMemcpyAsync(storage_.step(), step_staging_.get(), bytes, cudaMemcpyHostToDevice, stream_),
               "starting a step");
-        const bool whole = !sliced();
-        if (whole && op_seconds_) {
-            run_timed(step);
-        } else if (whole && step.runs.size() <= captured_.size() && is_decode_step(step)) {
-            if (transport_) transport_->start_together(rank_);
-            check(cudaGraphLaunch(captured_[step.runs.size() - 1].get(), stream_), "starting a step");
-        } else if (!whole || (cancellable() && step.tokens.size() >= kLongStepTokens)) {
-            launch_paced(step);
-        } else {
-            launch_all(step, Mode::direct);
-        }
     }
 
     void synchronize() const {
@@ -156,35 +209,42 @@ private:
         check(cudaStreamSynchronize(stream_), "computing");
     }
 
-    // What is in the stream cannot be taken back, so a long step that may be cancelled goes in a few ops at a time.
-    void launch_paced(const Step& step) const {
-        Pass pass = make_pass(step, Mode::direct);
+    // What is in the stream cannot be taken back, so a long step that may be cancelled goes in a few ops at a time. The
+    // host waits for the batch before the last, so that the card never runs dry.
+    void launch_paced(Pass& pass) const {
         for (size_t i = op_range().first; i < op_range().end; ++i) {
             if (i % kPacedOps == 0) {
-                synchronize();
+                if (transport_) {
+                    synchronize();
+                } else {
+                    check(cudaEventSynchronize(paced_.get()), "computing");
+                    check(cudaEventRecord(paced_.get(), stream_), "computing");
+                }
                 throw_if_cancelled();
             }
             pass.launch(i);
         }
     }
 
-    Pass make_pass(const Step& step, Mode mode) const {
+    Pass make_pass(const StepBuffer& buffer, const Step* step, Mode mode) const {
         const bool relayed = traffic_ && mode == Mode::direct;
-        const bool overlap = device().dependent_launch && step.tokens.size() <= kGemvTokens && !relayed;
-        return {*this,
-                storage_,
-                step,
-                StepBuffer(step).view(storage_.step()),
-                {stream_, device().index, overlap, mode == Mode::dry},
-                cublas_.get(),
-                traffic_.has_value(),
-                transport_,
-                mode == Mode::captured};
+        const bool overlap =
+            device().dependent_launch && !relayed && buffer.shape().tokens <= tune("OVERLAP", INT32_MAX);
+        return {.program = *this,
+                .storage = storage_,
+                .buffer = buffer,
+                .step = step,
+                .view = buffer.view(storage_.step()),
+                .stream = {.handle = stream_, .device = device().index, .overlap = overlap, .dry = mode == Mode::dry},
+                .has_cublas = cublas_ != nullptr,
+                .cublas = cublas_.get(),
+                .split = traffic_.has_value(),
+                .transport = transport_,
+                .spins = mode == Mode::captured};
     }
 
     // Returns the scratch that the busiest op took.
-    uint64_t launch_all(const Step& step, Mode mode) const {
-        Pass pass = make_pass(step, mode);
+    uint64_t launch_all(Pass& pass) const {
         auto* timestamp = reinterpret_cast<uint64_t*>(timestamps_.get());
         if (timestamp) launch_timestamp(pass.stream, timestamp++);
         for (size_t i = 0; i < graph().ops.size(); ++i) {
@@ -195,8 +255,8 @@ private:
     }
 
     // Captured afresh, so that the host's launching stays out of the times. Kernels still overlap as they otherwise do.
-    void run_timed(const Step& step) const {
-        const Executable timed = capture(step);
+    void run_timed(const StepBuffer& buffer, const Step& step) const {
+        const Executable timed = capture(buffer, &step);
         check(cudaGraphLaunch(timed.get(), stream_), "starting a step");
         std::vector<uint64_t> clock(graph().ops.size() + 1);
         copy(clock.data(), timestamps_.get(), clock.size() * sizeof(uint64_t));
@@ -205,16 +265,12 @@ private:
             (*op_seconds_)[op] += 1e-9 * static_cast<double>(clock[op + 1] - clock[op]);
     }
 
-    uint64_t scratch_for(int tokens) const {
-        return launch_all({{{0, 0, tokens, std::min(tokens, capacity().outputs)}}, std::vector<int>(tokens)},
-                          Mode::dry);
-    }
-
-    Executable capture(const Step& step) const {
+    Executable capture(const StepBuffer& buffer, const Step* step) const {
+        Pass pass = make_pass(buffer, step, Mode::captured);
         cudaGraph_t recorded = nullptr;
         check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), "capturing a step");
         try {
-            launch_all(step, Mode::captured);
+            launch_all(pass);
         } catch (...) {
             if (cudaStreamEndCapture(stream_, &recorded) == cudaSuccess) cudaGraphDestroy(recorded);
             throw;
@@ -235,6 +291,12 @@ private:
         copy_now(to, from, bytes, stream_);
     }
 
+    void copy_on_device(void* to, const void* from, size_t bytes) const override {
+        const DeviceScope scope(device().index);
+        check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_), "copying");
+    }
+
+    const std::vector<AttentionGeometry> attention_;
     Storage storage_;
     Region workspace_;
     std::optional<Traffic> traffic_;      // of a rank of a tensor split
@@ -244,7 +306,8 @@ private:
     cudaStream_t stream_ = nullptr;
     PinnedMemory step_staging_;
     std::unique_ptr<Cublas> cublas_;
-    std::vector<Executable> captured_;  // by the number of sequences, less one
+    std::vector<Captured> captured_;
+    OwnedEvent paced_;
     std::vector<double>* op_seconds_ = nullptr;
     DeviceMemory timestamps_;
 };

@@ -1,7 +1,8 @@
-// op::Linear: one fused matrix-vector kernel for a few tokens, or a product per part for many.
+// op::Linear: one fused GEMV for a few tokens, or the GEMM for many.
 #include <algorithm>
 
 #include "base/numeric.h"
+#include "ggml/cuda/device/limits.h"
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/gemv/block_fit.h"
 
@@ -121,7 +122,7 @@ void run_gemv(Pass& pass, const op::Linear& op, const Input& input, int tokens) 
     if (tokens == 1 && run_one_token(pass, {{}, args.input, args.residual, args.tokens, {}, args.parts})) return;
 
     const bool prepared = tokens >= kPreparedTokens && !reordered;
-    args.in_order = pass.longest_run() > 1;
+    args.in_order = pass.shape().longest_run > 1;
     plan_few_tokens(args, pass.device(), tokens, prepared || pass.starts_early());
     if (args.k_splits > 1)
         args.split_sums = pass.scratch<float>(uint64_t{1} * args.ranges * args.k_splits * tokens * args.split_floats());
@@ -153,22 +154,23 @@ void run_split_router(Pass& pass, const op::Linear& op, const Input& input, int 
     launch_split_router(pass.stream, args);
 }
 
-void run_products(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
-    DenseProducts products(pass, input, tokens);
-    float* const first_out = pass.storage.value(op.parts[0].out);
+void run_gemm(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
+    static_assert(GemmArgs::kMaxParts == op::Linear::kMaxParts);
+    DenseProducts products{.input = input,
+                           .tokens = tokens,
+                           .residual = pass.storage.value(op.residual),
+                           .pair = op.pair,
+                           .may_round = !op.routes};
     for (const op::Linear::Part& part : op.parts) {
         const Matrix matrix = pass.storage.matrix(part.projection);
-        float* const out = pass.storage.value(part.out);  // null for the second of a pair
-        float* const product =
-            out && !part.conv ? out : pass.scratch<float>(static_cast<uint64_t>(tokens) * matrix.rows);
-        products.multiply(matrix, pass.storage.value(op.residual), product);
-        if (part.conv) {
-            launch_convolution(pass.stream, product, pass.conv(part.conv), matrix.rows, pass.view.runs,
-                               static_cast<int>(pass.step.runs.size()), pass.longest_run(), out);
-        } else if (op.pair && !out) {
-            launch_evaluate(pass.stream, {product, matrix.rows, {}, first_out, *op.pair}, tokens, first_out);
-        }
+        products.parts.push_back(
+            {matrix, part.conv ? pass.scratch<float>(int64_t{tokens} * matrix.rows) : pass.storage.value(part.out)});
     }
+    multiply(pass, products);
+    for (size_t i = 0; i < op.parts.size(); ++i)
+        if (const op::Linear::Part& part = op.parts[i]; part.conv)
+            launch_convolution(pass.stream, products.parts[i].out, pass.conv(part.conv), pass.width(part.out),
+                               pass.runs(), pass.storage.value(part.out));
 }
 
 }  // namespace
@@ -178,7 +180,7 @@ void run(Pass& pass, const op::Linear& op) {
     const Input input{pass.storage.value(op.x), pass.width(op.x), pass.norm(op.norm), pass.storage.value(op.input_gate),
                       op.input_gating};
     if (op.routes && pass.split) return run_split_router(pass, op, input, tokens);
-    if (tokens > kGemvTokens) return run_products(pass, op, input, tokens);
+    if (tokens > tune("GEMV", kGemvTokens)) return run_gemm(pass, op, input, tokens);
     if (!run_few_tokens_router(pass, op, input, tokens)) run_gemv(pass, op, input, tokens);
 }
 

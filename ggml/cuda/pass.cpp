@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "base/numeric.h"
+#include "base/setting.h"
 #include "ggml/cuda/link/transport.h"
 #include "ggml/cuda/recurrent/kernels.h"
 #include "ggml/cuda/sample.h"
 
 namespace kerf::cuda {
 namespace {
-
-int run_count(const Pass& pass) { return static_cast<int>(pass.step.runs.size()); }
 
 void run(Pass& pass, const op::Embed& op) {
     launch_embed(pass.stream, pass.storage.matrix({op.table}), op.first, pass.view.tokens, pass.rows(op.out),
@@ -49,31 +48,8 @@ void run(Pass& pass, const op::Rope& op) {
 }
 
 void run(Pass& pass, const op::CausalConv& op) {
-    launch_convolution(pass.stream, pass.storage.value(op.x), pass.conv(op.conv), pass.width(op.x), pass.view.runs,
-                       run_count(pass), pass.longest_run(), pass.storage.value(op.out));
-}
-
-void run(Pass& pass, const op::GatedDelta& op) {
-    const Storage& storage = pass.storage;
-    const DeltaShape& shape = op.shape;
-    if (shape.key_dim > kDeltaKeyDim)
-        throw Error(Status::unsupported,
-                    "the GPU's delta rule takes keys of up to {} elements, not {}; use --devices cpu", kDeltaKeyDim,
-                    shape.key_dim);
-    const DeltaArgs args{storage.value(op.qkv),
-                         storage.value(op.b),
-                         storage.value(op.a),
-                         storage.constant(shape.decay),
-                         storage.constant(shape.time_bias),
-                         storage.recurrent_state(op.state),
-                         storage.value(op.out),
-                         pass.view.runs,
-                         shape.key_heads,
-                         shape.value_heads,
-                         shape.key_dim,
-                         shape.value_dim,
-                         shape.tiled};
-    launch_delta_rule(pass.stream, args, run_count(pass), pass.longest_run());
+    launch_convolution(pass.stream, pass.storage.value(op.x), pass.conv(op.conv), pass.width(op.x), pass.runs(),
+                       pass.storage.value(op.out));
 }
 
 void run(Pass& pass, const op::SelectOutputs& op) {
@@ -83,15 +59,15 @@ void run(Pass& pass, const op::SelectOutputs& op) {
 
 void run(Pass& pass, const op::Sample& op) {
     const int vocabulary = pass.width(op.logits);
-    const uint64_t slots = pass.program.capacity().slots;
+    const uint64_t runs = pass.shape().runs;
     const SampleArgs args{pass.storage.value(op.logits),
                           vocabulary,
                           pass.view.runs,
                           pass.storage.history(),
-                          pass.scratch<float>(slots * vocabulary),
-                          pass.scratch<ChunkBest>(slots * ceil_div(vocabulary, kSampleChunk)),
+                          pass.scratch<float>(runs * vocabulary),
+                          pass.scratch<ChunkBest>(runs * ceil_div(vocabulary, kSampleChunk)),
                           pass.storage.value(op.out)};
-    launch_sample(pass.stream, args, run_count(pass));
+    launch_sample(pass.stream, args, pass.shape().runs);
 }
 
 void run(Pass& pass, const op::AllReduce& op) {
@@ -114,17 +90,11 @@ void run(Pass& /*pass*/, const op::Answer& /*op*/) { KERF_ASSERT(false); }
 
 }  // namespace
 
-int Pass::longest_run() const {
-    int longest = 0;
-    for (const Run& run : step.runs) longest = std::max(longest, run.length);
-    return longest;
-}
-
 RotaryView Pass::rotary(const Rotary& rotary) const {
     RotaryView turns{storage.constant(rotary.frequencies), rotary ? rotary.frequencies->size : 0, rotary.magnitude};
     if (rotary.axes.size() > kAxisPairs)
-        throw Error(Status::unsupported, "the GPU's RoPE takes axes for up to {} pairs, not {}; use --devices cpu",
-                    kAxisPairs, rotary.axes.size());
+        throw Error(Status::unsupported, "the GPU's RoPE takes axes for up to {} pairs, not {}; use {}", kAxisPairs,
+                    rotary.axes.size(), setting(Setting::devices, "cpu"));
     for (size_t pair = 0; pair < rotary.axes.size(); ++pair)
         turns.axes[pair / 16] |= uint32_t{rotary.axes[pair]} << pair % 16 * 2;
     return turns;
@@ -155,7 +125,7 @@ Upcoming Pass::upcoming(int blocks) const {
 
 bool Pass::fetches_experts() const {
     const RemoteExperts& remote = storage.remote_experts();
-    return remote.streams() && std::ssize(step.tokens) > remote.mailed_tokens();
+    return remote.streams() && shape().tokens > remote.mailed_tokens();
 }
 
 uint8_t* Pass::take_scratch(uint64_t bytes) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ggml/cuda/device/cublas.h"
+#include "ggml/cuda/step_buffer.h"
 #include "ggml/cuda/storage.h"
 
 namespace kerf::cuda {
@@ -13,10 +14,12 @@ class CardTransport;
 struct Pass {
     const Program& program;
     const Storage& storage;
-    const Step& step;
+    const StepBuffer& buffer;
+    const Step* step;  // null when the launches are to serve every step of the buffer's shape
     StepView view;
     Stream stream;
-    const Cublas* cublas = nullptr;
+    bool has_cublas = false;
+    const Cublas* cublas = nullptr;      // null in a dry run
     bool split = false;                  // the program is a rank of a tensor split
     CardTransport* transport = nullptr;  // of such a rank, once it is loaded
     bool spins = false;                  // its kernels wait for the other ranks themselves
@@ -26,12 +29,14 @@ struct Pass {
     std::string declined;                         // why the GEMV declined the current op, if it did
 
     const Device& device() const { return program.device(); }
+    const StepShape& shape() const { return buffer.shape(); }
     int width(ValueId value) const { return program.graph().values[value].width; }
     int rows(ValueId value) const {
-        return program.graph().values[value].rows == Rows::tokens ? static_cast<int>(step.tokens.size())
-                                                                  : step.outputs();
+        return program.graph().values[value].rows == Rows::tokens ? shape().tokens : shape().outputs;
     }
-    int longest_run() const;
+    RunList runs() const {
+        return {.runs = view.runs, .count = shape().runs, .tokens = shape().tokens, .longest = shape().longest_run};
+    }
 
     // Whether the current op's first kernel finds room beside the one before, and so starts well before its input is
     // ready.
@@ -81,6 +86,7 @@ void run(Pass& pass, const op::Linear& op);
 void run(Pass& pass, const op::Route& op);
 void run(Pass& pass, const op::Experts& op);
 void run(Pass& pass, const op::Attention& op);
+void run(Pass& pass, const op::GatedDelta& op);
 void run(Pass& pass, const op::LayerNorm& op);
 void run(Pass& pass, const op::FullAttention& op);
 void run(Pass& pass, const op::JoinRows& op);

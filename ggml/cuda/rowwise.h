@@ -1,4 +1,5 @@
-// The small kernels that work on each row by itself (rowwise.cu, vision.cu), and the prologue that products share.
+// The small kernels that work on each row by itself (rowwise.cu, vision.cu, embed.cu), and the prologue that products
+// share.
 #pragma once
 
 #include "ggml/cuda/device/stream.h"

@@ -5,12 +5,21 @@
 
 namespace kerf::cuda {
 
+struct alignas(16) StepHeader {
+    int tokens;  // less the padding
+};
+
+// A token that only pads the step has id 0 and this slot. Its rows are computed and never used.
+constexpr int kNoSlot = -1;
+
 struct TokenInfo {
     int id, slot, position;
+    int later;     // how many tokens follow it in its run
     int pages;     // where its run's page table begins in StepView::pages
     int place[3];  // its Position, for RoPE
 };
 
+// A run that only pads the step has no tokens, and begins where the last real one ends.
 struct RunInfo {
     int slot, start, length, first_token;
     int output;  // the row of its last output, or -1
@@ -18,6 +27,7 @@ struct RunInfo {
 };
 
 struct StepView {
+    const StepHeader* header;
     const RunInfo* runs;
     const TokenInfo* tokens;
     const int* outputs;  // the token of each output row

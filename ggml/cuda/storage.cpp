@@ -1,11 +1,9 @@
 #include "ggml/cuda/storage.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "base/error.h"
 #include "base/numeric.h"
-#include "ggml/cuda/step_buffer.h"
 #include "ggml/cuda/weights/pack.h"
 #include "ggml/cuda/weights/upload.h"
 
@@ -17,8 +15,8 @@ void widen(std::span<MatrixLimits, 3> by_role, const Mlp& mlp) {
     for (const Projection* projection : {&mlp.gate, &mlp.up, &mlp.down}) {
         const Matrix shape = packed_shape(*projection->weight);
         limits->panel_bytes = std::max(limits->panel_bytes, shape.format.panel_bytes());
-        limits->header_and_k_tile_bytes =
-            std::max(limits->header_and_k_tile_bytes, shape.format.header_bytes + shape.format.k_tile_bytes);
+        if (std::ranges::find(limits->formats, shape.format) == limits->formats.end())
+            limits->formats.push_back(shape.format);
         limits->cols = std::max(limits->cols, shape.cols());
         limits->panels = std::max(limits->panels, ceil_div(shape.k_tiles, int{shape.format.panel_k_tiles}));
         limits->reordered |= projection->weight->reordered();
@@ -34,14 +32,9 @@ int ring_pages(const State& state, const Capacity& capacity) {
 
 CacheShape::CacheShape(const State& state, int page_count, CacheType type)
     : kv_heads(state.kv_heads),
-      padded_dim(static_cast<int>(std::bit_ceil(std::max<unsigned>(state.head_dim, 64)))),
+      padded_dim(padded_head_dim(state.head_dim)),
       pages(page_count),
-      fp8(type == CacheType::fp8) {
-    if (padded_dim > kMaxHeadDim)
-        throw Error(Status::unsupported,
-                    "the GPU's attention takes heads of up to {} elements, not {}; use --devices cpu", kMaxHeadDim,
-                    state.head_dim);
-}
+      fp8(type == CacheType::fp8) {}
 
 uint64_t CacheShape::bytes() const {
     return uint64_t{2} * pages * kv_heads * kPageTokens * (fp8 ? padded_dim + 2 : 2 * padded_dim);
@@ -53,14 +46,13 @@ CacheView CacheShape::view(uint8_t* memory) const {
             padded_dim};
 }
 
-Storage::Storage(const Graph& graph, const Capacity& capacity, int sampled_width)
-    : graph_(graph), capacity_(capacity), remote_(graph, capacity) {
+Storage::Storage(const Graph& graph, const Capacity& capacity, int sampled_width, uint64_t step_bytes)
+    : graph_(graph), capacity_(capacity), remote_(graph, capacity), step_bytes_(step_bytes) {
     place_weights();
     place_states(sampled_width);
     MemoryPlan plan = plan_memory(graph, capacity);
     values_ = std::move(plan.offsets);
     scratch_.add(plan.size);
-    step_bytes_ = StepBuffer::largest(capacity);
     step_ = scratch_.add(step_bytes_);
     op_scratch_ = scratch_.size();
 }
@@ -77,6 +69,7 @@ void Storage::place_weights() {
         const uint64_t order = weights_.add(weight->reordered() ? shape.cols() * sizeof(int) : 0);
         packed_[weight] = {shape, tiles, order, weights_.size() - tiles};
     }
+    weights_.add(kWeightOverreadBytes);
     for (const Op& op : graph_.ops)
         if (const auto* experts = std::get_if<op::Experts>(&op)) tables_[experts->out].regular = is_regular(*experts);
 }
@@ -129,8 +122,18 @@ ExpertMatrices Storage::matrices(const op::Experts& op) const {
 void Storage::place_table(const op::Experts& op) {
     ExpertTable& table = tables_[op.out];
     table.offset = weights_.add(table_projections(op).size() * sizeof(Matrix));
-    for (const Mlp& mlp : op.experts) widen(table.routed, mlp);
-    if (op.shared) widen(table.shared, *op.shared);
+    for (const Mlp& mlp : op.experts) {
+        widen(table.routed, mlp);
+        table.paired &= mlp.gate.weight->type() == mlp.up.weight->type();
+    }
+    table.paired &= !table.routed[kGate].reordered && !table.routed[kUp].reordered;
+    if (!op.shared) return;
+    widen(table.shared, *op.shared);
+    const auto alike = [](const MatrixLimits& shared, const MatrixLimits& routed) {
+        return !shared.reordered && shared.formats == routed.formats;
+    };
+    table.shared_is_alike = op.shared->gate.weight->rows() == op.experts[0].gate.weight->rows() &&
+                            std::ranges::equal(table.shared, table.routed, alike);
 }
 
 void Storage::place_states(int sampled_width) {

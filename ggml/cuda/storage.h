@@ -16,7 +16,7 @@ struct PackedWeight {
     uint64_t tiles, order, bytes;
 };
 
-// Of one cache of keys and values, or of the ring that a windowed prefill works in.
+// Of one cache of keys and values, or of a step's own (PrefillArgs::fresh).
 struct CacheShape {
     int kv_heads, padded_dim, pages;
     bool fp8;
@@ -28,20 +28,23 @@ struct CacheShape {
 
 // The most that any of an op's gates, ups or downs asks of a kernel.
 struct MatrixLimits {
-    int panel_bytes = 0, header_and_k_tile_bytes = 0, cols = 0, panels = 0;
+    int panel_bytes = 0, cols = 0, panels = 0;
     bool reordered = false;
+    std::vector<Format> formats;  // each once
 };
 
 // The matrices of an Experts op, as ExpertMatrices::table lists them. It is empty if the card never runs routed ones.
 struct ExpertTable {
     uint64_t offset = 0;
     bool regular = false;
+    bool paired = true;                 // each expert's gate and up have one format and no order
+    bool shared_is_alike = false;       // the shared expert has the routed ones' shape and formats, and no order
     MatrixLimits routed[3], shared[3];  // gate, up, down
 };
 
 class Storage {
 public:
-    Storage(const Graph& graph, const Capacity& capacity, int sampled_width);
+    Storage(const Graph& graph, const Capacity& capacity, int sampled_width, uint64_t step_bytes);
 
     // Sets aside the scratch that the busiest op uses.
     void reserve_scratch(uint64_t bytes);

@@ -1,7 +1,4 @@
 // The ops of a vision tower, and the way of its results into the dequantizer.
-#include <cmath>
-
-#include "base/numeric.h"
 #include "ggml/cuda/pass.h"
 
 namespace kerf::cuda {
@@ -20,29 +17,6 @@ void run(Pass& pass, const op::LayerNorm& op) {
                       storage.constant(op.norm.bias), pass.rows(op.x), storage.value(op.out));
 }
 
-// The prefill kernel does it, without its mask, over a cache that lasts as long as the op.
-void run(Pass& pass, const op::FullAttention& op) {
-    const Storage& storage = pass.storage;
-    const int tokens = pass.rows(op.q), heads = pass.width(op.q) / op.head_dim;
-    const CacheShape shape({State::keys_values, heads, op.head_dim}, ceil_div(tokens, kPageTokens) + 1, CacheType::f16);
-    AttentionArgs args{storage.value(op.q),
-                       storage.value(op.k),
-                       storage.value(op.v),
-                       storage.value(op.out),
-                       pass.view.tokens,
-                       pass.view.pages,
-                       shape.view(pass.scratch<uint8_t>(shape.bytes()))};
-    args.cache.ring_pages = shape.pages;
-    args.cache.one_slot = true;
-    args.heads = heads;
-    args.head_dim = op.head_dim;
-    args.window = tokens;
-    args.scale = 1 / std::sqrt(static_cast<float>(op.head_dim));
-    args.unmasked = true;
-    launch_prefill_attention(pass.stream, args, tokens,
-                             pass.scratch<uint16_t>(int64_t{tokens} * heads * shape.padded_dim));
-}
-
 void run(Pass& pass, const op::JoinRows& op) {
     const int floats = pass.width(op.x);
     copy_floats(pass, pass.storage.value(op.out), pass.storage.value(op.x),
@@ -50,7 +24,8 @@ void run(Pass& pass, const op::JoinRows& op) {
 }
 
 void copy_embeddings(const Pass& pass, ValueId embedded) {
-    const std::vector<const float*>& rows = pass.step.embeddings;
+    if (!pass.step) return;
+    const std::vector<const float*>& rows = pass.step->embeddings;
     const size_t width = pass.width(embedded);
     for (size_t first = 0, end = 0; first < rows.size(); first = end) {
         end = first + 1;

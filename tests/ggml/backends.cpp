@@ -16,14 +16,19 @@ std::vector<std::string> backend_names(bool with_scalar) {
     return names;
 }
 
+void require_card(Device& card) {
+    const std::vector<Device> cards = cuda_devices();
+    if (cards.empty()) GTEST_SKIP() << "no NVIDIA GPU";
+    if (!KERF_CUDA) GTEST_SKIP() << "this build was configured without CUDA";
+    ASSERT_EQ(cards[0].unusable, "");
+    card = cards[0];
+}
+
 void BackendTest::SetUp() {
     if (GetParam() == "scalar") {
         device_ = scalar_device();
     } else if (GetParam() == "cuda") {
-        const std::vector<Device> cards = cuda_devices();
-        if (cards.empty()) GTEST_SKIP() << "no NVIDIA GPU";
-        if (!cards[0].unusable.empty()) GTEST_SKIP() << cards[0].unusable;
-        device_ = cards[0];
+        require_card(device_);
     } else {
         device_ = cpu_device();
         device_.instruction_set = GetParam();

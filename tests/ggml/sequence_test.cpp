@@ -1,5 +1,6 @@
 // The ops that remember a sequence: attention, convolution and the delta rule. The scalar kernels are the oracle here;
 // the models' tests hold them to transformers.
+#include <algorithm>
 #include <numeric>
 
 #include "base/text.h"
@@ -199,6 +200,61 @@ TEST_P(TunedBackend, SequencesInOneStepStayApartAndARestartedSlotForgets) {
                       cache == CacheType::f16 ? kF16Tolerance : kFp8Tolerance)
                 << "step " << &feeds - steps.data();
         }
+    }
+}
+
+// Steps of any runs, in any slots: short ones are padded to a captured shape, and long contexts are cut into pieces.
+TEST_P(TunedBackend, RandomMixturesOfRunsMatchTheScalarKernel) {
+    constexpr int kSlots = 20, kMostTokens = 400, kContext = 1200;
+    Sequence sequence(kMostTokens);
+    const Tensor convolved = causal_conv(sequence.feed(128), sequence.random.constant(512, 0.5F));
+    const Tensor full = sequence.attend({2, 1, 64}, true, 16),
+                 windowed = sequence.attend({4, 2, 32, 1, 300}, false, 16);
+    const Tensor out = output(select_outputs(convolved + full + windowed + sequence.delta({2, 4, 32, 32})));
+    const Capacity capacity{.tokens = kMostTokens, .outputs = kSlots, .slots = kSlots, .context = kContext};
+    Runner tuned(sequence.graph, device(), capacity), oracle(sequence.graph, scalar_device(), capacity);
+    Random& random = sequence.random;
+    std::vector<int> lengths(kSlots);
+    for (int step = 0; step < 40; ++step) {
+        const int longest = std::array{1, 4, 20, kMostTokens}[step % 4], first = random.between(0, kSlots - 1);
+        std::vector<Runner::Feed> feeds;
+        for (int i = random.between(0, step % 8 ? 5 : kSlots - 1), tokens = 0; i >= 0; --i) {
+            const int slot = (first + i) % kSlots, length = random.between(0, 2) ? random.between(1, longest) : 1;
+            if (tokens + length > kMostTokens || lengths[slot] + length > kContext) continue;
+            feeds.push_back({slot, length, feeds.empty() || random.between(0, 3)});
+            tokens += length;
+            lengths[slot] += length;
+        }
+        Runner::Inputs inputs;
+        for (auto& [value, data] : sequence.data) {
+            std::ranges::rotate(data, data.begin() + 1001);
+            inputs[value] = data;
+        }
+        ASSERT_LT(worst_error(tuned.step(feeds, inputs, out), oracle.step(feeds, inputs, out), 128), kF16Tolerance)
+            << "step " << step;
+    }
+}
+
+TEST_P(TunedBackend, ShortRunsMatchTheScalarKernelDeepInAContext) {
+    for (const int dim : {128, 256, 512}) {
+        Sequence sequence(800);
+        const Tensor out = sequence.attend({2, 1, dim, 1, 0, sequence.random.constant(2, 1, 4)}, false, 32);
+        EXPECT_LT(sequence.error(device(), out, {700, 2, 5, 23, 70}), kF16Tolerance) << dim;
+    }
+}
+
+// A state that hardly decays collects the errors of every chunk, and one that decays at once must not divide by zero.
+TEST_P(TunedBackend, TheDeltaRuleKeepsItsAccuracyOverLongRunsAtAnyDecay) {
+    for (const float decay : {-1e-3F, -40.0F}) {
+        Sequence sequence(1500);
+        const DeltaShape shape{1, 2, 64, 24, false, constant("decay", {decay, -0.1F}), constant("bias", {0, 0})};
+        const Tensor qkv = sequence.feed(2 * 64 + 2 * 24), b = sequence.feed(2, 3), a = sequence.feed(2);
+        const Tensor out = gated_delta(qkv, b, a, shape);
+        EXPECT_LT(sequence.error(device(), out, {1000, 65, 435}), kF32Tolerance) << decay;
+        // A card that rounds activations to 8 bits rounds this op's operands to f16.
+        Device rounding = device();
+        rounding.int8_activations = true;
+        EXPECT_LT(sequence.error(rounding, out, {1000, 65, 435}), kF16Tolerance) << decay;
     }
 }
 

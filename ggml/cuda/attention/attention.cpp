@@ -1,5 +1,6 @@
-// op::Attention: runs of one token go together through the decode kernel, and longer runs one by one through prefill.
+// op::Attention and op::FullAttention.
 #include <algorithm>
+#include <cmath>
 
 #include "base/numeric.h"
 #include "ggml/cuda/pass.h"
@@ -7,92 +8,82 @@
 namespace kerf::cuda {
 namespace {
 
-class AttentionRunner {
-public:
-    // Scratch follows the capacity, not the step, because a step may mix runs in any way.
-    AttentionRunner(Pass& pass, const op::Attention& op) : pass_(pass), op_(op), cache_(pass.storage.cache(op.state)) {
-        const Capacity& capacity = pass.program.capacity();
-        const uint64_t heads = op.shape.heads;
-        partials_ =
-            pass.scratch<float>(std::min(capacity.slots, kGemvTokens) * heads * kMaxSplits * (cache_.padded_dim + 4));
-        queries_ = pass.scratch<uint16_t>(capacity.tokens * heads * cache_.padded_dim);
-        if (op.shape.window) {
-            const CacheShape shape(pass.program.graph().states[op.state],
-                                   cache_.ring_pages + ceil_div(capacity.tokens, kPageTokens), capacity.cache);
-            long_ring_ = shape.view(pass.scratch<uint8_t>(shape.bytes()));
-            long_ring_.ring_pages = shape.pages;
-            long_ring_.one_slot = true;
-        }
-    }
+// Up to kGemvTokens sequences are each split as if alone, to fill the card with two blocks on each multiprocessor, so
+// that their results do not depend on their company. More of them share that many splits.
+void decode(Pass& pass, const AttentionArgs& args, float* partials) {
+    const int blocks = args.cache.kv_heads * ceil_div(args.heads / args.cache.kv_heads, kDecodeHeads);
+    const int context = pass.program.capacity().context, tokens = pass.shape().tokens;
+    const int visible = args.window ? std::min(args.window, context) : context;
+    const int alone = std::clamp(std::min(2 * pass.device().multiprocessors / blocks, visible / 128), 1, kMaxSplits);
+    launch_decode_attention(pass.stream, args, tokens, std::clamp(alone * kGemvTokens / tokens, 1, alone), partials);
+}
 
-    void run() {
-        const std::vector<Run>& runs = pass_.step.runs;
-        for (size_t i = 0, token = 0; i < runs.size();) {
-            int singles = 0;
-            while (singles < kGemvTokens && i + singles < runs.size() && runs[i + singles].length == 1) ++singles;
-            if (singles) {
-                decode(arguments(token), singles);
-            } else {
-                prefill(arguments(token), runs[i]);
-            }
-            token += singles ? singles : runs[i].length;
-            i += std::max(singles, 1);
-        }
+PrefillArgs prefill_args(Pass& pass, const AttentionArgs& common, const AttentionGeometry& geometry, CacheType type) {
+    const StepShape& shape = pass.shape();
+    const int dim = geometry.padded_dim;
+    PrefillArgs args{common};
+    args.schedule = pass.buffer.schedule(pass.storage.step(), geometry);
+    args.token_count = shape.tokens;
+    args.most_work = geometry.most_work(shape);
+    args.most_pieces = geometry.most_pieces(shape);
+    args.unmasked = geometry.unmasked;
+    args.queries = pass.scratch<uint16_t>(int64_t{shape.tokens} * args.heads * dim);
+    args.partials = pass.scratch<float>(int64_t{args.most_pieces} * tile_rows(dim) * partial_floats(dim));
+    if (geometry.window || geometry.unmasked) {
+        const CacheShape fresh({State::keys_values, geometry.kv_heads, dim}, ceil_div(shape.tokens, kPageTokens), type);
+        args.fresh = fresh.view(pass.scratch<uint8_t>(fresh.bytes()));
     }
-
-private:
-    AttentionArgs arguments(size_t first_token) const {
-        const auto rows = [&](ValueId value) { return pass_.storage.value(value) + first_token * pass_.width(value); };
-        const AttentionShape& shape = op_.shape;
-        return {rows(op_.q),
-                rows(op_.k),
-                rows(op_.v),
-                rows(op_.out),
-                pass_.view.tokens + first_token,
-                pass_.view.pages,
-                cache_,
-                pass_.norm(op_.q_norm),
-                pass_.norm(op_.k_norm),
-                pass_.rotary(op_.rotary),
-                pass_.storage.constant(shape.sinks),
-                shape.heads,
-                shape.head_dim,
-                shape.window,
-                shape.scale,
-                shape.value_eps};
-    }
-
-    // One sequence alone fills the card, with two blocks on each multiprocessor, so that its result does not depend on
-    // its company.
-    void decode(const AttentionArgs& args, int tokens) const {
-        const int blocks = cache_.kv_heads * ceil_div(args.heads / cache_.kv_heads, kDecodeHeads);
-        const int context = pass_.program.capacity().context,
-                  visible = args.window ? std::min(args.window, context) : context;
-        const int splits =
-            std::clamp(std::min(2 * pass_.device().multiprocessors / blocks, visible / 128), 1, kMaxSplits);
-        launch_decode_attention(pass_.stream, args, tokens, splits, partials_);
-    }
-
-    void prefill(AttentionArgs args, const Run& run) const {
-        if (!args.window) return launch_prefill_attention(pass_.stream, args, run.length, queries_);
-        // A slot's ring holds only the window, and the run would overwrite what its own first tokens need. So the run
-        // works in a longer ring that all layers share.
-        const int before = std::min(run.start, args.window - 1), after = std::min(run.length, args.window);
-        launch_copy_cache(pass_.stream, cache_, long_ring_, run.slot, run.start - before, before);
-        args.cache = long_ring_;
-        launch_prefill_attention(pass_.stream, args, run.length, queries_);
-        launch_copy_cache(pass_.stream, long_ring_, cache_, run.slot, run.start + run.length - after, after);
-    }
-
-    Pass& pass_;
-    const op::Attention& op_;
-    CacheView cache_, long_ring_{};
-    float* partials_;
-    uint16_t* queries_;
-};
+    return args;
+}
 
 }  // namespace
 
-void run(Pass& pass, const op::Attention& op) { AttentionRunner(pass, op).run(); }
+void run(Pass& pass, const op::Attention& op) {
+    const Storage& storage = pass.storage;
+    const AttentionShape& shape = op.shape;
+    const AttentionArgs common{.q = storage.value(op.q),
+                               .k = storage.value(op.k),
+                               .v = storage.value(op.v),
+                               .out = storage.value(op.out),
+                               .tokens = pass.view.tokens,
+                               .pages = pass.view.pages,
+                               .cache = storage.cache(op.state),
+                               .q_norm = pass.norm(op.q_norm),
+                               .k_norm = pass.norm(op.k_norm),
+                               .rotary = pass.rotary(op.rotary),
+                               .sinks = storage.constant(shape.sinks),
+                               .heads = shape.heads,
+                               .head_dim = shape.head_dim,
+                               .window = shape.window,
+                               .scale = shape.scale,
+                               .value_eps = shape.value_eps};
+    const AttentionGeometry geometry = AttentionGeometry::of(op, pass.device());
+    if (!geometry.is_scheduled(pass.shape())) {
+        const int64_t splits = std::min(pass.shape().tokens, kGemvTokens) * kMaxSplits;
+        return decode(pass, common, pass.scratch<float>(splits * shape.heads * partial_floats(geometry.padded_dim)));
+    }
+    const PrefillArgs args = prefill_args(pass, common, geometry, pass.program.capacity().cache);
+    launch_append(pass.stream, args);
+    launch_prefill_attention(pass.stream, args);
+    if (shape.window) launch_join_ring(pass.stream, args);
+}
+
+void run(Pass& pass, const op::FullAttention& op) {
+    const Storage& storage = pass.storage;
+    const AttentionGeometry geometry = AttentionGeometry::of(op, pass.program.graph(), pass.device());
+    const AttentionArgs common{.q = storage.value(op.q),
+                               .k = storage.value(op.k),
+                               .v = storage.value(op.v),
+                               .out = storage.value(op.out),
+                               .tokens = pass.view.tokens,
+                               .heads = geometry.kv_heads,
+                               .head_dim = op.head_dim,
+                               .scale = 1 / std::sqrt(static_cast<float>(op.head_dim))};
+    PrefillArgs args = prefill_args(pass, common, geometry, CacheType::f16);
+    args.cache = args.fresh;
+    args.cache.ring_pages = 1;  // which spares it a page table: no key is ever read from it
+    launch_append(pass.stream, args);
+    launch_prefill_attention(pass.stream, args);
+}
 
 }  // namespace kerf::cuda

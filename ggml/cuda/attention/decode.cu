@@ -3,7 +3,7 @@
 // A block serves up to eight query heads of one KV head, so the cache is read once, straight into tensor-core operands.
 // The context is cut into splits according to its length on the device, so one captured launch serves every length.
 // A second kernel merges the splits, in a fixed order.
-#include "ggml/cuda/attention/kv_cache.cuh"
+#include "ggml/cuda/attention/partial.cuh"
 
 namespace kerf::cuda {
 namespace {
@@ -38,13 +38,6 @@ struct Context {
         split_keys = each * round;
         splits = (rounds + each - 1) / each;
     }
-};
-
-// A softmax-weighted sum that is not yet divided. Scores are in base 2.
-template <int Dim>
-struct alignas(16) Partial {
-    float sum[Dim];
-    float largest, total;
 };
 
 // A warp's running attention of eight heads. Scores are computed with heads as rows, which leaves the probabilities
@@ -142,32 +135,10 @@ struct WarpAttention {
     }
 };
 
-// Four elements of the merge of several partials.
-struct Merged {
-    float4 sum = {};
-    float largest = kNoScore, total = 0;
-
-    // `largest` already is that of all the partials.
-    __device__ __forceinline__ void add_smaller(float4 other, float other_largest, float other_total) {
-        const float weight = exp2f(other_largest - largest);
-        sum = {sum.x + other.x * weight, sum.y + other.y * weight, sum.z + other.z * weight, sum.w + other.w * weight};
-        total += other_total * weight;
-    }
-
-    // The sink joins here, once, however many splits there were.
-    __device__ __forceinline__ void finish(const AttentionArgs& args, int token, int head, int element, float sink) {
-        if (args.sinks) total += exp2f(sink * kLog2E - largest);
-        const float values[4] = {sum.x, sum.y, sum.z, sum.w};
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-            if (element + i < args.head_dim)
-                args.out[(token * args.heads + head) * args.head_dim + element + i] = __fdividef(values[i], total);
-    }
-};
-
 template <int Dim>
-__device__ __forceinline__ Partial<Dim>* partials_of(float* partials, const AttentionArgs& args, int token, int head) {
-    return reinterpret_cast<Partial<Dim>*>(partials) + (token * args.heads + head) * kMaxSplits;
+__device__ __forceinline__ Partial<Dim>* partials_of(float* partials, const AttentionArgs& args, int token, int head,
+                                                     int splits) {
+    return reinterpret_cast<Partial<Dim>*>(partials) + (token * args.heads + head) * splits;
 }
 
 // Grid: (split, KV head and eight of its query heads, token).
@@ -206,7 +177,7 @@ __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
 
     const HeadCache cache{args.cache, args.pages + info.pages, info.slot, kv_head};
     const Context context(info.position, args.window, gridDim.x, kRound);
-    if (split >= context.splits) return await_inputs();
+    if (split >= context.splits || info.slot == kNoSlot) return await_inputs();
 
     // Loads go straight to registers, so it is prefetching that keeps the memory busy while a warp computes.
     const int begin = context.start + split * context.split_keys,
@@ -258,7 +229,7 @@ __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
         if (context.splits == 1) {
             merged.finish(args, token, first_head + head, element, sinks[head]);
         } else {
-            Partial<Dim>& out = partials_of<Dim>(partials, args, token, first_head + head)[split];
+            Partial<Dim>& out = partials_of<Dim>(partials, args, token, first_head + head, gridDim.x)[split];
             *reinterpret_cast<float4*>(out.sum + element) = merged.sum;
             if (element == 0) out.largest = merged.largest, out.total = merged.total;
         }
@@ -283,7 +254,7 @@ __global__ void __launch_bounds__(kMergeThreads)
 #pragma unroll
     for (int i = 0; i < kMaxSplits / 8; ++i) {
         const int split = 8 * i + lane() % 8;
-        const Partial<Dim>& partial = partials_of<Dim>(partials, args, token, head)[split];
+        const Partial<Dim>& partial = partials_of<Dim>(partials, args, token, head, most_splits)[split];
         sums[i] = split < splits ? __ldcg(reinterpret_cast<const float4*>(partial.sum + element)) : float4{};
         weights[i] = split < splits ? __ldcg(reinterpret_cast<const float2*>(&partial.largest)) : float2{kNoScore, 0};
     }

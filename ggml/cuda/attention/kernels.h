@@ -1,11 +1,11 @@
-// Attention's kernels.
+// Attention's kernels: decode.cu for steps with one token in each run, and prefill.cu for all others.
 #pragma once
 
+#include "ggml/cuda/attention/schedule.h"
 #include "ggml/cuda/rowwise.h"
 
 namespace kerf::cuda {
 
-constexpr int kMaxHeadDim = 512;
 constexpr int kDecodeHeads = 8, kMaxSplits = 128;  // query heads in one block; blocks that share a context
 
 // Keys and values are each [pages, kv_heads, kPageTokens, padded_dim], in f16, or in E4M3 with an f16 scale each.
@@ -14,11 +14,10 @@ struct CacheView {
     uint16_t* scales;          // [pages, kv_heads, kPageTokens, 2]; null for f16
     int kv_heads, padded_dim;  // 64, 128, 256 or 512
     int ring_pages;            // if set, slot s cycles through pages [s * ring_pages, (s + 1) * ring_pages)
-    bool one_slot;             // a pipeline that serves whichever slot is being prefilled
 };
 
 struct AttentionArgs {
-    const float *q, *k, *v;  // from the first of `tokens` on, like `out`
+    const float *q, *k, *v;
     float* out;
     const TokenInfo* tokens;
     const int* pages;
@@ -29,17 +28,30 @@ struct AttentionArgs {
     int heads, head_dim, window;
     float scale;
     float value_eps;  // if set, values are normalized
-    bool unmasked;    // prefill: every token sees what the last one does
 };
 
-// One new token for each of `tokens` sequences. `partials` is scratch: [tokens, heads, kMaxSplits, padded_dim + 4].
+// The floats of one head's attention over some of its keys.
+constexpr int partial_floats(int padded_dim) { return padded_dim + 4; }
+
+// `partials` is scratch: [tokens, heads, splits].
 void launch_decode_attention(const Stream& stream, const AttentionArgs& args, int tokens, int splits, float* partials);
 
-// `tokens` consecutive tokens of one sequence. `queries` is scratch: f16 [tokens, heads, padded_dim].
-void launch_prefill_attention(const Stream& stream, const AttentionArgs& args, int tokens, uint16_t* queries);
+struct PrefillArgs : AttentionArgs {
+    const AttentionSchedule* schedule;
+    int token_count, most_work, most_pieces;
+    bool unmasked;
+    uint16_t* queries;  // scratch: f16 [tokens, heads, padded_dim]
+    float* partials;    // scratch: [most_pieces, tile_rows()]
 
-// Positions [first, first + count) of one slot, between two pipelines.
-void launch_copy_cache(const Stream& stream, const CacheView& from, const CacheView& to, int slot, int first,
-                       int count);
+    // A ring holds only the window, so a run would overwrite what its own first tokens need. If this is set, the step's
+    // keys and values wait here, by their index in the step, and join the cache (if there is one) afterwards.
+    CacheView fresh;
+};
+
+void launch_prefill_attention(const Stream& stream, const PrefillArgs& args);
+
+// The kernels that come before and after that one (append.cu).
+void launch_append(const Stream& stream, const PrefillArgs& args);
+void launch_join_ring(const Stream& stream, const PrefillArgs& args);
 
 }  // namespace kerf::cuda

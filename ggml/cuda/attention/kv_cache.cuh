@@ -11,9 +11,6 @@ namespace kerf::cuda {
 constexpr float kLog2E = 1.4426950408889634F;
 constexpr float kNoScore = -1e30F;  // finite, so that a row which has seen nothing yet gives no NaN
 
-// A warp has registers for the sums of 256 elements. Neighbouring warps share a wider head, each taking a part of it.
-constexpr int parts_of(int dim) { return dim > 256 ? 2 : 1; }
-
 // One KV head of one sequence. An entry is one token's key and value; a page's entries are consecutive.
 struct HeadCache {
     const CacheView& view;
@@ -22,11 +19,15 @@ struct HeadCache {
 
     __device__ __forceinline__ int64_t entry(int position) const {
         const int index = position / kPageTokens;
-        const int64_t page =
-            view.ring_pages ? (view.one_slot ? 0 : slot) * view.ring_pages + index % view.ring_pages : pages[index];
+        const int64_t page = view.ring_pages ? slot * view.ring_pages + index % view.ring_pages : pages[index];
         return (page * view.kv_heads + head) * kPageTokens + position % kPageTokens;
     }
 };
+
+// That of the step's token number `token`, in PrefillArgs::fresh.
+__device__ __forceinline__ int64_t fresh_entry(const CacheView& fresh, int head, int token) {
+    return (int64_t{token / kPageTokens} * fresh.kv_heads + head) * kPageTokens + token % kPageTokens;
+}
 
 // Eight elements of a key or value, as stored. Loading and converting are apart, so that many loads can be in flight.
 template <int Dim, bool Fp8>

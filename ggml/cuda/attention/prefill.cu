@@ -1,221 +1,344 @@
-// Causal attention for many tokens of one sequence, in the manner of FlashAttention: scores never leave the registers.
-// A block's rows are (token, query head) pairs of one KV head, so any ratio of heads fills the tensor cores.
-#include "ggml/cuda/attention/kv_cache.cuh"
+// Causal attention for any runs, in the manner of FlashAttention: scores never leave the registers. Each block does one
+// entry of the schedule (schedule.h). Its rows are (token, query head) pairs of one KV head, so any ratio of heads
+// fills the tensor cores. A second kernel merges the query tiles whose keys were cut into pieces, in a fixed order.
+#include "ggml/cuda/attention/partial.cuh"
 
 namespace kerf::cuda {
 namespace {
 
-constexpr int kWarps = 4, kThreads = 32 * kWarps;
-constexpr int kAppendThreads = 256;
+constexpr int kThreads = 32 * kAttentionWarps;
 
-// Prepares the queries, and appends the keys and values. A block per token, and a warp per head.
 template <int Dim, bool Fp8>
-__global__ void __launch_bounds__(kAppendThreads)
-    append(const __grid_constant__ AttentionArgs args, uint16_t* queries) {
-    __shared__ HeadFactors<Dim> factors;
-    release_next_kernel();
-    const TokenInfo info = args.tokens[blockIdx.x];
-    factors.fill(args, info);
-    await_inputs();
-    const int kv_heads = args.cache.kv_heads;
-    for (int i = warp(); i < args.heads + 2 * kv_heads; i += kAppendThreads / 32) {
-        const int past = i - args.heads, index = past < 0 ? i : past % kv_heads;
-        const HeadKind kind = past < 0 ? HeadKind::query : past < kv_heads ? HeadKind::key : HeadKind::value;
-        WarpHead<Dim> head;
-        head.load(args, blockIdx.x, kind, index);
-        head.prepare(args, factors, kind);
-        if (kind == HeadKind::query) {
-            head.store_f16(queries + (int64_t{blockIdx.x} * args.heads + index) * Dim);
-        } else {
-            const HeadCache cache{args.cache, args.pages + info.pages, info.slot, index};
-            head.template store<Fp8>(args.cache, kind == HeadKind::value, cache.entry(info.position));
+struct SharedTiles {
+    static constexpr int kKeys = tile_keys(Dim), kStoredPieces = Dim / (Fp8 ? 16 : 8);
+    using Row = uint4[Dim / 8 + 1];  // the padding puts eight neighbouring rows in different banks
+
+    Row tiles[Fp8 ? 1 : 2][2][kKeys];  // [pipeline stage][keys, values]
+
+    // E4M3 arrives here instead, and is converted into the one f16 stage.
+    uint4 codes[Fp8 ? 2 : 1][2][Fp8 ? kKeys * kStoredPieces : 1];
+    Half2 scales[2][kKeys];
+
+    float4 scores[parts_of(Dim) > 1 ? kThreads : 1][kKeys / 8];  // that warps which share a head exchange
+};
+static_assert(sizeof(SharedTiles<kMaxHeadDim, true>) <= 99 * 1024);
+
+// Brings a run's keys and values to shared memory. Those outside [first, end) may hold anything, and become zeros.
+template <int Dim, bool Fp8>
+class KeyLoader {
+public:
+    using Shared = SharedTiles<Dim, Fp8>;
+    static constexpr int kKeys = Shared::kKeys, kPieces = Shared::kStoredPieces;
+
+    __device__ __forceinline__ KeyLoader(const PrefillArgs& args, const AttentionWork& work, const TokenInfo& run,
+                                         int first)
+        : args_(args),
+          cache_{args.cache, args.pages + run.pages, run.slot, work.kv_head},
+          first_(first),
+          end_(work.end_key),
+          first_fresh_(args.fresh.keys ? run.position : INT32_MAX),
+          to_token_(work.first_token - run.position) {}
+
+    // Looking up a page takes a load, so it is done a tile ahead.
+    __device__ __forceinline__ void look_up(int base) { entry_ = base < end_ ? cache_.entry(base) : 0; }
+
+    __device__ __forceinline__ void load(int base, int stage) {
+        if (base >= first_ && base + kKeys <= min(end_, first_fresh_)) {
+            copy_rows(stage, [&](int row) { return Source{args_.cache, entry_ + row, true}; });
+        } else if (base < end_) {
+            copy_rows(stage, [&](int row) {
+                const int position = base + row;
+                if (position < first_ || position >= end_) return Source{args_.cache, 0, false};
+                if (position < first_fresh_) return Source{args_.cache, entry_ + row, true};
+                return Source{args_.fresh, fresh_entry(args_.fresh, cache_.head, position + to_token_), true};
+            });
+        }
+        commit_copies();
+        look_up(base + kKeys);
+    }
+
+    // After the stage has arrived. Returns its keys and values in f16.
+    __device__ __forceinline__ const auto& tiles(int stage) const {
+        Shared& shared = *shared_at<Shared>(0);
+        if constexpr (Fp8) {
+#pragma unroll
+            for (int i = threadIdx.x; i < 2 * kKeys * Dim / 8; i += kThreads) {
+                const int value = i / (kKeys * Dim / 8), row = i / (Dim / 8) % kKeys, piece = i % (Dim / 8);
+                const CachePiece<Dim, true> stored{
+                    reinterpret_cast<const uint2*>(shared.codes[stage][value])[row * Dim / 8 + piece],
+                    static_cast<uint16_t>(shared.scales[stage][row] >> 16 * value)};
+                shared.tiles[0][value][row][piece] = stored.halves();
+            }
+            __syncthreads();
+        }
+        return shared.tiles[Fp8 ? 0 : stage];
+    }
+
+private:
+    struct Source {
+        const CacheView& view;
+        int64_t entry;
+        bool present;
+    };
+
+    template <class Find>
+    __device__ __forceinline__ void copy_rows(int stage, Find find) const {
+        Shared& shared = *shared_at<Shared>(0);
+        const int piece = threadIdx.x % kPieces;
+#pragma unroll
+        for (int i = 0; i < kKeys * kPieces / kThreads; ++i) {
+            const int row = threadIdx.x / kPieces + i * (kThreads / kPieces);
+            const Source source = find(row);
+#pragma unroll
+            for (int value = 0; value < 2; ++value)
+                copy_async(
+                    Fp8 ? &shared.codes[stage][value][row * kPieces + piece] : &shared.tiles[stage][value][row][piece],
+                    (value ? source.view.values : source.view.keys) + (source.entry * kPieces + piece) * 16,
+                    source.present);
+            if (Fp8 && piece == 0)
+                copy_float_async(reinterpret_cast<float*>(&shared.scales[stage][row]),
+                                 reinterpret_cast<const float*>(source.view.scales) + source.entry, source.present);
         }
     }
-}
 
-// Four 8 x 8 matrices of f16, whose rows the lanes point at.
-template <bool Transposed>
-__device__ __forceinline__ uint4 load_matrices(const uint4* row) {
-    uint4 m;
-    if (Transposed) {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                     : "r"(shared_address(row))
-                     : "memory");
-    } else {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                     : "r"(shared_address(row))
-                     : "memory");
-    }
-    return m;
-}
-
-template <int Dim>
-struct Tiles {
-    static constexpr int kKeys = Dim > 128 ? 32 : 64;  // keeps a block within a consumer card's shared memory
-    static constexpr int kRows = 16 * kWarps / parts_of(Dim), kPieces = Dim / 8;
-    using Row = uint4[kPieces + 1];  // the padding puts eight neighbouring rows in different banks
-    Row queries[kRows], keys[kKeys], values[kKeys];
+    const PrefillArgs& args_;
+    const HeadCache cache_;
+    const int first_, end_, first_fresh_, to_token_;
+    int64_t entry_;
 };
-static_assert(sizeof(Tiles<kMaxHeadDim>) <= 99 * 1024);
 
-// Keys or values [base, base + kKeys). Those outside [first, last] may hold anything, and become zeros.
-template <int Dim, bool Fp8>
-__device__ __forceinline__ void load_tile(const HeadCache& cache, bool value, int base, int first, int last,
-                                          typename Tiles<Dim>::Row* tile) {
-    constexpr int kPieces = Tiles<Dim>::kPieces, kRowsAtOnce = kThreads / kPieces,
-                  kCount = Tiles<Dim>::kKeys / kRowsAtOnce;
-    const int64_t entry = cache.entry(base);
-    const int piece = threadIdx.x % kPieces;
-    CachePiece<Dim, Fp8> stored[kCount];
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-        const int row = threadIdx.x / kPieces + i * kRowsAtOnce;
-        const bool present = base + row >= first && base + row <= last;
-        if (!Fp8)
-            copy_async(&tile[row][piece],
-                       (value ? cache.view.values : cache.view.keys) + ((entry + row) * kPieces + piece) * 16, present);
-        if (Fp8 && present) stored[i].load(cache.view, value, entry + row, 8 * piece);
-    }
-#pragma unroll
-    for (int i = 0; Fp8 && i < kCount; ++i) tile[threadIdx.x / kPieces + i * kRowsAtOnce][piece] = stored[i].halves();
-    commit_copies();
-}
+// A warp's running attention of 16 rows, for its part of the head.
+template <int Dim>
+struct WarpRows {
+    static constexpr int kKeys = tile_keys(Dim), kSpan = Dim / parts_of(Dim);
+    using Scores = float[kKeys / 8][4];
+    using Row = uint4[Dim / 8 + 1];
 
-// Grid: (KV head, rows), with the last rows first because they have the most keys. Warps that share a
-// head each compute all of their rows' scores, and the sums of their own part.
-template <int Dim, bool Fp8>
-__global__ void __launch_bounds__(kThreads)
-    prefill_attention(const __grid_constant__ AttentionArgs args, int tokens, const uint16_t* queries) {
-    constexpr int kKeys = Tiles<Dim>::kKeys, kPieces = Tiles<Dim>::kPieces, kRows = Tiles<Dim>::kRows;
-    constexpr int kParts = parts_of(Dim), kSpan = Dim / kParts;
-    extern __shared__ uint4 shared[];
-    auto& tiles = *reinterpret_cast<Tiles<Dim>*>(shared);
-    begin_kernel();
-    const int lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
-    const int own_row = threadIdx.x / 32 / kParts * 16, own_piece = threadIdx.x / 32 % kParts * (kSpan / 8);
-    const int kv_heads = args.cache.kv_heads, group = args.heads / kv_heads, kv_head = blockIdx.x % kv_heads,
-              last_row = tokens * group - 1;
-    const int first_row = (gridDim.x - 1 - blockIdx.x) / kv_heads * kRows;
-    const TokenInfo info = args.tokens[0];
-    const HeadCache cache{args.cache, args.pages + info.pages, info.slot, kv_head};
-    const auto position_of = [&](int row) { return info.position + min(first_row + row, last_row) / group; };
-    const auto head_of = [&](int row) { return kv_head * group + min(first_row + row, last_row) % group; };
-    const auto index_of = [&](int row) {
-        return static_cast<int64_t>(position_of(row) - info.position) * args.heads + head_of(row);
-    };
-    const int window = args.window ? args.window : INT32_MAX;
-    const auto horizon_of = [&](int row) { return args.unmasked ? info.position + tokens - 1 : position_of(row); };
-    const int first = max(0, horizon_of(0) + 1 - window), last = horizon_of(kRows - 1);
-
-    for (int i = threadIdx.x; i < kRows * kPieces; i += kThreads)
-        copy_async(&tiles.queries[i / kPieces][i % kPieces], queries + index_of(i / kPieces) * Dim + i % kPieces * 8);
-    load_tile<Dim, Fp8>(cache, false, first / kKeys * kKeys, first, last, tiles.keys);
-
-    const int positions[2] = {horizon_of(own_row + g), horizon_of(own_row + g + 8)};
-    const float scale = args.scale * kLog2E;
+    Half2 queries[kSpan / 16][4];
     float sums[kSpan / 8][4] = {}, largest[2] = {kNoScore, kNoScore}, totals[2] = {};
-    for (int base = first / kKeys * kKeys; base <= last; base += kKeys) {
-        await_copies<0>();
-        __syncthreads();
-        load_tile<Dim, Fp8>(cache, true, base, first, last, tiles.values);  // arrives while the scores are computed
 
-        float scores[kKeys / 8][4] = {};
+    static __device__ __forceinline__ int first_element() { return warp() % parts_of(Dim) * kSpan; }
+
+    __device__ __forceinline__ void load_query(int r, const uint16_t* head) {
+        const Half2* pairs = reinterpret_cast<const Half2*>(head + first_element()) + lane() % 4;
 #pragma unroll
-        for (int c = 0; c < kPieces; c += 4) {
-            const uint4* query = &tiles.queries[own_row + lane % 16][c + lane / 16];
-            const uint4 a = load_matrices<false>(query), b = load_matrices<false>(query + 2);
+        for (int i = 0; i < kSpan / 8; ++i) queries[i / 2][i % 2 * 2 + r] = pairs[4 * i];
+    }
+
+    __device__ __forceinline__ void score(const Row* keys, Scores& scores) const {
 #pragma unroll
-            for (int n = 0; n < kKeys / 8; ++n) {
-                const uint4 k = load_matrices<false>(&tiles.keys[8 * n + lane % 8][c + lane / 8]);
-                mma(scores[n], a.x, a.y, a.z, a.w, k.x, k.y);
-                mma(scores[n], b.x, b.y, b.z, b.w, k.z, k.w);
+        for (int c = 0; c < kSpan / 16; ++c) {
+            const Half2(&q)[4] = queries[c];
+#pragma unroll
+            for (int n = 0; n < kKeys / 8; n += 2) {
+                const uint4 k = load_matrices<false>(
+                    &keys[8 * n + lane() / 16 * 8 + lane() % 8][first_element() / 8 + 2 * c + lane() / 8 % 2]);
+                mma(scores[n], q[0], q[1], q[2], q[3], k.x, k.y);
+                mma(scores[n + 1], q[0], q[1], q[2], q[3], k.z, k.w);
             }
         }
-        await_copies<0>();
-        __syncthreads();
-        if (base + kKeys <= last) load_tile<Dim, Fp8>(cache, false, base + kKeys, first, last, tiles.keys);
+    }
 
+    // Turns the scores into probabilities that are not yet divided, and rescales the sums if a row has a new largest.
+    __device__ __forceinline__ void soften(Scores& scores, float scale) {
+        float keep[2];
 #pragma unroll
         for (int r = 0; r < 2; ++r) {
-            float next = largest[r];
+            float best = -INFINITY;
+#pragma unroll
+            for (int i = 0; i < kKeys / 4; ++i) best = fmaxf(best, scores[i / 2][2 * r + i % 2]);
+            const float next = fmaxf(largest[r], warp_max<4>(best) * scale);
+            keep[r] = fast_exp2(largest[r] - next);
+            largest[r] = next;
+            totals[r] *= keep[r];
 #pragma unroll
             for (int i = 0; i < kKeys / 4; ++i) {
-                float& score = scores[i / 2][2 * r + i % 2];
-                const unsigned distance = positions[r] - (base + i / 2 * 8 + 2 * t + i % 2);  // huge for later keys
-                next = fmaxf(next, score = distance < window ? score * scale : -INFINITY);
+                float& own = scores[i / 2][2 * r + i % 2];
+                own = fast_exp2(fmaf(own, scale, -next));
+                totals[r] += own;
             }
-            next = warp_max<4>(next);
-            const float keep = exp2f(largest[r] - next);
-            largest[r] = next, totals[r] *= keep;
-#pragma unroll
-            for (int i = 0; i < kKeys / 4; ++i) {
-                float& score = scores[i / 2][2 * r + i % 2];
-                totals[r] += score = exp2f(score - next);
-            }
-#pragma unroll
-            for (int n = 0; n < kSpan / 8; ++n) sums[n][2 * r] *= keep, sums[n][2 * r + 1] *= keep;
         }
+        if (!__any_sync(kWholeWarp, keep[0] != 1 || keep[1] != 1)) return;
+#pragma unroll
+        for (int i = 0; i < kSpan / 2; ++i) sums[i / 4][i % 4] *= keep[i / 2 % 2];
+    }
+
+    __device__ __forceinline__ void add_values(const Row* values, const Scores& odds) {
 #pragma unroll
         for (int k = 0; k < kKeys / 16; ++k) {
-            const auto &low = scores[2 * k], &high = scores[2 * k + 1];
+            const auto &low = odds[2 * k], &high = odds[2 * k + 1];
             const uint4 p = {pack2(low[0], low[1]), pack2(low[2], low[3]), pack2(high[0], high[1]),
                              pack2(high[2], high[3])};
 #pragma unroll
             for (int n = 0; n < kSpan / 8; n += 2) {
-                const uint4 v = load_matrices<true>(&tiles.values[16 * k + lane % 16][own_piece + n + lane / 16]);
+                const uint4 v =
+                    load_matrices<true>(&values[16 * k + lane() % 16][first_element() / 8 + n + lane() / 16]);
                 mma(sums[n], p.x, p.y, p.z, p.w, v.x, v.y);
                 mma(sums[n + 1], p.x, p.y, p.z, p.w, v.z, v.w);
             }
         }
     }
+};
 
+// The token and the query head of a tile's row. Rows past the last repeat it.
+struct QueryRow {
+    int token, head;  // the first counts from the run's first
+
+    __device__ __forceinline__ QueryRow(const AttentionArgs& args, const AttentionWork& work, int row) {
+        const int group = args.heads / args.cache.kv_heads, in_run = work.first_row + min(row, work.rows - 1);
+        token = in_run / group;
+        head = work.kv_head * group + in_run % group;
+    }
+    __device__ __forceinline__ int64_t index(const AttentionArgs& args, const AttentionWork& work) const {
+        return int64_t{work.first_token + token} * args.heads + head;
+    }
+};
+
+template <int Dim>
+__device__ __forceinline__ Partial<Dim>& partial_of(const PrefillArgs& args, int piece, int row) {
+    return reinterpret_cast<Partial<Dim>*>(args.partials)[piece * tile_rows(Dim) + row];
+}
+
+template <int Dim>
+__device__ __forceinline__ void write_rows(const PrefillArgs& args, const WarpRows<Dim>& rows, int first_row) {
+    const AttentionWork work = args.schedule->work(blockIdx.x);
+    const int first = rows.first_element() + lane() % 4 * 2;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-        const int row = own_row + g + 8 * r;
-        const float sink = args.sinks ? exp2f(args.sinks[head_of(row)] * kLog2E - largest[r]) : 0;
-        const float inverse = 1 / (warp_sum<4>(totals[r]) + sink);
-        float* out = args.out + index_of(row) * args.head_dim;
+        const int row = first_row + lane() / 4 + 8 * r;
+        const float total = warp_sum<4>(rows.totals[r]);
+        if (row >= work.rows) continue;
+        const QueryRow query(args, work, row);
+        float* out = args.out + query.index(args, work) * args.head_dim;
+        int size = args.head_dim;
+        float inverse = 1;
+        if (work.pieces > 1) {
+            Partial<Dim>& partial = partial_of<Dim>(args, blockIdx.x - args.schedule->first_piece, row);
+            if (first == 0) *reinterpret_cast<float2*>(&partial.largest) = {rows.largest[r], total};
+            out = partial.sum;
+            size = Dim;
+        } else {
+            inverse = 1 / (total + (args.sinks ? exp2f(args.sinks[query.head] * kLog2E - rows.largest[r]) : 0));
+        }
 #pragma unroll
-        for (int i = 0; i < kSpan / 4; ++i)
-            if (const int element = (own_piece + i / 2) * 8 + 2 * t + i % 2;
-                first_row + row <= last_row && element < args.head_dim)
-                out[element] = sums[i / 2][2 * r + i % 2] * inverse;
+        for (int n = 0; n < rows.kSpan / 8; ++n) {
+            const int element = first + 8 * n;
+            const float2 pair = {rows.sums[n][2 * r] * inverse, rows.sums[n][2 * r + 1] * inverse};
+            if (size % 2 == 0 && element < size) *reinterpret_cast<float2*>(out + element) = pair;
+            if (size % 2 && element < size) out[element] = pair.x;
+            if (size % 2 && element + 1 < size) out[element + 1] = pair.y;
+        }
     }
 }
 
-// A block per entry. Grid: (position, KV head).
-__global__ void copy_cache(const __grid_constant__ CacheView from, const __grid_constant__ CacheView to, int slot,
-                           int first) {
-    begin_kernel();
-    const int position = first + blockIdx.x, head = blockIdx.y, pieces = from.padded_dim / (from.scales ? 16 : 8);
-    const int64_t source = HeadCache{from, nullptr, slot, head}.entry(position),
-                  target = HeadCache{to, nullptr, slot, head}.entry(position);
-    if (threadIdx.x < pieces) {
-        reinterpret_cast<uint4*>(to.keys)[target * pieces + threadIdx.x] =
-            reinterpret_cast<const uint4*>(from.keys)[source * pieces + threadIdx.x];
-        reinterpret_cast<uint4*>(to.values)[target * pieces + threadIdx.x] =
-            reinterpret_cast<const uint4*>(from.values)[source * pieces + threadIdx.x];
+template <int Dim, bool Fp8>
+__global__ void __launch_bounds__(kThreads, attention_blocks_per_multiprocessor(Dim))
+    prefill_attention(const __grid_constant__ PrefillArgs args) {
+    constexpr int kKeys = tile_keys(Dim);
+    release_next_kernel();
+    if (blockIdx.x >= args.schedule->count) return await_inputs();
+    const AttentionWork work = args.schedule->work(blockIdx.x);
+    const TokenInfo run = args.tokens[work.first_token];
+    const int first_row = warp() / parts_of(Dim) * 16;
+    const bool idle = first_row >= work.rows;  // but for loading
+
+    // A row sees the `window` positions up to its horizon.
+    const unsigned window = args.unmasked ? run.later + 1 : args.window ? args.window : INT32_MAX;
+    const auto horizon_of = [&](int row) {
+        return run.position + (args.unmasked ? run.later : QueryRow(args, work, row).token);
+    };
+    const int horizons[2] = {horizon_of(first_row + lane() / 4), horizon_of(first_row + lane() / 4 + 8)};
+    KeyLoader<Dim, Fp8> loader(args, work, run, horizon_of(0) + 1 - static_cast<int>(window));
+    loader.look_up(work.first_key);
+    await_inputs();
+
+    loader.load(work.first_key, 0);
+    WarpRows<Dim> rows;
+#pragma unroll
+    for (int r = 0; r < 2; ++r)
+        rows.load_query(r, args.queries + QueryRow(args, work, first_row + lane() / 4 + 8 * r).index(args, work) * Dim);
+#pragma unroll 1
+    for (int base = work.first_key, stage = 0; base < work.end_key; base += kKeys, stage ^= 1) {
+        await_copies<0>();
+        __syncthreads();
+        loader.load(base + kKeys, stage ^ 1);
+        const auto& tiles = loader.tiles(stage);
+        float scores[kKeys / 8][4] = {};
+        if (!idle) rows.score(tiles[0], scores);
+        if constexpr (parts_of(Dim) > 1) {
+            auto& posted = shared_at<SharedTiles<Dim, Fp8>>(0)->scores;
+#pragma unroll
+            for (int n = 0; n < kKeys / 8; ++n)
+                posted[threadIdx.x][n] = {scores[n][0], scores[n][1], scores[n][2], scores[n][3]};
+            __syncthreads();
+#pragma unroll
+            for (int i = 0; i < kKeys / 2; ++i) scores[i / 4][i % 4] += (&posted[threadIdx.x ^ 32][i / 4].x)[i % 4];
+        }
+        if (idle) continue;
+        // Distances to later keys wrap around, and are huge.
+        const auto hidden = [&](int r, int key) { return static_cast<unsigned>(horizons[r] - base - key) >= window; };
+        if (hidden(0, kKeys - 1) || hidden(1, 0)) {
+#pragma unroll
+            for (int i = 0; i < kKeys / 2; ++i)
+                if (hidden(i / 2 % 2, i / 4 * 8 + lane() % 4 * 2 + i % 2)) scores[i / 4][i % 4] = -INFINITY;
+        }
+        rows.soften(scores, args.scale * kLog2E);
+        rows.add_values(tiles[1], scores);
     }
-    if (from.scales && threadIdx.x < 2) to.scales[2 * target + threadIdx.x] = from.scales[2 * source + threadIdx.x];
+    if (!idle) write_rows(args, rows, first_row);
+}
+
+// The block of a tile's piece p merges the p-th share of the tile's elements. Up to eight lanes take four elements,
+// each lane from some of the pieces. Grid: (piece).
+template <int Dim>
+__global__ void __launch_bounds__(kThreads) merge_pieces(const __grid_constant__ PrefillArgs args) {
+    release_next_kernel();
+    if (blockIdx.x >= args.schedule->pieces) return await_inputs();
+    const AttentionWork work = args.schedule->work(args.schedule->first_piece + blockIdx.x);
+    const int lanes = work.pieces >= 32 ? 8 : work.pieces >= 16 ? 4 : work.pieces >= 8 ? 2 : 1;
+    const int quads = work.rows * Dim / 4, share = blocks_for(quads, work.pieces);
+    const int first = work.piece * share, end = min(first + share, quads);
+    await_inputs();
+    for (int round = first; round < end; round += kThreads / lanes) {
+        constexpr int kAtOnce = 4;
+        const int quad = round + threadIdx.x / lanes, row = quad / (Dim / 4), element = quad % (Dim / 4) * 4;
+        Merged merged;
+        for (int piece = threadIdx.x % lanes; piece < work.pieces && quad < end; piece += kAtOnce * lanes) {
+            float4 sums[kAtOnce];
+            float2 weights[kAtOnce];
+            float largest = merged.largest;
+#pragma unroll
+            for (int i = 0; i < kAtOnce; ++i) {
+                const bool present = piece + i * lanes < work.pieces;
+                const Partial<Dim>& partial = partial_of<Dim>(args, blockIdx.x - work.piece + piece + i * lanes, row);
+                sums[i] = present ? __ldcg(reinterpret_cast<const float4*>(partial.sum + element)) : float4{};
+                weights[i] = present ? __ldcg(reinterpret_cast<const float2*>(&partial.largest)) : float2{kNoScore, 0};
+                largest = fmaxf(largest, weights[i].x);
+            }
+            merged.raise_to(largest);
+#pragma unroll
+            for (int i = 0; i < kAtOnce; ++i) merged.add_smaller(sums[i], weights[i].x, weights[i].y);
+        }
+        for (int offset = 1; offset < lanes; offset *= 2) {
+            merged.raise_to(fmaxf(merged.largest, __shfl_xor_sync(kWholeWarp, merged.largest, offset)));
+            for (float* part : {&merged.sum.x, &merged.sum.y, &merged.sum.z, &merged.sum.w, &merged.total})
+                *part += __shfl_xor_sync(kWholeWarp, *part, offset);
+        }
+        if (quad >= end || threadIdx.x % lanes) continue;
+        const QueryRow query(args, work, row);
+        merged.finish(args, work.first_token + query.token, query.head, element,
+                      args.sinks ? args.sinks[query.head] : 0);
+    }
 }
 
 }  // namespace
 
-void launch_prefill_attention(const Stream& stream, const AttentionArgs& args, int tokens, uint16_t* queries) {
-    const int kv_heads = args.cache.kv_heads;
+void launch_prefill_attention(const Stream& stream, const PrefillArgs& args) {
     with_cache_type(args.cache, [&](auto dim, auto fp8) {
-        const int row_blocks = blocks_for(int64_t{tokens} * (args.heads / kv_heads), Tiles<dim()>::kRows);
-        launch<append<dim(), fp8()>>(stream, tokens, kAppendThreads, 0, args, queries);
-        launch<prefill_attention<dim(), fp8()>>(stream, row_blocks * kv_heads, kThreads, sizeof(Tiles<dim()>), args,
-                                                tokens, queries);
+        launch<prefill_attention<dim(), fp8()>>(stream, args.most_work, kThreads, sizeof(SharedTiles<dim(), fp8()>),
+                                                args);
+        launch<merge_pieces<dim()>>(stream, args.most_pieces, kThreads, 0, args);
     });
-}
-
-void launch_copy_cache(const Stream& stream, const CacheView& from, const CacheView& to, int slot, int first,
-                       int count) {
-    launch<copy_cache>(stream, dim3(count, from.kv_heads), 32 * parts_of(from.padded_dim), 0, from, to, slot, first);
 }
 
 }  // namespace kerf::cuda

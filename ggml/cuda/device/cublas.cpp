@@ -65,12 +65,12 @@ Cublas::~Cublas() {
     cudaSetDevice(current);
 }
 
-void Cublas::multiply(const uint16_t* w, const uint16_t* x, int rows, int cols, int tokens, float* out,
-                      int stride) const {
+void Cublas::multiply(const Product& product) const {
+    const auto& [w, x, out, rows, cols, tokens, x_stride, out_stride] = product;
     const float one = 1, zero = 0;
     // cuBLAS is column-major, and so sees each of these matrices transposed.
     check(functions()->gemm(handle_, Functions::kTransposed, Functions::kPlain, rows, tokens, cols, &one, w, CUDA_R_16F,
-                            cols, x, CUDA_R_16F, cols, &zero, out, CUDA_R_32F, stride, Functions::kCompute32F,
+                            cols, x, CUDA_R_16F, x_stride, &zero, out, CUDA_R_32F, out_stride, Functions::kCompute32F,
                             Functions::kDefaultAlgorithm),
           "multiplying");
 }

@@ -18,8 +18,14 @@ public:
     Cublas& operator=(const Cublas&) = delete;
     ~Cublas();
 
-    // out [tokens, rows] (f32, `stride` apart) = x [tokens, cols] w^T, with w [rows, cols]; both f16, summed in f32.
-    void multiply(const uint16_t* w, const uint16_t* x, int rows, int cols, int tokens, float* out, int stride) const;
+    // out [tokens, rows] (f32) = x [tokens, cols] w^T, with w [rows, cols]; both f16, summed in f32.
+    struct Product {
+        const void *w, *x;
+        float* out;
+        int rows, cols, tokens;
+        int x_stride, out_stride;  // in elements
+    };
+    void multiply(const Product& product) const;
 
 private:
     Cublas() = default;

@@ -9,6 +9,9 @@
 #include "ggml/cuda/rowwise.h"
 #include "ggml/cuda/weights/half2.h"
 
+// For a large lambda that refers to registers, which a call would move to local memory.
+#define KERF_INLINE_LAMBDA __attribute__((always_inline))
+
 namespace kerf::cuda {
 
 constexpr unsigned kWholeWarp = 0xffffffff;
@@ -17,6 +20,13 @@ constexpr int blocks_for(int64_t count, int per_block) { return static_cast<int>
 
 __device__ __forceinline__ int lane() { return threadIdx.x % 32; }
 __device__ __forceinline__ int warp() { return threadIdx.x / 32; }
+
+// For a value that all lanes share. The shuffle tells the compiler so, which moves what follows from it to the uniform
+// registers, and spares its branches the handling of divergence.
+template <class T>
+__device__ __forceinline__ T uniform(T value) {
+    return __shfl_sync(kWholeWarp, value, 0);
+}
 
 // a / b, in a quarter of the instructions. Exact for 0 <= a < 2^20.
 __device__ __forceinline__ int quotient(int a, int b) {
@@ -143,6 +153,23 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// At this offset in the block's dynamic shared memory.
+template <class T>
+__device__ __forceinline__ T* shared_at(int offset) {
+    extern __shared__ uint4 shared[];
+    return reinterpret_cast<T*>(reinterpret_cast<uint8_t*>(shared) + offset);
+}
+
+// ptxas 13.0 to 13.3 emits an illegal instruction for a copy with a cache policy if part of its target is in a uniform
+// register. A shuffle leaves an address no such part.
+__device__ __forceinline__ uint32_t per_lane(uint32_t address) { return __shfl_sync(kWholeWarp, address, lane()); }
+
+// Copies 16 bytes in the background, with a cache policy. `to` comes from per_lane.
+__device__ __forceinline__ void copy_async(uint32_t to, const void* from, uint64_t policy) {
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "l"(policy)
+                 : "memory");
+}
+
 // 16 bytes from global to shared memory, in the background; zeros if not `present`.
 __device__ __forceinline__ void copy_async(void* to, const void* from, bool present = true) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
@@ -171,6 +198,66 @@ __device__ __forceinline__ void mma(float (&c)[4], Half2 a0, Half2 a1, Half2 a2,
         "%3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+
+// The same for a [16, 8] and b [8, 8].
+__device__ __forceinline__ void mma(float (&c)[4], Half2 a0, Half2 a1, Half2 b) {
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                 : "r"(a0), "r"(a1), "r"(b));
+}
+
+// d = a [16, 32] b [32, 8] + start, of signed bytes. Each word holds four neighbours along k, where mma's holds two.
+__device__ __forceinline__ void mma_int8(int (&d)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0,
+                                         uint32_t b1, int start) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %10, %10, "
+        "%10};"
+        : "=r"(d[0]), "=r"(d[1]), "=r"(d[2]), "=r"(d[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1), "r"(start));
+}
+
+// The same for a [16, 16] and b [16, 8].
+__device__ __forceinline__ void mma_int8(int (&d)[4], uint32_t a0, uint32_t a1, uint32_t b, int start) {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%7, %7, %7, %7};"
+                 : "=r"(d[0]), "=r"(d[1]), "=r"(d[2]), "=r"(d[3])
+                 : "r"(a0), "r"(a1), "r"(b), "r"(start));
+}
+
+// Four 8 x 8 matrices of f16, whose rows the lanes point at.
+template <bool Transposed>
+__device__ __forceinline__ uint4 load_matrices(const uint4* row) {
+    uint4 m;
+    if (Transposed) {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                     : "r"(shared_address(row))
+                     : "memory");
+    } else {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                     : "r"(shared_address(row))
+                     : "memory");
+    }
+    return m;
+}
+
+// The low (0) or high (1) one of a pair.
+__device__ __forceinline__ float half_of(Half2 pair, int high) {
+    return __half2float(__ushort_as_half(pair >> 16 * high));
+}
+
+__device__ __forceinline__ uint32_t pack_bf16(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+// One instruction, which flushes subnormal results to zero.
+__device__ __forceinline__ float fast_exp2(float x) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+    return power;
 }
 
 // Over each aligned run of `Lanes` lanes.
@@ -233,6 +320,13 @@ __device__ __forceinline__ void apply_gating(const Gating& gating, const float (
     };
     if (gating.kind == Gating::swiglu) return apply(Gating::swiglu);
     gating.kind == Gating::glu ? apply(Gating::glu) : apply(Gating::clamped_swiglu);
+}
+
+template <int N>
+__device__ __forceinline__ void apply_any_gating(const Gating& gating, const float (&gates)[N], float (&values)[N]) {
+    if (gating.kind != Gating::geglu) return apply_gating(gating, gates, values);
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = Gating{Gating::geglu}(gates[i], values[i]);
 }
 
 // Under op::Rope, element i of a head becomes itself times rotation(i).x, plus element rope_partner(i) times .y.

@@ -1,63 +1,93 @@
-// Products with many tokens.
+// The GEMM: products with more tokens than the GEMV takes. tiling.h says how the work is divided.
 #pragma once
 
+#include "ggml/cuda/gemm/tiling.h"
 #include "ggml/cuda/rowwise.h"
 
 namespace kerf::cuda {
 
-constexpr int kGemmTokens = 64;
-
-struct TokenGroup {  // up to kGemmTokens consecutive rows that go to one expert
-    int expert, first, count;
-};
-
-// Activations as the tensor cores take them: f16 in operand order, zero-padded, each row scaled to fit.
+// Activations as the tensor cores take them, a row for each token, padded with zeros to whole units. A row is scaled to
+// the range of f16, and then is either f16 in operand order (format.h) or a list of Int8Unit.
 struct Operand {
-    uint16_t* values;  // [rows, stride]
-    float* scales;     // [rows]: what to multiply a row's results by
-    int stride;        // a multiple of 64
+    uint8_t* values;
+    float* scales;  // [rows]: what to multiply a row's results by
+    int units;
+    bool int8;
+
+    KERF_HOST_DEVICE int row_bytes() const {
+        return units * (int8 ? static_cast<int>(sizeof(Int8Unit)) : 2 * kUnitCols);
+    }
 };
 
-// Row i of an operand comes from input row source[i] (null: i), reordered for table[3 * expert[i]] (null: for
-// `matrix`).
+// Row i of an operand is row rows[i] of the input, in the column order of `matrix` or of table[3 * experts[i]].
 struct OperandSource {
-    Input input;  // a norm spans the whole row
+    Input input;  // as with_simple_prologue leaves it
     Matrix matrix;
     const Matrix* table;
-    const int *source, *expert;
+    const int* rows;     // null: i
+    const int* experts;  // null: `matrix`
+    bool holds_next;  // the next kernel starts only once the previous one has ended, and may read its results at once
 };
-
-// out = (W x) + bias + residual. With `groups`, W is table[3 * expert], and row i of `out` uses row source[i] of x.
-struct GemmArgs {
-    Operand x;
-    Matrix matrix;
-    const Matrix* table;
-    const TokenGroup* groups;
-    const int* source;  // null: i
-    const float* residual;
-    float* out;
-    int tokens;
-    int warps, stages, tile_stage_bytes;  // a warp takes two tiles; a stage holds a header and a step of each
-    bool paired;  // out = pair(W x + bias, the same of the next in the table), whose type and shape must be W's
-    Gating pair;
-
-    int row_blocks() const {
-        const int tiles = paired ? warps : 2 * warps;
-        return (matrix.tile_count() + tiles - 1) / tiles;
-    }
-    KERF_HOST_DEVICE int stage_bytes() const {
-        return kGemmTokens * (2 * kTileCols + 16) + 2 * warps * tile_stage_bytes;
-    }
-};
-
-constexpr int kGemmMaxWarps = 8, kGemmMaxStages = 4;
 
 void launch_make_operand(const Stream& stream, const OperandSource& source, int rows, const Operand& out);
-void launch_gemm(const Stream& stream, const GemmArgs& args, int group_count);
 
-// For cuBLAS: tiles as f16 [tiles * 16, cols] in operand order, and then the scaling, bias and residual on its result.
+// Consecutive rows of a grouped product that go to one expert.
+struct TokenGroup {
+    int expert, first, count;
+    int alone;  // no other group has this expert
+};
+
+struct GemmPart {
+    Matrix matrix;
+    float* out;
+    int first_row_block;
+};
+
+// For each part, out = W x + bias + residual. A dense product has up to kMaxParts, which share the operand. A grouped
+// one has one part, whose matrix is table[3 * expert] for each group.
+struct GemmArgs {
+    static constexpr int kMaxParts = 4;
+
+    GemmBlock block;
+    GemmGrid grid;
+    int row_blocks;  // of all parts
+    int tokens, token_blocks;
+    Operand x;
+    const float* residual;
+    float* partials;  // scratch: [2 * grid.split_blocks, block.warps, block.tokens, kWarpRows]
+    int early, stagger;
+
+    // The one result is pair(W x + bias, the same of the next part or table entry), whose format and shape are W's.
+    bool paired;
+    Gating pair;
+
+    const TokenGroup* groups;  // null for a dense product. They are read before the wait, and empty ones do nothing
+    const Matrix* table;
+    const int* x_rows;  // the row of x for each row of `out`; null: the same
+    bool bf16_out;      // `out` holds bf16, in rows that are padded to a multiple of 4
+
+    int part_count;
+    GemmPart parts[kMaxParts];
+};
+
+void launch_f16_gemm(const Stream& stream, const GemmArgs& args);
+void launch_int8_gemm(const Stream& stream, const GemmArgs& args);
+
+// Completes the tiles whose K was split.
+void launch_split_k_reduction(const Stream& stream, const GemmArgs& args);
+
+// For cuBLAS: row tiles as f16 [tiles * 16, cols], in operand order.
 void launch_unpack(const Stream& stream, const Matrix& matrix, int first_tile, int tiles, uint16_t* out);
-void launch_finish_product(const Stream& stream, const Matrix& matrix, const float* token_scales, const float* residual,
-                           int tokens, float* out);
+
+// The epilogue of cuBLAS's products, in place in products[0].
+struct ProductEpilogue {
+    Matrix matrices[2];
+    float* products[2];  // the second is null, or is gated by the first
+    Gating pair;
+    const float *token_scales, *residual;
+    int tokens;
+};
+
+void launch_product_epilogue(const Stream& stream, const ProductEpilogue& args);
 
 }  // namespace kerf::cuda

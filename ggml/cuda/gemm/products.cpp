@@ -2,24 +2,115 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/numeric.h"
-#include "ggml/cuda/gemv/block_fit.h"
+#include "ggml/cuda/device/limits.h"
 
 namespace kerf::cuda {
 namespace {
 
 constexpr uint64_t kUnpackBytes = 128 << 20;
 
+// Room for partial sums: twice what the card's registers hold, or less for small products. It never shrinks as the
+// tokens grow, which the sizing of scratch relies on.
+int64_t partial_floats(const Device& device, const DenseProducts& products, int units) {
+    int64_t rows = 0;
+    for (const GemmPart& part : products.parts) rows += round_up(part.matrix.rows, 8 * kWarpRows);
+    const int64_t registers = int64_t{device.multiprocessors} * 8 * kWarpRows * kMostGemmTokens;
+    return 2 * std::min(registers, rows * round_up(products.tokens, 16) * units);
+}
+
+void run_gemm(Pass& pass, const DenseProducts& products, const Operand& x) {
+    const Device& device = pass.device();
+    std::vector<Format> formats;
+    formats.reserve(products.parts.size());
+    for (const GemmPart& part : products.parts) formats.push_back(part.matrix.format);
+    // Blocks take equal numbers of tokens, as near to the most that fit as that allows.
+    const int most = fit_gemm_block(device, {formats, x.int8, products.tokens}).tokens;
+    GemmArgs args{
+        .block = fit_gemm_block(device, {formats, x.int8, ceil_div(products.tokens, ceil_div(products.tokens, most))}),
+        .tokens = products.tokens,
+        .x = x,
+        .residual = products.residual,
+        .paired = products.pair.has_value(),
+        .pair = products.pair.value_or(Gating{})};
+    args.token_blocks = ceil_div(args.tokens, args.block.tokens);
+    for (const GemmPart& part : products.parts) {
+        args.parts[args.part_count++] = {part.matrix, part.out, args.row_blocks};
+        if (!args.paired || args.part_count == 1) args.row_blocks += row_blocks(part.matrix, args.block, args.paired);
+    }
+    const int64_t room = partial_floats(device, products, x.units);
+    args.partials = pass.scratch<float>(room);
+    args.grid = plan_gemm_grid(device, args.block, args.row_blocks * args.token_blocks, x.units, room);
+    launch_gemm(pass.stream, args);
+}
+
+// The matrix is unpacked a slab at a time.
+void multiply_with_cublas(Pass& pass, const Matrix& matrix, const Operand& x, int tokens, float* out) {
+    const ScratchScope scope(pass);
+    const uint64_t tile_values = uint64_t{kTileRows} * matrix.cols();
+    const auto most = static_cast<int>(std::clamp<uint64_t>(kUnpackBytes / (2 * tile_values), 1, 32768));
+    const int tiles = matrix.tile_count(), slab = ceil_div(tiles, ceil_div(tiles, most));
+    auto* unpacked = pass.scratch<uint16_t>(slab * tile_values);
+    for (int first = 0; first < tiles && !pass.stream.dry; first += slab) {
+        launch_unpack(pass.stream, matrix, first, std::min(slab, tiles - first), unpacked);
+        const int row = first * kTileRows;
+        pass.cublas->multiply({.w = unpacked,
+                               .x = x.values,
+                               .out = out + row,
+                               .rows = std::min(slab * kTileRows, matrix.rows - row),
+                               .cols = matrix.cols(),
+                               .tokens = tokens,
+                               .x_stride = x.units * kUnitCols,
+                               .out_stride = matrix.rows});
+    }
+}
+
+void run_cublas(Pass& pass, const DenseProducts& products, const Operand& x) {
+    ProductEpilogue epilogue{.pair = products.pair.value_or(Gating{}),
+                             .token_scales = x.scales,
+                             .residual = products.residual,
+                             .tokens = products.tokens};
+    for (size_t i = 0; i < products.parts.size(); ++i) {
+        const GemmPart& part = products.parts[i];
+        const bool second = products.pair && i == 1;
+        epilogue.matrices[second] = part.matrix;
+        epilogue.products[second] =
+            second ? pass.scratch<float>(int64_t{products.tokens} * part.matrix.rows) : part.out;
+        multiply_with_cublas(pass, part.matrix, x, products.tokens, epilogue.products[second]);
+        if (!products.pair || second) launch_product_epilogue(pass.stream, epilogue);
+    }
+}
+
+// Of parts that share an operand.
+void multiply_together(Pass& pass, const DenseProducts& products, bool int8) {
+    const ScratchScope scope(pass);
+    const Matrix& matrix = products.parts[0].matrix;
+    const Operand x = make_operand(pass, {products.input, matrix}, products.tokens, matrix.cols(), int8);
+    if (!int8 && pass.has_cublas && products.tokens >= cublas_tokens(pass.device()))
+        return run_cublas(pass, products, x);
+    run_gemm(pass, products, x);
+}
+
 }  // namespace
 
+int cublas_tokens(const Device& device) {
+    // Only the data-centre cards since Hopper have tensor-core instructions that outrun mma.sync.
+    return device.architecture == 90 || device.architecture / 10 == 10 ? tune("CUBLAS_TOKENS", 1024) : INT32_MAX;
+}
+
+bool rounds_to_int8(const Device& device, const Format& format, int tokens) {
+    return device.int8_activations && tokens > kMostUnroundedTokens && has_signed_codes(format.codes);
+}
+
 Input with_simple_prologue(Pass& pass, const Input& input, int tokens, bool heads_allowed) {
+    // A norm over the whole row is applied to the results, so the gating must be linear in the value.
     const int size = input.norm.size;
-    const bool whole_row =
-        size == input.width && (!input.gate || input.gating.kind != Gating::clamped_swiglu);  // applied to the results
+    const bool whole_row = size == input.width && (!input.gate || input.gating.kind != Gating::clamped_swiglu);
     const bool heads = heads_allowed && size < input.width && size >= 8 && size <= kSegmentCols &&
                        std::has_single_bit(static_cast<unsigned>(size));
-    // A GeGLU is normally an epilogue, so staging, which every matrix-vector kernel inlines, does not carry its code.
+    // A GeGLU is normally an epilogue, so the prologue, which every GEMV inlines, does not carry its code.
     const bool known_gate = !input.gate || input.gating.kind != Gating::geglu;
     if (known_gate && (!input.norm.gain || whole_row || heads)) return input;
     auto* evaluated = pass.scratch<float>(static_cast<uint64_t>(tokens) * input.width);
@@ -27,56 +118,52 @@ Input with_simple_prologue(Pass& pass, const Input& input, int tokens, bool head
     return {evaluated, input.width};
 }
 
-void run_gemm(Pass& pass, GemmArgs args, int group_count) {
-    const Device& device = pass.device();
-    const int available = device.shared_memory - kReservedSharedBytes;
-    // Wide blocks reuse the tokens best, but there must be enough of them to fill the card.
-    args.warps = kGemmMaxWarps;
-    while (args.warps > 2 &&
-           (int64_t{group_count} * args.row_blocks() < device.multiprocessors || 3 * args.stage_bytes() > available))
-        args.warps /= 2;
-    const int two_blocks = (half_of_shared_memory(device) - kReservedSharedBytes) / args.stage_bytes();
-    args.stages = std::min(two_blocks >= 2 ? two_blocks : available / args.stage_bytes(), kGemmMaxStages);
-    launch_gemm(pass.stream, args, group_count);
-}
-
-DenseProducts::DenseProducts(Pass& pass, const Input& input, int tokens)
-    : pass_(pass), input_(with_simple_prologue(pass, input, tokens, false)), tokens_(tokens) {}
-
-Operand DenseProducts::make_operand(const Matrix& matrix) {
-    const Operand operand{pass_.scratch<uint16_t>(static_cast<uint64_t>(tokens_) * matrix.cols()),
-                          pass_.scratch<float>(tokens_), matrix.cols()};
-    launch_make_operand(pass_.stream, {input_, matrix}, tokens_, operand);
+Operand make_operand(Pass& pass, const OperandSource& source, int rows, int cols, bool int8) {
+    Operand operand{.scales = pass.scratch<float>(rows), .units = ceil_div(cols, kUnitCols), .int8 = int8};
+    operand.values = pass.scratch<uint8_t>(int64_t{rows} * operand.row_bytes());
+    launch_make_operand(pass.stream, source, rows, operand);
     return operand;
 }
 
-void DenseProducts::multiply(const Matrix& matrix, const float* residual, float* out) {
-    if (!matrix.order && !plain_) plain_ = make_operand(matrix);
-    const ScratchScope scope(pass_);
-    const Operand x = matrix.order ? make_operand(matrix) : *plain_;
-    // A dry run cannot know whether cuBLAS will load, and plans for the path that takes more scratch.
-    if (tokens_ >= kCublasTokens && (pass_.cublas || pass_.stream.dry))
-        return multiply_with_cublas(matrix, x, residual, out);
-    GemmArgs args{x, matrix};
-    args.residual = residual;
-    args.out = out;
-    args.tokens = tokens_;
-    args.tile_stage_bytes = matrix.format.header_bytes + matrix.format.k_tile_bytes;
-    run_gemm(pass_, args, ceil_div(tokens_, kGemmTokens));
+int row_blocks(const Matrix& matrix, const GemmBlock& block, bool paired) {
+    return ceil_div(matrix.tile_count(), paired ? block.warps : 2 * block.warps);
 }
 
-void DenseProducts::multiply_with_cublas(const Matrix& matrix, const Operand& x, const float* residual, float* out) {
-    const uint64_t tile_values = uint64_t{kTileRows} * matrix.cols();
-    const auto most = static_cast<int>(std::clamp<uint64_t>(kUnpackBytes / (2 * tile_values), 1, 32768));
-    const int tiles = matrix.tile_count(), slab = std::min(tiles, most);
-    auto* unpacked = pass_.scratch<uint16_t>(slab * tile_values);
-    for (int first = 0; first < tiles && !pass_.stream.dry; first += slab) {
-        launch_unpack(pass_.stream, matrix, first, std::min(slab, tiles - first), unpacked);
-        const int row = first * kTileRows;
-        pass_.cublas->multiply(unpacked, x.values, std::min(slab * kTileRows, matrix.rows - row), matrix.cols(),
-                               tokens_, out + row, matrix.rows);
+void launch_gemm(const Stream& stream, GemmArgs args) {
+    args.early = tune("EARLY", 8);
+    args.stagger = tune("STAGGER", 1);
+    args.x.int8 ? launch_int8_gemm(stream, args) : launch_f16_gemm(stream, args);
+    if (args.grid.split_blocks) launch_split_k_reduction(stream, args);
+}
+
+void multiply(Pass& pass, DenseProducts products) {
+    const auto reordered = [](const GemmPart& part) { return part.matrix.order != nullptr; };
+    const auto rounds = [&](const GemmPart& part) {
+        return products.may_round && rounds_to_int8(pass.device(), part.matrix.format, products.tokens);
+    };
+    const bool any_order = std::ranges::any_of(products.parts, reordered);
+    products.input = with_simple_prologue(pass, products.input, products.tokens, !any_order);
+
+    if (products.pair && (any_order || products.parts[0].matrix.format != products.parts[1].matrix.format)) {
+        const Gating gating = *std::exchange(products.pair, std::nullopt);
+        const int rows = products.parts[0].matrix.rows;
+        float *const gate = products.parts[0].out, *const value = pass.scratch<float>(int64_t{products.tokens} * rows);
+        products.parts[1].out = value;
+        multiply(pass, products);
+        return launch_evaluate(pass.stream, {value, rows, {}, gate, gating}, products.tokens, gate);
     }
-    launch_finish_product(pass_.stream, matrix, x.scales, residual, tokens_, out);
+
+    std::vector<GemmPart> left = std::move(products.parts);
+    while (!left.empty()) {
+        const GemmPart first = left[0];
+        const auto shares_operand = [&](const GemmPart& part) {
+            return part.matrix.order == first.matrix.order && rounds(part) == rounds(first);
+        };
+        products.parts.clear();
+        std::ranges::copy_if(left, std::back_inserter(products.parts), shares_operand);
+        std::erase_if(left, shares_operand);
+        multiply_together(pass, products, rounds(first));
+    }
 }
 
 }  // namespace kerf::cuda

@@ -1,38 +1,44 @@
-// Choosing and shaping the matrix kernels, for linear layers and experts alike.
+// Choosing and shaping the kernels of products with many tokens, for linear layers and experts alike.
 #pragma once
 
 #include <optional>
 
+#include "ggml/cuda/gemm/kernels.h"
 #include "ggml/cuda/pass.h"
 
 namespace kerf::cuda {
 
-// Below this many tokens, unpacking a matrix for cuBLAS costs more than cuBLAS gains.
-constexpr int kCublasTokens = 256;
+// Up to this many tokens for each weight, f16 products are bound by memory on every card, so rounding gains nothing.
+constexpr int kMostUnroundedTokens = 16;
 
-// Evaluates, into scratch, any prologue that the kernel which follows cannot. The matrix-vector kernel takes more of
-// them.
+// From this many tokens on, unpacking a matrix for cuBLAS pays on this card.
+int cublas_tokens(const Device& device);
+
+// Whether that many tokens are multiplied by such weights in 8 bits.
+bool rounds_to_int8(const Device& device, const Format& format, int tokens);
+
+// Evaluates, into scratch, any prologue that the kernel which follows cannot. A norm over heads is left to that kernel
+// only if `heads_allowed`.
 Input with_simple_prologue(Pass& pass, const Input& input, int tokens, bool heads_allowed);
 
-// Completes `args` for matrices whose largest header and step take args.tile_stage_bytes, and launches it.
-void run_gemm(Pass& pass, GemmArgs args, int group_count);
+// In scratch, for matrices of up to `cols` columns.
+Operand make_operand(Pass& pass, const OperandSource& source, int rows, int cols, bool int8);
 
-// Dense products of one input for many tokens. The f16 copy of the input is made once, unless a matrix is reordered.
-class DenseProducts {
-public:
-    DenseProducts(Pass& pass, const Input& input, int tokens);
+// The blocks that cover a matrix, or two that are paired.
+int row_blocks(const Matrix& matrix, const GemmBlock& block, bool paired);
 
-    // out = W input + bias + residual
-    void multiply(const Matrix& matrix, const float* residual, float* out);
+void launch_gemm(const Stream& stream, GemmArgs args);
 
-private:
-    Operand make_operand(const Matrix& matrix);
-    void multiply_with_cublas(const Matrix& matrix, const Operand& x, const float* residual, float* out);
-
-    Pass& pass_;
-    Input input_;
-    int tokens_;
-    std::optional<Operand> plain_;
+// For each part, out = W input + bias + residual.
+struct DenseProducts {
+    Input input;
+    int tokens = 0;
+    std::vector<GemmPart> parts;
+    const float* residual = nullptr;
+    std::optional<Gating> pair;  // of two parts, whose one result goes to the first's `out`
+    bool may_round = true;
 };
+
+void multiply(Pass& pass, DenseProducts products);
 
 }  // namespace kerf::cuda

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/numeric.h"
+#include "ggml/cuda/device/limits.h"
 
 namespace kerf::cuda {
 namespace {
@@ -68,7 +69,8 @@ std::optional<Block> fit(const Device& device, const GemvNeeds& needs, int bytes
 // A kernel that starts early would otherwise put two blocks on some multiprocessors and none on others.
 template <class Block>
 std::optional<Block> alone(const Device& device, std::optional<Block> block) {
-    if (block) block->shared_bytes = std::max(block->shared_bytes, half_of_shared_memory(device) + kStaticSharedBytes);
+    if (block)
+        block->shared_bytes = std::max(block->shared_bytes, shared_memory_per_block(device, 2) + kStaticSharedBytes);
     return block;
 }
 
@@ -85,7 +87,7 @@ std::optional<OneTokenLayout> fit_one_token(const Device& device, const GemvNeed
     const int stages = best_stages(needs);
     if (needs.blocks > device.multiprocessors) {
         if (auto block =
-                fit(device, needs, half_of_shared_memory(device), kFewestWarpsOfTwo, stages, lay_out_one_token))
+                fit(device, needs, shared_memory_per_block(device, 2), kFewestWarpsOfTwo, stages, lay_out_one_token))
             return block;
     }
     return alone(device, fit(device, needs, device.shared_memory, fewest_warps, stages, lay_out_one_token));

@@ -8,11 +8,6 @@
 
 namespace kerf::cuda {
 
-constexpr int kReservedSharedBytes = 1024;  // that the system takes from each block
-
-// What a block may use if two are to share a multiprocessor.
-inline int half_of_shared_memory(const Device& device) { return (device.shared_memory - kReservedSharedBytes) / 2; }
-
 struct GemvNeeds {
     int tokens = 1, matrices = 1, blocks = 0;
     int tiles = 0, segments = 0, panels = 0,

@@ -94,12 +94,11 @@ struct ByGroups {
         }
 #pragma unroll
         for (int r = 0; r < 2; ++r) {
-            const auto of_row = [&](Half2 pair) { return __half2float(__ushort_as_half(pair >> 16 * r)); };
             float sum = 0;
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
-                sum += of_row(affine[i].scale) * own[2 * r + i];
-                if (D::kHasOffset) sum += of_row(affine[i].offset) * (i ? totals.y : totals.x);
+                sum += half_of(affine[i].scale, r) * own[2 * r + i];
+                if (D::kHasOffset) sum += half_of(affine[i].offset, r) * (i ? totals.y : totals.x);
             }
             sums[2 * r] += sum * scale;
         }

@@ -81,15 +81,10 @@ public:
 #pragma unroll 1
         for (uint32_t done = 0; done < bytes; done += kUsualBytes) {
             const uint32_t first = done + 16 * lane();
-            // ptxas 13.0 to 13.3 emits an illegal instruction for a copy with a cache policy if part of its target is
-            // in a uniform register. The shuffle leaves it no such part.
-            const uint32_t to = __shfl_sync(kWholeWarp, shared_address(stage(index)) + first, lane());
+            const uint32_t to = per_lane(shared_address(stage(index)) + first);
 #pragma unroll
             for (int at = 0; at < kUsualBytes; at += 512)
-                if (first + at < bytes)
-                    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to + at),
-                                 "l"(from + first + at), "l"(policy_)
-                                 : "memory");
+                if (first + at < bytes) copy_async(to + at, from + first + at, policy_);
         }
         commit_copies();
         ++pending_;

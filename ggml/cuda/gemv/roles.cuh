@@ -28,17 +28,10 @@ struct RowRange {
 struct WarpRole {
     int warp, matrix_index, number;
 
-    // The shuffle tells the compiler that all lanes agree, which moves the bookkeeping to the uniform registers.
     __device__ __forceinline__ explicit WarpRole(const GemvLayout& block)
-        : warp(__shfl_sync(kWholeWarp, cuda::warp(), 0)),
+        : warp(uniform(cuda::warp())),
           matrix_index(warp * block.warps_inverse >> 16),
           number(warp - matrix_index * block.warps_per_matrix) {}
 };
-
-template <class T>
-__device__ __forceinline__ T* shared_at(int offset) {
-    extern __shared__ uint4 shared[];
-    return reinterpret_cast<T*>(reinterpret_cast<uint8_t*>(shared) + offset);
-}
 
 }  // namespace kerf::cuda

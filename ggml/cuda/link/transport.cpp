@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/os/machine.h"
+#include "base/setting.h"
 #include "base/waiting.h"
 #include "ggml/exec/memory_plan.h"
 
@@ -284,8 +285,8 @@ void CardTransport::finish(int rank) {
     ends_[rank].awaits_peer = false;
     const uint32_t cause = std::atomic_ref(*interrupted());
     if (cause == kTimedOut)
-        throw Error(Status::device, "one of the split's cards has not answered for {} s; try --split-mode layer",
-                    kSpinSeconds);
+        throw Error(Status::device, "one of the split's cards has not answered for {} s; try {}", kSpinSeconds,
+                    setting(Setting::split_mode, "layer"));
     if (cause != 0) throw Error(Status::device, "another of the split's devices has failed");
 }
 

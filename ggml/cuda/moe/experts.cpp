@@ -1,17 +1,15 @@
-// op::Experts: two matrix-vector kernels for a few tokens, or products grouped by expert for many.
+// op::Experts: two GEMV kernels for a few tokens, or grouped GEMMs (grouped.h) for many.
 #include <algorithm>
-#include <utility>
 
 #include "base/numeric.h"
+#include "ggml/cuda/device/limits.h"
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/gemv/block_fit.h"
 #include "ggml/cuda/link/kernels.h"
-#include "ggml/cuda/moe/kernels.h"
+#include "ggml/cuda/moe/grouped.h"
 
 namespace kerf::cuda {
 namespace {
-
-enum Role : uint8_t { kGate, kUp, kDown };
 
 constexpr int kBytesPerTile =
     4096;  // of shared memory, so that the row tiles' partial sums leave room for the pipelines
@@ -54,9 +52,9 @@ public:
 
     void run() {
         if (op_.ticket && !pass_.fetches_experts()) return run_by_mail();
-        if (tokens_ <= kGemvTokens && run_gemv()) return;
+        if (tokens_ <= tune("MOE_GEMV", kGemvTokens) && run_gemv()) return;
         route_now();
-        run_grouped();
+        run_grouped_experts(pass_, op_, args_);
     }
 
 private:
@@ -75,7 +73,7 @@ private:
             args_.choices = 1;
             args_.hidden_stride = round_up(args_.shared_hidden, kTileRows);
             if (tokens_ > kGemvTokens || !run_gemv())
-                launch_combine_experts(pass_.stream, args_, nullptr, nullptr, run_shared());
+                launch_combine_experts(pass_.stream, args_, {.shared = run_shared_expert(pass_, op_, args_)});
         }
         launch_take_answer(pass_.stream, mail, op_.ticket.number, op_.shared ? args_.out : args_.residual,
                            tokens_ * args_.input.width, args_.out);
@@ -143,92 +141,11 @@ private:
         return needs;
     }
 
-    void run_grouped() {
-        const uint64_t width = args_.input.width, hidden = hidden_size(op_.experts[0]);
-        const float* shared = run_shared();
-
-        const int group_count = pairs() / kGemmTokens + std::min(args_.route.experts, pairs());
-        sorted_ = {pass_.scratch<int>(pairs()),
-                   pass_.scratch<int>(pairs()),
-                   pass_.scratch<int>(pairs()),
-                   pass_.scratch<int>(args_.route.experts),
-                   pass_.scratch<TokenGroup>(group_count),
-                   group_count};
-        launch_sort_pairs(pass_.stream, args_.route.ids, tokens_, args_.route.count, args_.route.experts, sorted_);
-
-        const bool fetched = op_.ticket && !pass_.stream.dry;
-        if (fetched) pass_.storage.remote_experts().acquire(pass_.stream.handle);
-
-        // The gates and ups are spent once the last operand is made, and the results take their place.
-        auto* const gates = pass_.scratch<float>(pairs() * std::max(2 * hidden, width));
-        float *const ups = gates + pairs() * hidden, *const results = gates;
-        const bool paired = table_.regular && op_.experts[0].gate.weight->type() == op_.experts[0].up.weight->type();
-        if (table_.routed[kGate].reordered || table_.routed[kUp].reordered) {
-            multiply_own_copies(kGate, args_.input, sorted_.token, gates);
-            multiply_own_copies(kUp, args_.input, sorted_.token, ups);
-        } else {
-            const ScratchScope scope(pass_);
-            const Operand x = new_operand(kGate, tokens_);
-            launch_make_operand(pass_.stream, {args_.input, first_expert(kGate)}, tokens_, x);
-            multiply(kGate, x, sorted_.token, paired ? ups : gates, paired);
-            if (!paired) multiply(kUp, x, sorted_.token, ups);
-        }
-        multiply_own_copies(kDown, {ups, static_cast<int>(hidden), {}, paired ? nullptr : gates, op_.gating}, nullptr,
-                            results);
-        if (fetched) pass_.storage.remote_experts().release(op_, pass_.stream.handle);
-        launch_combine_experts(pass_.stream, args_, sorted_.row, results, shared);
-    }
-
-    // Returns its result, in scratch, or null if there is no shared expert.
-    const float* run_shared() {
-        if (!op_.shared) return nullptr;
-        const Mlp& mlp = *op_.shared;
-        auto* const out = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * args_.input.width);
-        const ScratchScope scope(pass_);
-        const int hidden = hidden_size(mlp);
-        auto *gate = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * hidden),
-             *up = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * hidden);
-        DenseProducts products(pass_, args_.input, tokens_);
-        products.multiply(pass_.storage.matrix(mlp.gate), nullptr, gate);
-        products.multiply(pass_.storage.matrix(mlp.up), nullptr, up);
-        DenseProducts(pass_, {up, hidden, {}, gate, op_.gating}, tokens_)
-            .multiply(pass_.storage.matrix(mlp.down), nullptr, out);
-        return out;
-    }
-
-    int pairs() const { return tokens_ * args_.route.count; }
-
-    const Matrix& first_expert(Role role) const { return args_.matrices.first[role]; }
-
-    Operand new_operand(Role role, int rows) {
-        const int stride = table_.routed[role].cols;
-        return {pass_.scratch<uint16_t>(static_cast<uint64_t>(rows) * stride), pass_.scratch<float>(rows), stride};
-    }
-
-    // With a row of the operand for each pair, in the column order of that pair's expert.
-    void multiply_own_copies(Role role, const Input& input, const int* source, float* out) {
-        const ScratchScope scope(pass_);
-        const Operand x = new_operand(role, pairs());
-        launch_make_operand(pass_.stream, {input, {}, args_.matrices.table + role, source, sorted_.expert}, pairs(), x);
-        multiply(role, x, nullptr, out);
-    }
-
-    // `paired` takes the gate and the up at once, and gates the one by the other.
-    void multiply(Role role, const Operand& x, const int* source, float* out, bool paired = false) {
-        GemmArgs args{x, first_expert(role), args_.matrices.table + role, sorted_.groups, source};
-        args.out = out;
-        args.paired = paired;
-        args.pair = op_.gating;
-        args.tile_stage_bytes = table_.routed[role].header_and_k_tile_bytes;
-        run_gemm(pass_, args, sorted_.group_count);
-    }
-
     Pass& pass_;
     const op::Experts& op_;
     const ExpertTable& table_;
     const int tokens_;
     ExpertArgs args_{};
-    SortedPairs sorted_{};
 };
 
 }  // namespace

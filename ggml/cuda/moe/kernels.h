@@ -15,6 +15,8 @@ struct RouteArgs {
     KERF_HOST_DEVICE int top_k_bytes() const { return 8 * (experts + count); }
 };
 
+enum Role : uint8_t { kGate, kUp, kDown };
+
 // The gates, ups and downs of an Experts op. Where all routed experts are alike and evenly spaced, as they are in most
 // checkpoints, finding one takes no load.
 struct ExpertMatrices {
@@ -76,17 +78,26 @@ void launch_split_router(const Stream& stream, const SplitRouterArgs& args);
 struct SortedPairs {
     int *token, *expert;  // by sorted row
     int* row;             // by pair
-    int* cursors;         // [experts], scratch
     TokenGroup* groups;   // [group_count]; those left over are empty
     int group_count;
+    int group_tokens;  // the most in a group, a multiple of 16
 };
 
 void launch_route(const Stream& stream, const RouteArgs& args, int tokens);
-void launch_sort_pairs(const Stream& stream, const float* ids, int tokens, int chosen, int experts,
+
+// `choices` is route.count, or one more for a last choice of the shared expert.
+void launch_sort_pairs(const Stream& stream, const RouteArgs& route, int tokens, const StepHeader* step, int choices,
                        const SortedPairs& sorted);
 
-// out = residual + the weighted sum of each token's rows of `results` + sigmoid(shared_gate) * shared
-void launch_combine_experts(const Stream& stream, const ExpertArgs& args, const int* row_of_pair, const float* results,
-                            const float* shared);
+struct ExpertResults {
+    const int* row_of_pair;
+    int choices;
+    const float* routed;  // by sorted row
+    bool bf16;            // see GemmArgs::bf16_out
+    const float* shared;  // by token; null if there is no shared expert, or if it is among the choices
+};
+
+// out = residual + the weighted sum of each token's routed results + sigmoid(shared_gate) * its shared one
+void launch_combine_experts(const Stream& stream, const ExpertArgs& args, const ExpertResults& results);
 
 }  // namespace kerf::cuda

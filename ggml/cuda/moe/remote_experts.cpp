@@ -23,7 +23,7 @@ RemoteExperts::RemoteExperts(const Graph& graph, const Capacity& capacity)
         mailbox_ = experts->ticket.mailbox.get();
         if (capacity.tokens > mailed_tokens_) place(*experts);
     }
-    if (streams()) buffer_.add(std::ranges::max_element(layers_, {}, &Layer::bytes)->bytes);
+    if (streams()) buffer_.add(std::ranges::max_element(layers_, {}, &Layer::bytes)->bytes + kWeightOverreadBytes);
 }
 
 RemoteExperts::~RemoteExperts() {

@@ -17,6 +17,7 @@ public:
     ~RemoteExperts();
 
     int mailed_tokens() const { return mailed_tokens_; }
+    bool any() const { return mailbox_ != nullptr; }
     bool streams() const { return !layers_.empty(); }  // some steps are too long for the mail
     Footprint footprint() const;
 

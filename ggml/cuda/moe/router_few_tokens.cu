@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(kMostRouterCols / 16)
 #pragma unroll
     for (int i = 0; i < 32; ++i) {
         const int col = operand_column(i % 16);
-        weights[i / 16][col] = __half2float(__ushort_as_half(w.pair[i / 16][i % 16 / 2] >> i % 2 * 16)) * gains[col];
+        weights[i / 16][col] = half_of(w.pair[i / 16][i % 16 / 2], i % 2) * gains[col];
     }
     await_inputs();
 

@@ -13,10 +13,6 @@ namespace {
 constexpr int kWarps = 32, kTokens = 8;
 constexpr int kSquares = kTileRows;  // where the input's sum of squares follows those of the rows
 
-__device__ __forceinline__ float weight_at(Half2 pair, int half) {
-    return __half2float(__ushort_as_half(pair >> 16 * half));
-}
-
 // A warp takes every 32nd K-tile of a tile. Grid: (tokens / 8, tile, part).
 __global__ void __launch_bounds__(32 * kWarps) router(const __grid_constant__ SplitRouterArgs args) {
     __shared__ float sums[kWarps][kTokens][kTileRows + 1];
@@ -53,8 +49,8 @@ __global__ void __launch_bounds__(32 * kWarps) router(const __grid_constant__ Sp
 #pragma unroll
             for (int i = 0; i < 16; ++i) {
                 const float value = __shfl_sync(kWholeWarp, gained[i % 2], lane() % 4 * 8 + i / 2);
-                upper = __fmaf_rn(weight_at(w.pair[0][i / 2], i % 2), value, upper);
-                lower = __fmaf_rn(weight_at(w.pair[1][i / 2], i % 2), value, lower);
+                upper = __fmaf_rn(half_of(w.pair[0][i / 2], i % 2), value, upper);
+                lower = __fmaf_rn(half_of(w.pair[1][i / 2], i % 2), value, lower);
             }
             upper = warp_sum<4>(upper), lower = warp_sum<4>(lower);
             float* own = sums[warp()][token];

@@ -1,4 +1,4 @@
-// From the packed layout (format.h) to f16 operands. It compiles for the host too.
+// From the packed layout (format.h) to the tensor cores' operands. It compiles for the host too.
 //
 // Every quantized weight takes a mask and one fused multiply-add. An integer code under a mask already is an f16: the
 // subnormal code * 2^-24. E2M1 and E4M3 bits moved into place are their value times 2^-14 and 2^-8. The row factor
@@ -33,34 +33,39 @@ struct Dequantizer {
     static constexpr int kKTileBytes = kTileRows * kTileCols * kBits / 8;
     static constexpr bool kFloat = is_float(C), kHasOffset = is_integer(C) || C == Codes::iq4;
 
-    // For K-tiles [first, first + Steps) of the panel whose header this is.
-    template <int Count>
-    static KERF_INLINE void scales(const Format& format, const uint8_t* header, int first, int lane,
+    // For this lane's columns of K-tiles `first` onwards, in the panel whose header this is. With several `Headers`,
+    // which lie one after the other, `out` has an equal share for each.
+    template <int Headers = 1, int Count>
+    static KERF_INLINE void scales(const Format& format, const uint8_t* headers, int first, int lane,
                                    Affine (&out)[Count]) {
-        scales_at(format, header, first * kTileCols + lane % 4 * 16, kTileCols, lane, out);
+        scales_at<Headers>(format, headers, first * kTileCols + lane % 4 * 16, kTileCols, lane, out);
     }
 
-    // For columns `first`, `first + stride` and so on of that panel.
-    template <int Count>
-    static KERF_INLINE void scales_at(const Format& format, const uint8_t* header, int first, int stride, int lane,
+    // The same for the panel's columns `first`, `first + stride` and so on.
+    template <int Headers = 1, int Count>
+    static KERF_INLINE void scales_at(const Format& format, const uint8_t* headers, int first, int stride, int lane,
                                       Affine (&out)[Count]) {
         if constexpr (!kFloat) {
+            // Calls set(an element of `out`, its header, the index of its group and rows).
             const auto each = [&](auto set) {
+                constexpr int kEach = Count / Headers;
                 KERF_UNROLL
                 for (int i = 0; i < Count; ++i)
-                    set(out[i], ((first + i * stride) >> format.group_shift) * 8 + lane / 4);
+                    set(out[i], headers + i / kEach * format.header_bytes,
+                        ((first + i % kEach * stride) >> format.group_shift) * 8 + lane / 4);
             };
             if constexpr (C == Codes::e2m1) {
                 if (format.scales == Scales::e8m0)
-                    return each(
-                        [&](Affine& a, int at) { a.scale = permute(load_at<uint16_t>(header, at), 0, 0x1404); });
-                each([&](Affine& a, int at) {
+                    return each([&](Affine& a, Header header, int at) {
+                        a.scale = permute(load_at<uint16_t>(header, at), 0, 0x1404);
+                    });
+                each([&](Affine& a, Header header, int at) {
                     a.scale = mul2(e4m3_pair(load_at<uint16_t>(header, at), 0, 1), kTwoTo14);
                 });
             } else if (kBits < 8 && format.scales == Scales::two_level) {
-                two_level_scales(format, header, lane, each);
+                two_level_scales(format, lane, each);
             } else {
-                plain_scales(format, header, each);
+                plain_scales(format, each);
             }
         }
     }
@@ -94,44 +99,69 @@ struct Dequantizer {
         for (int i = 0; i < 16; ++i) out.pair[i / 8][i % 8] = code_pair(words, i / 2, i % 2);
     }
 
+    // The codes as signed bytes, for the integer tensor cores: quads 0 to 3 of row g, and then those of row g + 8. A
+    // weight is its byte times its scale times kSignedUnit, plus a sixteenth of its signed offset.
+    static constexpr float kSignedUnit = C == Codes::e2m1 ? 0x1p-15F
+                                         : is_integer(C)  ? 0x1p-32F * (1 << kBits % 16)
+                                                          : 0x1p-24F;
+    static KERF_INLINE void signed_codes(const uint8_t* codes, int lane, uint32_t (&quads)[8]) {
+        uint32_t words[kBits];
+        load_codes(codes, lane, words);
+        KERF_UNROLL
+        for (int quad = 0; quad < 8; ++quad) quads[quad] = signed_quad(words, quad);
+    }
+
+    // For the same columns as `scales`, if the format has offsets.
+    template <int Headers, int Count>
+    static KERF_INLINE void signed_offsets(const Format& format, const uint8_t* headers, int first, int lane,
+                                           Half2 (&out)[Count]) {
+        constexpr Half2 kMidpoint = kMinusMidpoint ^ both_halves(0x8000), kSixteen = both_halves(0x4c00);
+        Affine affine[Count] = {};
+        scales<Headers>(format, headers, first, lane, affine);
+        KERF_UNROLL
+        for (int i = 0; i < Count; ++i) out[i] = mul2(fma2(affine[i].scale, kMidpoint, affine[i].offset), kSixteen);
+    }
+
 private:
+    using Header = const uint8_t*;
+
     static constexpr Half2 kTwoTo14 = both_halves(0x7400), k1024 = both_halves(0x6400),
                            kMinus1024 = both_halves(0xe400), kMinus1152 = both_halves(0xe480);
     static constexpr Half2 kMinusMidpoint = (0x8000U | (C == Codes::iq4 ? 128 : 1 << (kBits - 1) % 8)) * 0x10001;
 
     template <class Each>
-    static KERF_INLINE void plain_scales(const Format& format, const uint8_t* header, Each each) {
+    static KERF_INLINE void plain_scales(const Format& format, Each each) {
         if (format.scales == Scales::f16) {
-            each([&](Affine& a, int at) { a.scale = load_at<Half2>(header, at); });
+            each([&](Affine& a, Header header, int at) { a.scale = load_at<Half2>(header, at); });
         } else if (format.scales == Scales::f32) {
-            each([&](Affine& a, int at) {
+            each([&](Affine& a, Header header, int at) {
                 a.scale = pack2(load_at<float>(header, 2 * at), load_at<float>(header, 2 * at + 1));
             });
         } else {
-            each([&](Affine& a, int) { a.scale = kTwoTo14; });
+            each([&](Affine& a, Header, int) { a.scale = kTwoTo14; });
         }
         if constexpr (kHasOffset) {
-            const uint8_t* offsets = header + format.offsets_at;
             if (format.offsets == Offsets::none) {
-                each([&](Affine& a, int) { a.offset = mul2(a.scale, kMinusMidpoint); });
+                each([&](Affine& a, Header, int) { a.offset = mul2(a.scale, kMinusMidpoint); });
             } else if (format.offsets == Offsets::zero_point) {
-                each([&](Affine& a, int at) {
-                    a.offset = mul2(a.scale, permute(load_at<uint16_t>(offsets, at), 0x80, 0x4140));
+                each([&](Affine& a, Header header, int at) {
+                    a.offset = mul2(a.scale, permute(load_at<uint16_t>(header + format.offsets_at, at), 0x80, 0x4140));
                 });
             } else {
-                each([&](Affine& a, int at) { a.offset = mul2(load_at<Half2>(offsets, at), both_halves(1)); });
+                each([&](Affine& a, Header header, int at) {
+                    a.offset = mul2(load_at<Half2>(header + format.offsets_at, at), both_halves(1));
+                });
             }
         }
     }
 
     // A byte n ORed into the f16 1024 gives 1024 + n. Signed sub-scales are stored plus 128, hence 1152.
     template <class Each>
-    static KERF_INLINE void two_level_scales(const Format& format, const uint8_t* header, int lane, Each each) {
-        const uint8_t* subs = header + format.offsets_at;
-        const Half2 scale = load_at<Half2>(header, lane / 4);
+    static KERF_INLINE void two_level_scales(const Format& format, int lane, Each each) {
         if constexpr (C == Codes::int2 || C == Codes::int4 || C == Codes::int5) {
-            const Half2 minimum = load_at<Half2>(header, 8 + lane / 4);
-            each([&](Affine& a, int at) {
+            each([&](Affine& a, Header header, int at) {
+                const Header subs = header + format.offsets_at;
+                const Half2 scale = load_at<Half2>(header, lane / 4), minimum = load_at<Half2>(header, 8 + lane / 4);
                 constexpr Half2 mask = both_halves(C == Codes::int2 ? 0xf : 0xff);
                 const uint32_t word =
                     C == Codes::int2 ? permute(load_at<uint16_t>(subs, at), 0, 0x4140) : load_at<uint32_t>(subs, at);
@@ -139,8 +169,9 @@ private:
                 a.offset = mul2(C == Codes::int2 ? word >> 4 & mask : permute(word, 0, 0x4341), minimum);
             });
         } else {
-            each([&](Affine& a, int at) {
-                a.scale = mul2(add2(permute(load_at<uint16_t>(subs, at), 0x64, 0x4140), kMinus1152), scale);
+            each([&](Affine& a, Header header, int at) {
+                const Half2 sub = permute(load_at<uint16_t>(header + format.offsets_at, at), 0x64, 0x4140);
+                a.scale = mul2(add2(sub, kMinus1152), load_at<Half2>(header, lane / 4));
                 a.offset = mul2(a.scale, kMinusMidpoint);
             });
         }
@@ -183,11 +214,35 @@ private:
             return spread(permute(look_up(word), look_up(word >> 16), odd ? 0x7632 : 0x5410), quad % 2);
         } else if constexpr (C == Codes::e4m3) {
             return e4m3_pair(words[quad], odd, odd + 2);
-        } else if constexpr (kBits == 8 || kBits == 2) {
-            return spread(quad_bits<kBits>(words, quad), odd);
+        } else {
+            return spread(integer_quad(words, quad), odd);
+        }
+    }
+
+    static KERF_INLINE uint32_t integer_quad(const uint32_t* words, int quad) {
+        if constexpr (kBits == 2 || kBits == 4 || kBits == 8) {
+            return quad_bits<kBits>(words, quad);
         } else {
             constexpr int low = kBits < 4 ? 2 : 4;
-            return spread(quad_bits<low>(words, quad) | quad_bits<kBits - low>(words + low, quad) << low, odd);
+            return quad_bits<low>(words, quad) | quad_bits<kBits - low>(words + low, quad) << low;
+        }
+    }
+
+    static KERF_INLINE uint32_t signed_quad(const uint32_t* words, int quad) {
+        constexpr uint32_t kSigns = 0x80808080;
+        const uint32_t word = words[quad * kBits / 8], own_bytes = quad % 2 ? 0x7531 : 0x6420;
+        if constexpr (C == Codes::iq4) {
+            return permute(look_up(word), look_up(word >> 16), own_bytes) ^ kSigns;
+        } else if constexpr (C == Codes::e2m1) {
+            constexpr uint32_t kSmall = 0x03020100, kLarge = 0x0c080604;  // twice the magnitudes
+            const uint32_t indices = select_bits(0x70707070, word, word >> 1) & 0x77777777;
+            const uint32_t sizes =
+                permute(permute(kSmall, kLarge, indices), permute(kSmall, kLarge, indices >> 16), own_bytes);
+            const uint32_t negative = permute(quad % 2 ? word << 7 : word, 0, 0xba98);
+            return select_bits(negative, (kSigns - sizes) ^ kSigns, sizes);
+        } else {
+            // At the top of its byte, a code less its midpoint is the code with its first bit flipped.
+            return integer_quad(words, quad) << (8 - kBits) ^ kSigns;
         }
     }
 

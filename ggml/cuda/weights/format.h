@@ -28,7 +28,13 @@ struct Format {
     uint16_t header_bytes, offsets_at, k_tile_bytes, panel_k_tiles;
 
     KERF_HOST_DEVICE int panel_bytes() const { return header_bytes + panel_k_tiles * k_tile_bytes; }
+    bool operator==(const Format&) const = default;
 };
+
+// Whether the codes are small integers but for a factor, so that the integer tensor cores take them as they are.
+constexpr bool has_signed_codes(Codes codes) {
+    return is_integer(codes) || codes == Codes::iq4 || codes == Codes::e2m1;
+}
 
 // The header holds, for each group and each g, the values of rows g and g + 8 side by side:
 //   f16, f32, e8m0, e4m3   [groups][8] scales; then, from offsets_at, [groups][8] zero points (u8) or minimums (f16)

@@ -65,9 +65,11 @@ const std::vector<std::vector<Runner::Feed>> kSteps = {
 class CardExchange : public testing::TestWithParam<std::string> {
 protected:
     void SetUp() override {
+        Device first;
+        require_card(first);
+        if (IsSkipped() || HasFailure()) return;
         cards_ = cuda_devices();
         std::erase_if(cards_, [](const Device& card) { return !card.unusable.empty(); });
-        if (cards_.empty()) GTEST_SKIP() << "no usable NVIDIA GPU";
         before_ = environment("KERF_CUDA_LINK").value_or("");
         setenv("KERF_CUDA_LINK", GetParam().c_str(), 1);
     }

@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "tests/ggml/backends.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/models/synthetic.h"
@@ -87,11 +88,11 @@ int64_t free_on_card() {
 class CardMemory : public testing::TestWithParam<std::string> {
 protected:
     void SetUp() override {
-        const std::vector<Device> cards = cuda_devices();
-        if (cards.empty()) GTEST_SKIP() << "no NVIDIA GPU";
-        if (!cards[0].unusable.empty()) GTEST_SKIP() << cards[0].unusable;
+        Device card;
+        require_card(card);
+        if (IsSkipped() || HasFailure()) return;
         const std::vector<double> shares(GetParam().starts_with("two_ranks") ? 2 : 1, 1);
-        partition_ = tensor_split(*model_, cards[0], shares);
+        partition_ = tensor_split(*model_, card, shares);
         if (!GetParam().ends_with("experts_in_ram")) return;
         for (const ModelSizes::Layer& layer : model_->info().sizes.layers)
             partition_.expert_layers += layer.routed_experts > 0;

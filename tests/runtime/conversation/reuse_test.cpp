@@ -1,6 +1,7 @@
 // Prefix reuse. The oracle for the numbers is an engine that starts from nothing each time.
 #include <future>
 
+#include "tests/ggml/backends.h"
 #include "tests/models/logits.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/support/templates.h"
@@ -78,8 +79,7 @@ private:
 class Reuse : public ::testing::TestWithParam<std::tuple<std::string, std::string>> {
 protected:
     void SetUp() override {
-        const std::vector<Device> cards = way().starts_with("cuda") ? cuda_devices() : std::vector<Device>();
-        if (way().starts_with("cuda") && (cards.empty() || !cards[0].unusable.empty())) GTEST_SKIP() << "no NVIDIA GPU";
+        if (Device card; way().starts_with("cuda")) require_card(card);
     }
 
     const std::string& way() const { return std::get<1>(GetParam()); }

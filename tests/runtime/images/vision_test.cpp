@@ -4,6 +4,7 @@
 
 #include "base/os/files.h"
 #include "base/setting.h"
+#include "tests/ggml/backends.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/runtime/conversation/chat_model.h"
@@ -75,8 +76,9 @@ TEST_F(Vision, LogitsMatchTransformersOnASplit) {
 }
 
 TEST_F(Vision, LogitsMatchTransformersOnACard) {
-    const std::vector<Device> cards = cuda_devices();
-    if (cards.empty() || !cards[0].unusable.empty()) GTEST_SKIP() << "no NVIDIA GPU";
+    Device card;
+    require_card(card);
+    if (IsSkipped() || HasFailure()) return;
     const fs::path path = write_checkpoint();
     for (const char* devices : {"cuda:0", "cuda:0,cuda:0"})
         for (const int chunk : {1, 7, 128})
@@ -124,9 +126,8 @@ TEST_F(Vision, ASequenceWithImagesAndOneWithoutShareAStep) {
 class SlicedTower : public Vision, public ::testing::WithParamInterface<const char*> {
 protected:
     void SetUp() override {
-        const std::vector<Device> cards = cuda_devices();
-        if (std::string_view(GetParam()).starts_with("cuda") && (cards.empty() || !cards[0].unusable.empty()))
-            GTEST_SKIP() << "no NVIDIA GPU";
+        if (Device card; std::string_view(GetParam()).starts_with("cuda")) require_card(card);
+        if (IsSkipped() || HasFailure()) return;
         stepper_.emplace(plan(write_checkpoint(), {.devices = GetParam(), .parallel = 3}), nullptr);
     }
 

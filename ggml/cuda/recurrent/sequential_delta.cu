@@ -1,4 +1,4 @@
-// The two ops of a delta-net layer that carry state from token to token. Both work in f32 throughout.
+// The gated delta rule for short runs, token by token and in f32 throughout.
 #include "ggml/cuda/device/primitives.cuh"
 #include "ggml/cuda/recurrent/kernels.h"
 
@@ -6,37 +6,6 @@ namespace kerf::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kConvTokens = 16;
-
-// A thread takes one channel over a stretch of a run. Only the first stretch reaches back into the history, and it also
-// writes the new one, so stretches are at least as long as the history. Grid: (stretch, channels, run).
-__global__ void __launch_bounds__(kThreads)
-    convolution(const float* x, const ConvView conv, int channels, const RunInfo* runs, int stretch, float* out) {
-    begin_kernel();
-    const RunInfo& run = runs[blockIdx.z];
-    const int channel = blockIdx.y * kThreads + threadIdx.x, past = conv.length - 1, length = run.length;
-    if (channel >= channels) return;
-    const bool fresh = run.start == 0;
-    const int64_t first = static_cast<int64_t>(run.first_token) * channels + channel;
-    float* history = conv.history + static_cast<int64_t>(run.slot) * past * channels + channel;
-    const auto input = [&](int64_t i) {
-        return i >= 0 ? x[first + i * channels] : fresh ? 0 : history[(past + i) * channels];
-    };
-    for (int begin = blockIdx.x * stretch; begin < min(length, (blockIdx.x + 1) * stretch); begin += kConvTokens) {
-        float sums[kConvTokens] = {};
-        for (int j = 0; j <= past; ++j) {
-            const float tap = conv.taps[channel * conv.length + j];
-#pragma unroll
-            for (int i = 0; i < kConvTokens; ++i) sums[i] += tap * input(min(begin + i, length - 1) - past + j);
-        }
-#pragma unroll
-        for (int i = 0; i < kConvTokens; ++i)
-            if (begin + i < length) out[first + static_cast<int64_t>(begin + i) * channels] = silu(sums[i]);
-    }
-    if (blockIdx.x == 0)
-        for (int j = 0; j < past; ++j) history[j * channels] = input(length - past + j);
-}
-
 constexpr int kColumns = 32;  // of a head's state, in one block
 constexpr int kWarps = kThreads / 32, kParts = kThreads / kColumns, kQuads = kDeltaKeyDim / kParts / 4;
 
@@ -53,9 +22,9 @@ struct DeltaHead {
 
     __device__ __forceinline__ explicit DeltaHead(const DeltaArgs& args) {
         const int head = blockIdx.y, keys = args.key_heads * args.key_dim;
-        const int key_head = args.tiled ? head % args.key_heads : head / (args.value_heads / args.key_heads);
-        width = 2 * keys + args.value_heads * args.value_dim;
-        q = key_head * args.key_dim + lane(), k = q + keys;
+        width = args.qkv_width();
+        q = args.key_head(head) * args.key_dim + lane();
+        k = q + keys;
         v = 2 * keys + head * args.value_dim + min(blockIdx.x * kColumns + lane(), args.value_dim - 1);
         decay = args.decay[head], time_bias = args.time_bias[head];
     }
@@ -132,8 +101,9 @@ __global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ D
     constexpr int kAtOnce = Each * kWarps;
     __shared__ StagedToken staged[kAtOnce];
     release_next_kernel();
-    const RunInfo& run = args.runs[blockIdx.z];
+    const RunInfo& run = args.runs.runs[blockIdx.z];
     const int length = run.length, first_token = run.first_token;
+    if (length == 0 || length > kLongestSequentialRun) return await_inputs();
     // Neighbouring lanes read the same keys, which shared memory then serves in half the time.
     const int part = lane() / (32 / kParts), local = warp() * (32 / kParts) + lane() % (32 / kParts);
     const int column = blockIdx.x * kColumns + local, width = args.value_heads * args.value_dim;
@@ -174,17 +144,10 @@ __global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ D
 
 }  // namespace
 
-void launch_convolution(const Stream& stream, const float* x, const ConvView& conv, int channels, const RunInfo* runs,
-                        int run_count, int longest_run, float* out) {
-    const int stretch = blocks_for(conv.length, kConvTokens) * kConvTokens;
-    const dim3 grid(blocks_for(longest_run, stretch), blocks_for(channels, kThreads), run_count);
-    launch<convolution>(stream, grid, kThreads, 0, x, conv, channels, runs, stretch, out);
-}
-
-void launch_delta_rule(const Stream& stream, const DeltaArgs& args, int run_count, int longest_run) {
-    const dim3 grid(blocks_for(args.value_dim, kColumns), args.value_heads, run_count);
-    longest_run <= kWarps ? launch<delta_rule<1>>(stream, grid, kThreads, 0, args)
-                          : launch<delta_rule<4>>(stream, grid, kThreads, 0, args);
+void launch_sequential_delta_rule(const Stream& stream, const DeltaArgs& args) {
+    const dim3 grid(blocks_for(args.value_dim, kColumns), args.value_heads, args.runs.count);
+    args.runs.longest <= kWarps ? launch<delta_rule<1>>(stream, grid, kThreads, 0, args)
+                                : launch<delta_rule<4>>(stream, grid, kThreads, 0, args);
 }
 
 }  // namespace kerf::cuda

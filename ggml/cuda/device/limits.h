@@ -1,0 +1,26 @@
+// What a card's architecture offers to kernels. It needs no CUDA.
+#pragma once
+
+#include <cstdlib>
+
+#include "ggml/exec/device.h"
+
+namespace kerf::cuda {
+
+inline int tune(const char* name, int usual) {
+    const char* value = std::getenv(name);
+    return value ? std::atoi(value) : usual;
+}
+
+// What each of `blocks` thread blocks may use if they are to share a multiprocessor.
+inline int shared_memory_per_block(const Device& device, int blocks) {
+    constexpr int kReserved = 1024;  // that the system takes for each block
+    return (device.shared_memory + kReserved) / blocks / 128 * 128 - kReserved;
+}
+
+// About what the GEMM reaches on one multiprocessor.
+inline int gemm_operations_per_clock(const Device& device, bool int8) {
+    return device.favours_int8() && !int8 ? 480 : 1800;
+}
+
+}  // namespace kerf::cuda

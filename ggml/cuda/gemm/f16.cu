@@ -1,0 +1,84 @@
+// Packed weights times f16 activations. Weights are dequantized in registers on their way to the tensor cores, once for
+// all of a block's tokens, and are summed in f32.
+#include "ggml/cuda/gemm/main_loop.cuh"
+#include "ggml/cuda/weights/dequantize.h"
+
+namespace kerf::cuda {
+namespace {
+
+// One K-tile of `Eights` times eight tokens: this lane's 16 columns of every eighth token.
+template <int Eights>
+struct TokenFragment {
+    uint4 halves[Eights][2];
+
+    __device__ __forceinline__ TokenFragment(const uint8_t* first, int token_bytes) {
+#pragma unroll
+        for (int i = 0; i < 2 * Eights; ++i)
+            halves[i / 2][i % 2] = reinterpret_cast<const uint4*>(first + i / 2 * 8 * token_bytes)[i % 2];
+    }
+};
+
+// Tokens past `tokens` read stale bytes, into columns of the product that are never stored.
+template <int Tokens, int TokenBytes>
+__device__ __forceinline__ void multiply_k_tile(const Fragment (&w)[2], const uint8_t* x, int tokens,
+                                                Sums<Tokens>& sums) {
+    x += lane() / 4 * TokenBytes + lane() % 4 * 32;
+    TokenFragment<2> next(x, TokenBytes);
+#pragma unroll
+    for (int n = 0; n < Tokens / 8; n += 2) {
+        if (n > 0 && 8 * n >= tokens) break;
+        const TokenFragment<2> now = next;
+        if (8 * n + 16 < Tokens) next = TokenFragment<2>(x + (8 * n + 16) * TokenBytes, TokenBytes);
+#pragma unroll
+        for (int i = 0; i < 16; ++i) {
+            const int slice = i / 4, eight = i / 2 % 2, p = 2 * slice;  // a slice is 16 of the K-tile's columns
+            const auto& pair = w[i % 2].pair;
+            const uint4& b = now.halves[eight][slice / 2];
+            mma(sums[i % 2][n + eight], pair[0][p], pair[1][p], pair[0][p + 1], pair[1][p + 1], slice % 2 ? b.z : b.x,
+                slice % 2 ? b.w : b.y);
+        }
+    }
+}
+
+template <int Tokens, class D>
+__device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& tile, Format format, int first, int end,
+                                         Sums<Tokens>& sums) {
+    constexpr int kKTiles = stage_k_tiles(Tokens, false, D::kPanelKTiles);
+    using Pipeline = GemmPipeline<kKTiles, false>;
+    format.panel_k_tiles = D::kPanelKTiles;
+    format.k_tile_bytes = D::kKTileBytes;
+    Pipeline(args, tile, format, first, end).run([&](const Stage& stage) KERF_INLINE_LAMBDA {
+        Affine affine[2 * kKTiles] = {};
+        D::template scales<2>(format, stage.headers, stage.k_tile, lane(), affine);
+#pragma unroll
+        for (int k = 0; k < kKTiles; ++k) {
+            Fragment w[2];
+#pragma unroll
+            for (int i = 0; i < 2; ++i)
+                D::k_tile(stage.weights + (i * kKTiles + k) * D::kKTileBytes, lane(), affine[i * kKTiles + k], w[i]);
+            multiply_k_tile<Tokens, Pipeline::kTokenBytes>(w, stage.tokens + k * 2 * kTileCols, tile.tokens, sums);
+        }
+    });
+}
+
+template <int Tokens>
+__global__ void __launch_bounds__(32 * most_gemm_warps(Tokens, false), 1)
+    f16_gemm(const __grid_constant__ GemmArgs args) {
+    run_gemm_block<Tokens>(args, [&](const WarpTile& tile, int first, int end, Sums<Tokens>& sums) KERF_INLINE_LAMBDA {
+        const Format format = tile.format();
+        with_dequantizer(format.codes, [&]<class D>(D) KERF_INLINE_LAMBDA {
+            multiply<Tokens, D>(args, tile, format, first, end, sums);
+        });
+    });
+}
+
+}  // namespace
+
+void launch_f16_gemm(const Stream& stream, const GemmArgs& args) {
+    with_kernel_tokens(args.block, [&](auto tokens) {
+        launch<f16_gemm<tokens()>>(stream, args.grid.whole_tiles + args.grid.split_blocks, 32 * args.block.warps,
+                                   args.block.shared_bytes, args);
+    });
+}
+
+}  // namespace kerf::cuda

@@ -1,0 +1,89 @@
+#include "ggml/cuda/gemm/tiling.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "ggml/cuda/device/limits.h"
+
+namespace kerf::cuda {
+namespace {
+
+GemmBlock lay_out(const GemmNeeds& needs, int warps, int tokens, int stages) {
+    GemmBlock block{.int8 = needs.int8, .warps = warps, .tokens = tokens, .stages = stages};
+    for (const Format& format : needs.formats) {
+        const int k_tiles = stage_k_tiles(kernel_tokens(tokens), needs.int8, format.panel_k_tiles);
+        block.token_bytes = std::max(block.token_bytes, tokens * token_stage_bytes(k_tiles, needs.int8));
+        block.weight_bytes = std::max(block.weight_bytes, k_tiles * format.k_tile_bytes);
+        block.header_bytes =
+            std::max(block.header_bytes, header_buffers(stages, format.panel_k_tiles / k_tiles) * format.header_bytes);
+    }
+    block.stage_bytes = block.token_bytes + 2 * warps * block.weight_bytes;
+    block.stages_at = kTokenTermsBytes + warps * kWarpTermsBytes;
+    block.headers_at = block.stages_at + stages * block.stage_bytes;
+    block.transposes_at = block.headers_at + 2 * warps * block.header_bytes;
+    // The kernel reads 16 tokens ahead, past the last stage, and its results later take the place of the stages.
+    const int read_ahead = block.headers_at - 2 * warps * block.weight_bytes + 16 * block.token_bytes / tokens;
+    const int results = block.stages_at + warps * std::min(kernel_tokens(tokens), kResultTokens) * kResultStride * 4;
+    block.shared_bytes =
+        std::max({block.transposes_at + (needs.int8 ? warps * kWeightTransposeBytes : 0), read_ahead, results});
+    return block;
+}
+
+// With as many stages as fit, or with none.
+GemmBlock deepest(const Device& device, const GemmNeeds& needs, int warps, int tokens, int per_multiprocessor) {
+    const int bytes = shared_memory_per_block(device, per_multiprocessor);
+    for (int stages = std::min(kMostGemmStages, tune("STAGES", 4)); stages >= 2; --stages) {
+        GemmBlock block = lay_out(needs, warps, tokens, stages);
+        if (block.shared_bytes > bytes) continue;
+        block.per_multiprocessor = per_multiprocessor;
+        // A kernel that starts early would otherwise put more blocks on some multiprocessors than on others.
+        if (!needs.grouped)
+            block.shared_bytes =
+                std::max(block.shared_bytes, shared_memory_per_block(device, per_multiprocessor + 1) + 256);
+        return block;
+    }
+    return {};
+}
+
+}  // namespace
+
+GemmBlock fit_gemm_block(const Device& device, const GemmNeeds& needs) {
+    const int wanted = round_up(std::min(needs.tokens, kMostGemmTokens), 16);
+    const int most_warps = most_gemm_warps(wanted, needs.int8);
+    const int best_warps = std::min(most_warps, needs.grouped ? tune("GWARPS", 4) : tune("WARPS", 8));
+    const int most_blocks = std::min(most_warps / best_warps, needs.grouped ? tune("GBLOCKS", 4) : tune("BLOCKS", 1));
+    for (int blocks = most_blocks; blocks > 1; --blocks)
+        if (const GemmBlock block = deepest(device, needs, best_warps, wanted, blocks); block.stages) return block;
+    for (int warps = std::max(best_warps, 8); warps > 0; warps /= 2)
+        for (int tokens = wanted; tokens >= std::min(wanted, 64); tokens -= 16)
+            if (const GemmBlock block = deepest(device, needs, warps, tokens, 1); block.stages) return block;
+    throw Error(Status::unsupported, "{} has too little shared memory for a matrix product", device.name());
+}
+
+GemmGrid plan_gemm_grid(const Device& device, const GemmBlock& block, int tiles, int units, int64_t partial_floats) {
+    const int wave = device.multiprocessors * block.per_multiprocessor, left = tiles % wave;
+    const int tile_floats = block.warps * kWarpRows * block.tokens;
+    const GemmGrid unsplit{.tiles = tiles, .units = units, .whole_tiles = tiles};
+    const int most_blocks =
+        static_cast<int>(std::min<int64_t>({wave, partial_floats / (2 * tile_floats), left * units}));
+    if (most_blocks <= left) return unsplit;
+
+    // Times are in clocks. Below 32 tokens a unit's time is that of dequantizing it.
+    constexpr int kReductionClocks = 3000, kRestartClocks = 2500, kL2BytesPerClock = 24;
+    const double unit_clocks = 2.0 * block.warps * kWarpRows * kUnitCols * std::max(block.tokens, 32) *
+                               block.per_multiprocessor / gemm_operations_per_clock(device, block.int8);
+    const double reduction = kReductionClocks + 2.0 * sizeof(float) * tile_floats / kL2BytesPerClock;
+    const int splits = most_blocks / left;
+    const double whole = units * unit_clocks;
+    const double aligned = ceil_div(units, splits) * unit_clocks + reduction;
+    const double streamed = ceil_div(left * units, most_blocks) * unit_clocks + 1.5 * reduction + kRestartClocks;
+    const int force = tune("SPLIT", 0);
+    if (force ? force == 1 && splits == 1 : whole <= std::min(aligned, streamed)) return unsplit;
+    return {.tiles = tiles,
+            .units = units,
+            .whole_tiles = tiles - left,
+            .split_blocks = (force ? force == 1 : aligned <= streamed) ? left * splits : most_blocks};
+}
+
+}  // namespace kerf::cuda

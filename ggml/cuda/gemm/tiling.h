@@ -1,0 +1,103 @@
+// How a GEMM is cut into output tiles, and how those are shared among a card's thread blocks. It needs no CUDA, so it
+// is tested on the host.
+//
+// A warp multiplies two row tiles by all of its block's tokens, so an output tile is 32 rows for each warp by up to 128
+// tokens. Tiles that would leave a wave of blocks partly empty are split along K instead (stream-K): their K is laid
+// end to end, and each block takes an equal stretch of it. A second kernel adds the partial sums in a fixed order.
+#pragma once
+
+#include <span>
+
+#include "ggml/cuda/weights/format.h"
+#include "ggml/exec/device.h"
+
+namespace kerf::cuda {
+
+constexpr int kWarpRows = 2 * kTileRows;
+constexpr int kMostGemmTokens = 128, kMostGemmStages = 4;
+
+// K is split, and activations are padded, in units of two K-tiles.
+constexpr int kUnitCols = 2 * kTileCols;
+
+// One unit of one token's activations in 8 bits.
+struct Int8Unit {
+    int8_t codes[kUnitCols];
+    float scales[kUnitCols / 32];
+    uint16_t means[kUnitCols / 16];  // f16, of each 16 rounded values: [group within a K-tile][K-tile]
+};
+
+// There is a kernel for each of 16, 32, 64 and 128 tokens, which takes any number up to that.
+constexpr int kernel_tokens(int tokens) { return tokens <= 16 ? 16 : tokens <= 32 ? 32 : tokens <= 64 ? 64 : 128; }
+
+// What the registers of a multiprocessor hold.
+constexpr int most_gemm_warps(int tokens, bool int8) { return tokens <= 32 && !int8 ? 16 : 8; }
+
+// The K-tiles in one pipeline stage, which never spans two panels.
+constexpr int stage_k_tiles(int tokens, bool int8, int panel_k_tiles) {
+    return int8 || (tokens <= 32 && panel_k_tiles > 1) ? 2 : 1;
+}
+
+// One token's share of a stage. The padding puts neighbouring tokens in different banks.
+constexpr int token_stage_bytes(int k_tiles, bool int8) {
+    return (int8 ? static_cast<int>(sizeof(Int8Unit)) : 2 * kTileCols * k_tiles) + 16;
+}
+
+// A panel's header is loaded once, beside the stages. This many are in use at a time.
+constexpr int header_buffers(int stages, int stages_per_panel) {
+    return 1 + (stages - 2 + stages_per_panel) / stages_per_panel;
+}
+
+// The start of a block's shared memory: a scale and an offset for each token, and then a factor and a bias for each
+// row.
+constexpr int kTokenTermsBytes = 8 * kMostGemmTokens, kWarpTermsBytes = 8 * kWarpRows;
+
+// A warp transposes 8-bit weights, and then its results, through shared memory of its own.
+constexpr int kWeightTransposeBytes = kTileRows * kTileCols;
+constexpr int kResultStride = kWarpRows + 4, kResultTokens = 32;
+
+// A stage of two K-tiles is copied whole even if the matrix ends inside it, so this much memory must follow any weight.
+constexpr int kWeightOverreadBytes = kTileRows * kTileCols;
+
+// A thread block and its shared memory.
+struct GemmBlock {
+    bool int8;
+    int warps, tokens, stages;
+    int per_multiprocessor;
+    int stages_at, headers_at, transposes_at, shared_bytes;
+    int stage_bytes;   // the tokens, and then each warp's weights
+    int token_bytes;   // of all tokens, in one stage
+    int weight_bytes;  // of one row tile, in one stage
+    int header_bytes;  // of one row tile, in all its header buffers
+};
+
+struct GemmNeeds {
+    std::span<const Format> formats;  // of every matrix that the launch may meet
+    bool int8 = false;
+    int tokens = 0;        // that a block should take
+    bool grouped = false;  // of experts, whose blocks are many and short
+};
+
+// The block takes fewer tokens than wanted, and then has fewer warps, if shared memory is short.
+GemmBlock fit_gemm_block(const Device& device, const GemmNeeds& needs);
+
+// Tiles [0, whole_tiles) have a block each. The units of the others are shared by `split_blocks` further blocks.
+struct GemmGrid {
+    int tiles, units;  // the second is of one tile
+    int whole_tiles, split_blocks;
+
+    KERF_HOST_DEVICE int split_units() const { return (tiles - whole_tiles) * units; }
+
+    // Counted from the first unit of the first split tile.
+    KERF_HOST_DEVICE int first_unit(int split_block) const { return split_block * split_units() / split_blocks; }
+    KERF_HOST_DEVICE int block_of(int unit) const { return ((unit + 1) * split_blocks - 1) / split_units(); }
+
+    // Only a block's first and last tile can be partial, so it has two places for partial sums.
+    KERF_HOST_DEVICE int partial_of(int split_block, int split_tile) const {
+        return 2 * split_block + (first_unit(split_block) < split_tile * units);
+    }
+};
+
+// Chooses the split of K that should take the least time. Its partial sums fit in `partial_floats`.
+GemmGrid plan_gemm_grid(const Device& device, const GemmBlock& block, int tiles, int units, int64_t partial_floats);
+
+}  // namespace kerf::cuda

@@ -1,0 +1,41 @@
+// What a step's kernels are launched for. A captured graph has one shape, and serves every step that fits in it: the
+// tokens, runs and outputs that such a step lacks are padding.
+#pragma once
+
+#include <algorithm>
+
+#include "ggml/graph/step.h"
+
+namespace kerf::cuda {
+
+struct StepShape {
+    int tokens = 0, runs = 0, outputs = 0, longest_run = 0;
+
+    static StepShape of(const Step& step) {
+        StepShape shape{.tokens = static_cast<int>(step.tokens.size()),
+                        .runs = static_cast<int>(step.runs.size()),
+                        .outputs = step.outputs()};
+        for (const Run& run : step.runs) shape.longest_run = std::max(shape.longest_run, run.length);
+        return shape;
+    }
+
+    // Any runs of that many tokens in all.
+    static StepShape mixed(int tokens, const Capacity& capacity) {
+        return {.tokens = tokens,
+                .runs = std::min(tokens, capacity.slots),
+                .outputs = std::min(tokens, capacity.outputs),
+                .longest_run = tokens};
+    }
+
+    // One token for each of some sequences.
+    static StepShape decode(int sequences) {
+        return {.tokens = sequences, .runs = sequences, .outputs = sequences, .longest_run = 1};
+    }
+
+    bool holds(const StepShape& other) const {
+        return other.tokens <= tokens && other.runs <= runs && other.outputs <= outputs &&
+               other.longest_run <= longest_run;
+    }
+};
+
+}  // namespace kerf::cuda
