@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <locale>
 #include <map>
 
 #include "base/os/files.h"
@@ -68,6 +69,22 @@ TEST(Layering, OneFileAloneKnowsTheTunedBackends) {
         for (const char* backend : {"ggml/cpu/", "ggml/cuda/"}) {
             const bool from_outside = header.starts_with(backend) && !file.starts_with(backend);
             EXPECT_TRUE(!from_outside || file == "ggml/backends.cpp") << file << " includes " << header;
+        }
+    }
+}
+
+// A message refers to an option with setting(), so that a C host is never told to type a flag.
+TEST(Layering, OnlyTheCommandLineSpellsFlags) {
+    for (const fs::path& file : all_files()) {
+        if (depth(file.string()) <= depth("cli/") || file.extension() == ".txt") continue;
+        for (const std::string& line : split(read_text_file(file), '\n')) {
+            const std::vector<std::string> parts = split(line, '"');
+            for (size_t quoted = 1; quoted < parts.size(); quoted += 2) {
+                const std::string words = " " + parts[quoted] + " ";
+                const size_t dashes = words.find(" --");
+                EXPECT_TRUE(dashes == words.npos || !std::islower(words[dashes + 3], std::locale::classic()))
+                    << file << ": " << line;
+            }
         }
     }
 }
