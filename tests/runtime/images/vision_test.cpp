@@ -9,6 +9,7 @@
 #include "tests/models/logits.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/support/mentions.h"
+#include "tests/support/templates.h"
 
 namespace kerf::test {
 namespace {
@@ -330,15 +331,15 @@ TEST_F(ImageChat, CancellingBeforeTheTowerLosesNothing) {
     EXPECT_EQ(reply(conversation), expected);
 }
 
-TEST(PublishedTemplate, PlacesImages) {
-    const auto source = reference_file("templates/qwen3.6.jinja");
-    if (!source) GTEST_SKIP() << "the published templates are not here";
-    Talker talker(ChatModel("qwen3_5_vision", read_text_file(*source)).path());
-    Conversation conversation = talker.new_conversation();
-    conversation.add({Role::user, {image_named("wide.png"), image_named("tall.png"), "Compare them."}});
-    const ptrdiff_t with_placeholders =
-        std::ssize(conversation.chat_template().encode(conversation.request(), talker.language.tokenizer()));
-    EXPECT_EQ(talker.reply(conversation).prompt, with_placeholders - 2 + 32 + 12);
+TEST(QwensTemplates, PlaceImages) {
+    for (const auto& [name, source] : qwen_templates()) {
+        Talker talker(ChatModel("qwen3_5_vision", source).path());
+        Conversation conversation = talker.new_conversation();
+        conversation.add({Role::user, {image_named("wide.png"), image_named("tall.png"), "Compare them."}});
+        const ptrdiff_t with_placeholders =
+            std::ssize(conversation.chat_template().encode(conversation.request(), talker.language.tokenizer()));
+        EXPECT_EQ(talker.reply(conversation).prompt, with_placeholders - 2 + 32 + 12) << name;
+    }
 }
 
 }  // namespace
