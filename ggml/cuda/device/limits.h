@@ -18,6 +18,12 @@ inline int shared_memory_per_block(const Device& device, int blocks) {
     return (device.shared_memory + kReserved) / blocks / 128 * 128 - kReserved;
 }
 
+// What a block asks for so that no more than `blocks` share a multiprocessor. A kernel that starts early would
+// otherwise crowd onto the multiprocessors that the previous one leaves first.
+inline int shared_memory_to_limit(const Device& device, int blocks) {
+    return shared_memory_per_block(device, blocks + 1) + 384;
+}
+
 // About what the GEMM reaches on one multiprocessor.
 inline int gemm_operations_per_clock(const Device& device, bool int8) {
     return device.favours_int8() && !int8 ? 480 : 1800;

@@ -161,10 +161,10 @@ __device__ __forceinline__ T* shared_at(int offset) {
 }
 
 // ptxas 13.0 to 13.3 emits an illegal instruction for a copy with a cache policy if part of its target is in a uniform
-// register. A shuffle leaves an address no such part.
+// register. A shuffle leaves an address no such part. In the disassembly the fault reads `LDGSTS [R2+UR4], desc[UR1]`.
 __device__ __forceinline__ uint32_t per_lane(uint32_t address) { return __shfl_sync(kWholeWarp, address, lane()); }
 
-// Copies 16 bytes in the background, with a cache policy. `to` comes from per_lane.
+// Copies 16 bytes in the background, with a cache policy. `to` is what per_lane gave, plus a constant at most.
 __device__ __forceinline__ void copy_async(uint32_t to, const void* from, uint64_t policy) {
     asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "l"(policy)
                  : "memory");

@@ -32,7 +32,7 @@ struct OperandSource {
 void launch_make_operand(const Stream& stream, const OperandSource& source, int rows, const Operand& out);
 
 // Consecutive rows of a grouped product that go to one expert.
-struct TokenGroup {
+struct alignas(16) TokenGroup {
     int expert, first, count;
     int alone;  // no other group has this expert
 };

@@ -20,7 +20,8 @@ struct WarpTile {
     __device__ __forceinline__ WarpTile(const GemmArgs& args, int tile, int warp_index) {
         int row_block = 0, part = 0;
         if (args.groups) {
-            const TokenGroup group = args.groups[tile / args.row_blocks];
+            const TokenGroup group = __builtin_bit_cast(
+                TokenGroup, __ldcg(reinterpret_cast<const int4*>(args.groups) + tile / args.row_blocks));
             row_block = tile % args.row_blocks;
             first_token = group.first;
             tokens = uniform(group.count);
@@ -61,7 +62,7 @@ struct WarpTile {
     }
 
     __device__ __forceinline__ uint32_t x_row(const GemmArgs& args, int token) const {
-        return args.x_rows ? args.x_rows[first_token + token] : first_token + token;
+        return args.x_rows ? __ldcg(args.x_rows + first_token + token) : first_token + token;
     }
 };
 

@@ -154,21 +154,23 @@ private:
         if (weights_k_ >= end_) return;
         const int within = within_panel(weights_k_), bytes = KTiles * format_.k_tile_bytes;
         if (within == 0 || weights_k_ == first_) {
-            const uint32_t to = per_lane(shared_address(headers_of(loading_header_)) + 16 * lane());
+            const uint32_t header = shared_address(headers_of(loading_header_)) + 16 * lane();
 #pragma unroll 1
             for (int at = 0; at < format_.header_bytes; at += 512) {
+                const uint32_t first = per_lane(header + at), second = per_lane(header + at + format_.header_bytes);
                 if (at + 16 * lane() >= format_.header_bytes) continue;
-                copy_async(to + at, weights_from_[0] + at, policy_);
-                copy_async(to + at + format_.header_bytes, weights_from_[1] + at, policy_);
+                copy_async(first, weights_from_[0] + at, policy_);
+                copy_async(second, weights_from_[1] + at, policy_);
             }
             if (++loading_header_ == header_buffers_) loading_header_ = 0;
             for (const uint8_t*& from : weights_from_) from += format_.header_bytes + within * format_.k_tile_bytes;
         }
+        const uint32_t second = Int8 ? per_lane(weights_to_ + bytes) : weights_to_ + bytes;  // f16 knows `bytes`
 #pragma unroll
         for (int at = 0; at < (Int8 ? 2 * kTileRows * kTileCols : bytes); at += 512) {
             if (at + 16 * lane() >= bytes) continue;
             copy_async(weights_to_ + at, weights_from_[0] + at, policy_);
-            copy_async(weights_to_ + at + bytes, weights_from_[1] + at, policy_);
+            copy_async(second + at, weights_from_[1] + at, policy_);
         }
         for (const uint8_t*& from : weights_from_) from += bytes;
         weights_k_ += KTiles;

@@ -37,10 +37,8 @@ GemmBlock deepest(const Device& device, const GemmNeeds& needs, int warps, int t
         GemmBlock block = lay_out(needs, warps, tokens, stages);
         if (block.shared_bytes > bytes) continue;
         block.per_multiprocessor = per_multiprocessor;
-        // A kernel that starts early would otherwise put more blocks on some multiprocessors than on others.
         if (!needs.grouped)
-            block.shared_bytes =
-                std::max(block.shared_bytes, shared_memory_per_block(device, per_multiprocessor + 1) + 256);
+            block.shared_bytes = std::max(block.shared_bytes, shared_memory_to_limit(device, per_multiprocessor));
         return block;
     }
     return {};

@@ -66,11 +66,9 @@ std::optional<Block> fit(const Device& device, const GemvNeeds& needs, int bytes
     return std::nullopt;
 }
 
-// A kernel that starts early would otherwise put two blocks on some multiprocessors and none on others.
 template <class Block>
 std::optional<Block> alone(const Device& device, std::optional<Block> block) {
-    if (block)
-        block->shared_bytes = std::max(block->shared_bytes, shared_memory_per_block(device, 2) + kStaticSharedBytes);
+    if (block) block->shared_bytes = std::max(block->shared_bytes, shared_memory_to_limit(device, 1));
     return block;
 }
 

@@ -7,12 +7,14 @@
 //   S = c(31) S + K^T diag(d(31, j)) U
 // T and P do not depend on S, so a first kernel makes them for all chunks at once. A second walks through the chunks.
 // Decays are only ever multiplied, so none overflows.
+#include <algorithm>
+
 #include "ggml/cuda/recurrent/chunks.cuh"
 
 namespace kerf::cuda {
 namespace {
 
-constexpr int kChunk = 32, kWarps = 4, kThreads = 32 * kWarps;
+constexpr int kChunk = 32, kWarps = kChunkedColumns / 16, kThreads = 32 * kWarps;
 
 // A matrix of f16 as `Terms` planes whose sum is its value. The padding puts neighbouring rows in different banks.
 template <int Terms, int Cols>
@@ -337,15 +339,16 @@ uint64_t scratch_bytes(const DeltaArgs& args) {
 }
 
 template <int Terms>
-void launch_both(const Stream& stream, const DeltaArgs& args, uint8_t* scratch) {
+void launch_both(const Stream& stream, const DeltaArgs& args, uint8_t* scratch, int least_shared_bytes) {
     static_assert(2 * sizeof(ChunkStage<Terms>) <= 99 * 1024);
     const int chunks = args.runs.chunk_numbers(kChunk);
     auto* const keys = reinterpret_cast<KeyHeadChunk<Terms>*>(scratch);
     const Prepared<Terms> prepared{keys,
                                    reinterpret_cast<ValueHeadChunk<Terms>*>(keys + int64_t{chunks} * args.key_heads)};
     launch<prepare_chunks<Terms>>(stream, dim3(chunks, args.key_heads), kThreads, 0, args, prepared);
-    const dim3 grid(blocks_for(args.value_dim, 16 * kWarps), args.value_heads, args.runs.count);
-    launch<walk_chunks<Terms>>(stream, grid, kThreads, 2 * sizeof(ChunkStage<Terms>), args, prepared);
+    const dim3 grid(blocks_for(args.value_dim, kChunkedColumns), args.value_heads, args.runs.count);
+    launch<walk_chunks<Terms>>(stream, grid, kThreads, std::max<int>(2 * sizeof(ChunkStage<Terms>), least_shared_bytes),
+                               args, prepared);
 }
 
 }  // namespace
@@ -354,8 +357,10 @@ uint64_t chunked_delta_scratch_bytes(const DeltaArgs& args, int terms) {
     return terms == 1 ? scratch_bytes<1>(args) : scratch_bytes<2>(args);
 }
 
-void launch_chunked_delta_rule(const Stream& stream, const DeltaArgs& args, int terms, uint8_t* scratch) {
-    terms == 1 ? launch_both<1>(stream, args, scratch) : launch_both<2>(stream, args, scratch);
+void launch_chunked_delta_rule(const Stream& stream, const DeltaArgs& args, int terms, uint8_t* scratch,
+                               int least_shared_bytes) {
+    terms == 1 ? launch_both<1>(stream, args, scratch, least_shared_bytes)
+               : launch_both<2>(stream, args, scratch, least_shared_bytes);
 }
 
 }  // namespace kerf::cuda

@@ -1,7 +1,9 @@
 // op::GatedDelta: short runs token by token, and long ones in chunks.
 #include <algorithm>
 
+#include "base/numeric.h"
 #include "base/setting.h"
+#include "ggml/cuda/device/limits.h"
 #include "ggml/cuda/pass.h"
 
 namespace kerf::cuda {
@@ -47,7 +49,9 @@ void run(Pass& pass, const op::GatedDelta& op) {
     args.runs = stretch_of(false);
     launch_sequential_delta_rule(pass.stream, args);
     args.runs = stretch_of(true);
-    launch_chunked_delta_rule(pass.stream, args, terms, scratch);
+    const int blocks = args.runs.count * shape.value_heads * ceil_div(shape.value_dim, kChunkedColumns);
+    const bool few = blocks <= pass.device().multiprocessors;
+    launch_chunked_delta_rule(pass.stream, args, terms, scratch, few ? shared_memory_to_limit(pass.device(), 1) : 0);
 }
 
 }  // namespace kerf::cuda

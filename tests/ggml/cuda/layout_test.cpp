@@ -49,6 +49,44 @@ TEST(CudaLayout, EveryTypeDecodesToItsWeightsWithinOneF16Rounding) {
     }
 }
 
+TEST(CudaLayout, SignedCodesWithTheirScalesAndOffsetsAreTheWeights) {
+    Random random(4);
+    for (const WeightType& type : all_weight_types()) {
+        if (!cuda::has_signed_codes(type.codes)) continue;
+        constexpr int kCols = 256;
+        const WeightRows rows = random.rows(type, cuda::kTileRows, kCols);
+        cuda::Matrix matrix = cuda::packed_shape(*weight_from_rows("w", rows));
+        std::vector<uint8_t> tile(matrix.tile_bytes);
+        cuda::pack_tile(matrix, rows, tile.data());
+        matrix.tiles = tile.data();
+        const cuda::Format& format = matrix.format;
+        std::vector<float> got(cuda::kTileRows * kCols);
+        const auto unpack = [&]<class D>(int k_tile, int lane) {
+            const int within = k_tile % format.panel_k_tiles;
+            const uint8_t* header = matrix.panel(0, k_tile / format.panel_k_tiles);
+            uint32_t quads[8];
+            cuda::Affine affine[1] = {};
+            cuda::Half2 offset[1] = {};
+            D::signed_codes(header + format.header_bytes + within * format.k_tile_bytes, lane, quads);
+            D::scales(format, header, within, lane, affine);
+            if (format.offsets != Offsets::none) D::template signed_offsets<1>(format, header, within, lane, offset);
+            for (int i = 0; i < 32; ++i) {
+                const int row = lane / 4 + i / 16 * 8, half = i / 16 * 16;
+                const float code = static_cast<int8_t>(quads[i / 4] >> i % 4 * 8);
+                got[row * kCols + k_tile * cuda::kTileCols + lane % 4 * 16 + i % 16] =
+                    (code * from_f16(affine[0].scale >> half) * D::kSignedUnit + from_f16(offset[0] >> half) / 16) *
+                    *matrix.factor(row);
+            }
+        };
+        cuda::with_dequantizer(format.codes, [&]<class D>(D) {
+            if constexpr (cuda::has_signed_codes(D::kCodes))
+                for (int i = 0; i < 32 * matrix.k_tiles; ++i) unpack.template operator()<D>(i / 32, i % 32);
+        });
+        // Only the scales and offsets are rounded, to f16.
+        EXPECT_LT(worst_error(got, dequantize(*weight_from_rows("w", rows)), kCols), 1e-3) << type.name();
+    }
+}
+
 TEST(CudaLayout, ScalesFarOutsideTheRangeOfF16Survive) {
     Random random(2);
     for (const WeightType& type : {WeightType{Codes::e2m1, Scales::e8m0, Offsets::none, 32},
