@@ -169,6 +169,12 @@ std::vector<std::string> choose_shards(const std::vector<std::string>& names,
     return found;
 }
 
+const char* find_adapter(const std::function<bool(const char*)>& has) {
+    for (const char* weights : {"adapter_model.safetensors", "adapter_model.bin"})
+        if (has(kAdapterFile) && has(weights)) return weights;
+    return nullptr;
+}
+
 std::vector<std::string> find_shards(const fs::path& folder) {
     std::vector<std::string> shards = own_shards(folder);
     if (shards.empty()) {
@@ -179,14 +185,11 @@ std::vector<std::string> find_shards(const fs::path& folder) {
         throw Error(Status::invalid_argument, "{} has several .safetensors files and no {}; name the one to run: {}",
                     folder.string(), kIndexFile, join(found, ", "));
     }
-    // transformers would apply it.
-    for (const char* adapter : {"adapter_model.safetensors", "adapter_model.bin"})
-        if (is_file(folder / kAdapterFile) && is_file(folder / adapter))
-            throw Error(
-                Status::unsupported,
-                "{} is an adapter, which kerf would not apply; merge it with PEFT's merge_and_unload, or name {} "
-                "to run the weights without it",
-                (folder / adapter).string(), (folder / shards[0]).string());
+    if (const char* adapter = find_adapter([&](const char* name) { return is_file(folder / name); }))
+        throw Error(Status::unsupported,
+                    "{} is an adapter, which kerf would not apply; merge it with PEFT's merge_and_unload, or name {} "
+                    "to run the weights without it",
+                    (folder / adapter).string(), (folder / shards[0]).string());
     return shards;
 }
 

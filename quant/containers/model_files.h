@@ -44,7 +44,10 @@ std::vector<std::string> shards_of_index(const Json& index, std::string_view sou
 std::vector<std::string> choose_shards(const std::vector<std::string>& names,
                                        const std::function<std::vector<std::string>()>& read_index);
 
-// That choice in `folder`, or an error that says what is missing. An adapter there is refused, not passed over.
+// The weights of the adapter that transformers would apply to the model there, or null if it has none.
+const char* find_adapter(const std::function<bool(const char* name)>& has);
+
+// The shards chosen in `folder`, or an error that says what is missing. An adapter there is refused, not passed over.
 std::vector<std::string> find_shards(const std::filesystem::path& folder);
 
 // The files of the model that the user means by `named`, a .json or .safetensors file in `folder`. Throws if running

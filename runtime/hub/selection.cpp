@@ -107,6 +107,11 @@ Selection select_files(const ModelName& name, const Revision& revision,
     if (weights.empty()) {
         selection = select_gguf(pick_gguf(name, models), revision);
     } else {
+        if (const char* adapter = find_adapter([&](const char* path) { return revision.files.contains(path); }))
+            throw Error(Status::unsupported,
+                        "{} has an adapter, {}, which kerf would not apply; use a release that is merged, or download "
+                        "this one yourself and name its {} to run the weights without it",
+                        name.repository, adapter, excerpt(weights[0]));
         for (const char* path : kSmallFiles)
             if (revision.files.contains(path)) selection.paths.emplace_back(path);
         selection.paths.insert(selection.paths.end(), weights.begin(), weights.end());

@@ -183,6 +183,19 @@ TEST_F(Hub, SaysWhyARepositoryHoldsNoModel) {
     EXPECT_TRUE(hub.site.requests("resolve").empty());
 }
 
+TEST_F(Hub, WeightsAreNotRunWithoutTheAdapterBesideThem) {
+    for (const char* adapter : {"adapter_model.safetensors", "adapter_model.bin"}) {
+        hub.publish(
+            {{"config.json", "{}"}, {"model.safetensors", "base"}, {"adapter_config.json", "{}"}, {adapter, "x"}});
+        EXPECT_TRUE(refused(Status::unsupported, {adapter, "would not apply", "model.safetensors"}));
+    }
+    EXPECT_TRUE(hub.site.requests("resolve").empty());
+
+    // A merged release often keeps the adapter's config.
+    hub.publish({{"config.json", "{}"}, {"model.safetensors", "merged"}, {"adapter_config.json", "{}"}});
+    EXPECT_EQ(read_file(resolve() / "model.safetensors"), "merged");
+}
+
 TEST_F(Hub, ACompleteCacheNeedsNoNetwork) {
     const fs::path folder = resolve();
     const size_t requests = hub.site.requests().size();
