@@ -172,6 +172,7 @@ private:
                   restored.note.empty() ? text(" and the state of {} tokens", restored.tokens) : "; " + restored.note));
     }
 
+    LineEditor editor_;  // first, since a user may paste while the model loads
     const GenerationFlags& flags_;
     const Conversation opening_;
     Conversation conversation_;
@@ -179,7 +180,6 @@ private:
     std::vector<std::optional<FileVersion>> own_files_;  // what this conversation was loaded from and saved as
     const std::unique_ptr<LoadedModel> model_;
     const Engine& engine_ = model_->engine();
-    LineEditor editor_;
 };
 
 }  // namespace

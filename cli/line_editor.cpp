@@ -10,6 +10,7 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/os/files.h"
+#include "base/os/terminal_guard.h"
 #include "cli/terminal.h"
 #include "runtime/text/tokenizer.h"
 
@@ -91,8 +92,10 @@ public:
         el_set(editor, EL_EDITOR, "emacs");
         el_set(editor, EL_SIGNAL, 1);
         el_set(editor, EL_HIST, history, history_.get());
-        el_set(editor, EL_SETTY, "-d", "-intr", nullptr);             // Ctrl-C is a key while a line is edited
+        // Ctrl-C is a key while a line is edited. libedit heeds the first form only if it finds the terminal canonical.
+        el_set(editor, EL_SETTY, "-d", "-intr", "intr=", nullptr);
         el_set(editor, EL_SETTY, "-d", "-icrnl", "-inlcr", nullptr);  // or a pasted CR LF would arrive as LF CR
+        el_set(editor, EL_SETTY, "-x", "-icanon", nullptr);  // or the driver would cut a line that is pasted early
         el_wset(editor, EL_ADDFN, L"insert-paste", L"Insert what is pasted", insert_paste);
         el_wset(editor, EL_ADDFN, L"give-up", L"Discard the line", give_up);  // el_set would leak the names
         for (const auto& [key, function] : {std::pair{"\033[200~", "insert-paste"},
@@ -136,6 +139,7 @@ private:
         return CC_NEWLINE;
     }
 
+    TerminalGuard guard_;  // libedit restores the mode after a signal only while it reads a line
     std::shared_ptr<std::FILE> screen_ = open_screen();
     std::unique_ptr<History, void (*)(History*)> history_{history_init(), history_end};
     std::unique_ptr<EditLine, void (*)(EditLine*)> editor_{el_init("kerf", stdin, screen_.get(), stderr), el_end};

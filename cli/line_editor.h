@@ -6,7 +6,8 @@
 
 namespace kerf::cli {
 
-// Reads the user's messages: with editing and history on a terminal, and else line by line.
+// Reads the user's messages: with editing and history on a terminal, and else line by line. What is typed
+// between two reads is kept whole for the next, however long.
 class LineEditor {
 public:
     LineEditor();

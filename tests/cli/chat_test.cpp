@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "tests/cli/program.h"
 
 namespace kerf::test {
@@ -21,8 +23,8 @@ TEST_F(ChatCommand, CommandsRetryClearAndLeave) {
     const Outcome outcome = run(on(model_, "chat"), "/help\nOne\n/retry\n/clear\nThree\n/exit\nFour\n");
     EXPECT_EQ(outcome.status, 0);
     EXPECT_EQ(outcome.out, "Hello there!\nHello there!\nHello there!\n");
-    EXPECT_TRUE(mentions(outcome.err, {"Ctrl-C",
-                                       prompt_size({{"user", "One"}}) + " (", prompt_size({{"user", "Three"}})}));
+    EXPECT_TRUE(
+        mentions(outcome.err, {"Ctrl-C", prompt_size({{"user", "One"}}) + " (", prompt_size({{"user", "Three"}})}));
 }
 
 TEST_F(ChatCommand, OnAPipeAMessageThatDoesNotFitIsAnError) {
@@ -85,6 +87,30 @@ TEST_F(ChatCommand, PastedLinesAreOneMessageThatCanBeAddedTo) {
     terminal.read_until("\033[?2004h");
     EXPECT_TRUE(mentions(say(terminal, "See \033[200~/exit\r\n\tzwölf\r\rend\033[201~!"),
                          {"\033[?2004l", prompt_size({{"user", "See /exit\n\tzwölf\n\nend!"}})}));
+}
+
+TEST_F(ChatCommand, ALongLineThatIsPastedDuringAReplyIsWhole) {
+    const ScriptedModel wordy({std::string(200, 'x'), "\n"});  // the reply waits until the terminal is read
+    Terminal terminal(on(wordy, "chat", {"--max-tokens", "1000", "-t", "1"}));
+    terminal.await_prompt();
+    terminal.type("Go on\r");
+    terminal.read_until("xxx");
+    const std::string line(4200, 'a');
+    terminal.type("/clear\r" + line + "\r");
+    terminal.read_until("[cpu: ");
+    terminal.read_until("[cpu: ");
+    EXPECT_TRUE(mentions(terminal.read_until("]"), {prompt_size({{"user", line}})}));
+}
+
+TEST_F(ChatCommand, ASignalThatEndsItDuringAReplyLeavesTheTerminalAsItWas) {
+    const ScriptedModel endless({std::string(60, 'x'), "\n"});
+    Terminal terminal(on(endless, "chat"));
+    terminal.await_prompt();
+    terminal.type("Go on\r");
+    terminal.read_until("xxx");
+    terminal.send(SIGTERM);
+    EXPECT_EQ(terminal.wait(), 128 + SIGTERM);
+    EXPECT_TRUE(terminal.is_cooked());
 }
 
 TEST_F(ChatCommand, ASavedChatGoesOnInAnotherProcess) {

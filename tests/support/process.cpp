@@ -50,6 +50,11 @@ int status_of(pid_t child) {
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+bool has_flags(int terminal, tcflag_t flags) {
+    termios settings{};
+    return ::tcgetattr(terminal, &settings) == 0 && (settings.c_lflag & flags) == flags;
+}
+
 }  // namespace
 
 std::ostream& operator<<(std::ostream& stream, const Outcome& outcome) {
@@ -129,6 +134,8 @@ void Terminal::type(std::string_view keys) const {
     if (::write(master_, keys.data(), keys.size()) != std::ssize(keys)) throw Error(Status::io, "cannot type {}", keys);
 }
 
+void Terminal::send(int signal) const { ::kill(child_, signal); }
+
 bool Terminal::read_more() {
     pollfd readable{master_, POLLIN};
     if (::poll(&readable, 1, kSilenceMilliseconds) != 1)
@@ -149,7 +156,7 @@ std::string Terminal::read_until(std::string_view words) {
 
 void Terminal::await_prompt(std::string_view prompt) {
     read_until(prompt);
-    for (int waited = 0; is_cooked(); ++waited) {
+    for (int waited = 0; has_flags(master_, ECHO); ++waited) {
         if (waited == kSilenceMilliseconds) throw Error(Status::io, "no line editor follows the prompt");
         ::usleep(1000);
     }
@@ -161,9 +168,6 @@ int Terminal::wait() {
     return status_of(std::exchange(child_, -1));
 }
 
-bool Terminal::is_cooked() const {
-    termios settings{};
-    return ::tcgetattr(master_, &settings) == 0 && (settings.c_lflag & ECHO) && (settings.c_lflag & ICANON);
-}
+bool Terminal::is_cooked() const { return has_flags(master_, ECHO | ICANON); }
 
 }  // namespace kerf::test

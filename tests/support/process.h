@@ -56,6 +56,7 @@ public:
     ~Terminal();
 
     void type(std::string_view keys) const;
+    void send(int signal) const;
 
     // What the program has written since the last call, up to and including `words`.
     std::string read_until(std::string_view words);
