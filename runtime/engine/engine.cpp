@@ -100,6 +100,7 @@ void Engine::import_state(std::span<const int> tokens, std::span<const uint8_t> 
             throw;
         }
     };
+    const Scheduler::AdmissionHold hold(scheduler_);  // or a steady flow of requests would never leave the room
     while (!imports()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
     if (damage) std::rethrow_exception(damage);
 }

@@ -47,8 +47,8 @@ public:
     std::string state_layout() const { return stepper_.program().state_layout(); }
     uint64_t state_bytes(size_t tokens) const { return cache_.state_bytes(tokens); }
 
-    // Waits until the running requests leave room for it. `check` is called after the copy, and if it throws, nothing
-    // is kept.
+    // Waits until the running requests leave room for it, and the others wait meanwhile. `check` is called after the
+    // copy, and if it throws, nothing is kept.
     void import_state(std::span<const int> tokens, std::span<const uint8_t> state, const std::function<void()>& check,
                       const std::atomic<bool>* cancel = nullptr);
 

@@ -90,6 +90,13 @@ void Scheduler::set_phase(Ticket& ticket, Phase phase) noexcept {
 
 void Scheduler::cancel(Ticket& ticket) { set_phase(ticket, ended); }
 
+void Scheduler::add_holds(int count) noexcept {
+    const std::lock_guard lock(mutex_);
+    holds_ += count;
+    needs_attention_ = true;
+    changed_.notify_all();
+}
+
 void Scheduler::set_breakable(bool breakable) {
     const std::lock_guard lock(mutex_);
     breakable_ = breakable;
@@ -126,7 +133,7 @@ void Scheduler::work() {
                 sweep();
                 if (!await_work()) break;
                 sweep();
-                admit();
+                if (admitting_) admit();
                 emit();
                 sweep();
             }
@@ -143,14 +150,16 @@ void Scheduler::work() {
     changed_.notify_all();
 }
 
-// Rests while there is a pause or no request, and takes in those that have arrived. False if it is time to stop.
+// Rests while there is a pause or nothing to run, and takes in those that have arrived. False if it is time to stop.
 bool Scheduler::await_work() {
     std::unique_lock lock(mutex_);
     resting_ = true;
     if (pauses_ > 0) changed_.notify_all();
     changed_.wait(lock, [this] {
-        return pauses_ == 0 && (stopping_ || !arrived_.empty() || !waiting_.empty() || !running_.empty());
+        if (pauses_ > 0) return false;
+        return stopping_ || !running_.empty() || (holds_ == 0 && !(arrived_.empty() && waiting_.empty()));
     });
+    admitting_ = holds_ == 0;
     resting_ = false;
     needs_attention_ = false;
     waiting_.splice(waiting_.end(), arrived_);

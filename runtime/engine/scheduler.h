@@ -40,6 +40,18 @@ public:
         Scheduler& scheduler_;
     };
 
+    // While one exists no request is admitted, so the room that the running ones leave in the cache stays free.
+    class AdmissionHold {
+    public:
+        explicit AdmissionHold(Scheduler& scheduler) : scheduler_(scheduler) { scheduler_.add_holds(1); }
+        AdmissionHold(const AdmissionHold&) = delete;
+        AdmissionHold& operator=(const AdmissionHold&) = delete;
+        ~AdmissionHold() { scheduler_.add_holds(-1); }
+
+    private:
+        Scheduler& scheduler_;
+    };
+
     // The arguments outlive it. If `interruptible`, a step is broken off once nobody waits for it.
     Scheduler(Stepper& stepper, PrefixCache& cache, int parallel, bool interruptible);
     ~Scheduler() { stop(); }
@@ -83,6 +95,7 @@ private:
     void recover(const std::exception_ptr& failure) noexcept;
     void set_phase(Ticket& ticket, Phase phase) noexcept;
     void set_breakable(bool breakable);
+    void add_holds(int count) noexcept;
     void cancel(Ticket& ticket);
 
     Stepper& stepper_;
@@ -96,6 +109,7 @@ private:
     std::vector<Feed> feeds_;     // of the step
     std::vector<Job*> by_slot_;   // valid for those feeds
     bool decoding_only_ = false;  // that step reads no prompt
+    bool admitting_ = true;       // there was no hold when the loop last looked
     bool faulted_ = false;
 
     std::mutex mutex_;
@@ -104,6 +118,7 @@ private:
     uint64_t arrivals_ = 0;
     std::array<int, 3> in_phase_{};
     int pauses_ = 0;  // asked for or in force
+    int holds_ = 0;   // on admission
     bool resting_ = false, paused_ = false, stopping_ = false;
     bool breakable_ = false;  // the step under way may be broken off
     std::exception_ptr fault_;

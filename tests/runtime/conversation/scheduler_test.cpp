@@ -218,6 +218,24 @@ TEST(Scheduler, AReplyGetsItsTokensWhileAnothersImageIsInTheTower) {
     EXPECT_LE(seen, 8);
 }
 
+TEST(Scheduler, AnImportThatNeedsTheWholePoolGetsItsTurnAmongRequestsThatOverlap) {
+    Talker talker(ChatModel("llama").path(), {.context = kContext, .parallel = 2, .cache_tokens = kContext});
+    Engine& engine = talker.engine;
+    std::vector<Stream> streams;
+    {
+        const Scheduler::Pause paused = engine.pause();
+        for (int i = 0; i < 500; ++i)  // the first is shorter, so that no two end in the same step
+            streams.push_back(engine.submit({.prompt = Tokens{i}, .options = {.max_tokens = i == 0 ? 20 : 40}}));
+    }
+    streams[0].drain();
+    const Tokens saved(kContext, 1);
+    int waiting = 0;
+    engine.import_state(saved, std::vector<uint8_t>(engine.state_bytes(saved.size())),
+                        [&] { waiting = engine.load().waiting; });
+    ASSERT_GT(waiting, 0);
+    EXPECT_EQ(streams[streams.size() - waiting].drain().finish, Finish::length);
+}
+
 TEST(Scheduler, StoppingFailsTheRunningTheWaitingAndThoseThatComeLater) {
     Talker talker(ChatModel("llama").path(), {.context = 1 << 16});
     Stream running = talker.engine.submit({.prompt = Tokens{1}}), waiting = talker.engine.submit({.prompt = Tokens{2}});
