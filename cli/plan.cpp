@@ -45,7 +45,7 @@ void for_each_shard(const Plan& plan, Visit visit) {
             for (const Placement& placement : part->placements()) visit(device, placement);
 }
 
-Json as_json(const Plan& plan, const ModelInfo& info) {
+Json as_json(const Plan& plan, const ModelInfo& info, const std::vector<std::string>& warnings) {
     const std::vector<uint64_t> replicated = replicated_on(plan);
     Json::Array devices, tensors;
     for (const Plan::Use& use : plan.devices)
@@ -75,7 +75,7 @@ Json as_json(const Plan& plan, const ModelInfo& info) {
                         {"context", plan.program->capacity().context},
                         {"cache_tokens", plan.cache_tokens()},
                         {"chunk", plan.program->capacity().tokens},
-                        {"warnings", messages(plan.warnings)},
+                        {"warnings", messages(warnings)},
                         {"notes", messages(info.notes)},
                         {"devices", std::move(devices)},
                         {"tensors", std::move(tensors)}};
@@ -139,7 +139,7 @@ std::string devices_table(const Plan& plan) {
     return table(rows) + text("note: {} of the host's memory is pinned as well\n", bytes_text(pinned));
 }
 
-std::string as_text(const Plan& plan, const ModelInfo& info) {
+std::string as_text(const Plan& plan, const ModelInfo& info, const std::vector<std::string>& warnings) {
     const Capacity& capacity = plan.program->capacity();
     const bool is_one_context = plan.parallel == 1 && plan.cache_tokens() < capacity.context + kPageTokens;
     const std::string cache =
@@ -147,7 +147,7 @@ std::string as_text(const Plan& plan, const ModelInfo& info) {
     std::string out = text("{}: a context of {} tokens{}, prompts in steps of {}\n\n{}\n{}", info.architecture,
                            capacity.context, cache, capacity.tokens, weights_table(plan), devices_table(plan));
     for (const std::string& line : info.notes) out += text("note: {}\n", with_flags(line));
-    for (const std::string& line : plan.warnings) out += text("warning: {}\n", with_flags(line));
+    for (const std::string& line : warnings) out += text("warning: {}\n", with_flags(line));
     return out;
 }
 
@@ -160,12 +160,13 @@ void plan(Flags& flags) {
     loader.add_options(flags);
     flags.parse();
     loader.plan_only();
-    Plan planned = loader.plan();
+    const Plan planned = loader.plan();
+    std::vector<std::string> warnings = messages_of(planned.warnings);
     if (const std::string warning = tokenizer_warning(loader.model().checkpoint()); !warning.empty())
-        planned.warnings.push_back(warning);
+        warnings.push_back(warning);
     const ModelInfo& info = loader.model().info();
-    print(json ? as_json(planned, info).dump() + "\n" : as_text(planned, info));
-    if (!planned.fits()) throw Error(Status::out_of_memory, "{}", planned.refusal);
+    print(json ? as_json(planned, info, warnings).dump() + "\n" : as_text(planned, info, warnings));
+    planned.check_fits();
 }
 
 }  // namespace kerf::cli

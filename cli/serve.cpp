@@ -9,7 +9,6 @@
 #include "cli/commands.h"
 #include "cli/loading.h"
 #include "cli/replying.h"
-#include "cli/serve_context.h"
 #include "cli/terminal.h"
 #include "cli/wording.h"
 #include "runtime/text/excerpt.h"
@@ -75,6 +74,7 @@ void serve(Flags& flags) {
 #endif
     Loader loader(flags);
     loader.options().plan.parallel = 4;
+    loader.options().plan.grow_context = true;
     std::string host = "127.0.0.1";
     int port = 8080, queue_length = 64, timeout = 60;
     std::optional<std::string> name;
@@ -110,7 +110,6 @@ void serve(Flags& flags) {
                       .language = language,
                       .default_options = [&] { return defaults.options(language); }};
     prepare_chat(model, defaults);
-    if (loader.options().plan.context == 0) grow_context(loader);
     const std::unique_ptr<LoadedModel> loaded = loader.load();
     model.loaded = loaded.get();
     Engine& engine = loaded->engine();

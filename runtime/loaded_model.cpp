@@ -1,7 +1,6 @@
 #include "runtime/loaded_model.h"
 
 #include "base/cancel.h"
-#include "base/setting.h"
 #include "runtime/hub/headers.h"
 
 namespace kerf {
@@ -47,27 +46,24 @@ Plan DescribedModel::plan(const LoadOptions& options) const {
     PlanOptions wanted = options.plan;
     wanted.snapshot_slots = options.engine.snapshot_memory != uint64_t{0};
     Plan planned = make_plan(*model_, wanted);
-    if (!planned.fits()) planned.refusal += offer_quantization(wanted, planned.program->capacity().context);
+    if (planned.refusal) offer_quantization(wanted, planned.program->capacity().context, *planned.refusal);
     return planned;
 }
 
 // The one remedy that the planner cannot try by itself, since it changes the model. The coarser kind is offered only if
 // it gives a longer context.
-std::string DescribedModel::offer_quantization(const PlanOptions& options, int wanted_context) const {
-    std::string offers;
+void DescribedModel::offer_quantization(const PlanOptions& options, int wanted_context, Advice& refusal) const {
     int longest = 0;
     for (const auto& [how, name] : {std::pair{Quantize::int8, "int8"}, {Quantize::int4, "int4"}}) {
         ModelOptions changed = options_;
-        if (std::exchange(changed.quantize, how) == Quantize::int4 || longest == wanted_context) break;
+        if (std::exchange(changed.quantize, how) == Quantize::int4 || longest >= wanted_context) break;
         const std::unique_ptr<Model> smaller = Model::describe(*checkpoint_, changed);
         if (!would_fit(*smaller, options)) continue;
         const int context = make_plan(*smaller, options).program->capacity().context;
         if (context <= longest) continue;
         longest = context;
-        offers += text("; {} fits", setting(Setting::quantize, name));
-        if (context < wanted_context) offers += text(" with a context of {}", context);
+        refusal.remedies.push_back({Setting::quantize, name, context < wanted_context ? context : 0});
     }
-    return offers;
 }
 
 std::unique_ptr<LoadedModel> LoadedModel::open(const std::string& name, const LoadOptions& options,
@@ -83,7 +79,7 @@ std::unique_ptr<LoadedModel> LoadedModel::open(DescribedModel model, const LoadO
     Plan plan = model.plan(options);
     if (options.needs_images && !plan.images) ImageReader(plan.no_images).check_usable();
     tell(log.on_note, model.info().notes);
-    tell(log.on_warning, plan.warnings);
+    tell(log.on_warning, messages_of(plan.warnings));
     return std::unique_ptr<LoadedModel>(new LoadedModel(std::move(model), std::move(plan), options, log));
 }
 

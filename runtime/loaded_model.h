@@ -47,7 +47,7 @@ private:
     friend class LoadedModel;
 
     DescribedModel(std::unique_ptr<Checkpoint> checkpoint, const ModelOptions& options);
-    std::string offer_quantization(const PlanOptions& options, int wanted_context) const;
+    void offer_quantization(const PlanOptions& options, int wanted_context, Advice& refusal) const;
 
     ModelOptions options_;
     std::unique_ptr<Checkpoint> checkpoint_;

@@ -7,11 +7,13 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
-#include "base/setting.h"
+#include "models/plan/growth.h"
 #include "models/plan/search.h"
 
 namespace kerf {
 namespace {
+
+using Kind = Advice::Kind;
 
 constexpr uint64_t kGiB = uint64_t{1} << 30;
 
@@ -26,25 +28,26 @@ public:
 
     // Unless the user has named the context, it is halved until the model fits.
     Plan plan() const {
-        std::vector<std::string> warnings = inventory_.warnings;
+        std::vector<Advice> warnings;
+        for (const std::string& finding : inventory_.warnings) warnings.push_back({Kind::about_device, finding});
         if (wanted_ > model_.info().max_context)
-            warnings.push_back(text("the context of {} tokens is beyond the {} that the model was made for", wanted_,
-                                    model_.info().max_context));
+            warnings.push_back(
+                {Kind::untrained_context, text("the context of {} tokens is beyond the {} that the model was made for",
+                                               wanted_, model_.info().max_context)});
         Outcome outcome = search_.at(wanted_);
         if (!outcome.exists()) throw Error(Status::unsupported, "{}", join(outcome.unsupported, "; "));
-        std::string refusal;
+        std::optional<Advice> refusal;
         if (!outcome.fits()) {
             const std::string shortage = search_.describe_needs(outcome.attempt);
             Outcome smaller = search_.below(wanted_);
             if (smaller.fits() && options_.context == 0) {
-                warnings.push_back(text("the context is {} tokens, because {}{}", smaller.context(), shortage,
-                                        offer(remedies(wanted_), "holds it")));
+                warnings.push_back({Kind::shorter_context,
+                                    text("the context is {} tokens, because {}", smaller.context(), shortage),
+                                    remedies(wanted_)});
                 outcome = std::move(smaller);
             } else {
-                refusal = "the model does not fit: " + shortage;
-                if (smaller.fits())
-                    refusal += text("; {} fits", setting(Setting::context, std::to_string(smaller.context())));
-                refusal += offer_ways_to_fit();
+                refusal = Advice{Kind::does_not_fit, "the model does not fit: " + shortage, ways_to_fit()};
+                offer_context_of(smaller, *refusal);
             }
         }
         if (outcome.fits()) {
@@ -52,6 +55,7 @@ public:
             warn_of_unstreamed_experts(outcome, warnings);
             outcome.attempt = search_.fitter().enlarge(std::move(outcome.attempt));
             warn_of_unused_mode(outcome, warnings);
+            warn_of_unused_activations(outcome.attempt, warnings);
             warn_of_memory_and_idleness(outcome.attempt, warnings);
         }
         Plan plan = plan_of(std::move(outcome.attempt));
@@ -62,57 +66,52 @@ public:
 
 private:
     // Changes to the options, each of which has been tried and makes this context fit.
-    std::vector<std::string> remedies(int context, Resorts resorts = Resorts::all) const {
-        std::vector<std::string> found;
-        for (const auto& [words, changed] : changes())
-            if (Search(model_, changed, cards_, compiler_).at(context, resorts).fits()) found.push_back(words);
+    std::vector<Remedy> remedies(int context, Resorts resorts = Resorts::all) const {
+        std::vector<Remedy> found;
+        for (const auto& [remedy, changed] : changes())
+            if (Search(model_, changed, cards_, compiler_).at(context, resorts).fits()) found.push_back(remedy);
         return found;
     }
 
-    // Those that avert a refusal, each with the context that it gives if that is less than the wanted one.
-    std::string offer_ways_to_fit() const {
-        std::string offers;
-        for (const auto& [words, changed] : changes()) {
-            const int context = Search(model_, changed, cards_, compiler_).fitting_context();
-            if (context == 0) continue;
-            offers += text("; {} fits", words);
-            if (context < wanted_) offers += text(" with a context of {}", context);
-        }
-        return offers;
+    // Those that avert a refusal, if need be with a shorter context.
+    std::vector<Remedy> ways_to_fit() const {
+        std::vector<Remedy> found;
+        for (const auto& [remedy, changed] : changes())
+            if (const int context = Search(model_, changed, cards_, compiler_).fitting_context())
+                found.emplace_back(remedy).shorter_context = context < wanted_ ? context : 0;
+        return found;
     }
 
-    // The options that might need less memory, and the words for each.
-    std::vector<std::pair<std::string, PlanOptions>> changes() const {
-        std::vector<std::pair<std::string, PlanOptions>> found;
-        const auto consider = [&](bool applies, const std::string& words, const auto& change) {
-            if (applies) change(found.emplace_back(words, options_).second);
+    static void offer_context_of(const Outcome& smaller, Advice& advice) {
+        if (smaller.fits())
+            advice.remedies.insert(advice.remedies.begin(), {Setting::context, std::to_string(smaller.context())});
+    }
+
+    // The changes that might need less memory, and the options that each gives.
+    std::vector<std::pair<Remedy, PlanOptions>> changes() const {
+        std::vector<std::pair<Remedy, PlanOptions>> found;
+        const auto consider = [&](bool applies, const Remedy& remedy, const auto& change) {
+            if (applies) change(found.emplace_back(remedy, options_).second);
         };
-        const auto without = [](Setting which) { return "leaving out " + setting(which); };
         const std::string with_cpu = options_.devices + ",cpu";
         const bool confined = inventory_.named && !options_.precise;
-        consider(options_.cache != CacheType::fp8 && !options_.precise, setting(Setting::kv_cache, "fp8"),
+        consider(options_.cache != CacheType::fp8 && !options_.precise, {Setting::kv_cache, "fp8"},
                  [](PlanOptions& o) { o.cache = CacheType::fp8; });
-        consider(options_.parallel > 1, setting(Setting::parallel, "1"), [](PlanOptions& o) { o.parallel = 1; });
-        consider(options_.cache_tokens > 0, without(Setting::cache_tokens), [](PlanOptions& o) { o.cache_tokens = 0; });
-        consider(model_.info().vision && options_.image_tokens, setting(Setting::image_tokens, "0"),
+        consider(options_.parallel > 1, {Setting::parallel, "1"}, [](PlanOptions& o) { o.parallel = 1; });
+        consider(options_.cache_tokens > 0, {Setting::cache_tokens}, [](PlanOptions& o) { o.cache_tokens = 0; });
+        consider(model_.info().vision && options_.image_tokens, {Setting::image_tokens, "0"},
                  [](PlanOptions& o) { o.image_tokens = 0; });
-        consider(!options_.shares.empty(), without(Setting::split), [](PlanOptions& o) { o.shares.clear(); });
-        consider(options_.mode.has_value(), without(Setting::split_mode), [](PlanOptions& o) { o.mode.reset(); });
-        consider(confined && inventory_.cpus().empty(), setting(Setting::devices, with_cpu),
+        consider(!options_.shares.empty(), {Setting::split}, [](PlanOptions& o) { o.shares.clear(); });
+        consider(options_.mode.has_value(), {Setting::split_mode}, [](PlanOptions& o) { o.mode.reset(); });
+        consider(confined && inventory_.cpus().empty(), {Setting::devices, with_cpu},
                  [&](PlanOptions& o) { o.devices = with_cpu; });
         consider(confined && options_.memory.empty() && options_.shares.empty() && !has_absent_cards(),
-                 setting(Setting::devices, "auto"), [](PlanOptions& o) { o.devices = "auto"; });
+                 {Setting::devices, "auto"}, [](PlanOptions& o) { o.devices = "auto"; });
         return found;
     }
 
     bool has_absent_cards() const {
         return std::ranges::any_of(inventory_.devices, [](const Device& device) { return !device.label.empty(); });
-    }
-
-    static std::string offer(const std::vector<std::string>& remedies, std::string_view effect) {
-        std::string offers;
-        for (const std::string& remedy : remedies) offers += text("; {} {}", remedy, effect);
-        return offers;
     }
 
     // What is slower about the outcome than about the first choice. Empty if nothing much is.
@@ -133,66 +132,78 @@ private:
         return "running on " + outcome.attempt.compiled.program->device().name();
     }
 
-    void explain_choice(const Outcome& outcome, std::vector<std::string>& warnings) const {
+    void explain_choice(const Outcome& outcome, std::vector<Advice>& warnings) const {
         const std::string concession = describe_concession(outcome);
         if (concession.empty()) return;
-        std::vector<std::string> reasons = outcome.unsupported, flags;
+        std::vector<std::string> reasons = outcome.unsupported;
         if (!outcome.shortage.empty()) reasons.insert(reasons.begin(), outcome.shortage);
+        Advice advice{Kind::slower_arrangement, text("{}, because {}", concession, join(reasons, "; "))};
         if (outcome.arrangement.last_resort) {
-            const int context = outcome.context();
-            flags = remedies(context, Resorts::none);
-            if (const Outcome smaller = search_.below(context, Resorts::none); smaller.fits())
-                flags.insert(flags.begin(), setting(Setting::context, std::to_string(smaller.context())));
+            advice.remedies = remedies(outcome.context(), Resorts::none);
+            offer_context_of(search_.below(outcome.context(), Resorts::none), advice);
         }
-        warnings.push_back(text("{}, because {}{}", concession, join(reasons, "; "), offer(flags, "avoids that")));
+        warnings.push_back(std::move(advice));
     }
 
     // The shortest steps need no pinned copy of the experts in RAM, because the cards then never fetch them.
-    void warn_of_unstreamed_experts(const Outcome& outcome, std::vector<std::string>& warnings) const {
+    void warn_of_unstreamed_experts(const Outcome& outcome, std::vector<Advice>& warnings) const {
         const int tokens = outcome.attempt.compiled.program->capacity().tokens;
         if (outcome.attempt.partition.expert_layers == 0 || tokens > Fitter::kShortestChunk) return;
         const Attempt usual = search_.fitter().fit(outcome.arrangement, outcome.context(), kMaxContext);
         const int usual_tokens = usual.compiled.program->capacity().tokens;
         if (usual_tokens == tokens) return;
-        std::string& warning = warnings.emplace_back(
-            text("prompts are slow: they go in steps of {} tokens, with the experts in RAM run by the CPU, because in "
-                 "steps of {} {}",
-                 tokens, usual_tokens, search_.describe_needs(usual)));
+        std::string finding = text(
+            "prompts are slow: they go in steps of {} tokens, with the experts in RAM run by the CPU, because in "
+            "steps of {} {}",
+            tokens, usual_tokens, search_.describe_needs(usual));
         const uint64_t on_host = usual.need(inventory_.host_pool);
         if (on_host == inventory_.pools[inventory_.host_pool].budget + usual.excess)  // nothing else is short
-            warning += text("; a budget of {}G for the CPU avoids that", (on_host + kGiB - 1) / kGiB);
+            finding += text("; a budget of {}G for the CPU avoids that", (on_host + kGiB - 1) / kGiB);
+        warnings.push_back({Kind::short_steps, std::move(finding)});
     }
 
-    void warn_of_unused_mode(const Outcome& outcome, std::vector<std::string>& warnings) const {
+    void warn_of_unused_mode(const Outcome& outcome, std::vector<Advice>& warnings) const {
         if (!options_.mode) return;
         const auto is_working = [](const auto& parts) { return !parts.empty(); };
         if (std::ranges::count_if(outcome.attempt.compiled.parts, is_working) == 1) {
-            warnings.push_back(text("{} has no effect: the model runs on {} alone", setting(Setting::split_mode),
-                                    outcome.attempt.compiled.program->device().name()));
+            warnings.push_back(
+                {Kind::unused_option, text("{} has no effect: the model runs on {} alone", setting(Setting::split_mode),
+                                           outcome.attempt.compiled.program->device().name())});
         } else if (options_.mode == SplitMode::tensor && outcome.arrangement.spilled) {
-            warnings.push_back(text("{} does not apply to the CPU beside a card: it takes {} whole layers of {}",
-                                    setting(Setting::split_mode, "tensor"), *outcome.arrangement.spilled,
-                                    model_.info().sizes.layers.size()));
+            warnings.push_back(
+                {Kind::unused_option, text("{} does not apply to the CPU beside a card: it takes {} whole layers of {}",
+                                           setting(Setting::split_mode, "tensor"), *outcome.arrangement.spilled,
+                                           model_.info().sizes.layers.size())});
         }
     }
 
-    void warn_of_memory_and_idleness(const Attempt& attempt, std::vector<std::string>& warnings) const {
+    void warn_of_unused_activations(const Attempt& attempt, std::vector<Advice>& warnings) const {
+        const auto is_working = [&](int device) { return !attempt.compiled.parts[device].empty(); };
+        if (options_.activations == Activations::automatic || std::ranges::any_of(inventory_.cards(), is_working))
+            return;
+        warnings.push_back(
+            {Kind::unused_option, text("{} has no effect: it is for GPUs, and the model runs on {}",
+                                       setting(Setting::activations), attempt.compiled.program->device().name())});
+    }
+
+    void warn_of_memory_and_idleness(const Attempt& attempt, std::vector<Advice>& warnings) const {
         for (int pool = 0; pool < std::ssize(inventory_.pools); ++pool)
             if (const Inventory::Pool& memory = inventory_.pools[pool]; attempt.need(pool) > memory.free)
-                warnings.push_back(text("the plan takes {} on {}, which is within {}, but only {} is free now",
-                                        bytes_text(attempt.need(pool)), memory.name, setting(Setting::memory),
-                                        bytes_text(memory.free)));
+                warnings.push_back(
+                    {Kind::overcommitted, text("the plan takes {} on {}, which is within {}, but only {} is free now",
+                                               bytes_text(attempt.need(pool)), memory.name, setting(Setting::memory),
+                                               bytes_text(memory.free))});
         const std::vector<int> cards = inventory_.cards();
         const auto is_idle = [&](int device) { return attempt.compiled.parts[device].empty(); };
         if (!cards.empty() && std::ranges::all_of(cards, is_idle)) return;  // which has been explained
         for (const int device : cards.empty() ? inventory_.cpus() : cards) {
             if (!is_idle(device)) continue;
             const std::string name = inventory_.devices[device].name();
-            warnings.push_back(
-                inventory_.named || !options_.shares.empty()
-                    ? text("{} stays idle: its share comes to nothing", name)
-                    : text("{} stays idle; {} uses it too", name,
-                           setting(Setting::devices, text("{},{}", attempt.compiled.program->device().name(), name))));
+            const std::string with_it = text("{},{}", attempt.compiled.program->device().name(), name);
+            if (inventory_.named || !options_.shares.empty())
+                warnings.push_back({Kind::idle_device, name + " stays idle: its share comes to nothing"});
+            else
+                warnings.push_back({Kind::idle_device, name + " stays idle", {{Setting::devices, with_it}}});
         }
     }
 
@@ -236,12 +247,16 @@ void warn_of_slow_kernels(Plan& plan) {
             weights_by_reason[text("the slow kernel {} ({})", placement.kernel, join(placement.declined, "; "))]
                 .push_back(placement.weight->name());
     for (const auto& [reason, names] : weights_by_reason)
-        plan.warnings.push_back(names.size() == 1
-                                    ? text("{} runs on {}", names[0], reason)
-                                    : text("{} and {} more weights run on {}", names[0], names.size() - 1, reason));
+        plan.warnings.push_back({Kind::slow_kernel, names.size() == 1 ? text("{} runs on {}", names[0], reason)
+                                                                      : text("{} and {} more weights run on {}",
+                                                                             names[0], names.size() - 1, reason)});
 }
 
 }  // namespace
+
+void Plan::check_fits() const {
+    if (refusal) throw Error(Status::out_of_memory, "{}", refusal->message());
+}
 
 uint64_t Plan::memory() const {
     uint64_t bytes = 0;
@@ -252,7 +267,10 @@ uint64_t Plan::memory() const {
 Plan make_plan(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler) {
     std::optional<std::vector<Device>> found;  // once: every remedy is tried on the same machine
     const CardFinder remembered = [&] { return found ? *found : found.emplace(cards()); };
-    Plan plan = Planner(model, options, remembered, compiler).plan();
+    PlanOptions chosen = options;
+    if (options.grow_context && options.context == 0)
+        chosen.context = grown_context(model, options, remembered, compiler);
+    Plan plan = Planner(model, chosen, remembered, compiler).plan();
     warn_of_slow_kernels(plan);
     return plan;
 }

@@ -5,6 +5,7 @@
 
 #include "ggml/multi/split_program.h"
 #include "models/model.h"
+#include "models/plan/advice.h"
 #include "models/vision/encoder.h"
 
 namespace kerf {
@@ -35,6 +36,7 @@ struct PlanOptions {
     int cache_tokens = 0;           // the pool that all sequences share; 0 is what fits, up to context x parallel
     Activations activations = Activations::automatic;
     bool snapshot_slots = false;  // whether cards get spare slots for snapshots, if they have room
+    bool grow_context = false;    // whether a `context` of 0 grows beyond the default, if memory is to spare
     bool absent_cards = false;    // the plan will not be loaded, so the list may hold cards such as "sm_86"
 
     // Throws Status::invalid_argument if they make no sense, whatever the model and the machine.
@@ -58,15 +60,15 @@ struct Plan {
     int parallel = 1;          // the program's further slots are for snapshots
     uint64_t budget = 0;       // of all devices together
     std::vector<Use> devices;  // those that were named, or else those that were chosen
-    std::string refusal;       // why it does not fit, and what would; empty if it fits
 
-    // What the user would not expect: a smaller context, an idle card, a slow kernel.
-    std::vector<std::string> warnings;
+    std::optional<Advice> refusal;  // why it does not fit, and what would
+    std::vector<Advice> warnings;   // what the user would not expect: a smaller context, an idle card, a slow kernel
 
     std::unique_ptr<ImageEncoder> images;
     std::string no_images;  // why there is none
 
-    bool fits() const { return refusal.empty(); }
+    bool fits() const { return !refusal; }
+    void check_fits() const;  // throws the refusal, as Status::out_of_memory
     int64_t cache_tokens() const { return int64_t{program->capacity().pages} * kPageTokens; }
     uint64_t memory() const;  // on all devices together
 };

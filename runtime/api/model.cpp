@@ -113,7 +113,7 @@ kerf_status kerf_model_plan(const char* name, const kerf_model_options* options,
         throw_if_cancelled(log.cancel);
         const Plan plan = model.plan(wanted);
         std::ranges::for_each(model.info().notes, log.on_note);
-        std::ranges::for_each(plan.warnings, log.on_warning);
+        std::ranges::for_each(messages_of(plan.warnings), log.on_warning);
         if (const std::string warning = known.on_log ? tokenizer_warning(model.checkpoint()) : ""; !warning.empty())
             log.on_warning(warning);
         write_info({.vocabulary = model.info().vocabulary,
@@ -121,7 +121,7 @@ kerf_status kerf_model_plan(const char* name, const kerf_model_options* options,
                     .image_tokens = plan.images ? plan.images->most_tokens() : 0,
                     .parallel = plan.parallel},
                    plan.program->device(), plan.program->capacity(), info);
-        if (!plan.fits()) throw Error(Status::out_of_memory, "{}", plan.refusal);
+        plan.check_fits();
     });
 }
 

@@ -9,7 +9,7 @@ namespace kerf {
 namespace {
 
 std::unique_ptr<Program> loaded(Plan& plan, const LoadProgress& progress) {
-    if (!plan.fits()) throw Error(Status::out_of_memory, "{}", plan.refusal);
+    plan.check_fits();
     if (plan.images && plan.images->is_blank()) {
         plan.images.reset();
         plan.no_images = "its vision weights are all zero; use a release that has real ones";

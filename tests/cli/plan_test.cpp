@@ -31,6 +31,13 @@ TEST_F(PlanCommand, TheCacheIsAContextForEachSequenceUnlessItIsNamed) {
     EXPECT_TRUE(refused(plan({"--ctx", "1k", "--cache-tokens", "1000"}), 2, {"--cache-tokens is 1000"}));
 }
 
+TEST_F(PlanCommand, ActivationsReachThePlannerOrAreRefused) {
+    EXPECT_FALSE(mentions(plan({"--activations", "auto"}).out, {"warning"}));
+    EXPECT_TRUE(mentions(plan({"--activations", "16", "--precise"}).out, {"--activations has no effect"}));
+    EXPECT_TRUE(refused(plan({"--activations", "8", "--precise"}), 2, {"--precise", "--activations 8"}));
+    EXPECT_TRUE(refused(plan({"--activations", "4"}), 2, {"--activations", "16"}));
+}
+
 TEST_F(PlanCommand, ATokenizerThatRunWouldRefuseIsWarnedOf) {
     EXPECT_FALSE(mentions(plan({}).out, {"warning"}));
     const std::filesystem::path tokenizer = model_.folder.path() / "tokenizer.json";

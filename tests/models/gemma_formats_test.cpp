@@ -187,8 +187,8 @@ TEST(GemmaFormats, HaveNoSlowKernelOnTwoAmpereCards) {
     if (!KERF_HAS_CUDA) GTEST_SKIP() << "this build has no CUDA backend";
     for_each_gemma([](const Twins& twins) {
         const Plan plan = make_plan(*twins.packed.describe(), {.devices = "sm_86,sm_86", .absent_cards = true});
-        ASSERT_TRUE(plan.fits()) << plan.refusal;
-        for (const std::string& warning : plan.warnings)
+        ASSERT_TRUE(plan.fits()) << plan.refusal->message();
+        for (const std::string& warning : messages_of(plan.warnings))
             EXPECT_EQ(warning.find("slow kernel"), warning.npos) << warning;
     });
 }

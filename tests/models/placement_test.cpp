@@ -1,5 +1,8 @@
 // What the planner chooses on machines with several devices. Scalar programs stand in for the cards, so that these
 // tests need no CUDA backend, and can run what was planned.
+#include <algorithm>
+#include <set>
+
 #include "cli/wording.h"
 #include "models/plan/plan.h"
 #include "tests/models/logits.h"
@@ -30,8 +33,8 @@ Device card(int index, uint64_t budget, const std::string& model = "a test card"
     return {.kind = Device::cuda, .index = index, .model = model, .free_bytes = budget + kMargin};
 }
 
-std::string warnings(const Plan& plan) { return cli::with_flags(join(plan.warnings, "\n")); }
-std::string refusal_of(const Plan& plan) { return cli::with_flags(plan.refusal); }
+std::string warnings(const Plan& plan) { return cli::with_flags(join(messages_of(plan.warnings), "\n")); }
+std::string refusal_of(const Plan& plan) { return plan.refusal ? cli::with_flags(plan.refusal->message()) : ""; }
 
 std::string names(const Plan& plan) {
     std::vector<std::string> working;
@@ -54,6 +57,7 @@ protected:
             for (const Op& op : graph.ops)
                 if (device.kind == Device::cuda && cards_lack_(op))
                     throw Error(Status::unsupported, "the card lacks an op");
+            if (device.int8_activations) compiled_for_int8_.insert(device.name());
             Device stand_in = scalar_device(1);
             stand_in.label = device.name();
             return compile(graph, stand_in, capacity);
@@ -70,7 +74,7 @@ protected:
     }
 
     static void expect_right_logits(const Model& model, const Plan& plan) {
-        ASSERT_EQ(plan.refusal, "");
+        ASSERT_EQ(refusal_of(plan), "");
         const std::vector<int> tokens = {3, 500, 77}, pages = {0};
         plan.program->load({});
         plan.program->run({{{0, 0, 3, 1, pages}}, tokens});
@@ -81,6 +85,7 @@ protected:
     }
 
     const SyntheticModel dense_ = model_with(false), sparse_ = model_with(true);
+    mutable std::set<std::string> compiled_for_int8_;
     std::function<bool(const Op&)> cards_lack_ = [](const Op&) { return false; };
 };
 
@@ -256,6 +261,36 @@ TEST_F(Placing, ASplitModeThatIsNotFollowedIsWarnedOf) {
     EXPECT_TRUE(mentions(told("cuda:0,cpu", {}, SplitMode::tensor), {"--split-mode has no effect", "cuda:0 alone"}));
     EXPECT_EQ(told("cuda:0,cpu", {1, 1}, SplitMode::layer), "");
     EXPECT_EQ(told("cuda:0,cuda:1", {1, 1}, SplitMode::tensor), "");
+}
+
+TEST_F(Placing, ActivationsHaveEightBitsByDefaultOnlyOnCardsThatAreMuchFasterSo) {
+    const auto int8_on = [&](int architecture, const PlanOptions& options) {
+        Device only = card(0, kPlenty);
+        only.architecture = architecture;
+        compiled_for_int8_.clear();
+        plan(dense_, {only}, options);
+        return join({compiled_for_int8_.begin(), compiled_for_int8_.end()}, ",");
+    };
+    for (const int architecture : {86, 89, 120, 121}) EXPECT_EQ(int8_on(architecture, {}), "cuda:0") << architecture;
+    for (const int architecture : {80, 87, 90, 100, 110}) EXPECT_EQ(int8_on(architecture, {}), "") << architecture;
+    EXPECT_EQ(int8_on(86, {.activations = Activations::f16}), "");
+    EXPECT_EQ(int8_on(86, {.precise = true}), "");
+    EXPECT_EQ(int8_on(90, {.devices = "cuda:0,cpu", .shares = {1, 1}, .activations = Activations::int8}), "cuda:0");
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"f32"},
+                           [&] { int8_on(86, {.precise = true, .activations = Activations::int8}); }));
+}
+
+TEST_F(Placing, ActivationsAreSaidToHaveNoEffectWithoutACard) {
+    EXPECT_EQ(warnings(plan(dense_, {card(0, kPlenty)}, {.activations = Activations::f16})), "");
+    EXPECT_TRUE(
+        mentions(warnings(plan(dense_, {}, {.activations = Activations::f16})), {"--activations has no effect"}));
+}
+
+TEST_F(Placing, AdviceIsData) {
+    const Plan confined = plan_as_given(sparse_, {card(0, percent(sparse_, 100))}, {.devices = "cuda:0", .chunk = 16});
+    ASSERT_EQ(confined.warnings.size(), 1);
+    EXPECT_EQ(confined.warnings[0].kind, Advice::Kind::shorter_context);
+    EXPECT_EQ(std::ranges::count(confined.warnings[0].remedies, Remedy{Setting::devices, "cuda:0,cpu"}), 1);
 }
 
 TEST_F(Placing, ARemedyNamesTheContextThatItGivesIfThatIsSmaller) {

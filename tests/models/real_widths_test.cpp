@@ -173,8 +173,8 @@ TEST(RealWidths, Gemma26BInW4A16HasNoSlowKernelOnOneToThreeAmpereCards) {
     const std::unique_ptr<Model> model = w4a16_gemma_26b();
     for (const char* devices : {"sm_86", "sm_86,sm_86", "sm_86,sm_86,sm_86"}) {
         const Plan plan = make_plan(*model, {.devices = devices, .absent_cards = true});
-        ASSERT_TRUE(plan.fits()) << plan.refusal;
-        for (const std::string& warning : plan.warnings)
+        ASSERT_TRUE(plan.fits()) << plan.refusal->message();
+        for (const std::string& warning : messages_of(plan.warnings))
             EXPECT_EQ(warning.find("slow kernel"), warning.npos) << warning;
     }
 }

@@ -23,8 +23,8 @@ Device card(int index, uint64_t free_bytes, std::string unusable = "") {
             .shared_memory = 101376};
 }
 
-std::string warnings(const Plan& plan) { return cli::with_flags(join(plan.warnings, "\n")); }
-std::string refusal_of(const Plan& plan) { return cli::with_flags(plan.refusal); }
+std::string warnings(const Plan& plan) { return cli::with_flags(join(messages_of(plan.warnings), "\n")); }
+std::string refusal_of(const Plan& plan) { return plan.refusal ? cli::with_flags(plan.refusal->message()) : ""; }
 std::string device_of(const Plan& plan) { return plan.program->device().name(); }
 int context_of(const Plan& plan) { return plan.program->capacity().context; }
 
@@ -55,6 +55,17 @@ TEST_F(Planning, TheContextIsTheDefaultOrTheModelsLimit) {
     const Plan beyond = plan({.context = 301});
     EXPECT_EQ(context_of(beyond), 301);
     EXPECT_TRUE(mentions(warnings(beyond), {"301", "beyond the 300"}));
+}
+
+TEST_F(Planning, AContextThatMayGrowDoublesWithinHalfOfTheCpusBudget) {
+    files_.files.config.set("max_position_embeddings", 200000);
+    model_ = files_.files.describe();
+    const uint64_t doubled = footprint({.context = 65536}).total();
+    EXPECT_EQ(context_of(plan({.memory = {2 * doubled - 2}, .grow_context = true})), 32768);
+    EXPECT_EQ(context_of(plan({.memory = {2 * doubled}, .grow_context = true})), 65536);
+    EXPECT_EQ(context_of(plan({.memory = {20 * doubled}, .grow_context = true})), 200000);
+    EXPECT_EQ(context_of(plan({.memory = {20 * doubled}, .context = 100, .grow_context = true})), 100);
+    EXPECT_EQ(context_of(plan({.memory = {20 * doubled}, .cache_tokens = 70000, .grow_context = true})), 70000);
 }
 
 TEST_F(Planning, TheCacheHoldsKeysAndValuesForEveryTokenOfEverySequence) {

@@ -421,14 +421,23 @@ TEST(Api, TheLogWarnsOfOptionsThatComeToNothingAndOfAPlanWithoutATokenizer) {
     const auto on_log = [](kerf_log_level level, const char* message, void* all) {
         if (level == KERF_LOG_WARNING) *static_cast<std::string*>(all) += message;
     };
-    const kerf_model_options options = on_cpu({.on_log = on_log, .user = &warnings, .split_mode = "layer"});
+    const kerf_model_options options =
+        on_cpu({.on_log = on_log, .user = &warnings, .split_mode = "layer", .activations = "8"});
     const Client client(open(files.path(), options).get(), {.think = "high"});
-    EXPECT_TRUE(mentions(warnings, {"`split_mode` has no effect", "`think` has no effect"}));
+    EXPECT_TRUE(
+        mentions(warnings, {"`split_mode` has no effect", "`activations` has no effect", "`think` has no effect"}));
 
     std::filesystem::remove(files.folder.path() / "tokenizer.json");
     kerf_model_info info = sized<kerf_model_info>();
     EXPECT_TRUE(ok(kerf_model_plan(files.path().c_str(), &options, &info)));
     EXPECT_TRUE(mentions(warnings, {"will not open", "no tokenizer.json"}));
+}
+
+TEST(Api, ActivationsHaveEightBitsOrSixteen) {
+    const kerf_model_options options = on_cpu({.activations = "4"});
+    kerf_model_info info = sized<kerf_model_info>();
+    EXPECT_TRUE(refused(kerf_model_plan(ScriptedModel().path().c_str(), &options, &info), KERF_INVALID_ARGUMENT,
+                        {"`activations`", "auto, 8, 16"}));
 }
 
 TEST(Api, TheCpuIsTheLastDevice) {

@@ -250,7 +250,9 @@ TEST_F(Vision, TheTowerIsInThePlan) {
     EXPECT_EQ(plan(32).devices[0].footprint.total(), text_alone + tower);
     EXPECT_TRUE(plan(32, {text_alone + tower}).fits());
     EXPECT_TRUE(plan(0, {text_alone}).fits());
-    EXPECT_NE(plan(32, {text_alone}).refusal.find(setting(Setting::image_tokens, "0")), std::string::npos);
+    EXPECT_EQ(
+        std::ranges::count(plan(32, {text_alone}).refusal.value().remedies, Setting::image_tokens, &Remedy::setting),
+        1);
 }
 
 class ImageChat : public ::testing::Test {
