@@ -42,12 +42,16 @@ Curves = dict[tuple[str, int], Curve]  # by kind and depth
 
 def measure(steps_bench: Path, model: str, folder: Path, bits: str) -> Curves:
     folder.mkdir(parents=True, exist_ok=True)
-    sweeps = [f"{kind}:{depth}:" + ",".join(str(n) for n in SIZES if n <= most) for (kind, depth), most in LARGEST.items()]
+    sweeps = [
+        f"{kind}:{depth}:" + ",".join(str(n) for n in SIZES if n <= most) for (kind, depth), most in LARGEST.items()
+    ]
     with tempfile.TemporaryDirectory(dir=folder) as own:
         file = Path(own, "model.gguf")
         synth = Path(__file__).with_name("synth.py")
         subprocess.run([sys.executable, synth, model, file, "--format", "gguf"], check=True, stdout=subprocess.DEVNULL)
-        printed = subprocess.run([steps_bench, file, bits, *sweeps], check=True, stdout=subprocess.PIPE, text=True).stdout
+        printed = subprocess.run(
+            [steps_bench, file, bits, *sweeps], check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
     curves: Curves = defaultdict(dict)
     for kind, depth, tokens, milliseconds in map(str.split, printed.splitlines()):
         curves[kind, int(depth)][int(tokens)] = float(milliseconds)
@@ -75,7 +79,9 @@ def draw(results: dict[str, Curves], path: Path) -> None:
             curve = curves["run", depth]
             rates = [1000 * tokens / time for tokens, time in curve.items()]
             axes.loglog(list(curve), rates, style, color="tab:blue", label=f"kerf, at depth {depth:,}")
-        axes.loglog(LLAMA_SIZES, LLAMA_ON_H100[model], "o--", color="tab:orange", label="llama.cpp on an H100, at depth 0")
+        axes.loglog(
+            LLAMA_SIZES, LLAMA_ON_H100[model], "o--", color="tab:orange", label="llama.cpp on an H100, at depth 0"
+        )
         axes.set_title(model)
         axes.set_xticks([4, 16, 64, 256, 1024, 4096])
         axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
@@ -103,7 +109,11 @@ def main() -> None:
         print(f"\n| {model}: tokens |", " | ".join(f"{kind} at {depth}, ms" for kind, depth in curves), "|")
         print("|---" * (len(curves) + 1) + "|")
         for tokens in SIZES:
-            print(f"| {tokens} |", " | ".join(f"{own[tokens]:.2f}" if tokens in own else "" for own in curves.values()), "|")
+            print(
+                f"| {tokens} |",
+                " | ".join(f"{own[tokens]:.2f}" if tokens in own else "" for own in curves.values()),
+                "|",
+            )
         for (kind, depth), curve in curves.items():
             print(f"Cliffs of {kind} at {depth}:", ", ".join(cliffs(curve)) or "none", flush=True)
     if options.plot:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Print how far a GPU's rounding moves a model's predictions: the KL divergence from --precise, over a text's positions.
+"""Print how far a GPU's rounding moves a model's predictions on a text: their KL divergence from --precise.
 
 Exits with 1 if a mean is over 0.005, which is what every default path must keep to. Needs numpy.
 """
@@ -32,13 +32,15 @@ def main() -> int:
     cli.add_argument("model")
     cli.add_argument("flags", nargs=argparse.REMAINDER, help="for every run, such as --quantize int4")
     options = cli.parse_args()
-    printed = subprocess.check_output([options.kerf, "tokenize", options.model, TEXT.read_text()], text=True)
+    printed = subprocess.check_output([options.kerf, "tokenize", options.model, "-f", TEXT], text=True)
     tokens = ",".join(re.findall(r"\d+", printed))
     exact = log_probabilities(options.kerf, options.model, tokens, [*options.flags, "--precise", "--devices", "cpu"])
     worst = 0.0
     for way in WAYS:
         flags = [*options.flags, "--devices", "cuda:0", *way.split()]
-        divergences = (np.exp(exact) * (exact - log_probabilities(options.kerf, options.model, tokens, flags))).sum(axis=1)
+        divergences = (np.exp(exact) * (exact - log_probabilities(options.kerf, options.model, tokens, flags))).sum(
+            axis=1
+        )
         print(f"{way}: mean {divergences.mean():.2g}, largest {divergences.max():.2g}, over {len(exact)} positions")
         worst = max(worst, divergences.mean())
     return int(worst > LIMIT)
