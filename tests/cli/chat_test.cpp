@@ -95,11 +95,9 @@ TEST_F(ChatCommand, ALongLineThatIsPastedDuringAReplyIsWhole) {
     terminal.await_prompt();
     terminal.type("Go on\r");
     terminal.read_until("xxx");
-    const std::string line(4200, 'a');
-    terminal.type("/clear\r" + line + "\r");
-    terminal.read_until("[cpu: ");
-    terminal.read_until("[cpu: ");
-    EXPECT_TRUE(mentions(terminal.read_until("]"), {prompt_size({{"user", line}})}));
+    terminal.type("/clear" + std::string(4200, ' ') + "end\r/exit\r");
+    EXPECT_TRUE(mentions(terminal.read_until("/clear takes nothing after it"), {"[cpu: "}));
+    EXPECT_EQ(terminal.wait(), 0);
 }
 
 TEST_F(ChatCommand, ASignalThatEndsItDuringAReplyLeavesTheTerminalAsItWas) {

@@ -218,6 +218,34 @@ TEST(Scheduler, AReplyGetsItsTokensWhileAnothersImageIsInTheTower) {
     EXPECT_LE(seen, 8);
 }
 
+TEST(Scheduler, ARequestThatIsSetAsideSeesItsImageAgain) {
+    constexpr int kShort = 3 * kPageTokens;
+    Talker talker(
+        ChatModel("qwen3_5_vision").path(),
+        {.context = kShort, .parallel = 2, .precise = true, .chunk = 32, .cache_tokens = kShort + kPageTokens});
+    const auto submit = [&](const std::string& words) {
+        const Sampling sampling{.temperature = 1, .frequency_penalty = 2, .vocabulary = kDrawable, .seed = 5};
+        return talker.engine.submit(
+            {.prompt = talker.prompts.raw(words + "<|image_pad|>?", std::vector{image_named("wide.png")}).prompt,
+             .options = {.sampling = sampling, .top_logprobs = 0}});
+    };
+    std::vector<Stream> streams;
+    {
+        const Scheduler::Pause paused = talker.engine.pause();
+        for (const char* words : {"One", "Two"}) streams.push_back(submit(words));
+    }
+    streams[0].drain();
+    const ReplyOutcome resumed = streams[1].drain();
+    ASSERT_GT(resumed.stats.preemptions, 0);
+    talker.forget();
+    const std::vector<TokenLogprobs> alone = submit("Two").drain().logprobs;
+    ASSERT_EQ(resumed.logprobs.size(), alone.size());
+    for (size_t at = 0; at < alone.size(); ++at) {
+        ASSERT_EQ(resumed.logprobs[at].drawn.token, alone[at].drawn.token) << "token " << at;
+        ASSERT_NEAR(resumed.logprobs[at].drawn.logprob, alone[at].drawn.logprob, kPreciseTolerance) << "token " << at;
+    }
+}
+
 TEST(Scheduler, AnImportThatNeedsTheWholePoolGetsItsTurnAmongRequestsThatOverlap) {
     Talker talker(ChatModel("llama").path(), {.context = kContext, .parallel = 2, .cache_tokens = kContext});
     Engine& engine = talker.engine;
