@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/numeric.h"
-#include "ggml/cuda/device/limits.h"
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/link/transport.h"
 #include "ggml/cuda/step_buffer.h"
@@ -119,8 +118,6 @@ public:
     bool time_ops(std::vector<double>* seconds) override {
         if (traffic_) return false;
         const DeviceScope scope(device().index);
-        if (tune("RECAPTURE", 0))
-            for (Captured& c : captured_) c.graph = capture(c.buffer, nullptr);  // TUNE
         op_seconds_ = seconds;
         timestamps_ = seconds ? allocate(sizeof(uint64_t) * (graph().ops.size() + 1), "timing") : nullptr;
         return true;
@@ -175,7 +172,7 @@ private:
     // Null for a step that is better launched by itself: one without outputs spares the head.
     const Captured* captured_for(const Step& step, const StepShape& shape) const {
         const bool embeds = std::ranges::any_of(step.embeddings, [](const float* row) { return row != nullptr; });
-        if (embeds || shape.outputs == 0 || sliced() || op_seconds_ || tune("DIRECT", 0)) return nullptr;
+        if (embeds || shape.outputs == 0 || sliced() || op_seconds_) return nullptr;
         const auto found =
             std::ranges::find_if(captured_, [&](const Captured& one) { return one.buffer.shape().holds(shape); });
         return found == captured_.end() ? nullptr : &*found;
@@ -228,8 +225,7 @@ private:
 
     Pass make_pass(const StepBuffer& buffer, const Step* step, Mode mode) const {
         const bool relayed = traffic_ && mode == Mode::direct;
-        const bool overlap =
-            device().dependent_launch && !relayed && buffer.shape().tokens <= tune("OVERLAP", INT32_MAX);
+        const bool overlap = device().dependent_launch && !relayed;
         return {.program = *this,
                 .storage = storage_,
                 .buffer = buffer,

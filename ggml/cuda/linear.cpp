@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "base/numeric.h"
-#include "ggml/cuda/device/limits.h"
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/gemv/block_fit.h"
 
@@ -180,7 +179,7 @@ void run(Pass& pass, const op::Linear& op) {
     const Input input{pass.storage.value(op.x), pass.width(op.x), pass.norm(op.norm), pass.storage.value(op.input_gate),
                       op.input_gating};
     if (op.routes && pass.split) return run_split_router(pass, op, input, tokens);
-    if (tokens > tune("GEMV", kGemvTokens)) return run_gemm(pass, op, input, tokens);
+    if (tokens > kGemvTokens) return run_gemm(pass, op, input, tokens);
     if (!run_few_tokens_router(pass, op, input, tokens)) run_gemv(pass, op, input, tokens);
 }
 

@@ -10,8 +10,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <map>
-#include <numeric>
 #include <random>
 
 #include "base/error.h"
@@ -77,33 +75,8 @@ public:
         step(runs);
         for (double& time : times) time = step(runs);
         std::ranges::sort(times);
-        if (getenv("PROFILE")) {  // TUNE
-            std::vector<double> seconds;
-            program_->time_ops(&seconds);
-            step(runs);
-            program_->time_ops(nullptr);                       // TUNE
-            std::map<std::string, std::pair<int, double>> by;  // TUNE
-            for (size_t i = 0; i < seconds.size(); ++i) {
-                const Op& op = program_->graph().ops[i];
-                const auto* l = std::get_if<op::Linear>(&op);  // TUNE
-                auto& e = by[l                  ? text("L{}x{}{}", l->parts[0].projection.weight->rows(),
-                                                       l->parts[0].projection.weight->cols(),
-                                      l->parts.size() > 1 ? text("+{}", l->parts.size() - 1) : "")
-                             : op.index() == 4  ? "attn"
-                             : op.index() == 6  ? "delta"
-                             : op.index() == 8  ? "moe"
-                             : op.index() == 12 ? "sample"
-                                                : "other"];
-                ++e.first;
-                e.second += seconds[i];
-            }  // TUNE
-            std::printf("  #");
-            for (auto& [n, e] : by) std::printf(" %s=%.1f", n.c_str(), 1e6 * e.second / e.first);
-            std::printf("\n");  // TUNE
-        }                       // TUNE
         return times[times.size() / 2];
     }
-    void recapture() { program_->time_ops(nullptr); }  // TUNE
 
 private:
     // The first sequence reads a prompt of that length, and the others get copies of its pages.
@@ -147,12 +120,7 @@ void measure(const std::vector<std::string>& words) {
     if (words.size() < 3)
         throw Error(Status::invalid_argument, "usage: steps_bench MODEL auto|8|16 KIND:DEPTH:N,N,... ...");
     std::vector<Case> cases;
-    std::map<size_t, std::vector<std::string>> settings;  // TUNE
     for (const std::string& sweep : std::span(words).subspan(2)) {
-        if (sweep.find('=') != sweep.npos) {
-            settings[cases.size()].push_back(sweep);
-            continue;
-        }  // TUNE
         const std::vector<std::string> fields = split(sweep, ':');
         for (const std::string& tokens : split(fields.at(2), ','))
             cases.push_back({fields[0], std::stoi(fields[1]), std::stoi(tokens)});
@@ -165,16 +133,6 @@ void measure(const std::vector<std::string>& words) {
     const std::unique_ptr<Checkpoint> checkpoint = Checkpoint::open(words[0]);
     Stepper stepper(*Model::describe(*checkpoint, {}), card, cases);
     for (const Case& one : cases) {
-        for (const std::string& s : settings[&one - cases.data()]) {
-            auto kv = split(s, '=');
-            std::printf("%s\n", s.c_str());
-            kv.size() < 2 || kv[1].empty() ? unsetenv(kv[0].c_str()) : setenv(kv[0].c_str(), kv[1].c_str(), 1);
-        }  // TUNE
-        if (!settings[&one - cases.data()].empty()) {
-            setenv("RECAPTURE", "1", 1);
-            stepper.recapture();
-            unsetenv("RECAPTURE");
-        }  // TUNE
         std::printf("%s %d %d %.3f\n", one.kind.c_str(), one.depth, one.tokens, stepper.milliseconds(one));
         std::fflush(stdout);
     }

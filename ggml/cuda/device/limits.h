@@ -1,16 +1,9 @@
 // What a card's architecture offers to kernels. It needs no CUDA.
 #pragma once
 
-#include <cstdlib>
-
 #include "ggml/exec/device.h"
 
 namespace kerf::cuda {
-
-inline int tune(const char* name, int usual) {
-    const char* value = std::getenv(name);
-    return value ? std::atoi(value) : usual;
-}
 
 // What each of `blocks` thread blocks may use if they are to share a multiprocessor.
 inline int shared_memory_per_block(const Device& device, int blocks) {
@@ -24,7 +17,8 @@ inline int shared_memory_to_limit(const Device& device, int blocks) {
     return shared_memory_per_block(device, blocks + 1) + 384;
 }
 
-// About what the GEMM reaches on one multiprocessor.
+// An estimate of the GEMM's rate on one multiprocessor, from the data sheets. It only weighs one split of K against
+// another.
 inline int gemm_operations_per_clock(const Device& device, bool int8) {
     return device.favours_int8() && !int8 ? 480 : 1800;
 }

@@ -153,8 +153,7 @@ __global__ void __launch_bounds__(32 * most_gemm_warps(Tokens, true), 1)
 
 void launch_int8_gemm(const Stream& stream, const GemmArgs& args) {
     with_kernel_tokens(args.block, [&](auto tokens) {
-        // Blocks of 16 tokens stay in f16.
-        constexpr int kTokens = tokens() < 32 ? 32 : tokens();
+        constexpr int kTokens = tokens() < 32 ? 32 : tokens();  // blocks of 16 tokens stay in f16
         launch<int8_gemm<kTokens>>(stream, args.grid.whole_tiles + args.grid.split_blocks, 32 * args.block.warps,
                                    args.block.shared_bytes, args);
     });

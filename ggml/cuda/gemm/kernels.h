@@ -55,7 +55,6 @@ struct GemmArgs {
     Operand x;
     const float* residual;
     float* partials;  // scratch: [2 * grid.split_blocks, block.warps, block.tokens, kWarpRows]
-    int early, stagger;
 
     // The one result is pair(W x + bias, the same of the next part or table entry), whose format and shape are W's.
     bool paired;

@@ -85,7 +85,7 @@ __device__ __forceinline__ void run_gemm_block(const GemmArgs& args, Multiply mu
     }
 }
 
-// Launches Kernel<tokens>, where `launch_for` is given the tokens as a constant.
+// Calls launch_for(the most tokens of the kernel that serves this block, as a constant).
 template <class Launch>
 void with_kernel_tokens(const GemmBlock& block, Launch launch_for) {
     switch (kernel_tokens(block.tokens)) {

@@ -79,7 +79,8 @@ struct Quads {
     }
 };
 
-// From the products of `Count` tokens, eight apart, to `out`. Lane l has rows 4 * (l % 4) onwards.
+// Adds the bias, gates a pair, adds the residual and stores. Lane l has four rows from 4 * (l % 4) on, of `Count`
+// tokens that lie eight apart.
 class Epilogue {
 public:
     __device__ __forceinline__ Epilogue(const GemmArgs& args, const WarpTile& tile, const Quads& biases)
@@ -91,7 +92,7 @@ public:
         for (int i = 0; i < 8 * Count; ++i) results[i / 8].values[i / 4 % 2][i % 4] += biases_.values[i / 4 % 2][i % 4];
         if (args_.paired) gate(results);
         if (args_.bf16_out)
-            return for_each_quad(results, first, round_up_rows(), [&](float(&y)[4], int64_t at, int) {
+            return for_each_quad(results, first, padded_rows(), [&](float(&y)[4], int64_t at, int) {
                 reinterpret_cast<uint2*>(tile_.out)[at / 4] = {pack_bf16(y[0], y[1]), pack_bf16(y[2], y[3])};
             });
         if (rows_ % 4)
@@ -113,7 +114,7 @@ public:
     }
 
 private:
-    __device__ __forceinline__ int round_up_rows() const { return (rows_ + 3) & ~3; }
+    __device__ __forceinline__ int padded_rows() const { return (rows_ + 3) & ~3; }
 
     template <int Count>
     __device__ __forceinline__ void gate(Quads (&results)[Count]) const {

@@ -71,12 +71,11 @@ public:
           idle_(tile.idle),
           weights_k_(idle_ ? end : first),
           weights_to_(per_lane(shared_address(weights_of(0)) + 16 * lane())),
-          tokens_from_(reinterpret_cast<const uint4*>(args.x.values) + first / KTiles * kPieces + lane() % 8),
-          stagger_(args.stagger) {
+          tokens_from_(reinterpret_cast<const uint4*>(args.x.values) + first / KTiles * kPieces + lane() % 8) {
 #pragma unroll
         for (int i = 0; i < 2; ++i) weights_from_[i] = tile.first_panel(i, first / format.panel_k_tiles) + 16 * lane();
         // The first weights are asked for while the previous kernel still runs, and the tokens once it has ended.
-        early_ = kMayStartEarly ? min(block_.stages - 1, args.early) : 1;
+        early_ = kMayStartEarly ? block_.stages - 1 : 1;
 #pragma unroll 1
         for (int stage = 0; stage < early_; ++stage) load_weights();
         await_operand(args, tile);
@@ -86,7 +85,7 @@ public:
     template <class Multiply>
     __device__ __forceinline__ void run(Multiply multiply) {
         // Two warps that share a tensor core take turns: while one issues its copies, the other multiplies.
-        const int loading_turn = stagger_ && block_.stages > 2 ? warp_ / 4 % 2 : 0;
+        const int loading_turn = block_.stages > 2 ? warp_ / 4 % 2 : 0;
         const int ahead = (block_.stages - 1) * KTiles;
         int loading_at = 0, header = 0;
 #pragma unroll 1
@@ -198,7 +197,6 @@ private:
     uint32_t weights_to_;
     const uint8_t* weights_from_[2];
     const uint4* tokens_from_;
-    const bool stagger_;
 };
 
 }  // namespace kerf::cuda

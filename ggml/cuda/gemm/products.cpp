@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/numeric.h"
-#include "ggml/cuda/device/limits.h"
 
 namespace kerf::cuda {
 namespace {
@@ -97,7 +96,7 @@ void multiply_together(Pass& pass, const DenseProducts& products, bool int8) {
 
 int cublas_tokens(const Device& device) {
     // Only the data-centre cards since Hopper have tensor-core instructions that outrun mma.sync.
-    return device.architecture == 90 || device.architecture / 10 == 10 ? tune("CUBLAS_TOKENS", 1024) : INT32_MAX;
+    return device.architecture == 90 || device.architecture / 10 == 10 ? 1024 : INT32_MAX;
 }
 
 bool rounds_to_int8(const Device& device, const Format& format, int tokens) {
@@ -129,9 +128,7 @@ int row_blocks(const Matrix& matrix, const GemmBlock& block, bool paired) {
     return ceil_div(matrix.tile_count(), paired ? block.warps : 2 * block.warps);
 }
 
-void launch_gemm(const Stream& stream, GemmArgs args) {
-    args.early = tune("EARLY", 8);
-    args.stagger = tune("STAGGER", 1);
+void launch_gemm(const Stream& stream, const GemmArgs& args) {
     args.x.int8 ? launch_int8_gemm(stream, args) : launch_f16_gemm(stream, args);
     if (args.grid.split_blocks) launch_split_k_reduction(stream, args);
 }

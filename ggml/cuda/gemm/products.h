@@ -27,7 +27,7 @@ Operand make_operand(Pass& pass, const OperandSource& source, int rows, int cols
 // The blocks that cover a matrix, or two that are paired.
 int row_blocks(const Matrix& matrix, const GemmBlock& block, bool paired);
 
-void launch_gemm(const Stream& stream, GemmArgs args);
+void launch_gemm(const Stream& stream, const GemmArgs& args);
 
 // For each part, out = W input + bias + residual.
 struct DenseProducts {

@@ -33,7 +33,7 @@ GemmBlock lay_out(const GemmNeeds& needs, int warps, int tokens, int stages) {
 // With as many stages as fit, or with none.
 GemmBlock deepest(const Device& device, const GemmNeeds& needs, int warps, int tokens, int per_multiprocessor) {
     const int bytes = shared_memory_per_block(device, per_multiprocessor);
-    for (int stages = std::min(kMostGemmStages, tune("STAGES", 4)); stages >= 2; --stages) {
+    for (int stages = kMostGemmStages; stages >= 2; --stages) {
         GemmBlock block = lay_out(needs, warps, tokens, stages);
         if (block.shared_bytes > bytes) continue;
         block.per_multiprocessor = per_multiprocessor;
@@ -48,12 +48,14 @@ GemmBlock deepest(const Device& device, const GemmNeeds& needs, int warps, int t
 
 GemmBlock fit_gemm_block(const Device& device, const GemmNeeds& needs) {
     const int wanted = round_up(std::min(needs.tokens, kMostGemmTokens), 16);
-    const int most_warps = most_gemm_warps(wanted, needs.int8);
-    const int best_warps = std::min(most_warps, needs.grouped ? tune("GWARPS", 4) : tune("WARPS", 8));
-    const int most_blocks = std::min(most_warps / best_warps, needs.grouped ? tune("GBLOCKS", 4) : tune("BLOCKS", 1));
+    // Wide blocks read the tokens least often. Experts' blocks are short, so several smaller ones hide each other's
+    // start.
+    constexpr int kDenseWarps = 8, kGroupedWarps = 4;
+    const int best_warps = needs.grouped ? kGroupedWarps : kDenseWarps;
+    const int most_blocks = most_gemm_warps(wanted, needs.int8) / best_warps;
     for (int blocks = most_blocks; blocks > 1; --blocks)
         if (const GemmBlock block = deepest(device, needs, best_warps, wanted, blocks); block.stages) return block;
-    for (int warps = std::max(best_warps, 8); warps > 0; warps /= 2)
+    for (int warps = kDenseWarps; warps > 0; warps /= 2)
         for (int tokens = wanted; tokens >= std::min(wanted, 64); tokens -= 16)
             if (const GemmBlock block = deepest(device, needs, warps, tokens, 1); block.stages) return block;
     throw Error(Status::unsupported, "{} has too little shared memory for a matrix product", device.name());
@@ -73,15 +75,15 @@ GemmGrid plan_gemm_grid(const Device& device, const GemmBlock& block, int tiles,
                                block.per_multiprocessor / gemm_operations_per_clock(device, block.int8);
     const double reduction = kReductionClocks + 2.0 * sizeof(float) * tile_floats / kL2BytesPerClock;
     const int splits = most_blocks / left;
+    // An aligned split gives each block one stretch of one tile, so its pipeline never restarts.
     const double whole = units * unit_clocks;
     const double aligned = ceil_div(units, splits) * unit_clocks + reduction;
     const double streamed = ceil_div(left * units, most_blocks) * unit_clocks + 1.5 * reduction + kRestartClocks;
-    const int force = tune("SPLIT", 0);
-    if (force ? force == 1 && splits == 1 : whole <= std::min(aligned, streamed)) return unsplit;
+    if (whole <= std::min(aligned, streamed)) return unsplit;
     return {.tiles = tiles,
             .units = units,
             .whole_tiles = tiles - left,
-            .split_blocks = (force ? force == 1 : aligned <= streamed) ? left * splits : most_blocks};
+            .split_blocks = aligned <= streamed ? left * splits : most_blocks};
 }
 
 }  // namespace kerf::cuda

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "base/numeric.h"
-#include "ggml/cuda/device/limits.h"
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/gemv/block_fit.h"
 #include "ggml/cuda/link/kernels.h"
@@ -52,7 +51,7 @@ public:
 
     void run() {
         if (op_.ticket && !pass_.fetches_experts()) return run_by_mail();
-        if (tokens_ <= tune("MOE_GEMV", kGemvTokens) && run_gemv()) return;
+        if (tokens_ <= kGemvTokens && run_gemv()) return;
         route_now();
         run_grouped_experts(pass_, op_, args_);
     }

@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "base/numeric.h"
-#include "ggml/cuda/device/limits.h"
 #include "ggml/cuda/gemm/products.h"
 
 namespace kerf::cuda {
@@ -54,7 +53,7 @@ private:
     int wanted_group() const {
         const int usual =
             ceil_div(static_cast<int>(std::bit_ceil<unsigned>(args_.tokens)) * args_.route.count, args_.route.experts);
-        return tune("GROUP", kernel_tokens(usual + usual / 4));
+        return kernel_tokens(usual + usual / 4);
     }
 
     bool rounds(Role role) const {
