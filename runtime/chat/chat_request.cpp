@@ -11,18 +11,6 @@ namespace {
 
 constexpr std::string_view kThinkingWords[] = {"off", "on", "low", "medium", "high"};  // in the enum's order
 
-void set_effort(ChatRequest& request, const std::string& effort) {
-    if (effort == "none") return request.set_thinking(Thinking::off);
-    if (effort == "minimal") return request.set_thinking(Thinking::low);
-    if (effort == "low" || effort == "medium" || effort == "high") return request.set_thinking(parse_thinking(effort));
-    if (effort != "xhigh" && effort != "max")
-        throw Error(Status::invalid_argument,
-                    "reasoning_effort must be none, minimal, low, medium, high, xhigh or max, but is {}",
-                    excerpt(effort));
-    request.set_thinking(Thinking::high);
-    request.variables.set("reasoning_effort", "xhigh");
-}
-
 PromptEnd read_prompt_end(const Json& body) {
     const auto flag = [&](const char* name, bool otherwise) {
         return body[name].is_null() ? otherwise : body[name].boolean(name);
@@ -55,7 +43,7 @@ ChatRequest ChatRequest::from_openai(const Json& body) {
             throw Error(Status::invalid_argument, "tool_choice must be \"auto\" or \"none\": a call cannot be forced");
         }
         if (const Json& effort = body["reasoning_effort"]; !effort.is_null())
-            set_effort(request, effort.string("reasoning_effort"));
+            request.set_effort(effort, "reasoning_effort");
         // They come last, and so win over the effort.
         if (const Json& given = body["chat_template_kwargs"]; !given.is_null()) {
             Json::Object members = request.variables.is_null() ? Json::Object() : request.variables.object("");
@@ -76,6 +64,19 @@ void ChatRequest::set_thinking(Thinking thinking) {
         members.emplace_back("reasoning_effort",
                              std::string(kThinkingWords[static_cast<size_t>(std::max(thinking, Thinking::low))]));
     variables = std::move(members);
+}
+
+void ChatRequest::set_effort(const Json& effort, std::string_view field) {
+    std::string word;
+    reading_request([&] { word = effort.string(field); });
+    if (word == "none") return set_thinking(Thinking::off);
+    if (word == "minimal") return set_thinking(Thinking::low);
+    if (word == "low" || word == "medium" || word == "high") return set_thinking(parse_thinking(word));
+    if (word != "xhigh" && word != "max")
+        throw Error(Status::invalid_argument, "{} must be none, minimal, low, medium, high, xhigh or max, but is {}",
+                    field, excerpt(word));
+    set_thinking(Thinking::high);
+    variables.set("reasoning_effort", "xhigh");
 }
 
 }  // namespace kerf

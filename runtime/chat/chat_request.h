@@ -44,6 +44,9 @@ struct ChatRequest {
     // Sets enable_thinking and reasoning_effort; a template reads the one it knows. A model that always reasons takes
     // `off` as the lowest effort.
     void set_thinking(Thinking thinking);
+
+    // The same from an API's word, "none" to "max". Throws Status::invalid_argument, naming `field`, for any other.
+    void set_effort(const Json& effort, std::string_view field);
 };
 
 }  // namespace kerf

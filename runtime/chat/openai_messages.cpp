@@ -37,8 +37,6 @@ void check_function(const Json& tool_or_call, const std::string& where) {
 
 // OpenAI's clients and transformers put the URL in several places. It may be missing, if only tokens are wanted.
 ImageFile read_image(const Json& part, const std::string& where) {
-    if (part["image_url"]["detail"] == "low")
-        throw Error(Status::invalid_argument, "{}.image_url.detail cannot be \"low\"; send a smaller image", where);
     for (const Json* url : {&part["image_url"]["url"], &part["image_url"], &part["url"], &part["image"]})
         if (!url->is_null()) return ImageFile::from_url(url->string(where + "'s URL"));
     return ImageFile::from_url("");

@@ -117,7 +117,7 @@ bool Generation::reasoning_is_spent() {
 }
 
 std::optional<Progress> Generation::progress() {
-    Progress made{.stats = stats_};
+    Progress made;
     if (std::exchange(prompt_advanced_, false))
         made.prompt_done = stats_.generated ? stats_.prompt : sequence_.computed;
     if (!unreported_logits_.empty()) {
@@ -125,11 +125,15 @@ std::optional<Progress> Generation::progress() {
         unreported_logits_.clear();
     }
     if (writer_) {
-        while (written_ < sequence_.length())
+        while (written_ < sequence_.length()) {
+            if (writer_->parser().in_reasoning()) ++stats_.reasoning;
             writer_->write(sequence_.tokens[written_++], tail_was_drawn_, made.events);
+        }
         if (is_finished() || writer_->has_ended()) finish_ = writer_->finish(finish_, made.events);
+        made.stop_string = writer_->stop_found();
     }
     made.finish = finish_;
+    made.stats = stats_;
     if (!made.prompt_done && made.events.empty() && made.logprobs.empty() && !is_finished()) return std::nullopt;
     return made;
 }

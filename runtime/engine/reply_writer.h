@@ -19,6 +19,7 @@ public:
 
     // Whether the text itself has ended the reply. Later tokens are then left out.
     bool has_ended() const { return answer_.stopped() || (one_call_ && calls_ > 1); }
+    const std::string& stop_found() const { return answer_.stop_found(); }
 
     // Gives the text that was held back, and the final reason for a reply that ended for `why`.
     Finish finish(Finish why, std::vector<ReplyEvent>& events);

@@ -48,6 +48,7 @@ enum class Finish : uint8_t {
 
 struct GenerationStats {
     int prompt = 0, reused = 0, generated = 0;  // tokens
+    int reasoning = 0;                          // those of `generated` that came while the reasoning was open
     int preemptions = 0;                        // how often it gave up its pages to older requests
 
     // From leaving the queue to the first token, and from there to the last.
@@ -60,6 +61,7 @@ struct Progress {
     std::vector<ReplyEvent> events;
     std::vector<TokenLogprobs> logprobs;
     Finish finish = Finish::not_yet;
+    std::string stop_string;  // that has ended the reply, if one has
     GenerationStats stats;
 };
 

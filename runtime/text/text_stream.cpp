@@ -29,7 +29,7 @@ TextStream::TextStream(const std::vector<std::string>& stop_strings) {
 }
 
 std::string TextStream::push(std::string_view bytes) {
-    if (stopped_) return "";
+    if (stopped()) return "";
     unfinished_ += bytes;
     std::string characters;
     std::string_view rest = unfinished_;
@@ -44,7 +44,7 @@ std::string TextStream::push(std::string_view bytes) {
 }
 
 std::string TextStream::flush() {
-    if (stopped_) return "";
+    if (stopped()) return "";
     std::string replacement;
     if (!std::exchange(unfinished_, "").empty()) append_utf8(replacement, kReplacementCharacter);
     const std::string released = release(replacement);
@@ -62,7 +62,7 @@ std::string TextStream::release(std::string_view characters) {
             if (stop.matched == stop.spelling.size()) longest_hit = std::max(longest_hit, stop.matched);
         }
         if (longest_hit > 0) {
-            stopped_ = true;
+            stop_found_ = held_.substr(held_.size() - longest_hit);
             held_.resize(held_.size() - longest_hit);
             return std::exchange(held_, "");
         }

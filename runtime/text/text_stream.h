@@ -22,7 +22,8 @@ public:
     std::string flush();
 
     // Whether a stop string has appeared. The text was cut before it, and later bytes yield nothing.
-    bool stopped() const { return stopped_; }
+    bool stopped() const { return !stop_found_.empty(); }
+    const std::string& stop_found() const { return stop_found_; }
 
 private:
     // A Knuth-Morris-Pratt matcher, so that each byte costs constant time however long the string is.
@@ -39,7 +40,7 @@ private:
     std::vector<Stop> stops_;
     std::string unfinished_;  // the start of a character
     std::string held_;        // the start of a stop string
-    bool stopped_ = false;
+    std::string stop_found_;
 };
 
 }  // namespace kerf
