@@ -81,8 +81,7 @@ void serve(Flags& flags) {
     Access access;
     flags.option("--host", "ADDRESS", "Where to listen (default 127.0.0.1; 0.0.0.0 is everywhere)", text_into(host));
     flags.option("--port", "N", "The port (default 8080; 0 takes a free one)", integer_into(port, 0, 65535));
-    flags.repeatable("--api-key", "KEY", "A bearer token that admits a client (or KERF_API_KEY); repeatable",
-                     access.api_keys);
+    flags.repeatable("--api-key", "KEY", "A key that admits a client (or KERF_API_KEY); repeatable", access.api_keys);
     flags.option("--served-model-name", "NAME", "The name that requests must use (default: any)", text_into(name));
     flags.option("--queue", "N", "Requests that may wait; further ones get 429 (default 64)",
                  integer_into(queue_length, 0, kMaxConnections));
@@ -120,9 +119,11 @@ void serve(Flags& flags) {
             [&](const std::string& path, std::string_view reason, const GenerationStats& stats) {
                 note(text("POST {}: {} {}", path, reason, speed_line(stats, engine.device())));
             },
-        .abandoned = [](const std::string& path) { note(text("POST {}: cancelled, since the client left", path)); }};
+        .abandoned = [](const std::string& path) { note(text("POST {}: cancelled, since the client left", path)); },
+        .ignored = [](const std::string& what) { note("warning: ignoring " + what); }};
     Api api(model, access, queue_length, log);
     const HttpService service{.handle = [&](Exchange& exchange) { api.handle(exchange); },
+                              .error_body = Api::error_body,
                               .worded = with_flags,
                               .refused = log_refusal,
                               .stopping = [&] { engine.stop(); },

@@ -63,14 +63,13 @@ size_t Access::check_key(Exchange& exchange) const {
     if (api_keys.empty()) return 0;
     constexpr std::string_view kScheme = "bearer ";
     const std::string given = exchange.head().header("authorization");
-    if (ascii::lower(given).starts_with(kScheme)) {
-        const std::string_view token = ascii::trim(std::string_view(given).substr(kScheme.size()));
+    const std::string bearer = ascii::lower(given).starts_with(kScheme) ? given.substr(kScheme.size()) : "";
+    for (const std::string& token : {bearer, exchange.head().header("x-api-key")})
         for (size_t index = 0; index < api_keys.size(); ++index)
-            if (is_key(token, api_keys[index])) return index;
-    }
+            if (is_key(ascii::trim(token), api_keys[index])) return index;
     exchange.add_header("WWW-Authenticate", "Bearer");
-    throw Refusal(401, "the API key is missing or wrong; send it as `Authorization: Bearer KEY`", "",
-                  "invalid_api_key");
+    throw Refusal(401, "the API key is missing or wrong; send it as `Authorization: Bearer KEY` or `x-api-key: KEY`",
+                  "", "invalid_api_key");
 }
 
 }  // namespace kerf::server

@@ -3,13 +3,21 @@
 #include "base/setting.h"
 #include "base/text.h"
 #include "runtime/text/excerpt.h"
-#include "server/protocols/response.h"
 
 namespace kerf::server {
 namespace {
 
 constexpr auto kKeepAlive = std::chrono::seconds(2);
 constexpr size_t kLargeBodyBytes = 1 << 20;
+constexpr size_t kMaxLoggedIgnored = 256;
+
+constexpr const Protocol* kProtocols[] = {&kChatCompletions, &kCompletions, &kResponses, &kMessages,
+                                          &kCountTokens,     &kTokenize,    &kDetokenize};
+
+const Protocol* protocol_at(std::string_view path) {
+    const auto* found = std::ranges::find(kProtocols, path, &Protocol::path);
+    return found == std::end(kProtocols) ? nullptr : *found;
+}
 
 void require_method(Exchange& exchange, std::string_view method) {
     const RequestHead& head = exchange.head();
@@ -25,30 +33,6 @@ std::string with_slashes(std::string name) {
     return name;
 }
 
-// Passes on what the stream gets, until the reply has ended. `has_more` is set whenever it gets something.
-void relay(Stream reply, const Event& has_more, Response& response, Exchange& exchange, bool streamed) {
-    Clock::time_point last_sent = Clock::now();
-    const auto send = [&](std::string_view events) {
-        exchange.stream(events);
-        last_sent = Clock::now();
-    };
-    if (streamed) send(response.opening());
-    for (Finish finish = Finish::not_yet; finish == Finish::not_yet;) {
-        has_more.reset();
-        const std::optional<Progress> progress = reply.poll();
-        if (progress) finish = progress->finish;
-        if (!streamed) {
-            if (progress) response.gather(*progress);
-        } else if (const std::string events = progress ? response.events(*progress) : ""; !events.empty()) {
-            send(events);
-        } else if (Clock::now() >= last_sent + kKeepAlive) {
-            send(": keep-alive\n\n");
-        }
-        if (!progress) exchange.wait_for(has_more, streamed ? last_sent + kKeepAlive : Clock::time_point::max());
-    }
-    if (!streamed) exchange.respond(200, response.whole());
-}
-
 }  // namespace
 
 void Api::handle(Exchange& exchange) {
@@ -56,8 +40,7 @@ void Api::handle(Exchange& exchange) {
     const std::string& path = exchange.head().path;
     if (path == "/health" || path == "/v1/health") return health(exchange);
     const size_t client = access_.check_key(exchange);
-    if (path == "/v1/chat/completions") return complete(exchange, Endpoint::chat, client);
-    if (path == "/v1/completions") return complete(exchange, Endpoint::text, client);
+    if (const Protocol* protocol = protocol_at(path)) return answer(exchange, *protocol, client);
     if (path == "/v1/models") {
         require_method(exchange, "GET");
         return exchange.respond(200, Json::Object{{"object", "list"}, {"data", Json::Array{model_card()}}});
@@ -67,11 +50,15 @@ void Api::handle(Exchange& exchange) {
         model_.check_name(with_slashes(path.substr(kModel.size())));
         return exchange.respond(200, model_card());
     }
-    throw Refusal(404,
-                  text("there is nothing at {}; this server has /v1/chat/completions, /v1/completions, /v1/models and "
-                       "/health",
-                       excerpt(path)),
+    std::string paths;
+    for (const Protocol* protocol : kProtocols) paths += text("{}, ", protocol->path);
+    throw Refusal(404, text("there is nothing at {}; this server has {}/v1/models and /health", excerpt(path), paths),
                   "", "unknown_url");
+}
+
+Json Api::error_body(const RequestHead& head, const Refusal& refusal) {
+    const Protocol* protocol = protocol_at(head.path);
+    return protocol ? protocol->error_body(refusal) : openai_error(refusal);
 }
 
 void Api::health(Exchange& exchange) {
@@ -93,48 +80,87 @@ Json Api::model_card() const {
                         {"max_model_len", engine_.context()}};
 }
 
-CompletionRequest Api::read_request(Exchange& exchange, Endpoint endpoint, size_t client) {
-    const std::string body = exchange.read_body();
+Work Api::read_request(Exchange& exchange, const Protocol& protocol, size_t client) {
+    std::string body = exchange.read_body();
     // Parsed, rendered and tokenized, a body takes many times its size, so large ones take turns.
     std::unique_lock turn(large_request_, std::defer_lock);
     if (body.size() > kLargeBodyBytes) turn.lock();
-    check_room();  // so that it is not prepared in vain
-    return read_completion_request(body, endpoint, model_, client);
+    check_room(1);  // so that it is not prepared in vain
+    return read_work(protocol, std::move(body), model_, client, capacity_,
+                     [this](const std::string& what) { log_ignored(what); });
 }
 
-void Api::check_room() {
-    if (const Scheduler::Load load = engine_.load(); load.running + load.waiting >= capacity_)
+void Api::log_ignored(const std::string& what) {
+    const std::lock_guard lock(logging_);
+    if (logged_.size() < kMaxLoggedIgnored && logged_.insert(what).second) log_.ignored(what);
+}
+
+void Api::check_room(size_t replies) {
+    const Scheduler::Load load = engine_.load();
+    if (const int held = load.running + load.waiting; held + static_cast<int>(replies) > capacity_)
         throw Refusal(429,
-                      text("the server is busy with {} requests; try again, or raise {} or {}", capacity_,
+                      text("the server is busy with {} requests; try again, or raise {} or {}", held,
                            setting(Setting::parallel), setting(Setting::queue)),
                       "", "rate_limit_exceeded");
 }
 
-Stream Api::submit(Request request, Endpoint endpoint) {
+// All of them, or none.
+std::vector<Stream> Api::submit(std::vector<Request> replies, const Protocol& protocol) {
     const std::lock_guard lock(submitting_);
-    check_room();
+    check_room(replies.size());
+    std::vector<Stream> streams;
     try {
-        return model_.loaded->submit(std::move(request));
+        for (Request& reply : replies) streams.push_back(model_.loaded->submit(std::move(reply)));
     } catch (const Error& error) {
         if (error.status() != Status::invalid_argument) throw;
-        throw Refusal(400, error.what(), prompt_field(endpoint));
+        throw Refusal(400, error.what(), protocol.prompt_field);
     }
+    return streams;
 }
 
-void Api::complete(Exchange& exchange, Endpoint endpoint, size_t client) {
+// Passes on what the replies get, until all have ended. `has_more` is set whenever one gets something.
+void Api::relay(std::vector<Stream> replies, const Event& has_more, const Work& work, Exchange& exchange) {
+    ResponseWriter& writer = *work.writer;
+    Clock::time_point last_sent = Clock::now();
+    const auto send = [&](std::string_view events) {
+        if (events.empty()) return;
+        exchange.stream(events);
+        last_sent = Clock::now();
+    };
+    if (work.stream) {
+        exchange.begin_stream([kept = work.writer](const Refusal& refusal) { return kept->failure(refusal); });
+        send(writer.opening());
+    }
+    for (size_t unfinished = replies.size(); unfinished > 0;) {
+        has_more.reset();
+        bool is_idle = true;
+        for (size_t index = 0; index < replies.size(); ++index) {
+            const std::optional<Progress> progress = replies[index].poll();
+            if (!progress) continue;
+            is_idle = false;
+            send(writer.add(index, *progress));
+            if (progress->finish == Finish::not_yet) continue;
+            --unfinished;
+            log_.finished(exchange.head().path, finish_reason(progress->finish), progress->stats);
+        }
+        if (work.stream && Clock::now() >= last_sent + kKeepAlive) send(writer.keep_alive());
+        if (is_idle) exchange.wait_for(has_more, work.stream ? last_sent + kKeepAlive : Clock::time_point::max());
+    }
+    if (!work.stream) exchange.respond(200, writer.whole());
+}
+
+void Api::answer(Exchange& exchange, const Protocol& protocol, size_t client) {
     require_method(exchange, "POST");
-    CompletionRequest request = read_request(exchange, endpoint, client);
-    Response response(endpoint, request, model_.name, model_.language.tokenizer());
-    const std::string& path = exchange.head().path;
+    Work work = read_request(exchange, protocol, client);
+    if (!work.writer) return exchange.respond(200, work.body);
     const auto has_more = std::make_shared<Event>();  // the engine may set it after the client has left
-    request.task.on_progress = [has_more] { has_more->set(); };
+    for (Request& reply : work.replies) reply.on_progress = [has_more] { has_more->set(); };
     try {
-        relay(submit(std::move(request.task), endpoint), *has_more, response, exchange, request.stream);
+        relay(submit(std::move(work.replies), protocol), *has_more, work, exchange);
     } catch (const Disconnected&) {
-        log_.abandoned(path);
+        log_.abandoned(exchange.head().path);
         throw;
     }
-    log_.finished(path, response.finish_reason(), response.stats());
 }
 
 }  // namespace kerf::server

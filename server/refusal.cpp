@@ -18,11 +18,14 @@ Refusal Refusal::from(const std::exception& error) {
     }
 }
 
-Json Refusal::body() const {
+Json openai_error(const Refusal& refusal) {
+    const int status = refusal.status;
     const auto or_null = [](const std::string& word) { return word.empty() ? Json() : Json(valid_utf8(word)); };
     const char* type = status >= 500 ? "server_error" : status == 429 ? "rate_limit_error" : "invalid_request_error";
-    const Json error = Json::Object{
-        {"message", valid_utf8(message)}, {"type", type}, {"param", or_null(param)}, {"code", or_null(code)}};
+    const Json error = Json::Object{{"message", valid_utf8(refusal.message)},
+                                    {"type", type},
+                                    {"param", or_null(refusal.param)},
+                                    {"code", or_null(refusal.code)}};
     return Json::Object{{"error", error}};
 }
 

@@ -19,12 +19,12 @@ struct Refusal : std::exception {
 
     const char* what() const noexcept override { return message.c_str(); }
 
-    // In OpenAI's shape: {"error": {"message", "type", "param", "code"}}.
-    Json body() const;
-
     int status;
     std::string message, param, code;
 };
+
+// {"error": {"message", "type", "param", "code"}}
+Json openai_error(const Refusal& refusal);
 
 // With U+FFFD for bytes that form no character, as JSON needs.
 std::string valid_utf8(std::string_view bytes);

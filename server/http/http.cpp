@@ -59,16 +59,17 @@ public:
             read_head(deadline);
             service_.handle(*this);
         } catch (const std::exception& error) {
+            read_request_line();  // a head that is refused may have had one
             Refusal refusal = Refusal::from(error);
             refusal.message = service_.worded(refusal.message);
             service_.refused(head_, refusal);
-            if (streaming_) {
-                stream(text("data: {}\n\n", refusal.body().dump()));
+            if (last_events_) {
+                stream(last_events_(refusal));
             } else {
-                respond(refusal.status, refusal.body());
+                respond(refusal.status, service_.error_body(head_, refusal));
             }
         }
-        if (streaming_ && !is_http_1_0()) send("0\r\n\r\n");
+        if (last_events_ && !is_http_1_0()) send("0\r\n\r\n");
         if (!reusable()) socket_.linger(Clock::now() + kLinger);
         return reusable();
     }
@@ -93,30 +94,34 @@ public:
         send(response_head(status) + (head_.method == "HEAD" ? "" : content));
     }
 
+    void begin_stream(std::function<std::string(const Refusal&)> last_events) override {
+        add_header("Content-Type", "text/event-stream; charset=utf-8");
+        add_header("X-Accel-Buffering", "no");  // or nginx holds the events back
+        if (!is_http_1_0()) add_header("Transfer-Encoding", "chunked");
+        send(response_head(200));
+        last_events_ = std::move(last_events);
+    }
+
     void stream(std::string_view events) override {
-        std::string out;
-        if (!std::exchange(streaming_, true)) {
-            add_header("Content-Type", "text/event-stream; charset=utf-8");
-            add_header("X-Accel-Buffering", "no");  // or nginx holds the events back
-            if (!is_http_1_0()) add_header("Transfer-Encoding", "chunked");
-            out = response_head(200);
-        }
-        if (!events.empty()) out += is_http_1_0() ? std::string(events) : text("{:x}\r\n{}\r\n", events.size(), events);
-        send(out);
+        if (!events.empty()) send(is_http_1_0() ? std::string(events) : text("{:x}\r\n{}\r\n", events.size(), events));
     }
 
     bool wait_for(const Event& event, Clock::time_point deadline) override { return socket_.wait_for(event, deadline); }
 
 private:
+    void read_request_line() {
+        const auto& request = parser_.get();
+        head_.method = std::string(request.method_string());
+        head_.path = std::string(request.target().substr(0, request.target().find('?')));
+    }
+
     void read_head(Clock::time_point deadline) {
         // Beast's limit holds for one call, so it gets the head in one piece.
         while (!holds_whole_head(input_)) receive(deadline);
         while (!parser_.is_header_done()) parse_more(deadline);
 
-        const auto& request = parser_.get();
-        head_.method = std::string(request.method_string());
-        head_.path = std::string(request.target().substr(0, request.target().find('?')));
-        for (const auto& field : request) {
+        read_request_line();
+        for (const auto& field : parser_.get()) {
             std::string& value = head_.headers[ascii::lower(std::string(field.name_string()))];
             value += (value.empty() ? "" : ", ") + std::string(field.value());
         }
@@ -167,7 +172,8 @@ private:
     http::request_parser<http::string_body> parser_;
     RequestHead head_;
     std::string headers_;
-    bool well_formed_ = false, streaming_ = false;
+    bool well_formed_ = false;
+    std::function<std::string(const Refusal&)> last_events_;  // set once a stream has begun
 };
 
 class Connection {
@@ -196,7 +202,7 @@ private:
 void turn_away(Socket& socket, const HttpService& service) {
     const Refusal refusal(503, text("the server has {} connections open, which is its limit", kMaxConnections));
     service.refused({}, refusal);
-    const std::string content = refusal.body().dump();
+    const std::string content = service.error_body({}, refusal).dump();
     try {
         socket.send(status_and_headers(refusal.status, content_headers(content) + "Connection: close\r\n") + content,
                     {});

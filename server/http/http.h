@@ -35,7 +35,9 @@ public:
     // A null body is none.
     virtual void respond(int status, const Json& body) = 0;
 
-    // A response of server-sent events. The first call begins it, and the handler's return ends it.
+    // Begins a response of server-sent events, which the handler's return ends. If the handler throws instead,
+    // `last_events` words that.
+    virtual void begin_stream(std::function<std::string(const Refusal&)> last_events) = 0;
     virtual void stream(std::string_view events) = 0;
 
     // False if the deadline came before the event.
@@ -45,6 +47,9 @@ public:
 struct HttpService {
     // Responds, or throws: the exception becomes the response, or the last event of a stream that has begun.
     std::function<void(Exchange&)> handle;
+
+    // The body of such a response. The head is empty if it could not be read.
+    std::function<Json(const RequestHead&, const Refusal&)> error_body;
 
     // Words the options that such an exception's message names (see base/setting.h).
     std::function<std::string(std::string_view)> worded;

@@ -1,18 +1,13 @@
-#include "server/protocols/response.h"
+#include "server/protocols/completions_writer.h"
 
 #include <algorithm>
 #include <ctime>
-#include <random>
+#include <utility>
 
 #include "base/text.h"
 
 namespace kerf::server {
 namespace {
-
-std::string random_id() {
-    std::random_device random;
-    return text("{:08x}{:08x}{:08x}", random(), random(), random());
-}
 
 std::string data(const Json& chunk) { return "data: " + chunk.dump() + "\n\n"; }
 
@@ -62,34 +57,40 @@ Json text_logprobs(std::span<const TokenLogprobs> tokens, const Tokenizer& token
 
 }  // namespace
 
-Response::Response(Endpoint endpoint, const CompletionRequest& request, std::string model, const Tokenizer& tokenizer)
-    : chat_(endpoint == Endpoint::chat),
-      streamed_(request.stream),
-      stream_usage_(request.stream_usage),
-      wants_logprobs_(request.task.options.top_logprobs),
-      id_(random_id()),
-      model_(std::move(model)),
+CompletionsWriter::CompletionsWriter(Form form, const Tokenizer& tokenizer)
+    : form_(std::move(form)),
       created_(std::time(nullptr)),
-      tokenizer_(tokenizer) {}
+      tokenizer_(tokenizer),
+      choices_(form_.prompts * form_.choices_per_prompt) {}
 
-std::string Response::opening() const {
-    return chat_ ? data(with_choice(Json::Object{{"role", "assistant"}, {"content", ""}}, {}, {})) : "";
+std::string CompletionsWriter::opening() {
+    std::string out;
+    for (size_t index = 0; form_.chat && index < choices_.size(); ++index)
+        out += chunk(index, Json::Object{{"role", "assistant"}, {"content", ""}});
+    return out;
 }
 
-// A token whose text is held back has its log-probabilities sent with the next chunk.
-std::string Response::events(const Progress& progress) {
-    gather({.logprobs = progress.logprobs, .finish = progress.finish, .stats = progress.stats});
-    const auto unsent = [this] {
-        return logprobs_.empty() ? Json() : logprobs(std::exchange(logprobs_, {}), text_offset_);
-    };
+std::string CompletionsWriter::add(size_t index, const Progress& progress) {
+    Choice& choice = choices_[index];
+    for (const TokenLogprobs& token : progress.logprobs) {
+        if (form_.chat) {
+            choice.answer_tokens.add(token, tokenizer_.bytes(token.drawn.token));
+        } else {
+            choice.logprobs.push_back(token);
+        }
+    }
     std::string out;
     for (const ReplyEvent& event : progress.events) {
-        reply_.add(event);
-        out += data(with_choice(delta(event), unsent(), {}));
+        choice.reply.add(event);
+        if (form_.chat && form_.logprobs) choice.answer_tokens.take(event, choice.logprobs);
+        if (form_.stream) out += chunk(index, delta(index, event));
     }
-    if (finish_ == Finish::not_yet) return out;
-    out += data(with_choice(no_content(), unsent(), finish_reason()));
-    if (stream_usage_) {
+    choice.finish = progress.finish;
+    choice.stats = progress.stats;
+    if (!form_.stream || choice.finish == Finish::not_yet) return out;
+    out += chunk(index, form_.chat ? Json(Json::Object()) : Json(""));
+    if (std::ranges::count(choices_, Finish::not_yet, &Choice::finish) > 0) return out;
+    if (form_.stream_usage) {
         Json last = envelope({});
         last.set("usage", usage());
         out += data(last);
@@ -97,82 +98,98 @@ std::string Response::events(const Progress& progress) {
     return out + "data: [DONE]\n\n";
 }
 
-void Response::gather(const Progress& progress) {
-    for (const ReplyEvent& event : progress.events) reply_.add(event);
-    logprobs_.insert(logprobs_.end(), progress.logprobs.begin(), progress.logprobs.end());
-    finish_ = progress.finish;
-    stats_ = progress.stats;
-}
+std::string CompletionsWriter::failure(const Refusal& refusal) { return data(openai_error(refusal)); }
 
-Json Response::whole() const {
-    size_t offset = 0;
-    Json body = with_choice(chat_ ? message() : reply_.answer, wants_logprobs_ ? logprobs(logprobs_, offset) : Json(),
-                            finish_reason());
+Json CompletionsWriter::whole() const {
+    Json::Array written;
+    for (const Choice& choice : choices_) {
+        const size_t index = written.size();
+        size_t offset = 0;
+        written.push_back(choice_entry(index, form_.chat ? message(index) : choice.reply.answer,
+                                       form_.logprobs ? logprobs(choice.logprobs, offset) : Json()));
+    }
+    Json body = envelope(std::move(written));
     body.set("usage", usage());
     return body;
 }
 
-const char* Response::finish_reason() const {
-    return finish_ == Finish::stop ? "stop" : finish_ == Finish::tool_calls ? "tool_calls" : "length";
+// A token whose text was held back has its log-probabilities sent with the next chunk.
+std::string CompletionsWriter::chunk(size_t index, Json content) {
+    Choice& choice = choices_[index];
+    Json unsent = choice.logprobs.empty() ? Json() : logprobs(std::exchange(choice.logprobs, {}), choice.text_offset);
+    return data(envelope({choice_entry(index, std::move(content), std::move(unsent))}));
 }
 
 // The event is the latest of the reply.
-Json Response::delta(const ReplyEvent& event) const {
-    if (!chat_) return event.text;
+Json CompletionsWriter::delta(size_t index, const ReplyEvent& event) const {
+    if (!form_.chat) return event.text;
     if (event.kind == ReplyEvent::Kind::answer) return Json::Object{{"content", event.text}};
     if (event.kind == ReplyEvent::Kind::reasoning) return Json::Object{{"reasoning_content", event.text}};
-    const size_t index = reply_.tool_calls.size() - 1;
+    const size_t number = choices_[index].reply.tool_calls.size() - 1;
     Json call = event.kind == ReplyEvent::Kind::tool_call
-                    ? tool_call(index, "")
+                    ? tool_call(index, number, "")
                     : Json::Object{{"function", Json::Object{{"arguments", event.text}}}};
-    call.set("index", index);
+    call.set("index", number);
     return Json::Object{{"tool_calls", Json::Array{call}}};
 }
 
-Json Response::message() const {
-    const bool only_calls = reply_.answer.empty() && !reply_.tool_calls.empty();
-    Json result = Json::Object{{"role", "assistant"}, {"content", only_calls ? Json() : reply_.answer}};
-    if (!reply_.reasoning.empty()) result.set("reasoning_content", reply_.reasoning);
+Json CompletionsWriter::message(size_t index) const {
+    const Reply& reply = choices_[index].reply;
+    const bool only_calls = reply.answer.empty() && !reply.tool_calls.empty();
+    Json result = Json::Object{{"role", "assistant"}, {"content", only_calls ? Json() : reply.answer}};
+    if (!reply.reasoning.empty()) result.set("reasoning_content", reply.reasoning);
     Json::Array calls;
-    for (const Reply::ToolCall& call : reply_.tool_calls) calls.push_back(tool_call(calls.size(), call.arguments));
+    for (const Reply::ToolCall& call : reply.tool_calls)
+        calls.push_back(tool_call(index, calls.size(), call.arguments));
     if (!calls.empty()) result.set("tool_calls", std::move(calls));
     return result;
 }
 
-Json Response::tool_call(size_t index, const std::string& arguments) const {
-    return Json::Object{{"id", text("call_{}_{}", id_, index)},
+Json CompletionsWriter::tool_call(size_t index, size_t number, const std::string& arguments) const {
+    const std::string& name = choices_[index].reply.tool_calls[number].name;
+    return Json::Object{{"id", text("call_{}_{}", id_, number * choices_.size() + index)},
                         {"type", "function"},
-                        {"function", Json::Object{{"name", reply_.tool_calls[index].name}, {"arguments", arguments}}}};
+                        {"function", Json::Object{{"name", name}, {"arguments", arguments}}}};
 }
 
-Json Response::logprobs(std::span<const TokenLogprobs> tokens, size_t& offset) const {
-    return chat_ ? chat_logprobs(tokens, tokenizer_) : text_logprobs(tokens, tokenizer_, offset);
+Json CompletionsWriter::logprobs(std::span<const TokenLogprobs> tokens, size_t& offset) const {
+    return form_.chat ? chat_logprobs(tokens, tokenizer_) : text_logprobs(tokens, tokenizer_, offset);
 }
 
-Json Response::usage() const {
-    return Json::Object{{"prompt_tokens", stats_.prompt},
-                        {"completion_tokens", stats_.generated},
-                        {"total_tokens", stats_.prompt + stats_.generated},
-                        {"prompt_tokens_details", Json::Object{{"cached_tokens", stats_.reused}}}};
+// A prompt counts once, however many choices it has.
+Json CompletionsWriter::usage() const {
+    int64_t prompt = 0, reused = 0, generated = 0, reasoning = 0;
+    for (size_t index = 0; index < choices_.size(); ++index) {
+        const GenerationStats& stats = choices_[index].stats;
+        generated += stats.generated;
+        reasoning += stats.reasoning;
+        if (index % form_.choices_per_prompt != 0) continue;
+        prompt += stats.prompt;
+        reused += stats.reused;
+    }
+    return Json::Object{{"prompt_tokens", prompt},
+                        {"completion_tokens", generated},
+                        {"total_tokens", prompt + generated},
+                        {"prompt_tokens_details", Json::Object{{"cached_tokens", reused}}},
+                        {"completion_tokens_details", Json::Object{{"reasoning_tokens", reasoning}}}};
 }
 
-Json Response::envelope(Json::Array choices) const {
-    const char* object = !chat_ ? "text_completion" : streamed_ ? "chat.completion.chunk" : "chat.completion";
-    return Json::Object{{"id", (chat_ ? "chatcmpl-" : "cmpl-") + id_},
+Json CompletionsWriter::envelope(Json::Array choices) const {
+    const char* object = !form_.chat ? "text_completion" : form_.stream ? "chat.completion.chunk" : "chat.completion";
+    return Json::Object{{"id", (form_.chat ? "chatcmpl-" : "cmpl-") + id_},
                         {"object", object},
                         {"created", created_},
-                        {"model", model_},
+                        {"model", form_.model},
                         {"choices", std::move(choices)}};
 }
 
-Json Response::with_choice(Json content, Json token_logprobs, Json reason) const {
-    const char* key = !chat_ ? "text" : streamed_ ? "delta" : "message";
-    return envelope({Json::Object{{"index", 0},
-                                  {key, std::move(content)},
-                                  {"logprobs", std::move(token_logprobs)},
-                                  {"finish_reason", std::move(reason)}}});
+Json CompletionsWriter::choice_entry(size_t index, Json content, Json token_logprobs) const {
+    const char* key = !form_.chat ? "text" : form_.stream ? "delta" : "message";
+    const Finish finish = choices_[index].finish;
+    return Json::Object{{"index", index},
+                        {key, std::move(content)},
+                        {"logprobs", std::move(token_logprobs)},
+                        {"finish_reason", finish == Finish::not_yet ? Json() : finish_reason(finish)}};
 }
-
-Json Response::no_content() const { return chat_ ? Json(Json::Object()) : Json(""); }
 
 }  // namespace kerf::server

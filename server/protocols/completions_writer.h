@@ -1,46 +1,52 @@
-// A reply in OpenAI's shapes, whole or as the chunks of a stream.
+// Replies as OpenAI's chat completions or text completions, whole or as the chunks of a stream.
 #pragma once
 
-#include "server/protocols/request.h"
+#include "runtime/text/tokenizer.h"
+#include "server/protocols/answer_tokens.h"
+#include "server/protocols/response_writer.h"
 
 namespace kerf::server {
 
-class Response {
+class CompletionsWriter final : public ResponseWriter {
 public:
-    Response(Endpoint endpoint, const CompletionRequest& request, std::string model, const Tokenizer& tokenizer);
+    struct Form {
+        std::string model;
+        bool chat = false, stream = false, stream_usage = false, logprobs = false;
+        size_t prompts = 1, choices_per_prompt = 1;  // the choices of one prompt are neighbours
+    };
 
-    // For a stream: the server-sent events that open it, and those that tell of more progress, to the very end.
-    std::string opening() const;
-    std::string events(const Progress& progress);
+    CompletionsWriter(Form form, const Tokenizer& tokenizer);
 
-    // Otherwise: takes each progress, and then gives the body.
-    void gather(const Progress& progress);
-    Json whole() const;
-
-    // These two are known once the reply has ended.
-    const char* finish_reason() const;
-    const GenerationStats& stats() const { return stats_; }
+    std::string add(size_t index, const Progress& progress) override;
+    std::string opening() override;
+    std::string keep_alive() override { return ": keep-alive\n\n"; }
+    std::string failure(const Refusal& refusal) override;
+    Json whole() const override;
 
 private:
-    Json delta(const ReplyEvent& event) const;
-    Json message() const;
-    Json tool_call(size_t index, const std::string& arguments) const;
+    struct Choice {
+        Reply reply;
+        AnswerTokens answer_tokens;
+        std::vector<TokenLogprobs> logprobs;  // that have not been sent
+        size_t text_offset = 0;               // of the first of those, in characters
+        Finish finish = Finish::not_yet;
+        GenerationStats stats;
+    };
+
+    std::string chunk(size_t index, Json content);
+    Json delta(size_t index, const ReplyEvent& event) const;
+    Json message(size_t index) const;
+    Json tool_call(size_t index, size_t number, const std::string& arguments) const;
     Json logprobs(std::span<const TokenLogprobs> tokens, size_t& offset) const;
     Json usage() const;
     Json envelope(Json::Array choices) const;
-    Json with_choice(Json content, Json token_logprobs, Json reason) const;
-    Json no_content() const;
+    Json choice_entry(size_t index, Json content, Json token_logprobs) const;
 
-    const bool chat_, streamed_, stream_usage_, wants_logprobs_;
-    const std::string id_, model_;
+    const Form form_;
+    const std::string id_ = random_id();
     const int64_t created_;
     const Tokenizer& tokenizer_;
-
-    Reply reply_;
-    std::vector<TokenLogprobs> logprobs_;  // that have not been sent
-    size_t text_offset_ = 0;               // of the first of those, in characters
-    Finish finish_ = Finish::not_yet;
-    GenerationStats stats_;
+    std::vector<Choice> choices_;
 };
 
 }  // namespace kerf::server

@@ -1,10 +1,8 @@
 #include "server/protocols/request.h"
 
 #include <algorithm>
-#include <cmath>
+#include <set>
 
-#include "base/error.h"
-#include "base/setting.h"
 #include "runtime/chat/openai_messages.h"
 #include "runtime/sampling_overrides.h"
 #include "runtime/text/excerpt.h"
@@ -12,94 +10,30 @@
 namespace kerf::server {
 namespace {
 
-constexpr int kMaxTopLogprobs = 20, kDefaultTextTokens = 16;
-constexpr size_t kMaxStops = 64, kMaxStopBytes = 1024, kMaxSaltBytes = 1024;
-constexpr int64_t kAnySeed = -1;        // as vLLM and llama.cpp take it
-constexpr float kOpenAiPenalty = 2;     // the bound of both added penalties
-constexpr double kExactBelow = 0x1p53;  // a larger double may not be the whole number that was written
+constexpr size_t kMaxStops = 64, kMaxStopBytes = 1024;
+constexpr int64_t kAnySeed = -1;     // as vLLM and llama.cpp take it
+constexpr float kOpenAiPenalty = 2;  // the bound of both added penalties
 
-// Labels and hints, which no reply depends on.
-constexpr std::string_view kInert[] = {"user",         "metadata",         "store",
-                                       "service_tier", "prompt_cache_key", "prompt_cache_retention",
-                                       "prediction",   "cache_prompt",     "safety_identifier"};
+// The types of such tools, and of their calls and results, begin with these. Most go on with a version's date.
+constexpr std::string_view kHosted[] = {"web_search",
+                                        "web_fetch",
+                                        "file_search",
+                                        "tool_search",
+                                        "code_interpreter",
+                                        "code_execution",
+                                        "mcp",
+                                        "image_generation",
+                                        "server_tool_use",
+                                        "advisor",
+                                        "bash_code_execution",
+                                        "text_editor_code_execution",
+                                        "programmatic_tool_calling"};
 
-// What other servers can do and this one cannot, with the value that asks for nothing. Clients often send that.
-constexpr std::string_view kUnsupported = R"({
-    "n": 1, "best_of": 1, "echo": false, "suffix": "", "logit_bias": {}, "response_format": {"type": "text"},
-    "modalities": ["text"], "functions": [], "function_call": "none", "verbosity": "medium", "min_tokens": 0,
-    "stop_token_ids": [], "use_beam_search": false, "length_penalty": 1,
-    "include_stop_str_in_output": false, "typical_p": 1, "include_reasoning": true, "mirostat": 0,
-    "grammar": ""})";
-
-[[noreturn]] void refuse(std::string_view field, const std::string& problem, const char* code = "") {
-    throw Refusal(400, text("{} {}", field, problem), std::string(field), code);
-}
-
-// The members of a request, with a record of those that have been read. Null counts as absent.
-class Fields {
-public:
-    explicit Fields(const Json& body) : body_(body) {}
-
-    const Json& body() const { return body_; }
-
-    const Json& operator[](std::string_view name) {
-        read_.push_back(name);
-        return body_[name];
-    }
-
-    bool flag(std::string_view name, bool otherwise = false) {
-        const Json& value = (*this)[name];
-        if (!value.is_null() && !value.is_bool()) refuse(name, "must be true or false");
-        return value.is_null() ? otherwise : value.boolean(name);
-    }
-
-    std::optional<float> number(std::string_view name, float low, float high) {
-        const Json& value = (*this)[name];
-        if (value.is_null()) return std::nullopt;
-        if (value.is_number() && static_cast<float>(value.number(name)) >= low && value.number(name) <= high)
-            return value.number(name);
-        refuse(name, text("must be a number from {} to {}", low, high));
-    }
-
-    std::optional<int64_t> integer(std::string_view name, int64_t low, int64_t high) {
-        const Json& value = (*this)[name];
-        if (value.is_null()) return std::nullopt;
-        if (value.is_integer() && value.integer(name) >= low && value.integer(name) <= high) return value.integer(name);
-        // A client that keeps its settings as floats sends 40.0.
-        if (value.is_number() && !value.is_integer()) {
-            const double number = value.number(name);
-            if (number == std::trunc(number) && std::abs(number) < kExactBelow && number >= static_cast<double>(low) &&
-                number <= static_cast<double>(high))
-                return static_cast<int64_t>(number);
-        }
-        refuse(name, text("must be a whole number from {} to {}", low, high));
-    }
-
-    void refuse_unread() const {
-        static const Json unsupported = Json::parse(kUnsupported, "");
-        for (const auto& [name, value] : body_.object("")) {
-            if (value.is_null() || std::ranges::count(read_, name) || std::ranges::count(kInert, name)) continue;
-            const Json& neutral = unsupported[name];
-            if (neutral.is_null())
-                throw Refusal(400, text("the field {} is not supported here", excerpt(name)), name.substr(0, 100),
-                              "unsupported_parameter");
-            if (value.is_number() && neutral.is_number() ? value.number(name) != neutral.number(name)
-                                                         : value != neutral)
-                refuse(name, text("is not supported; leave it out, or set it to {}", neutral.dump()),
-                       "unsupported_parameter");
-        }
-    }
-
-private:
-    const Json& body_;
-    std::vector<std::string_view> read_;
-};
-
-std::vector<std::string> read_stops(const Json& given) {
+std::vector<std::string> read_stops(const Json& given, std::string_view field) {
     std::vector<std::string> stops;
     for (const Json& stop : given.is_array() ? given.array("") : Json::Array{given}) {
         if (!stop.is_string() || stop == "" || stop.string("").size() > kMaxStopBytes || stops.size() == kMaxStops)
-            refuse("stop",
+            refuse(field,
                    text("must be a string of 1 to {} bytes, or a list of up to {} such", kMaxStopBytes, kMaxStops));
         stops.push_back(stop.string(""));
     }
@@ -133,33 +67,6 @@ SamplingOverrides read_sampling(Fields& fields) {
     return sampling;
 }
 
-std::string read_cache_salt(const Json& given, size_t client) {
-    if (given.is_null()) return text("{}", client);
-    if (!given.is_string() || given == "" || given.string("").size() > kMaxSaltBytes)
-        refuse("cache_salt", text("must be a string of 1 to {} bytes", kMaxSaltBytes));
-    return text("{}:{}", client, given.string(""));
-}
-
-void read_options(Fields& fields, GenerationOptions& options) {
-    options.sampling = read_sampling(fields).applied_to(options.sampling);
-    for (const char* name : {"max_tokens", "max_completion_tokens"})
-        options.max_tokens = fields.integer(name, 0, INT32_MAX).value_or(options.max_tokens);
-    if (const Json& stop = fields["stop"]; !stop.is_null()) options.stop = read_stops(stop);
-    options.ignore_stop_tokens = fields.flag("ignore_eos");
-}
-
-bool read_stream_usage(const Json& options) {
-    if (options.is_null()) return false;
-    if (!options.is_object()) refuse("stream_options", "must be an object");
-    for (const auto& [name, value] : options.object("")) {
-        if (value.is_null() || value == false) continue;
-        if (name != "include_usage")
-            refuse("stream_options", text("has {}, which is not supported", excerpt(name)), "unsupported_parameter");
-        if (!value.is_bool()) refuse("stream_options.include_usage", "must be true or false");
-    }
-    return options["include_usage"] == true;
-}
-
 // What the server's flags say holds where the request is silent.
 ChatRequest with_defaults(ChatRequest chat, const Conversation& defaults) {
     if (std::ranges::count(chat.messages, Role::system, &Message::role) == 0)
@@ -170,109 +77,122 @@ ChatRequest with_defaults(ChatRequest chat, const Conversation& defaults) {
     return chat;
 }
 
-void refuse_strict(const Json& tools) {
-    const auto is_strict = [](const Json& tool) { return function_of(tool)["strict"] == true; };
-    if (tools.is_array() && std::ranges::any_of(tools.array(""), is_strict))
-        refuse("tools", "cannot be strict: nothing holds a call's arguments to their schema; set strict to false",
-               "unsupported_parameter");
+}  // namespace
+
+GenerationOptions read_options(const Call& call, std::initializer_list<const char*> limits, const char* stop) {
+    Fields& fields = call.fields;
+    GenerationOptions options = call.model.default_options();
+    options.sampling = read_sampling(fields).applied_to(options.sampling);
+    for (const char* name : limits)
+        options.max_tokens = fields.integer(name, 0, INT32_MAX).value_or(options.max_tokens);
+    if (const Json& stops = fields[stop]; !stops.is_null()) options.stop = read_stops(stops, stop);
+    options.ignore_stop_tokens = fields.flag("ignore_eos");
+    return options;
 }
 
-void read_chat(Fields& fields, const ServedModel& model, Request& task) {
-    if (!model.new_conversation) throw Refusal(400, model.why_no_conversation);
-    const std::optional<int64_t> top_logprobs = fields.integer("top_logprobs", 0, kMaxTopLogprobs);
-    if (fields.flag("logprobs")) task.options.top_logprobs = top_logprobs.value_or(0);
-    if (top_logprobs > 0 && !task.options.top_logprobs) refuse("top_logprobs", "needs logprobs to be true");
-    if (task.options.top_logprobs) task.options.think_budget.reset();  // the server's default
-    if (const auto budget = fields.integer("thinking_token_budget", 0, INT32_MAX)) task.options.think_budget = *budget;
-    if (task.options.top_logprobs && task.options.think_budget)
-        refuse("logprobs", "cannot go with a thinking budget, which puts in tokens that the model did not draw");
-    task.options.one_call = !fields.flag("parallel_tool_calls", true);
-
-    for (const std::string_view name : ChatRequest::kOpenAiFields) fields[name];
-    fields.refuse_unread();
-    Conversation conversation = *model.new_conversation;
-    conversation.set_request(with_defaults(ChatRequest::from_openai(fields.body()), conversation));
-    refuse_strict(conversation.request().tools);
-    PreparedPrompt prepared;
-    reading_request([&] { prepared = model.loaded->prompts().chat(conversation, task.cache_salt); });
-    task.prompt = std::move(prepared.prompt);
-    task.parser = std::move(prepared.parser);
-}
-
-std::vector<int> read_prompt(const Json& given, const ServedModel& model, std::string_view salt) {
-    const bool wrapped = given.is_array() && given.array("").size() == 1 && !given.array("")[0].is_number();
-    const Json& prompt = wrapped ? given.array("")[0] : given;
-    if (prompt.is_string()) return model.loaded->prompts().raw(prompt.string(""), {}, salt).prompt.tokens;
-    const int vocabulary = model.loaded->engine().vocabulary();
+std::vector<int> read_token_ids(const Json& given, std::string_view field, int vocabulary) {
     const auto is_token = [&](const Json& id) {
         return id.is_integer() && id.integer("") >= 0 && id.integer("") < vocabulary;
     };
-    if (!prompt.is_array() || !std::ranges::all_of(prompt.array(""), is_token))
-        refuse("prompt", text("must be one string, or one list of token ids below {}", vocabulary));
+    if (!given.is_array() || !std::ranges::all_of(given.array(""), is_token))
+        refuse(field, text("must be a list of token ids below {}", vocabulary));
     std::vector<int> tokens;
-    for (const Json& id : prompt.array("")) tokens.push_back(static_cast<int>(id.integer("")));
+    for (const Json& id : given.array("")) tokens.push_back(static_cast<int>(id.integer("")));
     return tokens;
 }
 
-void read_text(Fields& fields, const ServedModel& model, Request& task) {
-    task.options.top_logprobs = fields.integer("logprobs", 0, kMaxTopLogprobs);
-    const Json& prompt = fields["prompt"];
-    fields.refuse_unread();
-    task.prompt = read_prompt(prompt, model, task.cache_salt);
-    task.parser = ReplyParser::create(ReplyFormat::plain, "", {});
+void read_template_variables(Fields& fields, ChatRequest& chat) {
+    const Json& given = fields.object("chat_template_kwargs");
+    if (given.is_null()) return;
+    Json::Object members = chat.variables.is_null() ? Json::Object() : chat.variables.object("");
+    members.insert(members.end(), given.object("").begin(), given.object("").end());
+    chat.variables = std::move(members);
 }
 
-// Clients look for OpenAI's opening words to tell that they should shorten the conversation.
-[[noreturn]] void refuse_length(std::string_view field, int context, std::string_view excess) {
-    throw Refusal(400, text("this model's maximum context length is {} tokens, but {}", context, excess),
-                  std::string(field), "context_length_exceeded");
-}
-
-void check_length(const std::vector<int>& prompt, std::string_view field, int context) {
-    if (prompt.empty()) refuse(field, "must give at least one token");
-    if (std::ssize(prompt) < context) return;
-    refuse_length(field, context,
-                  text("the prompt has {} tokens and a reply needs one more; shorten it, or raise the server's {}",
-                       prompt.size(), setting(Setting::context)));
-}
-
-}  // namespace
-
-void ServedModel::check_name(const std::string& requested) const {
-    if (!any_name && requested != name)
-        throw Refusal(404, text("there is no model {}; this server has {}", excerpt(requested), name), "model",
-                      "model_not_found");
-}
-
-CompletionRequest read_completion_request(std::string_view body, Endpoint endpoint, const ServedModel& model,
-                                          size_t client) {
-    Json document;
-    reading_request([&] {
-        document = Json::parse(body, "the request");
-        document.object("the request");
-    });
-    Fields fields(document);
-    if (const Json& name = fields["model"]; !name.is_null()) {
-        if (!name.is_string()) refuse("model", "must be a string");
-        model.check_name(name.string(""));
+ChatRequest read_openai_chat(Fields& fields) {
+    for (const std::string_view name : ChatRequest::kOpenAiFields) fields[name];
+    fields.check_unread();
+    if (const Json& given = fields["tools"]; given.is_array()) {
+        Json::Array tools;
+        for (const Json& tool : given.array(""))
+            if (!leave_out_hosted(tool, fields)) tools.push_back(tool);
+        if (const Json& choice = fields["tool_choice"]; choice["allowed_tools"]["mode"] == "auto") {
+            keep_allowed(tools, choice["allowed_tools"]["tools"].array("tool_choice.allowed_tools.tools"));
+            fields.replace("tool_choice", "auto");
+        }
+        for (const Json& tool : tools) refuse_strict(function_of(tool));
+        fields.replace("tools", std::move(tools));
     }
-    CompletionRequest request{.stream = fields.flag("stream"),
-                              .stream_usage = read_stream_usage(fields["stream_options"])};
-    Request& task = request.task;
-    const bool chat = endpoint == Endpoint::chat;
-    task.options = model.default_options();
-    if (!chat && task.options.max_tokens == INT32_MAX) task.options.max_tokens = kDefaultTextTokens;
-    read_options(fields, task.options);
-    task.cache_salt = read_cache_salt(fields["cache_salt"], client);
-    const int context = model.loaded->engine().context();
-    try {
-        (chat ? read_chat : read_text)(fields, model, task);
-    } catch (const Error& error) {
-        if (error.status() != Status::context_full) throw;
-        refuse_length(prompt_field(endpoint), context, error.what());
+    return ChatRequest::from_openai(fields.body());
+}
+
+Request chat_reply(const Call& call, ChatRequest chat, GenerationOptions options) {
+    const ServedModel& model = call.model;
+    if (!model.new_conversation) throw Refusal(400, model.why_no_conversation);
+    Conversation conversation = *model.new_conversation;
+    conversation.set_request(with_defaults(std::move(chat), conversation));
+    PreparedPrompt prepared = model.loaded->prompts().chat(conversation, call.salt);
+    return {.prompt = std::move(prepared.prompt),
+            .parser = std::move(prepared.parser),
+            .options = std::move(options),
+            .cache_salt = call.salt};
+}
+
+void add_paragraph(Message& message, Message::Part part) {
+    const auto* words = std::get_if<std::string>(&part);
+    if (words && words->empty()) return;
+    auto* before = message.parts.empty() ? nullptr : std::get_if<std::string>(&message.parts.back());
+    if (words && before) {
+        // The blocks of a reply are pieces of one text, between which the model may have made a call.
+        *before += (message.role == Role::assistant ? "" : "\n\n") + *words;
+    } else {
+        message.parts.push_back(std::move(part));
     }
-    check_length(task.prompt.tokens, prompt_field(endpoint), context);
-    return request;
+}
+
+void add_reasoning(Message& message, const std::string& reasoning) {
+    if (reasoning.empty()) return;
+    if (!message.reasoning) message.reasoning.emplace();
+    *message.reasoning += reasoning;
+}
+
+const std::string& read_name(const Json& tool_or_call, const std::string& where) {
+    const std::string& name = tool_or_call["name"].string(where + ".name");
+    if (name.empty()) refuse(where + ".name", "is empty");
+    return name;
+}
+
+Json function_tool(const std::string& name, const Json& tool, const char* schema_field, const std::string& where) {
+    refuse_strict(tool);
+    Json function = Json::Object{{"name", name}};
+    if (const Json& description = tool["description"]; !description.is_null())
+        function.set("description", description.string(where + ".description"));
+    if (const Json& schema = tool[schema_field]; !schema.is_null())
+        function.set("parameters", schema.object(text("{}.{}", where, schema_field)));
+    return Json::Object{{"type", "function"}, {"function", std::move(function)}};
+}
+
+void refuse_strict(const Json& function) {
+    if (function["strict"] == true)
+        refuse_unsupported("tools",
+                           "cannot be strict: nothing holds a call's arguments to their schema; set strict to false");
+}
+
+void keep_allowed(Json::Array& tools, const Json::Array& allowed) {
+    std::set<std::string> names;
+    for (const Json& tool : allowed) names.insert(function_of(tool)["name"].dump());
+    std::erase_if(tools, [&](const Json& tool) { return !names.contains(function_of(tool)["name"].dump()); });
+}
+
+bool is_hosted(std::string_view type) {
+    return std::ranges::any_of(kHosted, [&](std::string_view start) { return type.starts_with(start); });
+}
+
+bool leave_out_hosted(const Json& tool, Fields& fields) {
+    const Json& type = tool["type"];
+    if (!type.is_string() || !is_hosted(type.string(""))) return false;
+    fields.note_ignored(text("the tool {}, which only a hosted service can run", excerpt(type.string(""))));
+    return true;
 }
 
 }  // namespace kerf::server

@@ -1,36 +1,43 @@
-// From the body of a completion request to a task. No field is ignored unless it cannot change the result.
+// What the protocols' readers share. Everything here throws Refusal or Error, naming the field at fault.
 #pragma once
 
-#include "runtime/loaded_model.h"
-#include "server/refusal.h"
+#include "server/protocols/protocol.h"
 
 namespace kerf::server {
 
-enum class Endpoint : uint8_t { chat, text };
+// The server's defaults, with the request's sampling settings, token limit and stop strings. The last two have other
+// names in each protocol, and of several `limits` the last wins.
+GenerationOptions read_options(const Call& call, std::initializer_list<const char*> limits, const char* stop);
 
-struct ServedModel {
-    std::string name;
-    bool any_name = true;  // whether a request may call it something else
-    LoadedModel* loaded = nullptr;
-    const Language& language;
-    std::optional<Conversation> new_conversation;  // with what --system and --think say
-    std::string why_no_conversation;
-    std::function<GenerationOptions()> default_options;
+std::vector<int> read_token_ids(const Json& given, std::string_view field, int vocabulary);
 
-    // Throws Refusal if that is another model.
-    void check_name(const std::string& requested) const;
-};
+// From `chat_template_kwargs`, which win over the variables that the chat has.
+void read_template_variables(Fields& fields, ChatRequest& chat);
 
-struct CompletionRequest {
-    Request task;
-    bool stream = false, stream_usage = false;
-};
+// The conversation in the fields of OpenAI's chat completions. They are the last to be read: it checks the unread ones.
+ChatRequest read_openai_chat(Fields& fields);
 
-// The field that holds an endpoint's prompt.
-inline const char* prompt_field(Endpoint endpoint) { return endpoint == Endpoint::chat ? "messages" : "prompt"; }
+// Renders the chat. What the server's flags say holds where it is silent.
+Request chat_reply(const Call& call, ChatRequest chat, GenerationOptions options);
 
-// Throws Refusal or Error, naming the field at fault. `client` tells the holders of different API keys apart.
-CompletionRequest read_completion_request(std::string_view body, Endpoint endpoint, const ServedModel& model,
-                                          size_t client);
+// For content that comes in blocks.
+void add_paragraph(Message& message, Message::Part part);
+void add_reasoning(Message& message, const std::string& reasoning);
+
+const std::string& read_name(const Json& tool_or_call, const std::string& where);
+
+// A function that is described by `tool`, in the form that chat templates take.
+Json function_tool(const std::string& name, const Json& tool, const char* schema_field, const std::string& where);
+
+void refuse_strict(const Json& function);
+
+// Leaves the functions that `allowed` names.
+void keep_allowed(Json::Array& tools, const Json::Array& allowed);
+
+// Whether this is the type of a tool that only a hosted service can run, such as web search, or of its call or result.
+bool is_hosted(std::string_view type);
+
+// Whether the tool is such a one. If so, that is noted for the log.
+bool leave_out_hosted(const Json& tool, Fields& fields);
 
 }  // namespace kerf::server

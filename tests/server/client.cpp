@@ -35,6 +35,21 @@ Json::Array HttpResponse::chunks() const {
     return found;
 }
 
+Json::Array HttpResponse::typed_events() const {
+    if (status != 200) throw Error(Status::network, "status {}: {}", status, body);
+    Json::Array found;
+    std::string previous;
+    for (const std::string& line : split(body, '\n')) {
+        if (line.starts_with("data: ")) {
+            found.push_back(Json::parse(line.substr(6), "an event"));
+            if (previous != "event: " + found.back()["type"].string("type"))
+                throw Error(Status::network, "an event is misnamed: {}", line);
+        }
+        previous = line;
+    }
+    return found;
+}
+
 ::testing::AssertionResult is_error(const HttpResponse& response, int status,
                                     std::initializer_list<std::string_view> words) {
     if (response.status != status || !response.json()["error"]["type"].is_string())

@@ -21,9 +21,12 @@ struct HttpResponse {
 
     // The chunks of a stream. Throws unless [DONE] ends it.
     Json::Array chunks() const;
+
+    // The data of a stream's events. Throws unless each has its `type` as its name.
+    Json::Array typed_events() const;
 };
 
-// Succeeds for that status, and an error in OpenAI's shape whose message holds every one of `words`.
+// Succeeds for that status, and an error whose message holds every one of `words`.
 ::testing::AssertionResult is_error(const HttpResponse& response, int status,
                                     std::initializer_list<std::string_view> words = {});
 

@@ -48,7 +48,8 @@ TEST_F(Completions, AWholeReplyHasOpenAisShape) {
     EXPECT_EQ(body["choices"].dump(), R"([{"index":0,"message":{"role":"assistant","content":"Hello there!"},)"
                                       R"("logprobs":null,"finish_reason":"stop"}])");
     EXPECT_EQ(body["usage"].dump(), R"({"prompt_tokens":20,"completion_tokens":4,"total_tokens":24,)"
-                                    R"("prompt_tokens_details":{"cached_tokens":0}})");
+                                    R"("prompt_tokens_details":{"cached_tokens":0},)"
+                                    R"("completion_tokens_details":{"reasoning_tokens":0}})");
     EXPECT_NE(ask("{}").json()["id"], body["id"]);
 }
 
@@ -157,14 +158,14 @@ TEST_F(Completions, TextIsCompletedFromAStringOrFromTokens) {
 }
 
 TEST_F(Completions, AMalformedPromptIsRefused) {
-    for (const char* prompt : {"null", R"("")", "[]", R"(["a", "b"])", "[288]", "[-1]", "[1.5]", "7"})
+    for (const char* prompt : {"null", R"("")", "[]", R"(["a", 7])", R"(["a", ""])", "[288]", "[-1]", "[1.5]", "7"})
         EXPECT_TRUE(is_error(complete(text(R"({{"prompt": {}}})", prompt)), 400, {"prompt"})) << prompt;
 }
 
 TEST_F(Completions, AFieldThatWouldChangeTheResultIsRefusedByName) {
     const Json fields = Json::parse(R"({
-        "n": 2, "best_of": 3, "echo": true, "logit_bias": {"1": 5}, "response_format": {"type": "json_object"},
-        "functions": [{"name": "f"}], "modalities": ["audio"], "min_tokens": 4, "guided_json": {}, "unheard_of": 1})",
+        "best_of": 3, "echo": true, "logit_bias": {"1": 5}, "response_format": {"type": "json_object"},
+        "functions": [{"name": "f"}], "modalities": ["audio"], "min_tokens": 4, "guided_json": {}, "prompt": "a"})",
                                     "");
     for (const auto& [name, value] : fields.object("")) {
         const HttpResponse response = ask(Json(Json::Object{{name, value}}).dump());
@@ -175,8 +176,33 @@ TEST_F(Completions, AFieldThatWouldChangeTheResultIsRefusedByName) {
 
 TEST_F(Completions, FieldsThatAskForNothingAreAccepted) {
     EXPECT_EQ(content(ask(R"({"n": 1, "logit_bias": {}, "response_format": {"type": "text"}, "user": "u", "stop": [],
-        "tools": [], "tool_choice": "auto", "top_k": -1, "logprobs": false, "length_penalty": 1.0, "audio": null})")),
+        "tools": [], "tool_choice": "auto", "top_k": -1, "logprobs": false, "length_penalty": 1.0, "audio": null,
+        "verbosity": "low", "prompt_cache_options": {"ttl": "30m"}, "stream_options": {"include_obfuscation": true}})")),
               "Hello there!");
+}
+
+TEST_F(Completions, EachChoiceDrawsByItselfAndThePromptCountsOnce) {
+    const auto hot = [&](const char* fields) {
+        return ask(text(R"({{"temperature": 100, "max_tokens": 9, "ignore_eos": true, {}}})", fields));
+    };
+    const HttpResponse both = hot(R"("seed": 5, "n": 2)");
+    const Json::Array drawn = both.json()["choices"].array("choices");
+    ASSERT_EQ(drawn.size(), 2U);
+    EXPECT_EQ(drawn[0]["message"]["content"], content(hot(R"("seed": 5)")));
+    EXPECT_NE(drawn[0]["message"], drawn[1]["message"]);
+    EXPECT_EQ(usage(both, "prompt_tokens"), 20);
+    EXPECT_EQ(usage(both, "completion_tokens"), 18);
+}
+
+TEST_F(Completions, AListOfPromptsGetsItsChoicesInOrder) {
+    for (const char* stream : {"false", "true"}) {
+        const HttpResponse response = complete(text(R"({{"prompt": [[260], "a"], "n": 2, "stream": {}}})", stream));
+        std::vector<std::string> texts(4);
+        for (const Json& choice :
+             *stream == 't' ? choices(response) : Json::Array(response.json()["choices"].array("")))
+            texts.at(choice["index"].integer("index")) += choice["text"].string("text");
+        EXPECT_EQ(join(texts, "|"), " there!| there!|Hello there!|Hello there!");
+    }
 }
 
 TEST_F(Completions, AWrongValueIsRefusedByName) {
@@ -210,8 +236,7 @@ TEST_F(Completions, AWrongValueIsRefusedByName) {
 }
 
 TEST_F(Completions, ABodyThatIsNoJsonObjectIsRefused) {
-    for (const char* body : {"", "{", "[]", "null", "{} {}", "{\"prompt\": \"\xff\"}", R"({"prompt": "\ud800"})",
-                             R"({"prompt": "\udc00"})"})
+    for (const char* body : {"", "{", "[]", "null", "{} {}", "{\"prompt\": \"\xff\"}", R"({"prompt": "\ud8)"})
         EXPECT_TRUE(is_error(complete(body), 400)) << body;
     EXPECT_TRUE(is_error(complete(std::string(100'000, '[')), 400, {"128 levels"}));
 }
@@ -274,6 +299,22 @@ TEST(Reasoning, ComesApartFromTheAnswerAndCanBeLimited) {
         EXPECT_EQ(message(off), R"({"role":"assistant","content":"Yes"})");
     EXPECT_TRUE(mentions(deltas(server.post(kChat, chat("Hi", R"({"stream": true})"))),
                          {R"({"reasoning_content":"one"})", R"({"content":"Yes"})"}));
+}
+
+TEST(Reasoning, IsCountedAndHasNoLogprobs) {
+    const ScriptedModel model({"<think>", "one", " two", "</think>", "\n", "think", " of", " it", "<|im_end|>"});
+    const Server server(model.path());
+    const auto spellings = [&](const char* fields) {
+        const HttpResponse response = server.post(kChat, chat("Hi", fields));
+        EXPECT_EQ(response.json()["usage"]["completion_tokens_details"]["reasoning_tokens"], 3);  // with </think>
+        const Json tokens = response.choice()["logprobs"]["content"];
+        std::string joined;
+        for (const Json& token : tokens.array("content")) joined += token["token"].string("token") + "|";
+        return joined;
+    };
+    EXPECT_EQ(spellings(R"({"logprobs": true})"), "think| of| it|");
+    EXPECT_EQ(spellings(R"({"logprobs": true, "stop": "f it"})"), "think| of|");
+    EXPECT_EQ(spellings(R"({"logprobs": true, "stop": "k of course"})"), "think| of| it|");
 }
 
 TEST(Defaults, FromTheFlagsHoldWhereARequestIsSilent) {

@@ -46,6 +46,26 @@ TEST_F(Log, ThatNobodyReadsStopsNeitherRepliesNorShutdown) {
     EXPECT_EQ(server.stop(SIGTERM), 0);
 }
 
+TEST_F(Log, TellsOnceOfAFieldThatIsIgnored) {
+    const TempFolder folder;
+    const std::string fifo = folder.path() / "log";
+    ASSERT_EQ(::mkfifo(fifo.c_str(), 0600), 0);
+    const Background server(serve("2>" + fifo, 0));
+    std::ifstream log(fifo);
+    std::string line;
+    while (!line.starts_with("listening on")) ASSERT_TRUE(std::getline(log, line));
+
+    Connection connection(std::stoi(line.substr(line.rfind(':') + 1)));
+    for (const char* body : {R"({"prompt": "a", "chat_id": 1})", R"({"prompt": "a", "chat_id": 2, "last_tab": 3})"}) {
+        connection.send(http_request("POST", kText, body));
+        EXPECT_EQ(connection.response().choice()["text"], "Hello there!");
+    }
+    int mentions = 0;
+    while (std::getline(log, line) && line.find("last_tab") == std::string::npos)
+        mentions += line.find("chat_id") != std::string::npos;
+    EXPECT_EQ(mentions, 1);
+}
+
 TEST_F(Log, GoesToNoClientIfTheStandardStreamsAreClosed) {
     const int port = Server(model_.path()).port();  // which is then free
     Background server(serve("<&- >&- 2>&-", port));

@@ -1,0 +1,62 @@
+// What a route knows of its protocol: how a request is read, how it is answered, and the shape of an error.
+// All else, from the keys to the queue, is the same for every route.
+#pragma once
+
+#include "runtime/loaded_model.h"
+#include "server/protocols/fields.h"
+#include "server/protocols/response_writer.h"
+
+namespace kerf::server {
+
+struct ServedModel {
+    std::string name;
+    bool any_name = true;  // whether a request may call it something else
+    LoadedModel* loaded = nullptr;
+    const Language& language;
+    std::optional<Conversation> new_conversation;  // with what --system and --think say
+    std::string why_no_conversation;
+    std::function<GenerationOptions()> default_options;
+
+    // Throws Refusal if that is another model.
+    void check_name(const std::string& requested) const;
+};
+
+// A request that has been admitted, and whose `model` has been checked.
+struct Call {
+    Fields& fields;
+    const ServedModel& model;
+    std::string salt;  // of its API key and its `cache_salt`
+    int most_replies;  // that the server could ever hold at once
+};
+
+// What a request asks for: replies of the model and their writer, or else only a body that is already made.
+struct Work {
+    std::vector<Request> replies;
+    bool stream = false;
+    std::shared_ptr<ResponseWriter> writer;
+    Json body;
+};
+
+struct Protocol {
+    std::string_view path;
+    const char* prompt_field;
+
+    // Throws Refusal or Error, naming the field at fault.
+    Work (*read)(const Call& call);
+
+    Json (*error_body)(const Refusal& refusal);
+};
+
+extern const Protocol kChatCompletions, kCompletions, kResponses;  // OpenAI's
+extern const Protocol kMessages, kCountTokens;                     // Anthropic's
+extern const Protocol kTokenize, kDetokenize;                      // vLLM's
+
+// Throws Refusal for a prompt that is empty, or leaves no room for a reply.
+void check_length(const std::vector<int>& prompt, std::string_view field, const ServedModel& model);
+
+// Parses the body, and reads it as the protocol says. `client` tells the holders of different API keys apart.
+// `ignored` is told what Fields::ignored has. Throws Refusal or Error.
+Work read_work(const Protocol& protocol, std::string body, const ServedModel& model, size_t client, int most_replies,
+               const std::function<void(const std::string&)>& ignored);
+
+}  // namespace kerf::server
