@@ -104,11 +104,11 @@ def check_messages_round_trip(server: Server, streamed: bool) -> None:
 
 
 def check_errors(server: Server) -> None:
-    def refused(kind: type[Exception], words: str, request: Callable[[], object]) -> None:
+    def refused(kind: type[openai.APIError | anthropic.APIError], words: str, request: Callable[[], object]) -> None:
         try:
             request()
         except kind as error:
-            assert words in str(error), error
+            assert words in str(error.body), error
         else:
             raise AssertionError(f"no {words}")
 
