@@ -45,7 +45,7 @@ void read_repeat_penalty(Fields& fields, SamplingOverrides& sampling) {
     for (const auto& [name, window] :
          {std::pair{"repeat_penalty", kLlamaCppRepeatWindow}, {"repetition_penalty", -1}}) {
         if (const std::optional<float> penalty = fields.number(name, kMinRepeatPenalty, kMaxRepeatPenalty)) {
-            sampling.repeat_penalty = *penalty;
+            sampling.repeat_penalty = penalty;
             sampling.repeat_last_n = window;
         }
     }
