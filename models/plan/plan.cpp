@@ -29,6 +29,7 @@ public:
     // Unless the user has named the context, it is halved until the model fits.
     Plan plan() const {
         std::vector<Advice> warnings;
+        warnings.reserve(inventory_.warnings.size());
         for (const std::string& finding : inventory_.warnings) warnings.push_back({Kind::about_device, finding});
         if (wanted_ > model_.info().max_context)
             warnings.push_back(
