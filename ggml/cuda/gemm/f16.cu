@@ -44,8 +44,8 @@ template <int Tokens, class D>
 __device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& tile, Format format, int first, int end,
                                          Sums<Tokens>& sums) {
     constexpr int kKTiles = stage_k_tiles(Tokens, false, D::kPanelKTiles);
-    using Pipeline = GemmPipeline<kKTiles, false>;
-    format.panel_k_tiles = D::kPanelKTiles;
+    using Pipeline = GemmPipeline<kKTiles, D::kKTileBytes, false>;
+    format.panel_k_tiles = D::kPanelKTiles;  // the same values, but as constants
     format.k_tile_bytes = D::kKTileBytes;
     Pipeline(args, tile, format, first, end).run([&](const Stage& stage) KERF_INLINE_LAMBDA {
         Affine affine[2 * kKTiles] = {};

@@ -10,7 +10,7 @@
 namespace kerf::cuda {
 namespace {
 
-using Pipeline = GemmPipeline<2, true>;
+using Pipeline = GemmPipeline<2, Dequantizer<Codes::int8>::kKTileBytes, true>;
 constexpr int kTokenBytes = Pipeline::kTokenBytes;
 
 // Converting an integer to a float is slow. An mma that starts from these bits instead leaves the float 1.5 * 2^23 +

@@ -52,12 +52,12 @@ struct Stage {
 // Brings K-tiles [first, end) of an output tile to shared memory, `KTiles` at a time. If the matrix ends inside a
 // stage, the missing K-tile holds whatever follows the row tile in memory: finite codes, which meet zeros of the
 // operand.
-template <int KTiles, bool Int8>
+// `KTileBytes` is the size of a K-tile of weights, or for `Int8`, whose type is known only at run time, the largest.
+template <int KTiles, int KTileBytes, bool Int8>
 class GemmPipeline {
 public:
     static constexpr int kTokenBytes = token_stage_bytes(KTiles, Int8);
 
-    // `format` may be known at compile time, which unrolls the copies.
     __device__ __forceinline__ GemmPipeline(const GemmArgs& args, const WarpTile& tile, const Format& format, int first,
                                             int end)
         : block_(args.block),
@@ -70,7 +70,7 @@ public:
           policy_(tile.read_once ? read_once() : read_often()),
           idle_(tile.idle),
           weights_k_(idle_ ? end : first),
-          weights_to_(per_lane(shared_address(weights_of(0)) + 16 * lane())),
+          weights_to_(shared_address(weights_of(0)) + 16 * lane()),
           tokens_from_(reinterpret_cast<const uint4*>(args.x.values) + first / KTiles * kPieces + lane() % 8) {
 #pragma unroll
         for (int i = 0; i < 2; ++i) weights_from_[i] = tile.first_panel(i, first / format.panel_k_tiles) + 16 * lane();
@@ -151,7 +151,7 @@ private:
 
     __device__ __forceinline__ void load_weights() {
         if (weights_k_ >= end_) return;
-        const int within = within_panel(weights_k_), bytes = KTiles * format_.k_tile_bytes;
+        const int within = within_panel(weights_k_), bytes = KTiles * (Int8 ? format_.k_tile_bytes : KTileBytes);
         if (within == 0 || weights_k_ == first_) {
             const uint32_t header = shared_address(headers_of(loading_header_)) + 16 * lane();
 #pragma unroll 1
@@ -164,11 +164,11 @@ private:
             if (++loading_header_ == header_buffers_) loading_header_ = 0;
             for (const uint8_t*& from : weights_from_) from += format_.header_bytes + within * format_.k_tile_bytes;
         }
-        const uint32_t second = Int8 ? per_lane(weights_to_ + bytes) : weights_to_ + bytes;  // f16 knows `bytes`
+        const uint32_t to = per_lane(weights_to_), second = Int8 ? per_lane(to + bytes) : to + bytes;
 #pragma unroll
-        for (int at = 0; at < (Int8 ? 2 * kTileRows * kTileCols : bytes); at += 512) {
+        for (int at = 0; at < KTiles * KTileBytes; at += 512) {
             if (at + 16 * lane() >= bytes) continue;
-            copy_async(weights_to_ + at, weights_from_[0] + at, policy_);
+            copy_async(to + at, weights_from_[0] + at, policy_);
             copy_async(second + at, weights_from_[1] + at, policy_);
         }
         for (const uint8_t*& from : weights_from_) from += bytes;
