@@ -227,7 +227,7 @@ TEST_P(TunedBackend, RandomMixturesOfRunsMatchTheScalarKernel) {
         }
         Runner::Inputs inputs;
         for (auto& [value, data] : sequence.data) {
-            std::ranges::rotate(data, data.begin() + 1001);
+            std::rotate(data.begin(), data.begin() + 1001, data.end());
             inputs[value] = data;
         }
         ASSERT_LT(worst_error(tuned.step(feeds, inputs, out), oracle.step(feeds, inputs, out), 128), kF16Tolerance)
