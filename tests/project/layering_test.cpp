@@ -100,7 +100,8 @@ TEST(Layering, NoTwoTypesOfANamespaceShareAName) {
             const std::vector<std::string> words = split(line, ' ');
             if (line.starts_with("namespace ")) scopes.push_back(words[1] == "{" ? file.string() : words[1]);
             if (!line.starts_with("struct ") && !line.starts_with("class ")) continue;
-            const auto home = homes.emplace(text("{}::{}", join(scopes, "::"), words[1]), file).first;
+            const std::string& name = words[words[1].starts_with("alignas(") ? 2 : 1];
+            const auto home = homes.emplace(text("{}::{}", join(scopes, "::"), name), file).first;
             EXPECT_EQ(home->second, file) << home->first;
         }
     }
