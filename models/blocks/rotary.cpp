@@ -119,8 +119,7 @@ Rotary read_rotary(const Module& model, const RotaryDefaults& defaults, bool str
         for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(frequencies[i] / values[i]);
         return values;
     };
-    return {std::make_shared<Constant>(Constant{"rope.frequencies", pairs, read}),
-            static_cast<float>(magnitude),
+    return {std::make_shared<Constant>(Constant{"rope.frequencies", pairs, read}), static_cast<float>(magnitude),
             defaults.three_axes ? interleaved_axes(config, pairs) : std::vector<uint8_t>()};
 }
 

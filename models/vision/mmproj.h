@@ -17,7 +17,6 @@ std::string preferred_mmproj(const std::vector<std::string>& names);
 
 // Opens `named`, or if that is empty, the file beside `model` that holds a Qwen tower for a decoder of this width
 // and does not name another model.
-std::unique_ptr<Checkpoint> open_mmproj(const Checkpoint& model, const std::filesystem::path& named,
-                                        int text_width);
+std::unique_ptr<Checkpoint> open_mmproj(const Checkpoint& model, const std::filesystem::path& named, int text_width);
 
 }  // namespace kerf

@@ -41,9 +41,8 @@ TEST(Disk, WhatAHostPrintsToAClosedStreamDoesNotReachTheFile) {
     const test::TempFolder folder;
     const auto save_in_a_daemon = [&] {
         ::close(STDOUT_FILENO);
-        replace_file(folder.path() / "chat", Readers::owner, [](OpenFile& file) {
-            file.append(::write(STDOUT_FILENO, "log", 3) < 0 ? "mine" : " and mine");
-        });
+        replace_file(folder.path() / "chat", Readers::owner,
+                     [](OpenFile& file) { file.append(::write(STDOUT_FILENO, "log", 3) < 0 ? "mine" : " and mine"); });
         ::_exit(0);
     };
     EXPECT_EXIT(save_in_a_daemon(), ::testing::ExitedWithCode(0), "");

@@ -26,8 +26,9 @@ TEST_F(CheckpointRules, ItsStopStringsEndAReplyBesideTheUsers) {
 TEST_F(CheckpointRules, TheRepeatPenaltyCoversItsWindow) {
     const ScriptedModel model({"x", "y", "z"});
     const auto reply = [&](const char* window) {
-        return run(on(model, "run", {"--raw", "a", "-n", "40", "--temp", "1", "--seed", "1", "--top-k", "0",
-                                     "--repeat-penalty", "100", "--repeat-last-n", window}))
+        return run(on(model, "run",
+                      {"--raw", "a", "-n", "40", "--temp", "1", "--seed", "1", "--top-k", "0", "--repeat-penalty",
+                       "100", "--repeat-last-n", window}))
             .out;
     };
     EXPECT_TRUE(reply("2").starts_with("xyzxyzxyzxyz"));
@@ -56,7 +57,9 @@ TEST_F(CheckpointRules, ATextFileMayNotLinkOutOfTheFolder) {
 
 TEST_F(CheckpointRules, AFileThatIsNamedOrPresentIsUsedOrRefused) {
     const fs::path folder = model_.path();
-    const auto run_file = [&](const char* name) { return run(command({"run", folder / name, "Hi", "--devices", "cpu"})); };
+    const auto run_file = [&](const char* name) {
+        return run(command({"run", folder / name, "Hi", "--devices", "cpu"}));
+    };
     fs::copy(ScriptedModel({"!", "<|im_end|>"}).folder.path() / "model.safetensors", folder / "tuned.safetensors");
     EXPECT_EQ(run_file("tuned.safetensors").out, "!\n");
     fs::copy(folder / "config.json", folder / "long.json");
