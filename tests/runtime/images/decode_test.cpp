@@ -161,6 +161,7 @@ TEST(ImageReader, RefusesWhatItCannotPlace) {
 TEST(ImageReader, DecodesEachFileOfALongChatOnceForEachSalt) {
     const ImageReader reader({.patch = 512, .merge = 2, .min_pixels = 1 << 20, .placeholder = 9}, 1, 100);
     std::vector<ImageFile> files;
+    files.reserve(34);
     for (size_t i = 0; i < 34; ++i) files.emplace_back(file("palette.png") + std::string(i, ' '));
     const std::vector<int> placeholders(files.size(), 9);
     const Prompt first = reader.place(placeholders, files), again = reader.place(placeholders, files);
