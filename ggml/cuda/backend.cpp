@@ -5,6 +5,7 @@
 #include "base/numeric.h"
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/link/transport.h"
+#include "ggml/cuda/steering_buffer.h"
 #include "ggml/cuda/step_buffer.h"
 
 namespace kerf::cuda {
@@ -27,6 +28,7 @@ public:
           storage_(graph(), capacity(), sampled_width(), StepBuffer::largest(capacity(), attention_)),
           traffic_(Traffic::of(graph())) {
         storage_.reserve_scratch(most_scratch());
+        if (sampled_width()) steering_.add(steering_bytes(capacity(), sampled_width()));
         if (may_use_cublas()) workspace_.add(Cublas::kWorkspaceBytes);
     }
 
@@ -36,8 +38,8 @@ public:
 
     Footprint footprint() const override {
         Footprint footprint = storage_.footprint();
-        footprint.scratch += workspace_.size();
-        footprint.host += storage_.step_bytes();
+        footprint.scratch += workspace_.size() + steering_.size();
+        footprint.host += storage_.step_bytes() + steering_.size();
         if (traffic_) footprint += traffic_->footprint();
         return footprint;
     }
@@ -78,6 +80,10 @@ public:
         paced_ = create_event();
         step_staging_ = allocate_pinned(storage_.step_bytes());
         storage_.load(device(), stream_, progress);
+        if (steering_.size()) {
+            steering_.allocate("token masks");
+            steering_staging_ = allocate_pinned(steering_.size());
+        }
         if (workspace_.size()) {
             workspace_.allocate("cuBLAS");
             cublas_ = Cublas::open(stream_, workspace_.at(0));
@@ -184,14 +190,34 @@ private:
         if (const Captured* captured = captured_for(step, shape)) {
             upload(step, captured->buffer);
             if (transport_) transport_->start_together(rank_);
-            return check(cudaGraphLaunch(captured->graph.get(), stream_), "starting a step");
+            check(cudaGraphLaunch(captured->graph.get(), stream_), "starting a step");
+            return draw_steered(step, captured->buffer);
         }
         const StepBuffer buffer(shape, attention_);
         upload(step, buffer);
+        launch_uncaptured(step, buffer);
+        draw_steered(step, buffer);
+    }
+
+    void launch_uncaptured(const Step& step, const StepBuffer& buffer) const {
         if (op_seconds_ && !sliced()) return run_timed(buffer, step);
         Pass pass = make_pass(buffer, &step, Mode::direct);
-        if (sliced() || (cancellable() && shape.tokens >= kLongStepTokens)) return launch_paced(pass);
+        if (sliced() || (cancellable() && buffer.shape().tokens >= kLongStepTokens)) return launch_paced(pass);
         launch_all(pass);
+    }
+
+    // The step's own sampler has passed over the steered runs. The host makes their masks while the card computes the
+    // logits, and queues them and a second launch of the sampler behind the step.
+    void draw_steered(const Step& step, const StepBuffer& buffer) const {
+        if (!steering_.size() || std::ranges::none_of(step.runs, &Run::is_steered)) return;
+        KERF_ASSERT(!sliced() && std::holds_alternative<op::Sample>(graph().ops.back()));
+        const uint64_t bytes = write_steering(step, sampled_width(), steering_staging_.get(), steering_.at(0));
+        check(cudaMemcpyAsync(steering_.at(0), steering_staging_.get(), bytes, cudaMemcpyHostToDevice, stream_),
+              "copying token masks");
+        Pass pass = make_pass(buffer, &step, Mode::direct);
+        pass.stream.overlap = false;  // only a kernel can be overlapped, and these follow a copy
+        pass.steering = steering_.at<DrawSteering>(0);
+        pass.launch(graph().ops.size() - 1);
     }
 
     void upload(const Step& step, const StepBuffer& buffer) const {
@@ -294,13 +320,13 @@ private:
 
     const std::vector<AttentionGeometry> attention_;
     Storage storage_;
-    Region workspace_;
+    Region workspace_, steering_;
     std::optional<Traffic> traffic_;      // of a rank of a tensor split
     CardTransport* transport_ = nullptr;  // the graph's link owns it
     int rank_ = 0;
     OwnedStream own_stream_;  // unless the transport provides one
     cudaStream_t stream_ = nullptr;
-    PinnedMemory step_staging_;
+    PinnedMemory step_staging_, steering_staging_;
     std::unique_ptr<Cublas> cublas_;
     std::vector<Captured> captured_;
     OwnedEvent paced_;

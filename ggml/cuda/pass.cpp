@@ -66,7 +66,8 @@ void run(Pass& pass, const op::Sample& op) {
                           pass.storage.history(),
                           pass.scratch<float>(runs * vocabulary),
                           pass.scratch<ChunkBest>(runs * ceil_div(vocabulary, kSampleChunk)),
-                          pass.storage.value(op.out)};
+                          pass.storage.value(op.out),
+                          pass.steering};
     launch_sample(pass.stream, args, pass.shape().runs);
 }
 

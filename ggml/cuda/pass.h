@@ -24,6 +24,8 @@ struct Pass {
     CardTransport* transport = nullptr;  // of such a rank, once it is loaded
     bool spins = false;                  // its kernels wait for the other ranks themselves
 
+    const DrawSteering* steering = nullptr;  // as in SampleArgs
+
     size_t current = 0;                           // the op that is being launched
     uint64_t scratch_used = 0, scratch_peak = 0;  // by the current op, and by any
     std::string declined;                         // why the GEMV declined the current op, if it did

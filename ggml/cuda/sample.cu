@@ -35,6 +35,10 @@ __device__ ChunkBest block_best(ChunkBest best) {
     return across_block(best, no_choice(), [](ChunkBest b) { return warp_best(b); });
 }
 
+__device__ bool is_drawn(const RunInfo& run, const SampleArgs& args) {
+    return run.output >= 0 && run.steered == (args.steering != nullptr);
+}
+
 // A warp per chunk. Grid: (chunks, run).
 __global__ void __launch_bounds__(kScanThreads) scan_logits(const __grid_constant__ SampleArgs args) {
     release_next_kernel();
@@ -42,7 +46,7 @@ __global__ void __launch_bounds__(kScanThreads) scan_logits(const __grid_constan
     await_inputs();
     const int chunk = (blockIdx.x * kScanThreads + threadIdx.x) / 32,
               chunks = blocks_for(args.vocabulary, kSampleChunk);
-    if (run.output < 0 || chunk >= chunks) return;
+    if (!is_drawn(run, args) || chunk >= chunks) return;
     const int64_t width = args.vocabulary;
     const int first = chunk * kSampleChunk + threadIdx.x % 32, end = min(args.vocabulary, run.sampling.vocabulary);
     float logits[kSampleChunk / 32];
@@ -52,13 +56,15 @@ __global__ void __launch_bounds__(kScanThreads) scan_logits(const __grid_constan
         logits[j] = penalized(args.logits[run.output * width + id],
                               run.sampling.penalizes() ? args.history[run.slot * width + id] : 0, run.sampling);
     }
+    const DrawSteering steering = args.steering ? args.steering[run.output] : DrawSteering{};
     ChunkBest best = no_choice();
 #pragma unroll
     for (int j = 0; j < kSampleChunk / 32; ++j) {
         const int id = first + 32 * j;
         if (id >= end) break;
-        args.adjusted[blockIdx.y * width + id] = logits[j];
-        best = better(best, isfinite(logits[j]) ? ChunkBest{logits[j], id} : ChunkBest{INFINITY, kNonFiniteLogits});
+        const float logit = steering.applied_to(logits[j], id);
+        args.adjusted[blockIdx.y * width + id] = logit;
+        best = better(best, isfinite(logits[j]) ? ChunkBest{logit, id} : ChunkBest{INFINITY, kNonFiniteLogits});
     }
     best = warp_best(best);
     if (threadIdx.x % 32 == 0) args.chunks[blockIdx.y * chunks + chunk] = best;
@@ -209,7 +215,7 @@ __global__ void __launch_bounds__(kDrawThreads) draw(const __grid_constant__ Sam
     const RunInfo run = args.runs[blockIdx.x];
     const Sampling& sampling = run.sampling;
     await_inputs();
-    if (run.output < 0) return;
+    if (!is_drawn(run, args)) return;
     const int chunk_count = blocks_for(args.vocabulary, kSampleChunk);
     const ChunkBest* chunks = args.chunks + blockIdx.x * chunk_count;
     ChunkBest best = no_choice();

@@ -21,6 +21,9 @@ struct SampleArgs {
     float* adjusted;    // scratch [runs, vocabulary]
     ChunkBest* chunks;  // scratch [runs, chunks]
     float* out;
+
+    // [outputs]. With it only the steered runs are drawn, and without it only the others.
+    const DrawSteering* steering;
 };
 
 void launch_sample(const Stream& stream, const SampleArgs& args, int run_count);

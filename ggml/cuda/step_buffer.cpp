@@ -49,6 +49,7 @@ uint64_t StepBuffer::write(const Step& step, uint8_t* buffer) const {
                          .length = run.length,
                          .first_token = token,
                          .output = run.outputs ? output + run.outputs - 1 : -1,
+                         .steered = run.is_steered(),
                          .sampling = run.sampling};
         for (int i = 0; i < run.length; ++i, ++token) {
             const auto [time, down, across] = step.position(token, run.start + i);

@@ -22,7 +22,8 @@ struct TokenInfo {
 // A run that only pads the step has no tokens, and begins where the last real one ends.
 struct RunInfo {
     int slot, start, length, first_token;
-    int output;  // the row of its last output, or -1
+    int output;    // the row of its last output, or -1
+    bool steered;  // it is drawn by a second launch of the sampler, once the host has made its masks
     Sampling sampling;
 };
 

@@ -114,9 +114,13 @@ void HostProgram::compute(const op::Sample& op, const Step& step) const {
     for (const Run& run : step.runs) {
         if (run.outputs == 0) continue;
         row += run.outputs;
+        const auto& [biases, masks] = run.steering;
+        std::vector<uint32_t> mask(masks ? mask_words(width(op.logits)) : 0);
+        if (masks) masks->fill({}, mask);
+        const DrawSteering steering{biases.data(), static_cast<int>(biases.size()), masks ? mask.data() : nullptr};
         data(op.out)[row] =
             static_cast<float>(scalar::sample({data(op.logits) + row * vocabulary, vocabulary}, run.sampling,
-                                              run.start + run.length - 1, history(run.slot)));
+                                              run.start + run.length - 1, history(run.slot), steering));
     }
 }
 

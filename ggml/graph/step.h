@@ -8,14 +8,15 @@
 #include <vector>
 
 #include "ggml/graph/gating.h"
+#include "ggml/graph/steering.h"
 
 namespace kerf {
 
 constexpr int kPageTokens = 64;
 
-// In order: penalties, temperature, top-k, top-p (of what top-k left), min-p. Tokens that tie with the last one kept
-// are kept too. The draw is the largest logit / temperature + gumbel_noise(seed, position of the run's last token, id),
-// so it needs no state and is the same on every backend.
+// In order: penalties, the run's Steering, temperature, top-k, top-p (of what top-k left), min-p. Tokens that tie with
+// the last one kept are kept too. The draw is the largest logit / temperature + gumbel_noise(seed, position of the
+// run's last token, id), so it needs no state and is the same on every backend.
 struct Sampling {
     float temperature = 0;  // 0 takes the largest logit, ties to the lower id
     int top_k = 0;          // 0: no limit
@@ -82,6 +83,9 @@ struct Run {
     int outputs = 0;             // how many of the last tokens need logits
     std::span<const int> pages;  // position p lives in page pages[p / kPageTokens] of the pool
     Sampling sampling;
+    Steering steering;
+
+    bool is_steered() const { return outputs > 0 && steering.any(); }
 };
 
 // Where RoPE takes a token to be: in time, and down and across an image.

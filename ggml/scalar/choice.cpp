@@ -111,7 +111,8 @@ void route(std::span<const float> logits, bool renormalize, std::span<float> ids
     }
 }
 
-int sample(std::span<const float> logits, const Sampling& sampling, int position, uint16_t* history) {
+int sample(std::span<const float> logits, const Sampling& sampling, int position, uint16_t* history,
+           const DrawSteering& steering) {
     logits = logits.first(std::min<ptrdiff_t>(std::ssize(logits), sampling.vocabulary));
     std::vector<float> adjusted;
     if (sampling.penalizes()) {
@@ -119,8 +120,14 @@ int sample(std::span<const float> logits, const Sampling& sampling, int position
         for (size_t id = 0; id < adjusted.size(); ++id) adjusted[id] = penalized(adjusted[id], history[id], sampling);
         logits = adjusted;
     }
-    const Leaders leaders(logits);
+    Leaders leaders(logits);
     if (!leaders.finite) return kNonFiniteLogits;
+    if (steering.mask || steering.bias_count) {
+        adjusted.resize(logits.size());
+        for (int id = 0; id < std::ssize(logits); ++id) adjusted[id] = steering.applied_to(logits[id], id);
+        logits = adjusted;
+        leaders = Leaders(logits);
+    }
     const int token = sampling.temperature > 0
                           ? draw(logits, leaders, sampling, position)
                           : static_cast<int>(std::ranges::find(logits, leaders.largest()) - logits.begin());

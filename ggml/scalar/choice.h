@@ -11,6 +11,7 @@ namespace kerf::scalar {
 void route(std::span<const float> logits, bool renormalize, std::span<float> ids, std::span<float> weights);
 
 // op::Sample, for the token at `position`. `history` has an entry per logit.
-int sample(std::span<const float> logits, const Sampling& sampling, int position, uint16_t* history);
+int sample(std::span<const float> logits, const Sampling& sampling, int position, uint16_t* history,
+           const DrawSteering& steering);
 
 }  // namespace kerf::scalar

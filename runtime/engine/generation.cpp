@@ -14,6 +14,7 @@ constexpr float kGreedyBelow = 1e-5F;  // dividing by a lower temperature could 
 // Adds what holds for every reply, whatever the caller chose.
 GenerationOptions completed(GenerationOptions options, const Language* language) {
     if (options.sampling.temperature < kGreedyBelow) options.sampling.temperature = 0;
+    std::ranges::sort(options.logit_bias, {}, &TokenBias::id);
     if (!language) return options;
     options.sampling.suppresses = !language->suppressed_tokens().empty();
     if (!options.ignore_stop_tokens) std::ranges::copy(language->stop_strings(), std::back_inserter(options.stop));
@@ -26,6 +27,7 @@ Generation::Generation(Request request, const Language* language, int context)
     : language_(language),
       options_(completed(std::move(request.options), language)),
       longest_(static_cast<int>(std::min<int64_t>(context, std::ssize(request.prompt.tokens) + options_.max_tokens))),
+      masks_(std::move(request.masks)),
       images_(std::move(request.prompt.images)),
       on_logits_(std::move(request.on_logits)),
       first_logits_(request.first_logits),
@@ -72,7 +74,9 @@ Feed Generation::next_feed(int most) const {
               .outputs = std::max(end - std::max(start, most_reused()), 0),
               .sampling = options_.sampling,
               .images = images_};
-    if (end == length) feed.sampling.expiring = expiring_token(sequence_.tokens, feed.sampling);
+    if (end < length) return feed;
+    feed.sampling.expiring = expiring_token(sequence_.tokens, feed.sampling);
+    feed.steering = {options_.logit_bias, masks_.get()};
     return feed;
 }
 
@@ -87,7 +91,9 @@ void Generation::accept(const Feed& feed, std::span<const int> drawn, std::span<
 }
 
 void Generation::accept_token(int drawn, std::span<const float> logits) {
+    if (masks_) masks_->check();
     std::vector<int>& tokens = sequence_.tokens;
+    const size_t before = tokens.size();
     if (language_ && !options_.ignore_stop_tokens && language_->is_stop(drawn)) {
         ++stats_.generated;
         finish_ = Finish::stop;
@@ -105,6 +111,7 @@ void Generation::accept_token(int drawn, std::span<const float> logits) {
             if (sequence_.length() < longest_) tokens.push_back(token);
         history_is_stale_ = options_.sampling.penalizes();  // it has counted the draw instead
     }
+    for (size_t i = before; masks_ && i < tokens.size(); ++i) masks_->accept(tokens[i]);
     stats_.generated = sequence_.length() - sequence_.prompt_length;
     if (sequence_.length() >= longest_)
         finish_ = stats_.generated >= options_.max_tokens ? Finish::length : Finish::context;

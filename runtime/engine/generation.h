@@ -60,6 +60,7 @@ private:
     const GenerationOptions options_;
     const int longest_;  // of the sequence
     std::optional<ReplyWriter> writer_;
+    std::unique_ptr<TokenMasks> masks_;  // null without a constraint
     std::vector<PlacedImage> images_;
     decltype(Request::on_logits) on_logits_;
     int first_logits_;  // that have yet to be handed over

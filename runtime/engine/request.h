@@ -13,14 +13,18 @@
 
 namespace kerf {
 
+struct Constraint;
+
 struct GenerationOptions {
     Sampling sampling;
     int max_tokens = INT32_MAX;
-    std::vector<std::string> stop;    // looked for in the answer alone
-    std::optional<int> think_budget;  // tokens of reasoning, after which the model is made to answer
-    bool ignore_stop_tokens = false;  // they then count as text, so that a reply has a known length
-    bool one_call = false;            // end the reply where a second tool call would begin
-    std::optional<int> top_logprobs;  // nothing if no log-probabilities are wanted
+    std::vector<std::string> stop;                 // looked for in the answer alone
+    std::optional<int> think_budget;               // tokens of reasoning, after which the model is made to answer
+    bool ignore_stop_tokens = false;               // they then count as text, so that a reply has a known length
+    bool one_call = false;                         // end the reply where a second tool call would begin
+    std::optional<int> top_logprobs;               // nothing if no log-probabilities are wanted
+    std::vector<TokenBias> logit_bias;             // in any order
+    std::shared_ptr<const Constraint> constraint;  // null for none
 };
 
 struct Request {
@@ -35,6 +39,8 @@ struct Request {
     std::function<void()> on_progress;
     std::function<void(int first, std::span<const float> rows)> on_logits;
     int first_logits = 0;
+
+    std::unique_ptr<TokenMasks> masks;  // Engine::submit makes them from the constraint
 };
 
 enum class Finish : uint8_t {

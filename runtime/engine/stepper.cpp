@@ -69,7 +69,8 @@ void Stepper::launch(std::span<const Feed> feeds, const std::atomic<bool>* cance
                               .length = length,
                               .outputs = feed.outputs,
                               .pages = feed.pages,
-                              .sampling = feed.sampling});
+                              .sampling = feed.sampling,
+                              .steering = feed.steering});
         for (int index = feed.start; index < feed.start + length; ++index) {
             const float* cell = embeddings_.of(feed.slot, index);
             step_.tokens.push_back(cell ? 0 : feed.tokens[index - feed.start]);

@@ -14,6 +14,7 @@ struct Feed {
     std::span<const int> pages;
     int outputs = 0;  // how many of the last tokens need logits; the very last is also sampled from
     Sampling sampling;
+    Steering steering;
     std::span<const PlacedImage> images;  // all of the sequence's: earlier ones shift the positions
 };
 

@@ -74,8 +74,9 @@ std::vector<float> Runner::step(const std::vector<Feed>& feeds, const Inputs& in
                                 std::vector<int> tokens) {
     Step step{{}, std::move(tokens)};
     size_t count = 0;
-    for (const auto& [slot, length, outputs, sampling] : feeds) {
-        step.runs.push_back({slot, positions_[slot], length, outputs < 0 ? length : outputs, pages_[slot], sampling});
+    for (const auto& [slot, length, outputs, sampling, steering] : feeds) {
+        step.runs.push_back(
+            {slot, positions_[slot], length, outputs < 0 ? length : outputs, pages_[slot], sampling, steering});
         positions_[slot] += length;
         count += length;
     }

@@ -44,6 +44,7 @@ public:
         int slot = 0, length = 0;
         int outputs = -1;  // all
         Sampling sampling;
+        Steering steering;
     };
     using Inputs = std::map<ValueId, std::span<const float>>;
 

@@ -114,12 +114,12 @@ public:
           token_(output(sample(select_outputs(logits_)))),
           runner_(graph_, device, {.context = 4096}) {}
 
-    int draw(const std::vector<float>& logits, const Sampling& sampling) {
-        return static_cast<int>(runner_.step({{0, 1, 1, sampling}}, {{logits_.id, logits}}, token_)[0]);
+    int draw(const std::vector<float>& logits, const Sampling& sampling, const Steering& steering = {}) {
+        return static_cast<int>(runner_.step({{0, 1, 1, sampling, steering}}, {{logits_.id, logits}}, token_)[0]);
     }
-    std::set<int> support(const std::vector<float>& logits, const Sampling& sampling) {
+    std::set<int> support(const std::vector<float>& logits, const Sampling& sampling, const Steering& steering = {}) {
         std::set<int> drawn;
-        for (int i = 0; i < 200; ++i) drawn.insert(draw(logits, sampling));
+        for (int i = 0; i < 200; ++i) drawn.insert(draw(logits, sampling, steering));
         return drawn;
     }
     Program& program() { return runner_.program(); }
@@ -201,6 +201,84 @@ TEST_P(EveryBackend, SuppressedTokensAreNeverDrawnNorCountedByTheFilters) {
                                      Sampling{.temperature = 0.5F, .top_p = 0.9F, .suppresses = true},
                                      Sampling{.temperature = 100, .top_k = 2, .suppresses = true}})
         EXPECT_EQ(sampler.support(logits, sampling), (std::set{1500, 2999}));
+}
+
+// Allows the same tokens everywhere.
+class FixedMasks : public TokenMasks {
+public:
+    explicit FixedMasks(std::vector<int> allowed) : allowed_(std::move(allowed)) {}
+
+    void accept(int /*token*/) override {}
+    void check() const override {}
+    void fill(std::span<const int> drafts, std::span<uint32_t> masks) noexcept override {
+        std::ranges::fill(masks, 0);
+        for (size_t first = 0; first < masks.size(); first += masks.size() / (drafts.size() + 1))
+            for (const int id : allowed_) masks[first + id / 32] |= 1U << id % 32;
+    }
+
+private:
+    std::vector<int> allowed_;
+};
+
+TEST_P(EveryBackend, SteeringMasksComeBeforeTheFilters) {
+    Sampler sampler(device(), 3001);
+    std::vector<float> logits(3001, 50);
+    logits[31] = logits[1500] = -40;
+    logits[3000] = -40.1F;
+    FixedMasks masks({31, 1500, 3000});
+    EXPECT_EQ(sampler.draw(logits, {}, {.masks = &masks}), 31);
+    EXPECT_EQ(sampler.support(logits, {.temperature = 100, .top_k = 20}, {.masks = &masks}),
+              (std::set{31, 1500, 3000}));
+    EXPECT_EQ(sampler.support(logits, {.temperature = 1, .top_k = 2}, {.masks = &masks}), (std::set{31, 1500}));
+    EXPECT_EQ(sampler.support(logits, {.temperature = 1, .top_p = 0.5F}, {.masks = &masks}), (std::set{31, 1500}));
+
+    std::vector<uint16_t> history(3001);
+    history[31] = history[1500] = history[3000] = kSuppressed;
+    sampler.program().write_history(0, history);
+    EXPECT_EQ(sampler.draw(logits, {.suppresses = true}, {.masks = &masks}), 31);
+
+    logits[7] = NAN;  // a mask does not hide a broken model
+    EXPECT_EQ(sampler.draw(logits, {}, {.masks = &masks}), kNonFiniteLogits);
+}
+
+TEST_P(EveryBackend, SteeringDrawsAsIfTheLogitsWereChangedBeforehand) {
+    constexpr int kVocabulary = 20011;
+    Random random(3);
+    Sampler steered(device(), kVocabulary), oracle(scalar_device(), kVocabulary);
+    for (int i = 0; i < 12; ++i) {
+        const std::vector<float> logits = random.normals(kVocabulary, 3);
+        std::vector<float> changed = logits;
+        std::vector<TokenBias> biases;
+        for (int id = i; id < kVocabulary && std::ssize(biases) < kMostBiases; id += 19 + 300 * (i % 4)) {
+            biases.push_back({id, static_cast<float>(random.bits() % 21) - 10});
+            changed[id] += biases.back().bias;
+        }
+        std::vector<int> allowed;
+        for (int id = 0; id < kVocabulary; ++id) {
+            if (i % 3 == 0 || random.bits() % 4 == 0)
+                allowed.push_back(id);
+            else
+                changed[id] = -1000;
+        }
+        FixedMasks masks(allowed);
+        const Sampling sampling{.temperature = i % 6 ? 0.8F : 0, .top_k = i % 2 ? 20 : 0, .seed = random.bits()};
+        EXPECT_EQ(steered.draw(logits, sampling, {biases, i % 3 ? &masks : nullptr}), oracle.draw(changed, sampling))
+            << i;
+    }
+}
+
+TEST_P(EveryBackend, SteeringLeavesTheOtherRunsOfAStepAlone) {
+    Graph graph;
+    const Tensor logits = input(graph, 40), tokens = output(sample(select_outputs(logits)));
+    Runner runner(graph, device(), {.tokens = 4, .outputs = 4, .slots = 3});
+    std::vector<float> rows(4 * 40);
+    for (int row = 0; row < 4; ++row) rows[row * 40 + row] = 1;
+    FixedMasks masks({39});
+    const TokenBias bias{20, 2};
+    const std::vector<float> drawn =
+        runner.step({{0, 2, 1, {}, {.masks = &masks}}, {1, 1, 1}, {2, 1, 1, {}, {.biases = {&bias, 1}}}},
+                    {{logits.id, rows}}, tokens);
+    EXPECT_EQ(drawn, (std::vector<float>{39, 2, 20}));
 }
 
 TEST_P(EveryBackend, NonFiniteLogitsAreReportedNotSampled) {
