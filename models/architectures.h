@@ -6,6 +6,7 @@
 namespace kerf {
 
 Decoder read_llama(const Module& model);
+Decoder read_smollm3(const Module& model);
 
 Decoder read_qwen2(const Module& model);
 Decoder read_qwen3(const Module& model);

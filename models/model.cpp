@@ -20,6 +20,7 @@ struct Architecture {
 
 constexpr Architecture kArchitectures[] = {
     {"llama", read_llama},
+    {"smollm3", read_smollm3},
     {"qwen2", read_qwen2},
     {"qwen3", read_qwen3},
     {"qwen3_moe", read_qwen3_moe},

@@ -11,8 +11,9 @@ Tensor Attention::operator()(Tensor x) const {  // x: [tokens, width]
     Tensor k = linear(x, k_proj);               // [tokens, kv_heads * head_dim]
     const Tensor v = v_proj.weight ? linear(x, v_proj) : k;
     const Tensor gate = gate_proj ? linear(x, *gate_proj) : Tensor{};
-    q = rope(normalized(q, q_norm), shape.head_dim, rotary);
-    k = rope(normalized(k, k_norm), shape.head_dim, rotary);
+    const auto rotated = [&](Tensor heads) { return rotary ? rope(heads, shape.head_dim, rotary) : heads; };
+    q = rotated(normalized(q, q_norm));
+    k = rotated(normalized(k, k_norm));
     const Tensor heads = attention(q, k, v, shape);
     return linear(gate_proj ? gated({Gating::glu}, gate, heads) : heads, o_proj);
 }

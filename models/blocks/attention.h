@@ -8,7 +8,7 @@ namespace kerf {
 struct Attention {
     // What sets one architecture's attention apart from another's.
     struct Options {
-        Rotary rotary;
+        Rotary rotary;  // empty in a layer without RoPE
         Bias qkv_bias = Bias::no, output_bias = Bias::no;
         std::optional<Gain> head_norm;  // of queries and keys
         bool gated = false;             // q_proj gives each head a gate after its query

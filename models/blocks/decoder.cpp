@@ -58,10 +58,10 @@ Tensor Decoder::logits(Tensor x) const {
 }
 
 Decoder Decoder::read(const Module& model, Gain gain, const Reader<Mixer>& mixer,
-                      const Reader<FeedForward>& feed_forward) {
+                      const Reader<FeedForward>& feed_forward, bool tied_by_default) {
     const int width = model.config().width();
     model.config().choice("hidden_act", {"silu", "swish"}, "silu");
-    return read(model, gain, false, [&](const Module& module, int index) {
+    return read(model, gain, tied_by_default, [&](const Module& module, int index) {
         // Not in nested braces: if a later member's initializer throws, GCC 12 destroys the inner members twice.
         Layer layer;
         layer.mixer.before = module["input_layernorm"].norm(width, gain);

@@ -48,7 +48,7 @@ struct Decoder {
     using Reader = std::function<Block(const Module& layer, int index)>;
     static Decoder read(const Module& model, Gain gain, bool tied_by_default, const Reader<Layer>& layer);
     static Decoder read(const Module& model, Gain gain, const Reader<Mixer>& mixer,
-                        const Reader<FeedForward>& feed_forward);
+                        const Reader<FeedForward>& feed_forward, bool tied_by_default = false);
 
     // What every device's part starts from: no embedding, layers or head.
     Decoder frame() const;

@@ -93,7 +93,8 @@ public:
         Projection result{checkpoint_.matrix(name, rows, inputs),
                           bias == Bias::yes ? checkpoint_.floats(name + ".bias", {rows}) : nullptr};
         const bool fused = name.ends_with(".attn_qkv");
-        if (type_ != "llama" || !(fused || name.ends_with(".attn_q") || name.ends_with(".attn_k"))) return result;
+        const bool is_llama = type_ == "llama" || type_ == "smollm3";
+        if (!is_llama || !(fused || name.ends_with(".attn_q") || name.ends_with(".attn_k"))) return result;
         const int head_dim = config().head_dim();
         return with_halves_restored(result, head_dim, fused ? (rows - config().heads() * head_dim) / 2 : 0);
     }

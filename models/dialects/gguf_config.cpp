@@ -10,9 +10,9 @@ struct Synonym {
 };
 
 constexpr Synonym kArchitectures[] = {
-    {"llama", "llama"},           {"qwen2", "qwen2"},          {"qwen3", "qwen3"},
-    {"qwen3moe", "qwen3_moe"},    {"qwen3next", "qwen3_next"}, {"qwen35", "qwen3_5"},
-    {"qwen35moe", "qwen3_5_moe"}, {"gpt-oss", "gpt_oss"},      {"gemma4", "gemma4"},
+    {"llama", "llama"},          {"qwen2", "qwen2"},     {"qwen3", "qwen3"},           {"qwen3moe", "qwen3_moe"},
+    {"qwen3next", "qwen3_next"}, {"qwen35", "qwen3_5"},  {"qwen35moe", "qwen3_5_moe"}, {"gpt-oss", "gpt_oss"},
+    {"gemma4", "gemma4"},        {"smollm3", "smollm3"},
 };
 
 // In the file each follows the architecture's name. Those with no counterpart keep their own, for the code below.
@@ -27,7 +27,7 @@ constexpr Synonym kKeys[] = {
     {"attention.key_length", "head_dim"},
     {"attention.value_length", "attention.value_length"},
     {"attention.causal", "attention.causal"},
-    {"attention.rope_pattern", "attention.rope_pattern"},
+    {"attention.rope_pattern", "no_rope_layers"},
     {"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
     {"attention.sliding_window", "sliding_window"},
     {"attention.recurrent_layers", "layer_types"},
@@ -84,7 +84,7 @@ void refuse_variants(const Config& config, const std::string& type) {
     refuse_if(config.size("attention.value_length", kMaxHeadDim, config.head_dim()) != config.head_dim(),
               "attention.value_length", "keys and values of different sizes");
     refuse_if(config.has("rope.yarn_log_multiplier"), "rope.yarn_log_multiplier", "this form of YaRN");
-    refuse_if(config.has("attention.rope_pattern"), "attention.rope_pattern", "layers that have no RoPE");
+    refuse_if(type != "smollm3" && config.has("no_rope_layers"), "no_rope_layers", "layers that have no RoPE");
 }
 
 bool is_set(const Json& flag, const std::string& where) {

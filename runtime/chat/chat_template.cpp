@@ -75,6 +75,7 @@ struct ChatTemplate::Variant {
         if (request.end == PromptEnd::inside_last_message) mark_continuation(messages.back());
         drop_billing_header(messages);
         pair_results_with_calls(messages);
+        if (traits.needs_calls_as_text) append_calls_to_text(messages);
         if (traits.takes_responses) move_results_beside_calls(messages);
         if (traits.format == ReplyFormat::llama || (traits.format == ReplyFormat::harmony && !traits.is_gpt_oss))
             split_parallel_calls(messages);

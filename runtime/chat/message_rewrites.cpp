@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "runtime/chat/openai_messages.h"
+#include "runtime/jinja/printing.h"
 
 namespace kerf {
 namespace {
@@ -72,6 +73,18 @@ void split_parallel_calls(Messages& messages) {
         }
     }
     messages = std::move(split);
+}
+
+void append_calls_to_text(Messages& messages) {
+    const jinja::JsonStyle like_python{.item_separator = ", ", .key_separator = ": "};
+    for (Message& message : messages) {
+        std::string_view separator = message.calls.empty() || message.text().empty() ? "" : "\n";
+        for (const Message::Call& call : message.calls) {
+            const Json written = Json::Object{{"name", call.name}, {"arguments", call.arguments}};
+            message.parts.emplace_back(text("{}<tool_call>\n{}\n</tool_call>", std::exchange(separator, "\n"),
+                                            jinja::to_json(jinja::Value::from_json(written), like_python)));
+        }
+    }
 }
 
 Json with_descriptions(const Json& tools) {

@@ -24,6 +24,9 @@ void move_text_to_reasoning(Message& message);
 // For a template that takes only one call in a message. The results have been paired with their calls.
 void split_parallel_calls(Messages& messages);
 
+// For a template that shows only a message's content: writes each call there, as JSON in <tool_call> tags.
+void append_calls_to_text(Messages& messages);
+
 // For a template that needs OpenAI's wrapping and a description of every tool.
 Json with_descriptions(const Json& tools);
 

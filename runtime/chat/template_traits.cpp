@@ -53,12 +53,13 @@ struct Prober {
         return !mentions(render(messages, more).value_or(kMark), kMark);
     }
 
-    bool drops_results() const {
+    // Likewise for a call of the function `name`, and its result.
+    bool drops_in_round(const std::string& name, const std::string& result) const {
         const Json tools = Json::parse(R"([{"type": "function", "function":
             {"name": "f", "description": "", "parameters": {"type": "object", "properties": {}}}}])",
                                        "");
-        const Message call{.role = Role::assistant, .calls = {{.id = "c", .name = "f", .arguments = Json::Object()}}};
-        return drops({user("a"), call, {.role = Role::tool, .parts = {kMark}, .call_id = "c"}}, {{"tools", tools}});
+        const Message call{.role = Role::assistant, .calls = {{.id = "c", .name = name, .arguments = Json::Object()}}};
+        return drops({user("a"), call, {.role = Role::tool, .parts = {result}, .call_id = "c"}}, {{"tools", tools}});
     }
 
     const jinja::Template& compiled;
@@ -80,7 +81,8 @@ TemplateTraits::TemplateTraits(std::string_view source, const jinja::Template& c
                  probe.render(question).value_or("").starts_with("<|start|>system<|message|>");
     drops_messages = probe.drops(question);
     drops_system = probe.shows(question) && !mentions(probe.render({system(kMark), user("a")}).value_or(""), kMark);
-    drops_results = !takes_responses && probe.drops_results();
+    drops_results = !takes_responses && probe.drops_in_round("f", kMark);
+    needs_calls_as_text = format == ReplyFormat::qwen && takes_tools && probe.drops_in_round(kMark, "b");
     needs_user = !probe.render({system("a")}) && probe.render({system("a"), user("b")});
     takes_later_system =
         !drops_system && probe.shows({system("a"), user("b"), assistant("c"), system(kMark), user("d")});

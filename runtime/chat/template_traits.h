@@ -23,8 +23,9 @@ struct TemplateTraits {
     bool takes_responses = false;  // results as `tool_responses` of the message with the calls
     bool takes_images = false;
     bool takes_later_system = false;
-    bool needs_parts = false;  // content as a list, also if it is text alone
-    bool needs_user = false;   // at least one message of the user's
+    bool needs_parts = false;          // content as a list, also if it is text alone
+    bool needs_calls_as_text = false;  // it shows tools but no `tool_calls`, as SmolLM3's does
+    bool needs_user = false;           // at least one message of the user's
     bool drops_messages = false;
     bool drops_system = false;  // or refuses it
     bool drops_results = false;

@@ -62,6 +62,8 @@ std::vector<Family> families() {
          .pattern = words(R"(\p{L})", R"(\p{N}{1,3})"),
          .ignore_merges = true,
          .adds_bos = true},
+        // Llama 3's without a BOS token, which is what the converter calls SmolLM3's.
+        {.names = {"smaug-bpe"}, .pattern = words(R"(\p{L})", R"(\p{N}{1,3})"), .ignore_merges = true},
         {.names = {"gpt-4o", "llama4"}, .pattern = cased_words, .ignore_merges = true},
         {.names = {"smollm", "starcoder", "refact"}, .isolates_digits = true},
         {.names = {"gpt-2", "phi-2"}},

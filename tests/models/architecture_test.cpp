@@ -44,6 +44,14 @@ TEST_P(TunedBackend, ModelsQuantizedWhileLoadingMatchTheScalarDevice) {
     }
 }
 
+TEST(Architectures, SmolLm3sListOfLayersWithRopeWinsOverItsInterval) {
+    Fixture fixture("smollm3");
+    fixture.config.set("no_rope_layer_interval", 5);
+    EXPECT_GT(fixture.worst_error(*fixture.describe()), 10 * kPreciseTolerance);
+    fixture.config.set("no_rope_layers", Json::Array{1, 1, 1, 0});
+    EXPECT_LT(fixture.worst_error(*fixture.describe()), kPreciseTolerance);
+}
+
 // A mixer fuses to three ops, an MLP to two, and a mixture to its router and its experts.
 TEST(Architectures, FuseToFiveOpsInALayer) {
     for (const std::string& name : architecture_fixtures()) {
@@ -51,8 +59,8 @@ TEST(Architectures, FuseToFiveOpsInALayer) {
         const std::unique_ptr<Model> model = Fixture(name).describe();
         Graph graph;
         output(model->build(graph));
-        constexpr size_t kLayers = 2, kOutsideLayers = 3;  // the embedding, the choice of outputs and the head
-        EXPECT_EQ(fuse(graph).ops.size(), kLayers * 5 + kOutsideLayers) << name;
+        constexpr size_t kOutsideLayers = 3;  // the embedding, the choice of outputs and the head
+        EXPECT_EQ(fuse(graph).ops.size(), model->info().sizes.layers.size() * 5 + kOutsideLayers) << name;
     }
 }
 

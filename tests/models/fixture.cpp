@@ -45,8 +45,8 @@ std::vector<double> Fixture::errors(const Model& model) const {
 double Fixture::worst_error(const Model& model) const { return worst(errors(model)); }
 
 std::vector<std::string> architecture_fixtures() {
-    return {"llama",   "qwen2",       "qwen3",   "qwen3_moe", "qwen3_next",
-            "qwen3_5", "qwen3_5_moe", "gpt_oss", "gemma4",    "gemma4_moe"};
+    return {"llama",       "qwen2",   "qwen3",  "qwen3_moe",  "qwen3_next", "qwen3_5",
+            "qwen3_5_moe", "gpt_oss", "gemma4", "gemma4_moe", "smollm3"};
 }
 
 std::string architecture_of(const std::string& fixture) { return fixture == "gemma4_moe" ? "gemma4" : fixture; }

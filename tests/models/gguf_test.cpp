@@ -39,6 +39,12 @@ TEST(Gguf, EveryArchitectureMatchesTransformers) {
     }
 }
 
+// The published files are older than that key.
+TEST(Gguf, SmolLm3NeedsNoPatternOfLayersWithRope) {
+    EXPECT_LT(Fixture("smollm3").worst_error(*describe_patched("smollm3", "rope_pattern", "rope_unknown")),
+              kPreciseTolerance);
+}
+
 TEST(Gguf, FusedAttentionAndExpertsMatchTransformers) {
     for (const char* name : {"llama", "qwen3_5_moe", "gemma4_moe"}) {
         const Fixture fixture(name);

@@ -27,6 +27,7 @@ TEST(Refusal, OfWhatKerfDoesNotRunNamesItAndWhatItDoesRun) {
     EXPECT_TRUE(refused("qwen3", R"({"layer_types": ["full_attention", "chunked"]})", {"layer_types \"chunked\""}));
     EXPECT_TRUE(refused("gpt_oss", R"({"swiglu_alpha": 1.0})", {"swiglu_alpha", "1.702"}));
     EXPECT_TRUE(refused("qwen3_5", R"({"output_gate_type": "sigmoid"})", {"output_gate_type \"sigmoid\"", "swish"}));
+    EXPECT_TRUE(refused("smollm3", R"({"use_sliding_window": true, "sliding_window": 8})", {"use_sliding_window"}));
     const char* gemma = "gemma4_moe";
     EXPECT_TRUE(refused(gemma, R"({"model_type": "gemma4_unified"})", {"model_type", "gemma4_unified"}));
     EXPECT_TRUE(refused(gemma, R"({"hidden_size_per_layer_input": 256})", {"hidden_size_per_layer_input", "E2B"}));
@@ -54,6 +55,7 @@ TEST(Refusal, OfABadValueNamesItsKey) {
         {"llama", R"({"head_dim": 15})", "even number of a head's 15 elements"},
         {"llama", R"({"rope_scaling": 8})", "rope_scaling must be an object"},
         {"llama", R"({"rope_scaling": {"rope_type": "linear"}})", "factor must be a number, but is missing"},
+        {"smollm3", R"({"no_rope_layers": [1, 0]})", "no_rope_layers has 2 entries for 4 layers"},
         {"llama", R"({"tie_word_embeddings": "no"})", "tie_word_embeddings must be true or false"},
         {"qwen3", R"({"layer_types": ["full_attention"]})", "layer_types has 1 entries for 2 layers"},
         {"qwen3", R"({"layer_types": ["full_attention", "sliding_attention"]})", "need use_sliding_window"},

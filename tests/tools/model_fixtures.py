@@ -110,6 +110,10 @@ def fixtures() -> dict[str, Fixture]:
             decoder("llama", attention_bias=True, mlp_bias=True, rope_theta=500.0, rope_scaling=llama3),
             ggufs={"model": {}, "fused": {"fuse_qkv": True}},
         ),
+        # The config leaves the layers without RoPE, and the tied head, to the defaults.
+        "smollm3": Fixture(
+            "SmolLM3ForCausalLM", decoder("smollm3", num_hidden_layers=4, rope_theta=500.0, pad_token_id=None)
+        ),
         "qwen2": Fixture(
             "Qwen2ForCausalLM",
             {k: v for k, v in decoder("qwen2", hidden_size=60).items() if k != "head_dim"}

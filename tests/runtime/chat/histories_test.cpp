@@ -180,6 +180,20 @@ TEST(ChatTemplate, DropsNoMessageInSilence) {
                            [&] { shown(only_users, kUser + ", {'role': 'tool', 'content': 'R'}"); }));
 }
 
+// SmolLM3's is such a one.
+TEST(ChatTemplate, ThatShowsOnlyContentGetsCallsAsTheModelWritesThem) {
+    const ChatTemplate chat("{{ tools | length }} for <tool_call>{% for m in messages %}|{{ m.content }}{% endfor %}",
+                            "t");
+    const ChatRequest asked = request(kUser + R"(, {'role': 'assistant', 'content': 'Both.', 'tool_calls':
+        [{'name': 'f', 'arguments': {'a': ['é', 1]}}, {'name': 'f'}]}, {'role': 'tool', 'content': 'R'})",
+                                      ", 'tools': [{'name': 'f'}]");
+    const std::string reply =
+        "Both.\n<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": [\"é\", 1]}}\n</tool_call>"
+        "\n<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call>";
+    EXPECT_EQ(chat.render(asked), "1 for <tool_call>|Go.|" + reply + "|R");
+    EXPECT_EQ(parsed_reply(chat, asked, reply).tool_calls.size(), 2U);
+}
+
 TEST(Harmony, IsWrittenAsOpenAisLibraryWritesIt) {
     const Json recorded = read_json("tests/data/chat/harmony.json");  // by tests/tools/make_harmony_fixtures.py
     for (const auto& [name, source] : gpt_oss_templates()) {

@@ -111,6 +111,9 @@ TEST(Tokenizer, GivesTheSameIdsFromGguf) {
         SCOPED_TRACE(pre);
         expect_variant(Tokenizer::from_gguf(gguf_metadata(pre)), variants[pre]);
     }
+    Json without_bos = variants["llama-bpe"];
+    without_bos.set("prefix", Json::Array());
+    expect_variant(Tokenizer::from_gguf(gguf_metadata("smaug-bpe")), without_bos);
 }
 
 TEST(Tokenizer, GivesTheIdsOfSmolLM2) {
