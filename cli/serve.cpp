@@ -19,32 +19,6 @@ namespace {
 
 using namespace server;
 
-// Makes SIGTERM and SIGINT end the program with status 0: in good order while it serves, and at once before that, when
-// there is nothing to finish. A second signal does not wait either.
-class StopSignals {
-public:
-    StopSignals() {
-        for (const int number : {SIGTERM, SIGINT}) std::signal(number, on_signal);
-        std::signal(SIGPIPE, SIG_IGN);  // the reader of the log may leave
-    }
-    ~StopSignals() { target = nullptr; }
-
-    const Event& begin_serving() {
-        target = &stop_;
-        return stop_;
-    }
-
-private:
-    static void on_signal(int) {
-        const Event* stop = target.exchange(nullptr);
-        if (!stop) std::_Exit(0);
-        stop->set();
-    }
-
-    static inline std::atomic<const Event*> target = nullptr;
-    Event stop_;
-};
-
 void prepare_chat(ServedModel& model, const GenerationFlags& defaults) {
     try {
         const ChatTemplate found = model.language.chat_template();
@@ -96,8 +70,15 @@ void serve(Flags& flags) {
     if (std::ranges::count(access.api_keys, ""))
         throw UsageError("--api-key is empty; leave it out to serve without a key");
 
-    StopSignals signals;
-    const Listener listener(host, port);  // before the model, so that a taken port is reported at once
+    // SIGTERM and SIGINT end the program with status 0: in good order while it serves, and at once before that, when
+    // there is nothing to finish. A second signal does not wait either.
+    std::atomic<bool> is_serving = false;
+    Listener listener(host, port);  // before the model, so that a taken port is reported at once
+    listener.on_stop_signal([&] {
+        if (!is_serving.exchange(false)) std::_Exit(0);
+        listener.stop();
+    });
+    std::signal(SIGPIPE, SIG_IGN);  // the reader of the log may leave
     access.any_host = !listener.is_loopback() && access.hosts.empty();
     access.hosts.push_back(host);
     if (!listener.is_loopback() && access.api_keys.empty())
@@ -128,12 +109,12 @@ void serve(Flags& flags) {
                               .refused = log_refusal,
                               .stopping = [&] { engine.stop(); },
                               .timeout = std::chrono::seconds(timeout)};
-    const Event& stop = signals.begin_serving();
+    is_serving = true;
     note(text("serving {} on {}: {} at once, with a context of {} tokens and a cache of {}", model.name,
               engine.device().name(), engine.parallel(), engine.context(),
               int64_t{engine.capacity().pages} * kPageTokens));
     note(text("listening on {}/v1", listener.url()));
-    serve_http(listener, service, stop);
+    serve_http(listener, service);
 }
 
 }  // namespace kerf::cli

@@ -118,8 +118,8 @@ std::vector<Stream> Api::submit(std::vector<Request> replies, const Protocol& pr
     return streams;
 }
 
-// Passes on what the replies get, until all have ended. `has_more` is set whenever one gets something.
-void Api::relay(std::vector<Stream> replies, const Event& has_more, const Work& work, Exchange& exchange) {
+// Passes on what the replies get, until all have ended. Each wakes the exchange when it gets something.
+void Api::relay(std::vector<Stream> replies, const Work& work, Exchange& exchange) {
     ResponseWriter& writer = *work.writer;
     Clock::time_point last_sent = Clock::now();
     const auto send = [&](std::string_view events) {
@@ -132,7 +132,6 @@ void Api::relay(std::vector<Stream> replies, const Event& has_more, const Work& 
         send(writer.opening());
     }
     for (size_t unfinished = replies.size(); unfinished > 0;) {
-        has_more.reset();
         bool is_idle = true;
         for (size_t index = 0; index < replies.size(); ++index) {
             const std::optional<Progress> progress = replies[index].poll();
@@ -144,7 +143,7 @@ void Api::relay(std::vector<Stream> replies, const Event& has_more, const Work& 
             log_.finished(exchange.head().path, finish_reason(progress->finish), progress->stats);
         }
         if (work.stream && Clock::now() >= last_sent + kKeepAlive) send(writer.keep_alive());
-        if (is_idle) exchange.wait_for(has_more, work.stream ? last_sent + kKeepAlive : Clock::time_point::max());
+        if (is_idle) exchange.sleep(work.stream ? last_sent + kKeepAlive : Clock::time_point::max());
     }
     if (!work.stream) exchange.respond(200, writer.whole());
 }
@@ -153,10 +152,9 @@ void Api::answer(Exchange& exchange, const Protocol& protocol, size_t client) {
     require_method(exchange, "POST");
     Work work = read_request(exchange, protocol, client);
     if (!work.writer) return exchange.respond(200, work.body);
-    const auto has_more = std::make_shared<Event>();  // the engine may set it after the client has left
-    for (Request& reply : work.replies) reply.on_progress = [has_more] { has_more->set(); };
+    for (Request& reply : work.replies) reply.on_progress = exchange.waker();
     try {
-        relay(submit(std::move(work.replies), protocol), *has_more, work, exchange);
+        relay(submit(std::move(work.replies), protocol), work, exchange);
     } catch (const Disconnected&) {
         log_.abandoned(exchange.head().path);
         throw;

@@ -38,7 +38,7 @@ private:
     void log_ignored(const std::string& what);
     void check_room(size_t replies);
     std::vector<Stream> submit(std::vector<Request> replies, const Protocol& protocol);
-    void relay(std::vector<Stream> replies, const Event& has_more, const Work& work, Exchange& exchange);
+    void relay(std::vector<Stream> replies, const Work& work, Exchange& exchange);
     void answer(Exchange& exchange, const Protocol& protocol, size_t client);
 
     const ServedModel& model_;

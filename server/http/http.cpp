@@ -1,7 +1,9 @@
 #include "server/http/http.h"
 
 #include <atomic>
-#include <boost/beast/http/parser.hpp>  // slow to compile, so no other file includes Beast
+#include <boost/beast/core/buffers_to_string.hpp>  // Beast is slow to compile, so no other file includes it
+#include <boost/beast/http/chunk_encode.hpp>
+#include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <list>
 #include <thread>
@@ -16,18 +18,24 @@ namespace http = boost::beast::http;
 
 constexpr auto kLinger = std::chrono::seconds(2);
 
-std::string status_and_headers(int status, std::string_view headers) {
-    return text("HTTP/1.1 {} {}\r\nCache-Control: no-store\r\n{}{}\r\n", status,
-                std::string(http::obsolete_reason(http::int_to_status(status))),
-                status == 429 || status == 503 ? "Retry-After: 1\r\n" : "", headers);
+std::string serialized_head(int status, http::fields fields, bool keep_alive) {
+    fields.set(http::field::cache_control, "no-store");
+    if (status == 429 || status == 503) fields.set(http::field::retry_after, "1");
+    if (!keep_alive) fields.set(http::field::connection, "close");
+    return boost::beast::buffers_to_string(http::fields::writer(fields, /*version=*/11, status).get());
+}
+
+// A null body is none. The response to HEAD only describes its body.
+std::string serialized_response(int status, http::fields fields, const Json& body, bool keep_alive, bool head_only) {
+    if (body.is_null()) return serialized_head(status, std::move(fields), keep_alive);
+    const std::string content = body.dump();
+    fields.set(http::field::content_type, "application/json");
+    fields.set(http::field::content_length, std::to_string(content.size()));
+    return serialized_head(status, std::move(fields), keep_alive).append(head_only ? std::string_view() : content);
 }
 
 Refusal too_many_headers() {
     return {431, text("the request's headers are larger than {}", bytes_text(kMaxHeadBytes))};
-}
-
-std::string content_headers(const std::string& content) {
-    return text("Content-Type: application/json\r\nContent-Length: {}\r\n", content.size());
 }
 
 // Throws as soon as it is plain that no valid head will come, since its sender may be waiting for us.
@@ -45,8 +53,8 @@ class HttpExchange final : public Exchange {
 public:
     // `input` holds what has arrived and has not been parsed. It outlives the exchange, since requests may be
     // pipelined.
-    HttpExchange(Socket& socket, std::string& input, const HttpService& service)
-        : socket_(socket), input_(input), service_(service) {
+    HttpExchange(Connection& connection, std::string& input, const HttpService& service)
+        : connection_(connection), input_(input), service_(service) {
         parser_.header_limit(kMaxHeadBytes);
         parser_.body_limit(kMaxBodyBytes);
     }
@@ -54,7 +62,7 @@ public:
     // Whether the connection can take another request.
     bool run() {
         const Clock::time_point deadline = Clock::now() + service_.timeout;
-        if (input_.empty() && !socket_.receive(input_, deadline)) return false;
+        if (input_.empty() && !connection_.receive(input_, deadline)) return false;
         try {
             read_head(deadline);
             service_.handle(*this);
@@ -69,8 +77,8 @@ public:
                 respond(refusal.status, service_.error_body(head_, refusal));
             }
         }
-        if (last_events_ && !is_http_1_0()) send("0\r\n\r\n");
-        if (!reusable()) socket_.linger(Clock::now() + kLinger);
+        if (last_events_ && !is_http_1_0()) send(boost::beast::buffers_to_string(http::make_chunk_last()));
+        if (!reusable()) connection_.linger(Clock::now() + kLinger);
         return reusable();
     }
 
@@ -85,28 +93,29 @@ public:
     }
 
     void add_header(std::string_view name, std::string_view value) override {
-        headers_ += text("{}: {}\r\n", name, value);
+        headers_.insert({name.data(), name.size()}, {value.data(), value.size()});
     }
 
     void respond(int status, const Json& body) override {
-        const std::string content = body.is_null() ? "" : body.dump();
-        if (!body.is_null()) headers_ += content_headers(content);
-        send(response_head(status) + (head_.method == "HEAD" ? "" : content));
+        send(serialized_response(status, headers_, body, reusable(), head_.method == "HEAD"));
     }
 
     void begin_stream(std::function<std::string(const Refusal&)> last_events) override {
         add_header("Content-Type", "text/event-stream; charset=utf-8");
         add_header("X-Accel-Buffering", "no");  // or nginx holds the events back
         if (!is_http_1_0()) add_header("Transfer-Encoding", "chunked");
-        send(response_head(200));
+        send(serialized_head(200, headers_, reusable()));
         last_events_ = std::move(last_events);
     }
 
     void stream(std::string_view events) override {
-        if (!events.empty()) send(is_http_1_0() ? std::string(events) : text("{:x}\r\n{}\r\n", events.size(), events));
+        if (events.empty()) return;  // an empty chunk would end the stream
+        if (is_http_1_0()) return send(events);
+        send(boost::beast::buffers_to_string(http::make_chunk(boost::asio::buffer(events.data(), events.size()))));
     }
 
-    bool wait_for(const Event& event, Clock::time_point deadline) override { return socket_.wait_for(event, deadline); }
+    std::function<void()> waker() const override { return connection_.waker(); }
+    void sleep(Clock::time_point deadline) override { connection_.sleep(deadline); }
 
 private:
     void read_request_line() {
@@ -150,7 +159,7 @@ private:
     }
 
     void receive(Clock::time_point deadline) {
-        if (socket_.receive(input_, deadline)) return;
+        if (connection_.receive(input_, deadline)) return;
         if (Clock::now() < deadline) throw Refusal(503, "the server is shutting down");
         throw Refusal(408, text("the request did not arrive within {} s",
                                 std::chrono::duration_cast<std::chrono::seconds>(service_.timeout).count()));
@@ -159,54 +168,43 @@ private:
     bool is_http_1_0() const { return parser_.get().version() == 10; }
     bool reusable() const { return well_formed_ && parser_.is_done() && parser_.keep_alive() && !is_http_1_0(); }
 
-    std::string response_head(int status) const {
-        return status_and_headers(status, headers_ + (reusable() ? "" : "Connection: close\r\n"));
-    }
+    void send(std::string_view bytes) { connection_.send(bytes, service_.timeout); }
 
-    void send(std::string_view bytes) { socket_.send(bytes, service_.timeout); }
-
-    Socket& socket_;
+    Connection& connection_;
     std::string& input_;
     size_t parsed_ = 0;  // bytes at the start of the input
     const HttpService& service_;
     http::request_parser<http::string_body> parser_;
     RequestHead head_;
-    std::string headers_;
+    http::fields headers_;  // of the response
     bool well_formed_ = false;
     std::function<std::string(const Refusal&)> last_events_;  // set once a stream has begun
 };
 
-class Connection {
+class ConnectionThread {
 public:
-    Connection(Socket socket, const HttpService& service)
-        : thread_([this, &service, owned = std::move(socket)]() mutable { converse(std::move(owned), service); }) {}
+    ConnectionThread(std::unique_ptr<Connection> connection, const HttpService& service)
+        : thread_([this, &service, owned = std::move(connection)]() mutable {
+              serve_connection(*owned, service);
+              owned.reset();
+              ended_ = true;
+          }) {}
 
     bool ended() const { return ended_; }
 
 private:
-    void converse(Socket socket, const HttpService& service) {
-        try {
-            for (std::string input; HttpExchange(socket, input, service).run();) {
-            }
-        } catch (const Disconnected&) {  // how most connections end
-        } catch (const std::exception& error) {
-            service.refused({}, Refusal::from(error));
-        }
-        ended_ = true;
-    }
-
     std::atomic<bool> ended_ = false;
     std::jthread thread_;
 };
 
-void turn_away(Socket& socket, const HttpService& service) {
+void turn_away(Connection& connection, const HttpService& service) {
     const Refusal refusal(503, text("the server has {} connections open, which is its limit", kMaxConnections));
     service.refused({}, refusal);
-    const std::string content = service.error_body({}, refusal).dump();
     try {
-        socket.send(status_and_headers(refusal.status, content_headers(content) + "Connection: close\r\n") + content,
-                    {});
-        socket.linger(Clock::now() + std::chrono::milliseconds(20));
+        connection.send(serialized_response(refusal.status, {}, service.error_body({}, refusal), /*keep_alive=*/false,
+                                            /*head_only=*/false),
+                        /*patience=*/{});
+        connection.linger(Clock::now() + std::chrono::milliseconds(20));
     } catch (const Disconnected&) {  // it has the response, or does not want it
     }
 }
@@ -218,17 +216,27 @@ std::string RequestHead::header(const std::string& name) const {
     return found == headers.end() ? "" : found->second;
 }
 
-void serve_http(const Listener& listener, const HttpService& service, const Event& stop) {
-    std::list<Connection> connections;
+void serve_connection(Connection& connection, const HttpService& service) {
+    try {
+        for (std::string input; HttpExchange(connection, input, service).run();) {
+        }
+    } catch (const Disconnected&) {  // how most connections end
+    } catch (const std::exception& error) {
+        service.refused({}, Refusal::from(error));
+    }
+}
+
+void serve_http(Listener& listener, const HttpService& service) {
+    std::list<ConnectionThread> threads;
     while (true) {
         try {
-            std::optional<Socket> socket = listener.accept(stop);
-            if (!socket) break;
-            connections.remove_if([](const Connection& connection) { return connection.ended(); });
-            if (connections.size() < kMaxConnections) {
-                connections.emplace_back(*std::move(socket), service);
+            std::unique_ptr<Connection> connection = listener.accept();
+            if (!connection) break;
+            threads.remove_if([](const ConnectionThread& thread) { return thread.ended(); });
+            if (threads.size() < kMaxConnections) {
+                threads.emplace_back(std::move(connection), service);
             } else {
-                turn_away(*socket, service);
+                turn_away(*connection, service);
             }
         } catch (const std::exception& error) {  // no thread or no memory for this connection; the others go on
             service.refused({}, Refusal::from(error));

@@ -4,13 +4,13 @@
 #include <functional>
 #include <map>
 
-#include "server/http/socket.h"
+#include "server/http/listener.h"
 #include "server/refusal.h"
 
 namespace kerf::server {
 
 constexpr size_t kMaxHeadBytes = 16 << 10, kMaxBodyBytes = 16 << 20;
-constexpr size_t kMaxConnections = 400;  // with two descriptors each, within the usual limit of 1024
+constexpr size_t kMaxConnections = 400;  // each has a thread, and may hold a body
 
 struct RequestHead {
     std::string method, path;                    // the path is without its query
@@ -40,8 +40,9 @@ public:
     virtual void begin_stream(std::function<std::string(const Refusal&)> last_events) = 0;
     virtual void stream(std::string_view events) = 0;
 
-    // False if the deadline came before the event.
-    virtual bool wait_for(const Event& event, Clock::time_point deadline) = 0;
+    // As those of Connection.
+    virtual std::function<void()> waker() const = 0;
+    virtual void sleep(Clock::time_point deadline) = 0;
 };
 
 struct HttpService {
@@ -57,14 +58,17 @@ struct HttpService {
     // Told of each such exception, and of each request that is refused before it reaches `handle`.
     std::function<void(const RequestHead&, const Refusal&)> refused;
 
-    // Called once `stop` is set. It must make every `handle` return.
+    // Called once the listener is stopped. It must make every `handle` return.
     std::function<void()> stopping;
 
     // For a request's head to arrive, then for its body, and for the client to take more of a response.
     Clock::duration timeout;
 };
 
-// Returns once `stop` is set and every connection has ended.
-void serve_http(const Listener& listener, const HttpService& service, const Event& stop);
+// Answers one request after another, until the connection can take no more.
+void serve_connection(Connection& connection, const HttpService& service);
+
+// Returns once the listener is stopped and every connection has ended.
+void serve_http(Listener& listener, const HttpService& service);
 
 }  // namespace kerf::server

@@ -150,7 +150,7 @@ TEST_F(Http, OnLoopbackAForeignHostIsRefusedUnlessAllowed) {
     };
     for (const char* own : {"localhost:8080", "LOCALHOST", "127.0.0.1:1", "[::1]:8080", "[::1]", "proxy.test:443"})
         EXPECT_EQ(as(own).status, 200) << own;
-    for (const char* foreign : {"other.test", "localhost.other.test:8080", "127.0.0.1.other.test"})
+    for (const char* foreign : {"other.test", "localhost.other.test:8080", "127.0.0.1.other.test", "[::1%other.test]"})
         EXPECT_TRUE(is_error(as(foreign), 403, {"--allowed-host"})) << foreign;
 }
 

@@ -56,6 +56,19 @@ TEST_F(Scheduling, AClientThatLeavesFreesItsPlaceWhereverItWas) {
     EXPECT_EQ(server.process().await_line("cancelled"), ", since the client left");
 }
 
+TEST_F(Scheduling, ARequestThatComesDuringAReplyIsKeptAndHidesNoHangUp) {
+    const Server server = roomy_server(model_, "1");
+    auto running = server.begin(kChat, chat("Hi", R"({"ignore_eos": true})"));
+    server.await_load(1, 0);
+    const auto waiting = server.begin(kChat, chat("Hi"));
+    server.await_load(1, 1);
+    waiting->send(http_request("GET", "/health"));
+    running->send(http_request("GET", "/health"));
+    running.reset();
+    EXPECT_TRUE(waiting->response().choice()["message"]["content"] == "Hello there!");
+    EXPECT_EQ(waiting->response().status, 200);
+}
+
 TEST_F(Scheduling, NeitherALongPromptNorAClientThatReadsNothingStallsAnother) {
     const Server server = roomy_server(model_, "3");
     const auto long_prompt = server.begin(kChat, chat(std::string(900'000, 'a'), R"({"stream": true})"));
