@@ -38,7 +38,11 @@ void check_function(const Json& tool_or_call, const std::string& where) {
 // OpenAI's clients and transformers put the URL in several places. It may be missing, if only tokens are wanted.
 ImageFile read_image(const Json& part, const std::string& where) {
     for (const Json* url : {&part["image_url"]["url"], &part["image_url"], &part["url"], &part["image"]})
-        if (!url->is_null()) return ImageFile::from_url(url->string(where + "'s URL"));
+        if (!url->is_null()) {
+            ImageFile file = ImageFile::from_url(url->string(where + "'s URL"));
+            file.low_detail = part["image_url"]["detail"] == "low" || part["detail"] == "low";
+            return file;
+        }
     return ImageFile::from_url("");
 }
 
@@ -177,7 +181,9 @@ Json read_tools(const Json& tools) {
 
 Json write_history(const Messages& messages) {
     const auto write_image = [](const ImageFile& file) -> Json {
-        return Json::Object{{"type", "image_url"}, {"image_url", Json::Object{{"url", file.url("an image")}}}};
+        Json image = Json::Object{{"url", file.url("an image")}};
+        if (file.low_detail) image.set("detail", "low");
+        return Json::Object{{"type", "image_url"}, {"image_url", std::move(image)}};
     };
     Json::Array written;
     for (const Message& message : messages) {

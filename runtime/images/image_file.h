@@ -7,7 +7,7 @@
 
 namespace kerf {
 
-// Immutable, and copies share the bytes. `name` stands for the image in errors.
+// Copies share the bytes, which never change. `name` stands for the image in errors.
 class ImageFile {
 public:
     explicit ImageFile(std::string bytes);
@@ -24,6 +24,10 @@ public:
 
     // As a data URL. Throws as `bytes` and media_type do.
     std::string url(std::string_view name) const;
+
+    // OpenAI's `"detail": "low"`: the model is to see no more pixels than a square of this side has.
+    static constexpr int kLowDetailSide = 512;
+    bool low_detail = false;
 
 private:
     struct Content {

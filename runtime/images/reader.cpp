@@ -44,7 +44,9 @@ ImagePtr ImageReader::decode(const ImageFile& file, std::string_view name, const
         throw Error(Status::unsupported,
                     "{} has {} x {} pixels, and one side may be at most {} times the other; crop it", name, whole.width,
                     whole.height, kMaxAspect);
-    const Grid grid = fitted_grid(whole.width, whole.height, format_, most_tokens_);
+    const int low_side = std::max(ImageFile::kLowDetailSide / format_.cell(), 1);
+    const int most_cells = file.low_detail ? std::min(low_side * low_side, most_tokens_) : most_tokens_;
+    const Grid grid = fitted_grid(whole.width, whole.height, format_, most_cells);
     const auto pixels =
         std::make_shared<Pixels>(resized(std::move(whole), grid.cols * format_.cell(), grid.rows * format_.cell()));
     const auto cells = std::make_shared<Cells>(Cells{grid, tokens_for(*pixels, grid.cells())});
@@ -55,7 +57,7 @@ ImagePtr ImageReader::decode(const ImageFile& file, std::string_view name, const
 
 ImagePtr ImageReader::read(const ImageFile& file, std::string_view name, std::string_view salt) const {
     check_usable();
-    const std::string key = text("{} {}", file.digest(), salt);
+    const std::string key = text("{} {} {}", file.digest(), file.low_detail, salt);
     std::shared_ptr<const Cells> cells = cells_.find(key);
     if (!cells) {
         const std::lock_guard lock(decoding_);

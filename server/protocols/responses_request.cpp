@@ -23,7 +23,9 @@ void read_part(const Json& part, const std::string& where, Message& message) {
     } else if (type == "refusal") {
         add_paragraph(message, part["refusal"].string(where + ".refusal"));
     } else if (type == "input_image" && message.role != Role::system) {
-        add_paragraph(message, ImageFile::from_url(part["image_url"].string(where + ".image_url")));
+        ImageFile file = ImageFile::from_url(part["image_url"].string(where + ".image_url"));
+        file.low_detail = part["detail"] == "low";
+        add_paragraph(message, std::move(file));
     } else {
         refuse_unsupported(where, text("is a part of type {}, which is not supported in a message of role {}",
                                        excerpt(type), role_name(message.role)));

@@ -1,4 +1,6 @@
 // What holds on every route, and the routes that run no model.
+#include <fstream>
+
 #include "base/os/files.h"
 #include "runtime/images/image_file.h"
 #include "tests/runtime/conversation/chat_model.h"
@@ -89,6 +91,23 @@ TEST(EveryRoute, ShowsTheModelTheSameImage) {
         usage("/v1/messages", "messages",
               text(R"({{"type": "image", "source": {{"type": "base64", "data": "{}"}}}})", split(url, ',')[1]));
     EXPECT_GT(message["cache_read_input_tokens"].integer("cache_read_input_tokens"), 32);
+}
+
+TEST(EveryRoute, GivesAnImageOfLowDetailFewerTokens) {
+    const ChatModel model("qwen3_5_vision");
+    std::ofstream(model.path() / "preprocessor_config.json")
+        << R"({"patch_size": 4, "merge_size": 2, "size": {"shortest_edge": 300000, "longest_edge": 400000}})";
+    const Server server(model.path(), {"--ctx", "8192", "--image-tokens", "5000"});
+    const std::string url = ImageFile(read_file("tests/data/images/wide.png")).url("wide.png");
+    for (const std::string_view detail : {"low", "high"}) {
+        const std::string chat_body = text(R"({{"max_tokens": 0, "messages": [{{"role": "user", "content":
+            [{{"type": "image_url", "image_url": {{"url": "{}", "detail": "{}"}}}}]}}]}})", url, detail);
+        const std::string response_body = text(R"({{"max_output_tokens": 0, "input": [{{"role": "user", "content":
+            [{{"type": "input_image", "image_url": "{}", "detail": "{}"}}]}}]}})", url, detail);
+        const Json tokens = server.post(kChat, Json::parse(chat_body, "")).json()["usage"]["prompt_tokens"];
+        EXPECT_EQ(server.post("/v1/responses", Json::parse(response_body, "")).json()["usage"]["input_tokens"], tokens);
+        EXPECT_EQ(tokens.integer("the prompt's tokens") < 64 * 64 + 32, detail == "low") << tokens.dump();
+    }
 }
 
 TEST(Tokenize, GivesThePromptsIdsAndDetokenizeTheirText) {

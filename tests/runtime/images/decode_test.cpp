@@ -157,6 +157,16 @@ TEST(ImageReader, RefusesWhatItCannotPlace) {
     EXPECT_TRUE(fails_with(Status::context_full, {"image 2"}, [&] { reader.place({9, 9, 9}, std::vector(3, wide)); }));
 }
 
+TEST(ImageReader, ShowsAnImageOfLowDetailInNoMorePixelsThanASquareOf512) {
+    const ImageReader reader({.patch = 64, .merge = 2, .min_pixels = 1 << 20}, 64, 100);
+    ImageFile wide(file("wide.png"));
+    EXPECT_GT(reader.read(wide, "x")->grid.cells(), 50);
+    wide.low_detail = true;
+    const ImagePtr low = reader.read(wide, "x");
+    EXPECT_LE(low->width * low->height, 512 * 512);
+    EXPECT_GE(low->grid.cells(), 10);
+}
+
 // Each is enlarged to a single cell of 3 MiB, so that the pixels of all of them cannot be kept.
 TEST(ImageReader, DecodesEachFileOfALongChatOnceForEachSalt) {
     const ImageReader reader({.patch = 512, .merge = 2, .min_pixels = 1 << 20, .placeholder = 9}, 1, 100);
