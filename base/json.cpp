@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/json_allocator.h"
+#include "base/utf8.h"
 
 namespace kerf {
 namespace {
@@ -113,8 +114,11 @@ Json::Json(const Json& other)
     : value_(std::visit([](const auto& held) { return decltype(value_)(held); }, other.value_)) {}
 
 Json Json::parse(std::string_view document, std::string_view source) {
-    constexpr unsigned flags =
-        rapidjson::kParseValidateEncodingFlag | rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
+    const auto line_at = [&](size_t offset) { return 1 + std::ranges::count(document.substr(0, offset), '\n'); };
+    // RapidJSON's own check of the encoding takes longer than all its other work.
+    if (const size_t offset = find_invalid_utf8(document); offset != document.npos)
+        throw Error(Status::bad_file, "{} is not valid JSON: line {}: It is not UTF-8.", source, line_at(offset));
+    constexpr unsigned flags = rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
     rapidjson::MemoryStream stream(document.data(), document.size());
     Builder builder;
     rapidjson::GenericReader<rapidjson::UTF8<>, rapidjson::UTF8<>, ThrowingAllocator> reader;
@@ -122,9 +126,8 @@ Json Json::parse(std::string_view document, std::string_view source) {
     if (builder.depth > kMaxDepth) throw Error(Status::bad_file, "{} nests deeper than {} levels", source, kMaxDepth);
     if (builder.values > kMaxValues) throw Error(Status::bad_file, "{} has more than {} values", source, kMaxValues);
     if (!result || stream.Tell() != document.size()) {
-        const std::string_view before = document.substr(0, result ? stream.Tell() : result.Offset());
         throw Error(Status::bad_file, "{} is not valid JSON: line {}: {}", source,
-                    1 + std::count(before.begin(), before.end(), '\n'),
+                    line_at(result ? stream.Tell() : result.Offset()),
                     result ? "It holds a zero byte." : rapidjson::GetParseError_En(result.Code()));
     }
     return std::move(builder.stack.back());

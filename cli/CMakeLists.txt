@@ -5,7 +5,6 @@ foreach(name edit tinfo bsd md)
 endforeach()
 
 kerf_library(cli SOURCES *.cpp LINK kerf_server ${line_editing})
-set_source_files_properties(flags.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it runs once, and takes long to optimize
 
 add_executable(kerf ${PROJECT_SOURCE_DIR}/main.cpp)
 target_compile_definitions(kerf PRIVATE KERF_VERSION="${PROJECT_VERSION}")

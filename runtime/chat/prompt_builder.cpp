@@ -4,17 +4,19 @@
 #include "base/setting.h"
 #include "base/utf8.h"
 #include "runtime/chat/special_token_escape.h"
+#include "runtime/text/token_count.h"
 
 namespace kerf {
 namespace {
 
-// Counts the tokens of one chunk after another, until there are too many. `text` is UTF-8, in which special tokens may
+// Unless its words already tell, counts the tokens of one chunk after another, until there are too many. `text` is UTF-8, in which special tokens may
 // be masked.
 void refuse_by_chunks(std::string_view text, const Tokenizer& tokenizer, int context) {
     // A cut changes only the tokens beside it, and a few are taken off for each, so the sum stays below the true count.
     constexpr size_t kChunkBytes = 32 << 10;
     constexpr int64_t kTokensPerCut = 32;
-    for (int64_t tokens = 0; tokens <= context;) {
+    const bool is_certain = surely_has_more_tokens(text, tokenizer, context);
+    for (int64_t tokens = 0; !is_certain && tokens <= context;) {
         if (text.empty()) return;
         size_t size = std::min(kChunkBytes, text.size());
         while (size < text.size() && is_continuation_byte(text[size])) ++size;

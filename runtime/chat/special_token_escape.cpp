@@ -45,7 +45,7 @@ SpecialTokenEscape::SpecialTokenEscape(const Tokenizer& tokenizer, TagSet templa
             open_tags_.contains(token.spelling) && std::ranges::count(kInspectedTags, token.spelling);
         if (!token.special || token.spelling.empty() || inspected) continue;
         specials_.emplace_back(token.spelling);
-        first_bytes_.set(static_cast<uint8_t>(token.spelling[0]));
+        first_bytes_.insert(token.spelling[0]);
     }
     std::ranges::sort(specials_);
     std::erase_if(open_tags_, [&](std::string_view tag) {
@@ -71,9 +71,8 @@ std::string SpecialTokenEscape::mask_text(std::string_view text) const {
                     excerpt(text.substr(offset)));
     std::string masked;
     masked.reserve(text.size());
-    const auto may_begin_special = [&](char byte) { return first_bytes_[static_cast<uint8_t>(byte)]; };
     while (true) {
-        const size_t harmless = std::ranges::find_if(text, may_begin_special) - text.begin();
+        const size_t harmless = first_bytes_.find_in(text);
         masked += text.substr(0, harmless);
         text.remove_prefix(harmless);
         if (text.empty()) return masked;

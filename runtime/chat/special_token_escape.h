@@ -5,12 +5,12 @@
 // only in a whole spelling, also stops one that the template would put together by joining, trimming or replacing.
 #pragma once
 
-#include <bitset>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/byte_set.h"
 #include "base/json.h"
 #include "runtime/text/tokenizer.h"
 
@@ -36,7 +36,7 @@ private:
     bool begins_special(std::string_view text) const;
 
     std::vector<std::string_view> specials_;  // sorted
-    std::bitset<256> first_bytes_;
+    ByteSet first_bytes_;
     TagSet open_tags_;  // left as they are
 };
 

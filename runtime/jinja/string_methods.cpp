@@ -51,9 +51,13 @@ template <From from>
 Value split_at(std::string string, std::string separator, int64_t splits) {
     if (separator.empty()) fail("the separator is empty");
     const auto oriented = [](std::string_view part) { return from == From::end ? reversed(part) : std::string(part); };
+    ListBuilder parts;
+    if (find_text(string, separator) == npos) {  // as in most messages, which then need no reversing
+        parts.add(std::move(string));
+        return parts.take();
+    }
     string = oriented(string);
     separator = oriented(separator);
-    ListBuilder parts;
     std::string_view rest = string;
     for (size_t found = 0; splits != 0 && (found = find_text(rest, separator)) != npos; --splits) {
         parts.add(oriented(rest.substr(0, found)));

@@ -54,7 +54,7 @@ size_t skip_space_forward(std::string_view input, size_t at) {
 TokenFinder::TokenFinder(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
     std::stable_sort(tokens_.begin(), tokens_.end(),
                      [](const AddedToken& a, const AddedToken& b) { return a.spelling < b.spelling; });
-    for (const AddedToken& token : tokens_) first_bytes_.set(static_cast<uint8_t>(token.spelling[0]));
+    for (const AddedToken& token : tokens_) first_bytes_.insert(token.spelling[0]);
 }
 
 // Walks the sorted tokens as one would a trie: [first, last) are those that agree with the text on `size` bytes.
@@ -77,11 +77,7 @@ const AddedToken* TokenFinder::longest_at(MarkedView input, size_t at) const {
 void TokenFinder::split(MarkedView input, std::vector<int>& ids, const std::function<void(MarkedView)>& between) const {
     size_t done = 0;       // text before this has been handed on
     size_t space_end = 0;  // where the last search for the end of white space stopped, so that none is repeated
-    for (size_t at = 0; at < input.text.size();) {
-        if (!first_bytes_[static_cast<uint8_t>(input.text[at])]) {
-            ++at;
-            continue;
-        }
+    for (size_t at = 0; (at += first_bytes_.find_in(input.text.substr(at))) < input.text.size();) {
         const AddedToken* token = longest_at(input, at);
         size_t begin = at;
         at += token ? token->spelling.size() : 1;

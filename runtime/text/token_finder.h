@@ -1,10 +1,10 @@
 // Finds added tokens in text by their spelling.
 #pragma once
 
-#include <bitset>
 #include <functional>
 #include <vector>
 
+#include "base/byte_set.h"
 #include "runtime/text/marked_text.h"
 #include "runtime/text/tokenizer.h"
 
@@ -23,7 +23,7 @@ private:
     const AddedToken* longest_at(MarkedView input, size_t at) const;
 
     std::vector<AddedToken> tokens_;  // by spelling, so that those with a common prefix are neighbours
-    std::bitset<256> first_bytes_;
+    ByteSet first_bytes_;
 };
 
 }  // namespace kerf

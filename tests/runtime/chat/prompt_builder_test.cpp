@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "runtime/text/token_count.h"
 #include "tests/runtime/chat/chat_support.h"
 #include "tests/runtime/text/gemma_support.h"
 #include "tests/support/templates.h"
@@ -58,6 +59,22 @@ TEST_F(Prompts, ATurnTokenizesItsNewMessageAloneAndSaltsShareNothing) {
     EXPECT_EQ(prompts_.stretches_tokenized(), cold + 1);
     prompts_.chat(chat_, "yours");
     EXPECT_EQ(prompts_.stretches_tokenized(), 2 * (cold + 1));
+}
+
+TEST_F(Prompts, CountingWordsNeverOverstatesTheTokensAndTellsAFarLongerText) {
+    const char* const pieces[] = {"a", " ", "e\u0301", "=\u0338", "锯", "<|im_start|>", "<|tool_call>", " the", "_7"};
+    for (const Tokenizer& tokenizer : {tokenizer_, gemma_tokenizer()}) {
+        for (const char* first : pieces) {
+            for (const char* second : pieces) {
+                std::string words;
+                for (int i = 0; i < 20; ++i) words.append(first).append(second);
+                EXPECT_FALSE(surely_has_more_tokens(words, tokenizer, tokenizer.encode(words).size())) << words;
+            }
+        }
+        std::string prose;
+        for (int i = 0; i < 1000; ++i) prose += "Some words of prose. ";
+        EXPECT_TRUE(surely_has_more_tokens(prose, tokenizer, 500));
+    }
 }
 
 TEST_F(Prompts, OneThatIsFarTooLongIsRefusedUntokenizedAndOneThatOnlyLooksSoIsNot) {
