@@ -9,8 +9,8 @@
 namespace kerf {
 namespace {
 
-// Unless its words already tell, counts the tokens of one chunk after another, until there are too many. `text` is UTF-8, in which special tokens may
-// be masked.
+// Unless its words already tell, counts the tokens of one chunk after another, until there are too many. `text` is
+// UTF-8, in which special tokens may be masked.
 void refuse_by_chunks(std::string_view text, const Tokenizer& tokenizer, int context) {
     // A cut changes only the tokens beside it, and a few are taken off for each, so the sum stays below the true count.
     constexpr size_t kChunkBytes = 32 << 10;

@@ -1,6 +1,6 @@
-// No token holds the starts of more than a few words, so counting those gives a lower bound on the tokens. A word starts
-// where an ASCII letter or digit follows another ASCII character. Normalization keeps such a start, though it may
-// compose the letter with an accent.
+// No token holds the starts of more than a few words, so counting those gives a lower bound on the tokens. A word
+// starts where an ASCII letter or digit follows another ASCII character. Normalization keeps such a start, though it
+// may compose the letter with an accent.
 #include "runtime/text/token_count.h"
 
 #include <algorithm>
@@ -26,7 +26,9 @@ Class class_of(char byte) { return kClasses[static_cast<uint8_t>(byte)]; }
 
 int64_t word_starts(std::string_view text) {
     int64_t count = 0;  // without a branch, which every word would mispredict
-    for (size_t at = 1; at < text.size(); ++at) count += static_cast<int>(class_of(text[at - 1]) == kSeparator) & static_cast<int>(class_of(text[at]) == kAlphanumeric);
+    for (size_t at = 1; at < text.size(); ++at)
+        count += static_cast<int>(class_of(text[at - 1]) == kSeparator) &
+                 static_cast<int>(class_of(text[at]) == kAlphanumeric);
     return count;
 }
 
@@ -57,7 +59,8 @@ bool surely_has_more_tokens(std::string_view text, const Tokenizer& tokenizer, i
     for (int token = 0; token < tokenizer.size(); ++token)
         in_one_token = std::max(in_one_token, most_word_starts(tokenizer.bytes(token)));
     int64_t room = in_one_token * most;
-    for (size_t at = 0; at < text.size() && room >= 0; at += kChunkBytes) room -= word_starts(text.substr(at, kChunkBytes));
+    for (size_t at = 0; at < text.size() && room >= 0; at += kChunkBytes)
+        room -= word_starts(text.substr(at, kChunkBytes));
     return room < 0;
 }
 

@@ -25,7 +25,7 @@ from typing import Any
 
 import numpy as np
 
-sys.path.insert(0, "tests/tools")
+sys.path.insert(0, "tests/clients")
 from server_process import Server, serving
 
 FIXTURE = Path("tests/data/models/qwen3_5_vision")
@@ -108,17 +108,17 @@ def measure_server(server: Server) -> None:
     ]
     turns = [chat[:length] for length in range(299, 340, 2)]
     measure("a turn of a long chat", server, turns)
-    measure("  reading it alone", server, turns, 400, unknown_field=1)
+    measure("  reading it alone", server, turns, 400, mirostat=2)
 
     shown: list[Object] = [{"role": "user", "content": [screenshot(seed)]} for seed in range(36)]
     turns = [shown + chat[:length] for length in (1, 3, 5)]
     measure("a turn after 36 screenshots", server, turns)
-    measure("  reading it alone", server, turns, 400, unknown_field=1)
+    measure("  reading it alone", server, turns, 400, mirostat=2)
 
     huge = {"role": "user", "content": (code * (15_000_000 // len(code) + 1))[:15_000_000]}
     measure("refusing a huge message", server, [[huge]] * 3, 400)
     measure("refusing it when it is not the last", server, [[huge, *chat[1:3]]] * 3, 400)
-    measure("  reading it alone", server, [[huge]] * 3, 400, unknown_field=1)
+    measure("  reading it alone", server, [[huge]] * 3, 400, mirostat=2)
 
 
 class Message(ctypes.Structure):

@@ -101,9 +101,11 @@ TEST(EveryRoute, GivesAnImageOfLowDetailFewerTokens) {
     const std::string url = ImageFile(read_file("tests/data/images/wide.png")).url("wide.png");
     for (const std::string_view detail : {"low", "high"}) {
         const std::string chat_body = text(R"({{"max_tokens": 0, "messages": [{{"role": "user", "content":
-            [{{"type": "image_url", "image_url": {{"url": "{}", "detail": "{}"}}}}]}}]}})", url, detail);
+            [{{"type": "image_url", "image_url": {{"url": "{}", "detail": "{}"}}}}]}}]}})",
+                                           url, detail);
         const std::string response_body = text(R"({{"max_output_tokens": 0, "input": [{{"role": "user", "content":
-            [{{"type": "input_image", "image_url": "{}", "detail": "{}"}}]}}]}})", url, detail);
+            [{{"type": "input_image", "image_url": "{}", "detail": "{}"}}]}}]}})",
+                                               url, detail);
         const Json tokens = server.post(kChat, Json::parse(chat_body, "")).json()["usage"]["prompt_tokens"];
         EXPECT_EQ(server.post("/v1/responses", Json::parse(response_body, "")).json()["usage"]["input_tokens"], tokens);
         EXPECT_EQ(tokens.integer("the prompt's tokens") < 64 * 64 + 32, detail == "low") << tokens.dump();

@@ -1,6 +1,6 @@
 """Starts `kerf serve` on loopback and sends it mixed requests from many clients, a tenth malformed or abandoned.
 
-    python3 tests/tools/soak_server.py build/kerf MODEL [--requests 1000] [--clients 16] [flags for kerf serve]
+    python3 tests/clients/soak_server.py build/kerf MODEL [--requests 1000] [--clients 16] [flags for kerf serve]
 
 Every reply is held to what the same request got alone, from a server with one slot and no snapshots. The run fails on
 a wrong reply or status, on a leaked slot, thread or descriptor, if memory grows, or if SIGTERM does not give status 0.

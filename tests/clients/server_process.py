@@ -9,11 +9,31 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+FINISHED = re.compile(r"POST (\S+): (\w+) \[.*prompt (\d+) tokens(?: \((\d+) reused)?")
+
+
+@dataclass
+class Finished:
+    path: str
+    reason: str
+    prompt: int  # tokens
+    reused: int
+
 
 @dataclass
 class Server:
     pid: int
     port: int
+    log: Path
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def finished(self) -> list[Finished]:
+        """The replies so far, by the log."""
+        lines = FINISHED.findall(self.log.read_text())
+        return [Finished(path, reason, int(prompt), int(reused or 0)) for path, reason, prompt, reused in lines]
 
     def status(self, name: str) -> int:
         """A figure from /proc, such as RssAnon (in KiB) or Threads."""
@@ -35,7 +55,7 @@ def serving(kerf: str, model: str, *flags: str) -> Iterator[Server]:
                 if process.poll() is not None:
                     raise RuntimeError("the server did not start")
                 time.sleep(0.1)
-            yield Server(process.pid, int(found[1]))
+            yield Server(process.pid, int(found[1]), log)
         finally:
             process.terminate()
             try:
