@@ -101,4 +101,10 @@ void expect_finite_scales(std::span<const float> scales, const StoredTensor& ten
                     tensor.name);
 }
 
+void expect_no_e4m3_nan(std::span<const uint8_t> codes, const StoredTensor& tensor) {
+    uint8_t largest = 0;
+    for (const uint8_t code : codes) largest = std::max<uint8_t>(largest, code & 0x7f);
+    if (largest == 0x7f) throw Error(Status::bad_file, "tensor {} holds a NaN; the checkpoint is damaged", tensor.name);
+}
+
 }  // namespace kerf

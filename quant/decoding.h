@@ -59,7 +59,8 @@ float float_at(const StoredTensor& tensor, size_t index);
 // NaN if there is one.
 float largest_magnitude(std::span<const float> values);
 
-// Throws Status::bad_file, naming `tensor`.
+// These throw Status::bad_file, naming `tensor`.
 void expect_finite_scales(std::span<const float> scales, const StoredTensor& tensor);
+void expect_no_e4m3_nan(std::span<const uint8_t> codes, const StoredTensor& tensor);
 
 }  // namespace kerf

@@ -16,19 +16,39 @@ constexpr int kBlockCols = 32;  // columns are padded to whole blocks
 constexpr int kBlockQuads = kBlockCols / kQuadCols;
 constexpr int kLineBytes = kStripRows * kQuadCols;
 
-// Integer, iq4 and e2m1 codes multiply rounded activations. The others multiply floats.
+// Floats and e4m3 multiply floats. All other codes are small integers but for a factor, and take rounded activations.
 constexpr bool takes_rounded(Codes codes) { return !is_float(codes) && codes != Codes::e4m3; }
 
-// Such codes are cut into a low and a high plane, whose widths divide 8.
-constexpr int high_bits(Codes codes) { return code_bits(codes) == 6 ? 2 : code_bits(codes) % 2; }
+// Integer, binary, iq4 and e2m1 codes are cut into a low and a high plane, whose widths divide 8.
+constexpr int high_bits(Codes codes) {
+    return code_bits(codes) == 6 ? 2 : code_bits(codes) == 3 || code_bits(codes) == 5;
+}
 constexpr int low_bits(Codes codes) { return code_bits(codes) - high_bits(codes); }
+
+// A narrow line is a line whose bytes have only 1, 2 or 4 bits, so that several rows share a word. With n words, row r
+// is in word r % n, from bit r / n * bits of each byte.
+constexpr int narrow_words(int bits) { return 2 * bits; }
+constexpr int narrow_line_bytes(int bits) { return kLineBytes * bits / 8; }
+
+constexpr int kTernaryDigits = 5;  // that a byte holds
+
+constexpr int block_bytes(Codes codes) {
+    return codes == Codes::ternary ? kLineBytes + (kBlockQuads - kTernaryDigits) * narrow_line_bytes(2)
+                                   : octet_bits(codes) * kLineBytes / 8;
+}
 
 // A packed matrix is a list of strips, and every field of a strip holds a value for each of its 16 rows:
 //   strip   f32 row scale, then a chunk per 256 columns (the last may be short)
 //   chunk   with two_level scales, f16 scale [, f16 minimum]; for each group, scale [, zero point or minimum]; blocks
 //   block   floats and e4m3: 32 columns, one after another
+//           ternary: a line of bytes that each hold a column of quads 0 to 4, as the digits in base 3 of a fraction
+//           of 256, with 128 added; then a narrow line for each other quad
+//           grids: the low bytes of the indices, a line for vectors of 8 columns and two for those of 4, of which the
+//           first has the even quads; any signs, in a line where quad q has bit q / 2 + q % 2 * 4 of each byte; and for
+//           each line of low bytes, any high bits in a narrow line
 //           other codes: a line [16 rows, 4 columns] of bytes for each bit of the low plane, then of the high plane.
 //           Quad q of a plane of b bits starts at bit q * b % 8 of line q * b / 8.
+// A grid's sub-scale 2n + 1 is stored as n: row r has nibble r / 2 of word r % 2.
 // Padding is zero.
 struct Matrix {
     WeightType type;
@@ -41,6 +61,18 @@ struct Matrix {
     int block_bytes = 0;
     size_t strip_bytes = 0;
     const uint8_t* data = nullptr;
+    // For grid codes: their vectors (grids.h), but byte i has column i in its low nibble and 4 + i in its high one.
+    const uint32_t* grid = nullptr;
+};
+
+// Where the lines of a block of grid codes are.
+template <Codes Kind>
+struct GridBlock {
+    static constexpr GridShape kShape = grid_shape(Kind);
+    static constexpr int kIndexLines = 8 / kShape.length, kHighBits = kShape.index_bits - 8;
+    static constexpr bool kHasSigns = kShape.has_signs;
+    static constexpr int kSignsAt = kIndexLines * kLineBytes, kHighAt = kSignsAt + (kHasSigns ? kLineBytes : 0);
+    static constexpr int kHighLineBytes = narrow_line_bytes(kHighBits);
 };
 
 // 32 activations, rounded to scale * code with |code| <= 127. The scale is not finite if one of them was not.

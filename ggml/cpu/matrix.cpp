@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/numeric.h"
+#include "ggml/cpu/coders.h"
 
 namespace kerf::cpu {
 namespace {
@@ -22,17 +23,6 @@ int scale_size(Scales scales) {
         case Scales::f32: return 4;
         default: return 1;
     }
-}
-
-// One row's place in a field of a strip.
-template <class T>
-void put(uint8_t* field, int lane, T value) {
-    std::memcpy(field + lane * sizeof value, &value, sizeof value);
-}
-
-template <class T>
-T get(const uint8_t* field, int lane) {
-    return load_unaligned<T>(field + lane * sizeof(T));
 }
 
 float get_scale(Scales scales, const uint8_t* field, int lane) {
@@ -61,76 +51,15 @@ void walk_strip(const Matrix& matrix, Chunk on_chunk, Group on_group, Block on_b
     }
 }
 
-using Quads = std::array<uint32_t, kBlockQuads>;
-
-template <int Bits>
-constexpr uint32_t kPlaneMask = 0x01010101U * ((1U << Bits) - 1);
-
-template <int Bits>
-void put_plane(const Quads& quads, int shift, uint8_t* lines, int lane) {
-    std::array<uint32_t, Bits> words{};
-    for (int quad = 0; quad < kBlockQuads; ++quad)
-        words[quad * Bits / 8] |= (quads[quad] >> shift & kPlaneMask<Bits>) << (quad * Bits % 8);
-    for (int line = 0; line < Bits; ++line) put(lines + line * kLineBytes, lane, words[line]);
-}
-
-template <int Bits>
-void get_plane(const uint8_t* lines, int lane, int shift, Quads& quads) {
-    for (int quad = 0; quad < kBlockQuads; ++quad) {
-        const auto word = get<uint32_t>(lines + quad * Bits / 8 * kLineBytes, lane);
-        quads[quad] |= (word >> (quad * Bits % 8) & kPlaneMask<Bits>) << shift;
-    }
-}
-
-// A coder moves one row's 32 codes between a block and the form that WeightRows has.
-template <Codes Kind>
-struct PlaneCoder {
-    static constexpr int kCodeBytes = 1, kLow = low_bits(Kind), kHigh = high_bits(Kind);
-
-    static void encode(const uint8_t* codes, uint8_t* block, int lane) {
-        const auto quads = load_unaligned<Quads>(codes);
-        put_plane<kLow>(quads, 0, block, lane);
-        if constexpr (kHigh != 0) put_plane<kHigh>(quads, kLow, block + kLow * kLineBytes, lane);
-    }
-    static void decode(const uint8_t* block, int lane, uint8_t* codes) {
-        Quads quads{};
-        get_plane<kLow>(block, lane, 0, quads);
-        if constexpr (kHigh != 0) get_plane<kHigh>(block + kLow * kLineBytes, lane, kLow, quads);
-        std::memcpy(codes, &quads, sizeof quads);
-    }
-};
-
-template <class T>
-struct ColumnCoder {
-    static constexpr int kCodeBytes = sizeof(T);
-
-    static void encode(const uint8_t* codes, uint8_t* block, int lane) {
-        for (int col = 0; col < kBlockCols; ++col) put(block, col * kStripRows + lane, get<T>(codes, col));
-    }
-    static void decode(const uint8_t* block, int lane, uint8_t* codes) {
-        for (int col = 0; col < kBlockCols; ++col) put(codes, col, get<T>(block, col * kStripRows + lane));
-    }
-};
-
-template <class Action>
-void with_coder(Codes codes, Action action) {
-    switch (codes) {
-        case Codes::f32: return action(ColumnCoder<uint32_t>{});
-        case Codes::f16:
-        case Codes::bf16: return action(ColumnCoder<uint16_t>{});
-        case Codes::e4m3: return action(ColumnCoder<uint8_t>{});
-        case Codes::int2: return action(PlaneCoder<Codes::int2>{});
-        case Codes::int3: return action(PlaneCoder<Codes::int3>{});
-        case Codes::int5: return action(PlaneCoder<Codes::int5>{});
-        case Codes::int6: return action(PlaneCoder<Codes::int6>{});
-        case Codes::int8: return action(PlaneCoder<Codes::int8>{});
-        default: return action(PlaneCoder<Codes::int4>{});
-    }
-}
-
 // One group of a strip: `count` rows, from the group at `index` of the first.
 void put_group(const Matrix& matrix, const WeightRows& rows, size_t index, int count, uint8_t* field) {
     const size_t groups = rows.groups();
+    if (is_grid(rows.type.codes)) {
+        std::array<uint32_t, 2> words{};
+        for (int lane = 0; lane < count; ++lane)
+            words[lane % 2] |= rows.sub_scales[index + lane * groups] / 2U << lane / 2 * 4;
+        return put(field, 0, words);
+    }
     const auto put_field = [&](uint8_t* to, const auto& plane, auto encode) {
         const auto* from = plane.data() + index;
         for (int lane = 0; lane < count; ++lane) put(to, lane, encode(from[lane * groups]));
@@ -159,7 +88,9 @@ void put_group(const Matrix& matrix, const WeightRows& rows, size_t index, int c
 
 void get_group(const Matrix& matrix, const uint8_t* field, int lane, int index, WeightRows& rows) {
     const uint8_t* offsets = field + matrix.scale_bytes;
-    if (shares_byte(rows.type)) {
+    if (is_grid(rows.type.codes)) {
+        rows.sub_scales[index] = static_cast<int8_t>(2 * (get<uint32_t>(field, lane % 2) >> lane / 2 * 4 & 15) + 1);
+    } else if (shares_byte(rows.type)) {
         rows.sub_scales[index] = static_cast<int8_t>(field[lane] & 15);
         rows.sub_minimums[index] = field[lane] >> 4;
     } else if (rows.type.scales == Scales::two_level) {
@@ -220,6 +151,23 @@ void pack_strip(const Matrix& matrix, const WeightRows& rows, int first, int cou
     walk_strip(matrix, on_chunk, on_group, on_block);
 }
 
+// As Matrix::grid has them.
+const uint32_t* interleaved_vectors(Codes codes) {
+    constexpr int kFirst = static_cast<int>(Codes::iq1);
+    static const auto grids = [] {
+        std::array<std::vector<uint32_t>, static_cast<int>(kLastCodes) + 1 - kFirst> all;
+        for (size_t i = 0; i < all.size(); ++i) {
+            for (const uint32_t vector : grid_vectors(static_cast<Codes>(kFirst + i))) {
+                uint32_t& word = all[i].emplace_back();
+                for (int col = 0; col < kOctetCols; ++col)
+                    word |= (vector >> 4 * col & 15) << (col % 4 * 8 + col / 4 * 4);
+            }
+        }
+        return all;
+    }();
+    return grids[static_cast<int>(codes) - kFirst].data();
+}
+
 }  // namespace
 
 Matrix describe_matrix(const WeightType& type, int rows, int cols) {
@@ -227,10 +175,11 @@ Matrix describe_matrix(const WeightType& type, int rows, int cols) {
     Matrix matrix{type, rows, round_up(cols, kBlockCols), ceil_div(rows, kStripRows)};
     matrix.group_shift = std::countr_zero(static_cast<unsigned>(type.group));
     matrix.super_bytes = two_level ? kStripRows * (minimum ? 4 : 2) : 0;
-    matrix.scale_bytes = kStripRows * scale_size(type.scales);
+    matrix.scale_bytes = is_grid(type.codes) ? kStripRows / 2 : kStripRows * scale_size(type.scales);
     if (type.offsets != Offsets::none && !shares_byte(type))
         matrix.offset_bytes = minimum ? matrix.scale_bytes : kStripRows;
-    matrix.block_bytes = code_bits(type.codes) * kLineBytes;
+    matrix.block_bytes = block_bytes(type.codes);
+    if (is_grid(type.codes)) matrix.grid = interleaved_vectors(type.codes);
 
     const size_t padded = matrix.cols;
     matrix.strip_bytes = round_up(kRowScaleBytes + ceil_div(padded, kSuperGroup) * matrix.super_bytes +

@@ -57,6 +57,8 @@ GemvNeeds needs_of(const LinearParts& parts, bool starts_early) {
         needs.stage_bytes = std::max(needs.stage_bytes, matrix.format.panel_bytes());
         needs.segments = std::max(needs.segments, ceil_div(matrix.k_tiles, kSegmentKTiles));
         needs.panels = std::max(needs.panels, ceil_div(matrix.k_tiles, int{matrix.format.panel_k_tiles}));
+        needs.grids = matrix.format.grids;
+        needs.tables.include(matrix.format.codes);
         needs.own_inputs |= parts.paired && matrix.order;
     }
     return needs;

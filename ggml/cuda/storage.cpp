@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "ggml/cuda/weights/grid_tables.h"
 #include "ggml/cuda/weights/pack.h"
 #include "ggml/cuda/weights/upload.h"
 
@@ -62,6 +63,7 @@ void Storage::place_weights() {
         constants_[constant] = weights_.add(constant->size * sizeof(float));
     for (const Op& op : graph_.ops)
         if (const auto* experts = std::get_if<op::Experts>(&op)) place_table(*experts);
+    if (needs_grids()) grids_ = weights_.add(grid_tables().size());
     small_bytes_ = weights_.size();
     for (const WeightPtr& weight : graph_.weights()) {
         const Matrix shape = packed_shape(*weight);
@@ -84,7 +86,23 @@ std::vector<const Projection*> Storage::table_projections(const op::Experts& op)
 }
 
 Matrix Storage::table_entry(const op::Experts& op, const Projection& projection, size_t index) const {
-    return op.ticket && index / 3 < op.experts.size() ? remote_.matrix(op, index) : matrix(projection);
+    return op.ticket && index / 3 < op.experts.size() ? remote_matrix(op, index) : matrix(projection);
+}
+
+Matrix Storage::remote_matrix(const op::Experts& op, size_t index) const {
+    Matrix matrix = remote_.matrix(op, index);
+    matrix.format.grids = grids();
+    return matrix;
+}
+
+// The graph's weights leave out those of experts in RAM.
+bool Storage::needs_grids() const {
+    TableRange tables;
+    for (const WeightPtr& weight : graph_.weights()) tables.include(weight->type().codes);
+    for (const auto& entry : tables_)
+        for (const MatrixLimits& limits : entry.second.routed)
+            for (const Format& format : limits.formats) tables.include(format.codes);
+    return tables.end > 0;
 }
 
 bool Storage::is_regular(const op::Experts& op) const {
@@ -108,7 +126,7 @@ ExpertMatrices Storage::matrices(const op::Experts& op) const {
     };
     if (op.shared) fill(*op.shared, all.shared);
     if (op.ticket) {
-        for (int role = 0; role < 3 && remote_.streams(); ++role) all.first[role] = remote_.matrix(op, role);
+        for (int role = 0; role < 3 && remote_.streams(); ++role) all.first[role] = remote_matrix(op, role);
         return all;
     }
     fill(op.experts[0], all.first);
@@ -199,6 +217,7 @@ Matrix Storage::matrix(const Projection& projection) const {
     matrix.tiles = weights_.at(weight.tiles);
     matrix.order = projection.weight->reordered() ? weights_.at<int>(weight.order) : nullptr;
     matrix.bias = constant(projection.bias);
+    matrix.format.grids = grids();
     return matrix;
 }
 
@@ -240,6 +259,7 @@ void Storage::upload_small_things(cudaStream_t stream) const {
             for (size_t i = 0; i < projections.size(); ++i) entries[i] = table_entry(*experts, *projections[i], i);
         }
     }
+    if (needs_grids()) std::ranges::copy(grid_tables(), &image[grids_]);
     copy_now(weights_.at(0), image.data(), image.size(), stream);
 }
 

@@ -57,6 +57,7 @@ public:
     Matrix matrix(const Projection& projection) const;
     const ExpertTable& table(const op::Experts& op) const { return tables_.at(op.out); }
     ExpertMatrices matrices(const op::Experts& op) const;
+    const uint8_t* grids() const { return weights_.at(grids_); }  // if any weight needs them (grid_tables.h)
     const RemoteExperts& remote_experts() const { return remote_; }
 
     // Null for a null constant and for kNoValue.
@@ -80,6 +81,8 @@ private:
     void place_weights();
     std::vector<const Projection*> table_projections(const op::Experts& op) const;
     Matrix table_entry(const op::Experts& op, const Projection& projection, size_t index) const;
+    Matrix remote_matrix(const op::Experts& op, size_t index) const;
+    bool needs_grids() const;
     void place_table(const op::Experts& op);
     bool is_regular(const op::Experts& op) const;
     void place_states(int sampled_width);
@@ -99,7 +102,7 @@ private:
     std::vector<uint64_t> values_, states_;
     std::vector<int64_t> state_floats_;  // per slot, padded
     uint64_t small_bytes_ = 0;           // constants and tables, which lead the weights region
-    uint64_t history_ = 0, step_ = 0, step_bytes_ = 0, op_scratch_ = 0;
+    uint64_t grids_ = 0, history_ = 0, step_ = 0, step_bytes_ = 0, op_scratch_ = 0;
 };
 
 }  // namespace kerf::cuda

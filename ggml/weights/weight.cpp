@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "ggml/weights/grids.h"
 
 namespace kerf {
 namespace {
@@ -16,6 +17,7 @@ void copy_plane(const std::vector<T>& from, int from_rows, int first, int count,
 }
 
 void decode_codes(Codes codes, const uint8_t* in, int count, float* out) {
+    if (is_grid(codes)) return decode_octets(codes, in, count, out);
     const auto each = [&](auto value) {
         for (size_t i = 0; i < static_cast<size_t>(count); ++i) out[i] = value(i);
     };
@@ -26,6 +28,8 @@ void decode_codes(Codes codes, const uint8_t* in, int count, float* out) {
         case Codes::e2m1: return each([&](size_t i) { return kE2m1Values[in[i] & 15]; });
         case Codes::iq4: return each([&](size_t i) { return static_cast<float>(kIq4Values[in[i] & 15]); });
         case Codes::e4m3: return each([&](size_t i) { return from_e4m3(in[i]); });
+        case Codes::binary: return each([&](size_t i) { return static_cast<float>(2 * in[i] - 1); });
+        case Codes::ternary: return each([&](size_t i) { return static_cast<float>(in[i] - 1); });
         default: return each([&](size_t i) { return static_cast<float>(in[i]); });
     }
 }
@@ -93,7 +97,7 @@ private:
 }  // namespace
 
 int WeightRows::scales_per_row() const {
-    return type.scales == Scales::none ? 0 : type.scales == Scales::two_level ? cols / kSuperGroup : groups();
+    return type.scales == Scales::none ? 0 : type.scales == Scales::two_level ? ceil_div(cols, kSuperGroup) : groups();
 }
 
 size_t WeightRows::code_bytes_per_row() const {
@@ -144,7 +148,7 @@ void WeightRows::dequantize(int row, float* out) const {
 Weight::Weight(std::string name, const WeightType& type, const Shape& shape)
     : name_(std::move(name)), type_(type), shape_(shape) {
     KERF_ASSERT(type.valid() && shape.rows > 0 && shape.cols > 0 && (shape.reordered || shape.cols == shape.inputs));
-    KERF_ASSERT(type.scales != Scales::two_level || shape.cols % kSuperGroup == 0);
+    KERF_ASSERT(!is_grid(type.codes) || shape.cols % kSuperGroup == 0);
 }
 
 WeightPtr select_rows(std::string name, WeightPtr weight, std::vector<RowRange> ranges) {

@@ -17,8 +17,8 @@ struct WeightRows {
     WeightType type;
     int rows = 0, cols = 0;
 
-    std::vector<uint8_t> codes;      // [rows, cols]: a byte per code, or the floats as they are stored
-    std::vector<float> scales;       // [rows, groups], each exact in its stored type; two_level: [rows, cols / 256]
+    std::vector<uint8_t> codes;      // [rows, cols]: a byte per code, the floats as they are stored, or GridOctets
+    std::vector<float> scales;       // [rows, groups], each exact in its stored type; two_level: [rows, blocks]
     std::vector<float> minimums;     // like `scales`; with two_level a group's m is -minimums * sub_minimums
     std::vector<uint8_t> zeros;      // [rows, groups]
     std::vector<int8_t> sub_scales;  // [rows, groups]

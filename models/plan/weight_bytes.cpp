@@ -14,8 +14,10 @@ double bytes_of_all(std::initializer_list<Projection> projections) {
 double bytes_of(const Weight& weight) {
     constexpr double kScaleBits[] = {0, 16, 16, 32, 8, 8, 8}, kOffsetBits[] = {0, 8, 8};
     const WeightType& type = weight.type();
-    const double group_bits = kScaleBits[static_cast<int>(type.scales)] + kOffsetBits[static_cast<int>(type.offsets)];
-    return ((code_bits(type.codes) + group_bits / type.group) / 8 * weight.cols() + sizeof(float)) * weight.rows();
+    const double scale_bits = is_grid(type.codes) ? 4 : kScaleBits[static_cast<int>(type.scales)];
+    const double group_bits = scale_bits + kOffsetBits[static_cast<int>(type.offsets)];
+    return ((octet_bits(type.codes) / 8.0 + group_bits / type.group) / 8 * weight.cols() + sizeof(float)) *
+           weight.rows();
 }
 
 double bytes_of(const Mlp& mlp) {

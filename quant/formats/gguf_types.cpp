@@ -2,9 +2,11 @@
 #include "quant/formats/gguf_types.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "ggml/weights/grids.h"
 
 namespace kerf {
 namespace {
@@ -210,6 +212,168 @@ struct BlockNvfp4 {
     }
 };
 
+// Q2_0 and TQ2_0 mean d * (q - 1). That is -d * ((3 - q) - 2), which needs no zero point.
+template <int Bytes, int Run>
+void unpack_two_bits(const uint8_t (&codes)[Bytes], float scale, const Fields& out) {
+    *out.scales = -scale;
+    spread<2, Run>(codes, out.codes);
+    for (int i = 0; i < 4 * Bytes; ++i) out.codes[i] ^= 3;
+}
+
+struct BlockQ2 {
+    Half scale;
+    uint8_t codes[16];
+    void unpack(const Fields& out) const { unpack_two_bits<16, 1>(codes, scale, out); }
+};
+
+struct BlockTq2 {
+    uint8_t codes[64];
+    Half scale;
+    void unpack(const Fields& out) const { unpack_two_bits<64, 32>(codes, scale, out); }
+};
+
+struct BlockQ1 {
+    Half scale;
+    uint8_t codes[16];
+    void unpack(const Fields& out) const {
+        *out.scales = scale;
+        spread<1, 1>(codes, out.codes);
+    }
+};
+
+// A byte is a fraction of 256, whose digits in base 3 are codes. The first digits of `in` come first, as in `spread`.
+template <int Digits, size_t Size>
+void spread_ternary(const uint8_t (&in)[Size], uint8_t* __restrict out) {
+    for (int digit = 0, power = 1; digit < Digits; ++digit, power *= 3, out += Size)
+        for (size_t i = 0; i < Size; ++i) out[i] = static_cast<uint8_t>(in[i] * power) * 3 >> 8;
+}
+
+struct BlockTq1 {
+    uint8_t first[32], second[16], third[4];
+    Half scale;
+    void unpack(const Fields& out) const {
+        *out.scales = scale;
+        spread_ternary<5>(first, out.codes);
+        spread_ternary<5>(second, out.codes + 160);
+        spread_ternary<4>(third, out.codes + 240);
+    }
+};
+
+// The grid types have 32 octets of columns in a block.
+constexpr int kOctets = kSuperGroup / kOctetCols;
+
+void put_octet(const Fields& out, int octet, uint32_t signs, uint32_t index, uint32_t second_index = 0) {
+    const GridOctet fields{.indices = {static_cast<uint16_t>(index), static_cast<uint16_t>(second_index)},
+                           .signs = signs};
+    std::memcpy(out.codes + octet * kOctetCols, &fields, sizeof fields);
+}
+
+// Seven signs are stored. The eighth makes the number of negative columns even.
+uint32_t with_eighth_sign(uint32_t stored) { return (stored & 127) | (std::popcount(stored & 127) & 1) << 7; }
+
+int8_t odd_scale(uint32_t stored) { return static_cast<int8_t>(2 * stored + 1); }
+
+template <size_t Size>
+void unpack_odd_scales(const uint8_t (&nibbles)[Size], int8_t* out) {
+    for (size_t i = 0; i < 2 * Size; ++i) out[i] = odd_scale(nibbles[i / 2] >> i % 2 * 4 & 15);
+}
+
+// Of 32 columns: four times seven signs, and a scale.
+struct SignsAndScale {
+    uint8_t bytes[4];
+    uint32_t signs(int octet) const { return with_eighth_sign(load_unaligned<uint32_t>(bytes) >> 7 * octet); }
+    int8_t scale() const { return odd_scale(bytes[3] >> 4); }
+};
+
+struct BlockIq2Xxs {
+    Half scale;
+    struct {
+        uint8_t indices[4];
+        SignsAndScale rest;
+    } groups[8];
+    void unpack(const Fields& out) const {
+        *out.scales = scale;
+        for (int i = 0; i < 8; ++i) out.sub_scales[i] = groups[i].rest.scale();
+        for (int i = 0; i < kOctets; ++i)
+            put_octet(out, i, groups[i / 4].rest.signs(i % 4), groups[i / 4].indices[i % 4]);
+    }
+};
+
+struct BlockIq2Xs {
+    Half scale;
+    uint8_t octets[kOctets][2], scales[8];  // an octet has an index of 9 bits, and then its signs
+    void unpack(const Fields& out) const {
+        *out.scales = scale;
+        unpack_odd_scales(scales, out.sub_scales);
+        for (int i = 0; i < kOctets; ++i) {
+            const auto octet = load_unaligned<uint16_t>(octets[i]);
+            put_octet(out, i, with_eighth_sign(octet >> 9), octet & 511);
+        }
+    }
+};
+
+struct BlockIq2S {
+    Half scale;
+    uint8_t low[kOctets], signs[kOctets], high[8], scales[8];
+    void unpack(const Fields& out) const {
+        *out.scales = scale;
+        unpack_odd_scales(scales, out.sub_scales);
+        for (int i = 0; i < kOctets; ++i) put_octet(out, i, signs[i], low[i] | (high[i / 4] >> i % 4 * 2 & 3) << 8);
+    }
+};
+
+struct BlockIq3Xxs {
+    Half scale;
+    uint8_t indices[kOctets][2];
+    SignsAndScale groups[8];
+    void unpack(const Fields& out) const {
+        *out.scales = scale;
+        for (int i = 0; i < 8; ++i) out.sub_scales[i] = groups[i].scale();
+        for (int i = 0; i < kOctets; ++i) put_octet(out, i, groups[i / 4].signs(i % 4), indices[i][0], indices[i][1]);
+    }
+};
+
+struct BlockIq3S {
+    Half scale;
+    uint8_t low[2 * kOctets], high[8], signs[kOctets], scales[4];
+    void unpack(const Fields& out) const {
+        *out.scales = scale;
+        unpack_odd_scales(scales, out.sub_scales);
+        const auto index = [&](int i) { return low[i] | (high[i / 8] >> i % 8 & 1) << 8; };
+        for (int i = 0; i < kOctets; ++i) put_octet(out, i, signs[i], index(2 * i), index(2 * i + 1));
+    }
+};
+
+// The sign of IQ1's shift becomes the top bit of the index (grids.h). Here it is shared by 32 columns.
+struct BlockIq1S {
+    Half scale;
+    uint8_t low[kOctets], groups[8][2];  // four times three high bits of an index, a scale of three, and the sign
+    void unpack(const Fields& out) const {
+        *out.scales = scale;
+        for (int i = 0; i < kOctets; ++i) {
+            const auto group = load_unaligned<uint16_t>(groups[i / 4]);
+            out.sub_scales[i / 4] = odd_scale(group >> 12 & 7);
+            put_octet(out, i, 0, low[i] | (group >> i % 4 * 3 & 7) << 8 | group >> 15 << 11);
+        }
+    }
+};
+
+struct BlockIq1M {
+    uint8_t low[kOctets], high[16], scales[4][2];  // four scales of three bits, and a quarter of the block's f16
+    void unpack(const Fields& out) const {
+        uint16_t scale = 0;
+        for (int quarter = 0; quarter < 4; ++quarter) {
+            const auto word = load_unaligned<uint16_t>(scales[quarter]);
+            scale |= word >> 12 << 4 * quarter;
+            for (int i = 0; i < 4; ++i) out.sub_scales[4 * quarter + i] = odd_scale(word >> 3 * i & 7);
+        }
+        *out.scales = from_f16(scale);
+        for (int i = 0; i < kOctets; ++i) put_octet(out, i, 0, low[i] | (high[i / 2] >> i % 2 * 4 & 15) << 8);
+    }
+};
+
+void copy_codes(const uint8_t* codes, WeightRows& out) { std::copy_n(codes, out.codes.size(), out.codes.data()); }
+
 // Rows hold whole blocks, so the blocks and every plane of `out` simply run on from row to row.
 template <class Block, int Weights>
 KERF_VECTORIZED void decode_blocks(const uint8_t* blocks, WeightRows& out) {
@@ -225,9 +389,9 @@ KERF_VECTORIZED void decode_blocks(const uint8_t* blocks, WeightRows& out) {
 }
 
 template <class Block, int Weights>
-constexpr GgufType blocks_of(uint32_t id, std::string_view name, WeightType decoded) {
+constexpr GgufType blocks_of(uint32_t id, std::string_view name, WeightType decoded, float unit = 1) {
     static_assert(alignof(Block) == 1);
-    return {id, name, Weights, sizeof(Block), decoded, decode_blocks<Block, Weights>};
+    return {id, name, Weights, sizeof(Block), decoded, decode_blocks<Block, Weights>, unit};
 }
 
 constexpr GgufType kTypes[] = {
@@ -248,12 +412,23 @@ constexpr GgufType kTypes[] = {
     blocks_of<BlockIq4Xs, 256>(23, "IQ4_XS", {Codes::iq4, Scales::two_level, Offsets::none, 32}),
     blocks_of<BlockMxfp4, 32>(39, "MXFP4", {Codes::e2m1, Scales::e8m0, Offsets::none, 32}),
     blocks_of<BlockNvfp4, 64>(40, "NVFP4", {Codes::e2m1, Scales::e4m3, Offsets::none, 16}),
+    blocks_of<BlockIq1S, 256>(19, "IQ1_S", {Codes::iq1, Scales::two_level, Offsets::none, 32}, 0.125F),
+    blocks_of<BlockIq1M, 256>(29, "IQ1_M", {Codes::iq1, Scales::two_level, Offsets::none, 16}, 0.125F),
+    blocks_of<BlockIq2Xxs, 256>(16, "IQ2_XXS", {Codes::iq2_xxs, Scales::two_level, Offsets::none, 32}, 0.125F),
+    blocks_of<BlockIq2Xs, 256>(17, "IQ2_XS", {Codes::iq2_xs, Scales::two_level, Offsets::none, 16}, 0.125F),
+    blocks_of<BlockIq2S, 256>(22, "IQ2_S", {Codes::iq2_s, Scales::two_level, Offsets::none, 16}, 0.125F),
+    blocks_of<BlockIq3Xxs, 256>(18, "IQ3_XXS", {Codes::iq3_xxs, Scales::two_level, Offsets::none, 32}, 0.25F),
+    blocks_of<BlockIq3S, 256>(21, "IQ3_S", {Codes::iq3_s, Scales::two_level, Offsets::none, 32}),
+    blocks_of<BlockTq1, 256>(34, "TQ1_0", {Codes::ternary, Scales::f16, Offsets::none, 256}),
+    blocks_of<BlockTq2, 256>(35, "TQ2_0", {Codes::int2, Scales::f16, Offsets::none, 256}),
+    blocks_of<BlockQ1, 128>(41, "Q1_0", {Codes::binary, Scales::f16, Offsets::none, 128}),
+    blocks_of<BlockQ2, 64>(42, "Q2_0", {Codes::int2, Scales::f16, Offsets::none, 64}),
+    {43, "F8_E4M3", 1, 1, {Codes::e4m3}, copy_codes},
 };
 
+// No weights are stored in these.
 constexpr std::pair<uint32_t, const char*> kRefusedTypes[] = {
-    {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"},
-    {21, "IQ3_S"}, {22, "IQ2_S"}, {24, "I8"},      {25, "I16"},    {26, "I32"},     {27, "I64"},
-    {28, "F64"},   {29, "IQ1_M"}, {34, "TQ1_0"},   {35, "TQ2_0"},  {41, "Q1_0"},    {42, "Q2_0"},
+    {9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"}, {25, "I16"}, {26, "I32"}, {27, "I64"}, {28, "F64"},
 };
 
 }  // namespace
@@ -282,9 +457,9 @@ WeightPtr gguf_matrix(const LinearModule& module, const StoredTensor& tensor,
         tensor.release(part);
         expect_finite_scales(out.scales, tensor);
         expect_finite_scales(out.minimums, tensor);
-        if (!factor) return;
-        std::ranges::fill(out.row_scales, float_at(*factor, 0));
-        expect_finite_scales(out.row_scales, *factor);
+        if (out.type.codes == Codes::e4m3) expect_no_e4m3_nan(out.codes, tensor);
+        std::ranges::fill(out.row_scales, type->unit * (factor ? float_at(*factor, 0) : 1));
+        if (factor) expect_finite_scales(out.row_scales, *factor);
     };
     return decoded_weight(module.name, type->decoded, {module.rows, module.inputs, module.inputs},
                           releasing({tensor}, module.rows, decode));

@@ -13,6 +13,7 @@ struct GgufType {
     int block_weights, block_bytes;
     WeightType decoded;
     void (*decode)(const uint8_t* blocks, WeightRows& out);  // null for floats
+    float unit = 1;                                          // multiplies every weight, so that its fields are integers
 };
 
 // Throws Status::unsupported, naming the type and `tensor`, unless kerf runs it.

@@ -53,12 +53,6 @@ std::vector<float> read_scales(const ScaledMatrix& matrix, int first, int count)
     return scales;
 }
 
-KERF_VECTORIZED bool holds_e4m3_nan(std::span<const uint8_t> codes) {
-    uint8_t largest = 0;
-    for (const uint8_t code : codes) largest = std::max<uint8_t>(largest, code & 0x7f);
-    return largest == 0x7f;
-}
-
 void read_codes(const ScaledMatrix& matrix, const ColumnLayout& layout, int first, WeightRows& out) {
     if (layout.order.empty()) {
         matrix.read_codes(first, out.rows, out.codes.data());
@@ -69,8 +63,7 @@ void read_codes(const ScaledMatrix& matrix, const ColumnLayout& layout, int firs
     }
     if (matrix.bits == 7 && !matrix.read_zeros)
         for (uint8_t& code : out.codes) code += 64;  // from the middle of 7 bits to that of 8
-    if (matrix.kind == Kind::e4m3 && holds_e4m3_nan(out.codes))
-        throw Error(Status::bad_file, "tensor {} holds a NaN; the checkpoint is damaged", matrix.codes.name);
+    if (matrix.kind == Kind::e4m3) expect_no_e4m3_nan(out.codes, matrix.codes);
 }
 
 // The layout is worked out anew for each strip: that costs as much as a few rows, and keeps 100,000 experts small.

@@ -2,7 +2,7 @@
 """Write a checkpoint with a published model's exact shapes and random weights.
 
     synth.py qwen3.5-9b OUT --format bf16|fp8|autoround|mxfp4
-    synth.py qwen3.5-9b OUT.gguf --format gguf [--type q4_k|q4_0|q8_0]
+    synth.py qwen3.5-9b OUT.gguf --format gguf [--type q4_k|q4_0|q8_0|iq3_s|iq2_xs|...]
 
 It is the speed yardstick where the real weights cannot be had: time does not depend on what the
 weights say, and kerf and llama.cpp both load the GGUF. The embedding dominates the residual
@@ -15,6 +15,7 @@ import argparse
 from pathlib import Path
 
 from synthetic.configs import MODELS, decoder_config
+from synthetic.gguf_file import FREE_BLOCKS
 from synthetic.gguf_model import write_gguf
 from synthetic.safetensors_model import write_safetensors
 
@@ -24,7 +25,8 @@ def main() -> None:
     cli.add_argument("model", help=f"{', '.join(MODELS)}, or a config.json")
     cli.add_argument("out", type=Path, help="a folder, or the GGUF file")
     cli.add_argument("--format", choices=["bf16", "fp8", "autoround", "mxfp4", "gguf"], required=True)
-    cli.add_argument("--type", choices=["q4_k", "q4_0", "q8_0"], help="of a Qwen or Gemma GGUF (default q4_k)")
+    kinds = ["q4_k", "q4_0", "q8_0", *FREE_BLOCKS]
+    cli.add_argument("--type", choices=kinds, help="of a Qwen or Gemma GGUF (default q4_k)")
     cli.add_argument("--layers", type=int, help="keep only the first N layers")
     args = cli.parse_args()
     try:

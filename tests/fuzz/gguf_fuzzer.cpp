@@ -50,6 +50,7 @@ void read_matrix(Checkpoint& checkpoint, const TensorInfo& tensor) {
 std::vector<std::string> seeds() {
     std::vector<std::string> inputs{read_file(test::kFormatFixtures / "gguf" / kSecondPart),
                                     without_data("tests/data/models/qwen3_5_vision/mmproj-BF16.gguf")};
+    inputs.push_back(read_file(test::fixture_model("gguf_small")));
     for (const std::string& fixture : test::architecture_fixtures())
         inputs.push_back(without_data(text("tests/data/models/{}/model.gguf", fixture)));
     return inputs;

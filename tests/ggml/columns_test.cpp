@@ -11,7 +11,7 @@ TEST(SelectedColumns, HoldExactlyTheNumbersOfTheWholeInEveryType) {
     Random random(5);
     for (const WeightType& type : all_weight_types()) {
         for (const bool reordered : {false, true}) {
-            const int inputs = type.scales == Scales::two_level ? 768 : random.between(500, 800);
+            const int inputs = is_grid(type.codes) ? 768 : random.between(500, 800);
             const WeightPtr whole =
                 reordered ? random.reordered_weight(type, 3, inputs) : random.weight(type, 3, inputs);
             const int unit = 1 << random.between(0, 7);

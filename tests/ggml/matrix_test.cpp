@@ -38,12 +38,12 @@ double error_at_unit_gain(const std::vector<float>& got, const std::vector<float
 }
 
 int fitting_width(const WeightType& type, int width) {
-    return type.scales == Scales::two_level ? round_up(width, kSuperGroup) : width;
+    return is_grid(type.codes) ? round_up(width, kSuperGroup) : width;
 }
 
 // Codes are drawn first, so that each kind is met as often as the others however many scale types it has.
 WeightType random_type(Random& random) {
-    const auto codes = static_cast<Codes>(random.between(0, static_cast<int>(Codes::e4m3)));
+    const auto codes = static_cast<Codes>(random.between(0, static_cast<int>(kLastCodes)));
     const bool two_level = random.between(0, 3) == 0;
     for (int tries = 0;; ++tries) {
         const WeightType& type = all_weight_types()[random.bits() % all_weight_types().size()];

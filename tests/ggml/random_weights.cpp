@@ -5,6 +5,7 @@
 
 #include "base/numeric.h"
 #include "ggml/graph/step.h"
+#include "ggml/weights/grids.h"
 
 namespace kerf::test {
 namespace {
@@ -19,11 +20,22 @@ float as_stored(Scales scales, float value) {
     }
 }
 
+void fill_octets(Random& random, WeightRows& rows) {
+    const GridShape shape = grid_shape(rows.type.codes);
+    for (size_t at = 0; at < rows.codes.size(); at += kOctetCols) {
+        GridOctet octet{.signs = shape.has_signs ? static_cast<uint8_t>(random.bits()) : 0U};
+        for (int i = 0; i < kOctetCols / shape.length; ++i) octet.indices[i] = random.bits() % (1 << shape.index_bits);
+        std::memcpy(&rows.codes[at], &octet, sizeof octet);
+    }
+}
+
 void fill_codes(Random& random, WeightRows& rows) {
     const Codes codes = rows.type.codes;
+    if (is_grid(codes)) return fill_octets(random, rows);
     const int bits = code_bits(codes);
     for (size_t at = 0; at < rows.codes.size(); at += std::max(bits / 8, 1)) {
         auto code = static_cast<uint32_t>(random.bits() % (uint64_t{1} << bits));
+        if (codes == Codes::ternary) code = random.between(0, 2);
         if (codes == Codes::f32) code = bits_of(random.normal());
         if (codes == Codes::f16) code = to_f16(random.normal());
         if (codes == Codes::bf16) code = to_bf16(random.normal());
@@ -87,7 +99,9 @@ WeightRows Random::rows(const WeightType& type, int count, int cols) {
         m = as_stored(type.scales, uniform(0.001F, 0.01F) * levels * (type.scales == Scales::f16 ? -1 : 1));
     for (uint8_t& zero : made.zeros) zero = between(0, std::min(levels, 255));
     for (int8_t& sub : made.sub_scales)
-        sub = static_cast<int8_t>(minimum ? between(0, largest_sub) : between(-128, 127));
+        sub = static_cast<int8_t>(is_grid(type.codes) ? between(0, 31) | 1
+                                  : minimum           ? between(0, largest_sub)
+                                                      : between(-128, 127));
     for (uint8_t& sub : made.sub_minimums) sub = between(0, largest_sub);
     std::vector<float> row(cols);
     for (int i = 0; i < count; ++i) {
@@ -117,7 +131,7 @@ Projection Random::projection(const WeightType& type, int count, int inputs, boo
 const std::vector<WeightType>& all_weight_types() {
     static const std::vector<WeightType> types = [] {
         std::vector<WeightType> valid;
-        for (int codes = 0; codes <= static_cast<int>(Codes::e4m3); ++codes)
+        for (int codes = 0; codes <= static_cast<int>(kLastCodes); ++codes)
             for (int scales = 0; scales <= static_cast<int>(Scales::two_level); ++scales)
                 for (const Offsets offsets : {Offsets::none, Offsets::zero_point, Offsets::minimum})
                     for (int group = scales ? kMinGroup : kSuperGroup; group <= kSuperGroup; group *= 2)

@@ -4,6 +4,7 @@
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/models/synthetic.h"
+#include "tests/quant/files.h"
 #include "tests/support/json.h"
 
 namespace kerf::test {
@@ -59,7 +60,7 @@ TEST(TensorSplit, ScalesMadeWhileLoadingDoNotDependOnIt) {
 
 // The matrices that the producer's own package wrote, of which those of stacks are left to their first.
 std::vector<WeightPtr> producers_weights(const std::filesystem::path& folder) {
-    const auto checkpoint = Checkpoint::open(folder / (folder.filename() == "gguf" ? "model-00001-of-00003.gguf" : ""));
+    const auto checkpoint = Checkpoint::open(fixture_model(folder.filename()));
     const Json listed = read_json(folder / "expected.json");
     std::vector<WeightPtr> weights;
     for (const auto& [name, expected] : listed.object("the matrices")) {
@@ -74,7 +75,7 @@ std::vector<WeightPtr> producers_weights(const std::filesystem::path& folder) {
 // Each matrix is cut by columns twice: as attention's output, at heads, and as an MLP's.
 TEST(TensorSplit, EveryPublishedFormatGivesTheLogitsOfOneDevice) {
     int matrices = 0;
-    for (const auto& folder : std::filesystem::directory_iterator("tests/data/formats")) {
+    for (const auto& folder : std::filesystem::directory_iterator(kFormatFixtures)) {
         for (const WeightPtr& weight : producers_weights(folder)) {
             SCOPED_TRACE(folder.path().string() + ": " + weight->name());
             Random random(1);
@@ -132,7 +133,7 @@ private:
     WeightPtr weight(int rows, int inputs) {
         const std::vector<WeightType>& types = all_weight_types();
         const WeightType& type = types[random_.bits() % types.size()];
-        const bool ragged_blocks = type.scales == Scales::two_level && inputs % kSuperGroup != 0;
+        const bool ragged_blocks = is_grid(type.codes) && inputs % kSuperGroup != 0;
         return ragged_blocks || random_.bits() % 4 == 0 ? random_.reordered_weight(type, rows, inputs)
                                                         : random_.weight(type, rows, inputs);
     }
@@ -234,9 +235,11 @@ TEST_P(TunedBackend, WithExpertsInRamArchitecturesMatchTransformers) {
 
 TEST_P(TunedBackend, SplitThroughScaleGroupsModelsMatchTheScalarDevice) {
     for (const char* name : {"qwen2", "qwen3_5_moe", "gpt_oss_wide", "gemma4_moe"}) {
-        SCOPED_TRACE(name);
-        const std::unique_ptr<Model> model = Fixture(name).describe({.quantize = Quantize::int4});
-        expect_agreement_with_scalar(*model, tensor_split(*model, device(), {2, 1, 1}), {20, 1, 1, 5});
+        for (const Quantize how : {Quantize::int8, Quantize::int4}) {
+            SCOPED_TRACE(testing::Message() << name << ", quantization " << static_cast<int>(how));
+            const std::unique_ptr<Model> model = Fixture(name).describe({.quantize = how});
+            expect_agreement_with_scalar(*model, tensor_split(*model, device(), {2, 1, 1}), {20, 1, 1, 5});
+        }
     }
 }
 

@@ -11,6 +11,12 @@ namespace kerf::test {
 
 inline const std::filesystem::path kFormatFixtures = "tests/data/formats";
 
+// What to open for a fixture: its folder, or its first GGUF file.
+inline std::filesystem::path fixture_model(const std::string& name) {
+    const char* file = name == "gguf" ? "model-00001-of-00003.gguf" : name == "gguf_small" ? "model.gguf" : "";
+    return kFormatFixtures / name / file;
+}
+
 template <class T>
 std::string bytes_of(const std::vector<T>& values) {
     return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};

@@ -68,7 +68,7 @@ TEST(Gguf, APrefixIsTruncatedIfTheFileEndsThereAndElseAsksForMore) {
 
 TEST(Gguf, OtherTypesAndVersionsAreRefusedByName) {
     for (const auto& [gguf, word] : std::vector<std::pair<TinyGguf, std::string>>{
-             {{.type = 16}, "m.weight has type IQ2_XXS"},
+             {{.type = 15}, "m.weight has type Q8_K"},
              {{.type = 999}, "number 999"},
              {{.version = 1}, "version 1"},
              {{.version = 3 << 24}, "big-endian"},
@@ -101,6 +101,11 @@ TEST(Gguf, AnInfiniteScaleIsNamedWhenRead) {
     const WeightPtr weight =
         TinyGguf{.data = bytes_of<uint16_t>({0x7c00}) + std::string(32, '\1')}.open()->matrix("m", 1, 32);
     EXPECT_TRUE(fails_with(Status::bad_file, {"m.weight", "infinite"}, [&] { dequantize(*weight); }));
+}
+
+TEST(Gguf, ANanAmongFp8WeightsIsNamedWhenRead) {
+    const WeightPtr weight = TinyGguf{.type = 43, .data = std::string(31, '\1') + '\xff'}.open()->matrix("m", 1, 32);
+    EXPECT_TRUE(fails_with(Status::bad_file, {"m.weight", "NaN"}, [&] { dequantize(*weight); }));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/numeric.h"
+#include "ggml/weights/grids.h"
 #include "tests/quant/files.h"
 #include "tests/support/json.h"
 
@@ -12,7 +13,7 @@ class Fixture {
 public:
     explicit Fixture(const std::string& name)
         : expected(read_json(kFormatFixtures / name / "expected.json")),
-          checkpoint(Checkpoint::open(kFormatFixtures / name / (name == "gguf" ? "model-00001-of-00003.gguf" : ""))) {}
+          checkpoint(Checkpoint::open(fixture_model(name))) {}
 
     // One matrix, or a stack's.
     std::vector<WeightPtr> weights(const std::string& name) const {
@@ -94,18 +95,48 @@ TEST_P(EveryProducer, FieldsFitTheirType) {
     for (const WeightPtr& weight : Fixture(GetParam()).all_weights()) {
         WeightRows rows;
         weight->read(0, weight->rows(), rows);
-        for (const uint8_t code : rows.codes)
-            ASSERT_LT(code, int64_t{1} << code_bits(rows.type.codes)) << weight->name();
+        if (is_grid(rows.type.codes)) {
+            for (size_t at = 0; at < rows.codes.size(); at += kOctetCols)
+                for (const uint16_t index : load_unaligned<GridOctet>(&rows.codes[at]).indices)
+                    ASSERT_LT(index, 1 << grid_shape(rows.type.codes).index_bits) << weight->name();
+            for (const int8_t sub : rows.sub_scales) ASSERT_EQ(sub & ~30, 1) << weight->name();
+        } else {
+            for (const uint8_t code : rows.codes)
+                ASSERT_LT(code, int64_t{1} << code_bits(rows.type.codes)) << weight->name();
+        }
         for (const auto& plane : {rows.scales, rows.minimums})
             for (const float scale : plane) ASSERT_EQ(stored_as(rows.type.scales, scale), scale) << weight->name();
     }
 }
 
 INSTANTIATE_TEST_SUITE_P(Formats, EveryProducer,
-                         ::testing::Values("gguf", "gptq", "gptq_v2", "auto_round", "auto_round_auto_gptq",
-                                           "auto_round_gptqmodel", "auto_round_auto_awq", "awq", "compressed_tensors",
-                                           "compressed_tensors_0_16", "mxfp4", "fp8_block", "fp8_tensor", "modelopt"),
+                         ::testing::Values("gguf", "gguf_small", "gptq", "gptq_v2", "auto_round",
+                                           "auto_round_auto_gptq", "auto_round_gptqmodel", "auto_round_auto_awq", "awq",
+                                           "compressed_tensors", "compressed_tensors_0_16", "mxfp4", "fp8_block",
+                                           "fp8_tensor", "modelopt"),
                          [](const auto& each) { return each.param; });
+
+TEST(Formats, EveryVectorOfEveryGridIsThatOfTheGgufPackage) {
+    const Json expected = read_json(kFormatFixtures / "gguf_small" / "grids.json");
+    for (const auto& [name, codes] : {std::pair{"IQ1_S", Codes::iq1},
+                                      {"IQ2_XXS", Codes::iq2_xxs},
+                                      {"IQ2_XS", Codes::iq2_xs},
+                                      {"IQ2_S", Codes::iq2_s},
+                                      {"IQ3_XXS", Codes::iq3_xxs},
+                                      {"IQ3_S", Codes::iq3_s}}) {
+        const GridShape shape = grid_shape(codes);
+        const bool shifted = codes == Codes::iq1;  // in eighths, and with each shift in turn
+        double product = 0;
+        for (int index = 0; index < 1 << (shape.index_bits - shifted); ++index) {
+            const GridOctet octet{.indices = {static_cast<uint16_t>(index)}};
+            float values[kOctetCols];
+            decode_octets(codes, reinterpret_cast<const uint8_t*>(&octet), kOctetCols, values);
+            for (int col = 0; col < shape.length; ++col)
+                product += (shifted ? (values[col] - 1) / 8 : values[col]) * probe(index * shape.length + col);
+        }
+        EXPECT_NEAR(product, expected[name].number(name), 1e-6) << name;
+    }
+}
 
 TEST(Formats, EachWeightTakesTheMostCompactTypeThatHoldsIt) {
     struct Case {

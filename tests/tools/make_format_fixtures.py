@@ -6,7 +6,8 @@ Each folder holds one checkpoint and an expected.json. That gives every matrix's
 which takes far less room than the matrix and still moves if a single code is wrong.
 
 `compressed-tensors-0.16` writes layouts that later versions dropped, so run it by itself with that version first on
-PYTHONPATH. docs/verification.md lists the versions of the other packages.
+PYTHONPATH. `gguf-small` needs the gguf package from llama.cpp's source tree, since the release on PyPI has no Q1_0,
+Q2_0 or F8_E4M3. docs/verification.md lists the versions of the other packages.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import json
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -329,8 +331,31 @@ def gguf_blocks(name: str, *shape: int) -> np.ndarray:
     blocks = torch.randint(256, (100_000, size), dtype=torch.uint8).numpy()
     with np.errstate(all="ignore"):
         largest = np.abs(gguf.dequantize(blocks, kind)).max(axis=1)
-    low, high = (1, 2000) if name == "NVFP4" else (1, 4)
+    low, high = (1, 2000) if name in ("NVFP4", "F8_E4M3") else (1, 4)
     return blocks[(largest > low) & (largest < high)][: np.prod(shape) // weights].reshape(*shape[:-1], -1)
+
+
+def add_gguf_tensor(
+    fixture: Fixture, writer: Any, module: str, name: str, *shape: int, factors: np.ndarray | None = None
+) -> None:
+    import gguf
+
+    kind = gguf.GGMLQuantizationType[name]
+    data = gguf_blocks(name, *shape)
+    writer.add_tensor(f"{module}.weight", data, raw_dtype=kind)
+    weight = gguf.dequantize(data, kind)
+    if factors is not None:
+        writer.add_tensor(f"{module}.scale", factors)
+        weight = weight * factors[:, None, None]
+    fixture.expect(module, torch.tensor(weight))
+
+
+def save_gguf(fixture: Fixture, writer: Any) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    fixture.write_json("expected.json", fixture.expected)
 
 
 def gguf_package() -> None:
@@ -344,17 +369,7 @@ def gguf_package() -> None:
     writer.add_bool("test.flag", True)
     writer.add_array("test.tokens", ["a", "é", ""])
     writer.add_array("test.nested", [[1, 2], [3]])
-
-    def add(module: str, name: str, *shape: int, factors: np.ndarray | None = None) -> None:
-        kind = gguf.GGMLQuantizationType[name]
-        data = gguf_blocks(name, *shape)
-        writer.add_tensor(f"{module}.weight", data, raw_dtype=kind)
-        weight = gguf.dequantize(data, kind)
-        if factors is not None:
-            writer.add_tensor(f"{module}.scale", factors)
-            weight = weight * factors[:, None, None]
-        fixture.expect(module, torch.tensor(weight))
-
+    add = partial(add_gguf_tensor, fixture, writer)
     for name in ("F32", "F16", "BF16"):
         add(name, name, 3, 37)
     for name in ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "MXFP4", "NVFP4"):
@@ -363,15 +378,32 @@ def gguf_package() -> None:
         add(name, name, 5, 768)
     add("float_exps", "F16", 2, 3, 5)
     add("quantized_exps", "NVFP4", 3, 2, 64, factors=np.array([0.5, 0.03, 7], dtype=np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    fixture.write_json("expected.json", fixture.expected)
+    save_gguf(fixture, writer)
+
+
+def gguf_small_types() -> None:
+    import gguf
+
+    fixture = Fixture("gguf_small")
+    writer = gguf.GGUFWriter(fixture.folder / "model.gguf", "test")
+    add = partial(add_gguf_tensor, fixture, writer)
+    grids = ("IQ1_S", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")
+    for name in (*grids, "IQ1_M", "TQ1_0", "TQ2_0"):
+        add(name, name, 5, 768)
+    for name, inputs in ("Q1_0", 384), ("Q2_0", 192), ("F8_E4M3", 77):
+        add(name, name, 5, inputs)
+    for name in "IQ2_XS", "F8_E4M3":
+        add(f"{name}_exps", name, 2, 2, 256, factors=np.array([0.03, 7], dtype=np.float32))
+    save_gguf(fixture, writer)
+
+    # The tensors use only some of each grid's vectors, so the whole grid gets a product too.
+    vectors = {name: torch.tensor(getattr(gguf.quants, name).grid).double().flatten() for name in grids}
+    fixture.write_json("grids.json", {name: float(grid @ probe(len(grid))) for name, grid in vectors.items()})
 
 
 PRODUCERS: dict[str, Callable[[], None]] = {
     "gguf": gguf_package,
+    "gguf-small": gguf_small_types,
     "transformers": transformers,
     "auto-round": auto_round,
     "autoawq": autoawq,

@@ -14,7 +14,7 @@ constexpr bool kSignedBytes = true;
 // signed codes, as even one would overflow with unsigned codes of 8 bits.
 constexpr int dot_run(int largest) {
     const int safe = 32767 / (2 * 127 * largest);
-    return safe >= 8 ? 8 : safe >= 4 ? 4 : safe >= 2 ? 2 : 0;
+    return safe >= 8 ? 8 : safe >= 4 ? 4 : safe >= 2 ? 2 : safe;
 }
 
 template <int Run>
@@ -71,6 +71,26 @@ void narrow_i8(Ints x, int8_t* to) {
 
 Words look_up(const uint8_t* table, Words nibbles) {
     return Words(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), __m256i(nibbles)));
+}
+
+// Broadcasts and blends, which outrun vpgatherdd on AMD cores, and on Intel's that have the microcode against Downfall.
+void gather_pairs(const uint32_t* table, Words indices, Words& low, Words& high) {
+    uint16_t at[2 * kLanes];
+    store(at, indices);
+    asm("" : "+m"(at));  // loading the indices again is cheaper than extracting them
+    const auto gather = [&](int half) __attribute__((always_inline)) {
+        const auto entry = [&](int lane) { return _mm256_set1_ps(load<float>(table + at[2 * lane + half])); };
+        const auto two = [&](int lane) { return _mm256_blend_ps(entry(lane), entry(lane + 1), 0xaa); };
+        return Words(
+            _mm256_blend_ps(_mm256_blend_ps(two(0), two(2), 0xcc), _mm256_blend_ps(two(4), two(6), 0xcc), 0xf0));
+    };
+    low = gather(0);
+    high = gather(1);
+}
+
+template <int Count>
+Words repeat_words(const uint8_t* from) {
+    return Words(_mm256_broadcastsi128_si256(load<__m128i>(from)));
 }
 
 }  // namespace

@@ -50,6 +50,17 @@ Words look_up(const uint8_t* table, Words nibbles) {
     return Words(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(table)), __m512i(nibbles)));
 }
 
+void gather_pairs(const uint32_t* table, Words indices, Words& low, Words& high) {
+    low = Words(_mm512_i32gather_epi32(__m512i(indices & 0xffff), table, 4));
+    high = Words(_mm512_i32gather_epi32(__m512i(indices >> 16), table, 4));
+}
+
+template <int Count>
+Words repeat_words(const uint8_t* from) {
+    if constexpr (Count == 4) return Words(_mm512_broadcast_i32x4(load<__m128i>(from)));
+    return Words(_mm512_broadcast_i32x8(load<__m256i>(from)));
+}
+
 }  // namespace
 }  // namespace kerf::cpu
 

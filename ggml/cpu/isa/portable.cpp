@@ -64,6 +64,10 @@ void narrow_i8(Ints x, int8_t* to) {
 
 Words look_up(const uint8_t* table, Words nibbles) { return look_up_bytes(table, nibbles); }
 
+void gather_pairs(const uint32_t* table, Words indices, Words& low, Words& high) {
+    gather_by_lanes(table, indices, low, high);
+}
+
 }  // namespace
 }  // namespace kerf::cpu
 

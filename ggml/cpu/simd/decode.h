@@ -22,21 +22,42 @@ constexpr Table table_of(const T (&values)[16], int factor, int bias) {
     return table;
 }
 
-// Gives a byte per code, in the form that Dot takes. Before any zero point, a code is worth kUnit * (byte - kBias).
+// For a field of `Count` words in which row r has word r % Count: that word, shifted down by r / Count * Bits.
+template <int Count, int Bits>
+KERF_INLINE Words shared_words(const uint8_t* field, int vector) {
+    using Longs [[gnu::vector_size(KERF_VECTOR_BYTES)]] = uint64_t;
+    static constexpr uint32_t kRows[kStripRows] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const Words shifts = load<Words>(kRows + vector * kLanes) / Count * Bits;
+    if constexpr (Count >= kLanes) {
+        return load<Words>(field + vector * kLanes % Count * sizeof(uint32_t)) >> shifts;
+    } else if constexpr (Count == 2) {
+        return Words(Longs{} + load<uint64_t>(field)) >> shifts;
+    } else {
+        return repeat_words<Count>(field) >> shifts;
+    }
+}
+
+// The decoder of a block gives a byte per code, in the form that Dot takes. Before any zero point, a code is worth
+// kUnit * (byte - kBias). This one is for codes in planes; small_codes.h has the others.
 template <Codes Kind>
 struct ByteDecoder {
     static constexpr int kBits = code_bits(Kind), kLow = low_bits(Kind), kHigh = high_bits(Kind);
     static constexpr bool kWide = Kind == Codes::int8 || Kind == Codes::iq4, kSigned = kWide && kSignedBytes;
     static constexpr int kMidpoint = is_integer(Kind) ? 1 << (kBits - 1) : 0;
-    static constexpr int kBias = Kind == Codes::e2m1  ? 12
-                                 : Kind == Codes::iq4 ? (kSigned ? 0 : 128)
-                                 : kSigned            ? -128
-                                                      : 0;
+    static constexpr int kBias = Kind == Codes::e2m1     ? 12
+                                 : Kind == Codes::binary ? 1
+                                 : Kind == Codes::iq4    ? (kSigned ? 0 : 128)
+                                 : kSigned               ? -128
+                                                         : 0;
     static constexpr float kUnit = Kind == Codes::e2m1 ? 0.5F : 1;
-    static constexpr int kRun = dot_run(kWide ? 255 : Kind == Codes::e2m1 ? 24 : (1 << kBits) - 1);
-    static constexpr int kBlockBytes = kBits * kLineBytes;
+    static constexpr int kRun = dot_run(kWide ? 255 : kBias ? 2 * kBias : (1 << kBits) - 1);
+    static constexpr int kBlockBytes = block_bytes(Kind);
     static constexpr Table kTable =
         Kind == Codes::e2m1 ? table_of(kE2m1Values, 2, kBias) : table_of(kIq4Values, 1, kBias);
+
+    const uint8_t* block;
+
+    KERF_INLINE ByteDecoder(const Matrix& /*matrix*/, const uint8_t* first) : block(first) {}
 
     template <int Bits, int Place>
     KERF_INLINE static Words plane(const uint8_t* lines, int quad) {
@@ -45,8 +66,9 @@ struct ByteDecoder {
         return (shift < 0 ? line << -shift : line >> shift) & (0x01010101U * (((1U << Bits) - 1) << Place));
     }
 
-    KERF_INLINE static Words codes(const uint8_t* block, int quad, int vector) {
+    KERF_INLINE Words codes(int quad, int vector) const {
         const uint8_t* lines = block + vector * sizeof(Words);
+        if constexpr (Kind == Codes::binary) return plane<1, 1>(lines, quad);
         const Words low = plane<kLow, 0>(lines, quad);
         if constexpr (kHigh != 0) return low | plane<kHigh, kLow>(lines + kLow * kLineBytes, quad);
         if constexpr (kMidpoint == 0) return look_up(kTable.bytes, low);
@@ -54,12 +76,14 @@ struct ByteDecoder {
     }
 };
 
-// Reads what a ByteDecoder gave, stored a line per quad.
+// Reads what another decoder gave, stored a line per quad.
 template <int Run>
 struct UnpackedDecoder {
     static constexpr int kRun = Run, kBlockBytes = kBlockQuads * kLineBytes;
 
-    KERF_INLINE static Words codes(const uint8_t* block, int quad, int vector) {
+    const uint8_t* block;
+
+    KERF_INLINE Words codes(int quad, int vector) const {
         return load<Words>(block + quad * kLineBytes + vector * sizeof(Words));
     }
 };
@@ -68,7 +92,7 @@ struct UnpackedDecoder {
 template <Codes Kind>
 struct FloatDecoder {
     static constexpr int kBits = code_bits(Kind), kCodeBytes = kBits / 8, kColumnBytes = kStripRows * kCodeBytes;
-    static constexpr int kMidpoint = 0, kBias = 0;
+    static constexpr int kBlockBytes = block_bytes(Kind), kMidpoint = 0, kBias = 0;
     static constexpr float kUnit = Kind == Codes::e4m3 ? kE4m3Unit : 1;
 
     KERF_INLINE static Floats column(const uint8_t* columns, int col, int vector) {
@@ -129,6 +153,11 @@ KERF_INLINE void decode_two_levels(const Matrix& matrix, const uint8_t* chunk, i
     Floats scales[kStripVectors], minimums[kStripVectors];
     KERF_UNROLL
     for (int v = 0; v < kStripVectors; ++v) scales[v] = decode_scale<Scales::f16>(chunk, v);
+    if (matrix.grid)
+        return for_groups(matrix, fields, groups, out, [&](const uint8_t* field, int v, Floats& scale, Floats& offset) {
+            scale = multiply_add(scales[v] * 2, to_floats(Ints(shared_words<2, 4>(field, v) & 15)), scales[v]);
+            offset = scale * -zero;
+        });
     if (matrix.type.offsets == Offsets::none)
         return for_groups(matrix, fields, groups, out, [&](const uint8_t* field, int v, Floats& scale, Floats& offset) {
             scale = scales[v] * to_floats(widen_i8(field + v * kLanes));

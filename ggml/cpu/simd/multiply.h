@@ -2,6 +2,7 @@
 // cache, and all tokens pass over it. A single token goes to stream.h.
 #pragma once
 
+#include "ggml/cpu/simd/small_codes.h"
 #include "ggml/cpu/simd/stream.h"
 
 namespace kerf::cpu {
@@ -23,21 +24,22 @@ struct Piece {
 };
 
 template <class Decoder>
-void unpack_bytes(const uint8_t* block, int first, int cols, Piece& piece) {
+void unpack_bytes(const Matrix& matrix, const uint8_t* block, int first, int cols, Piece& piece) {
     uint8_t* out = piece.weights + first * kStripRows;
     for (int col = 0; col < cols; col += kBlockCols, block += Decoder::kBlockBytes) {
+        const Decoder decoder(matrix, block);
         KERF_UNROLL
         for (int quad = 0; quad < kBlockQuads; ++quad) {
             KERF_UNROLL
-            for (int v = 0; v < kStripVectors; ++v, out += sizeof(Words)) store(out, Decoder::codes(block, quad, v));
+            for (int v = 0; v < kStripVectors; ++v, out += sizeof(Words)) store(out, decoder.codes(quad, v));
         }
     }
 }
 
 template <class Decoder>
-void unpack_floats(const uint8_t* columns, int first, int cols, Piece& piece) {
+void unpack_floats(const Matrix& matrix, const uint8_t* columns, int first, int cols, Piece& piece) {
     uint8_t* out = piece.weights + first * kStripRows * sizeof(float);
-    const int group_shift = piece.group_shift;
+    const int group_shift = matrix.group_shift;
     for (int col = 0; col < cols; ++col) {
         const GroupScales& group = piece.scales[(first + col) >> group_shift];
         KERF_UNROLL
@@ -57,8 +59,8 @@ template <int Run, int Quads, int Tokens>
     const int blocks = piece.cols / kBlockCols;
     for (int block = 0; block < blocks; ++block) {
         prefetch(piece.strip, piece.ahead += piece.ahead_step, Piece::kRoundedAhead);
-        add_block<Decoder, Quads>(piece.weights + block * Decoder::kBlockBytes,
-                                  piece.scales + (block * kBlockCols >> piece.group_shift), x, block, sums);
+        add_block<Quads>(Decoder{piece.weights + block * Decoder::kBlockBytes},
+                         piece.scales + (block * kBlockCols >> piece.group_shift), x, block, sums);
     }
     sums.write(out, stride);
 }
@@ -96,7 +98,7 @@ inline void add_float_piece(Piece& piece, const Product& product, float* out) {
 struct Blocking {
     int piece_cols, tile, lines_ahead;
     float bias, midpoint, unit;
-    void (*unpack)(const uint8_t* blocks, int first, int cols, Piece& piece);
+    void (*unpack)(const Matrix& matrix, const uint8_t* blocks, int first, int cols, Piece& piece);
     void (*add_piece)(Piece& piece, const Product& product, float* out);
 };
 
@@ -119,7 +121,7 @@ inline void multiply_pieces(const Product& product, const Blocking& blocking) {
                 const int cols = least(kSuperGroup, piece.cols - col);
                 const uint8_t* blocks = decode_scales(matrix, chunk, cols, blocking.bias, blocking.midpoint,
                                                       piece.scales + (col >> matrix.group_shift));
-                blocking.unpack(blocks, col, cols, piece);
+                blocking.unpack(matrix, blocks, col, cols, piece);
                 chunk = blocks + cols / kBlockCols * matrix.block_bytes;
             }
             end = chunk - start;
@@ -145,10 +147,10 @@ void multiply_groups(const Product& product) {
                      Decoder::kUnit, unpack_bytes<Decoder>, add_rounded_piece<kRun, Quads>});
 }
 
-template <Codes Kind>
+template <class Decoder>
 void multiply_rounded(const Product& product) {
-    if (product.matrix->type.group < kBlockCols) return multiply_groups<ByteDecoder<Kind>, kBlockQuads / 2>(product);
-    multiply_groups<ByteDecoder<Kind>, kBlockQuads>(product);
+    if (product.matrix->type.group < kBlockCols) return multiply_groups<Decoder, kBlockQuads / 2>(product);
+    multiply_groups<Decoder, kBlockQuads>(product);
 }
 
 template <Codes Kind>
@@ -165,14 +167,22 @@ inline void multiply(const Product& product) {
         case Codes::f16: return multiply_floats<Codes::f16>(product);
         case Codes::bf16: return multiply_floats<Codes::bf16>(product);
         case Codes::e4m3: return multiply_floats<Codes::e4m3>(product);
-        case Codes::int2: return multiply_rounded<Codes::int2>(product);
-        case Codes::int3: return multiply_rounded<Codes::int3>(product);
-        case Codes::int4: return multiply_rounded<Codes::int4>(product);
-        case Codes::int5: return multiply_rounded<Codes::int5>(product);
-        case Codes::int6: return multiply_rounded<Codes::int6>(product);
-        case Codes::int8: return multiply_rounded<Codes::int8>(product);
-        case Codes::e2m1: return multiply_rounded<Codes::e2m1>(product);
-        case Codes::iq4: return multiply_rounded<Codes::iq4>(product);
+        case Codes::int2: return multiply_rounded<ByteDecoder<Codes::int2>>(product);
+        case Codes::int3: return multiply_rounded<ByteDecoder<Codes::int3>>(product);
+        case Codes::int4: return multiply_rounded<ByteDecoder<Codes::int4>>(product);
+        case Codes::int5: return multiply_rounded<ByteDecoder<Codes::int5>>(product);
+        case Codes::int6: return multiply_rounded<ByteDecoder<Codes::int6>>(product);
+        case Codes::int8: return multiply_rounded<ByteDecoder<Codes::int8>>(product);
+        case Codes::e2m1: return multiply_rounded<ByteDecoder<Codes::e2m1>>(product);
+        case Codes::iq4: return multiply_rounded<ByteDecoder<Codes::iq4>>(product);
+        case Codes::binary: return multiply_rounded<ByteDecoder<Codes::binary>>(product);
+        case Codes::ternary: return multiply_rounded<TernaryDecoder>(product);
+        case Codes::iq1: return multiply_rounded<GridDecoder<Codes::iq1>>(product);
+        case Codes::iq2_xxs: return multiply_groups<GridDecoder<Codes::iq2_xxs>, kBlockQuads>(product);
+        case Codes::iq2_xs: return multiply_groups<GridDecoder<Codes::iq2_xs>, kBlockQuads / 2>(product);
+        case Codes::iq2_s: return multiply_groups<GridDecoder<Codes::iq2_s>, kBlockQuads / 2>(product);
+        case Codes::iq3_xxs: return multiply_groups<GridDecoder<Codes::iq3_xxs>, kBlockQuads>(product);
+        case Codes::iq3_s: return multiply_groups<GridDecoder<Codes::iq3_s>, kBlockQuads>(product);
     }
 }
 

@@ -30,7 +30,7 @@ private:
 // Calls add(codes, scales, first column, sums) for every `Cols` columns of every strip.
 template <class Decoder, int Cols, class Add>
 KERF_INLINE void stream(const Product& product, Add add) {
-    constexpr int kStepLines = Cols * Decoder::kBits * kStripRows / 8 / kLineBytes;
+    constexpr int kStepBytes = Decoder::kBlockBytes * Cols / kBlockCols, kStepLines = (kStepBytes - 1) / kLineBytes + 1;
     const Matrix& matrix = *product.matrix;
     const int strips = product.strips, group_shift = matrix.group_shift;
     const size_t stride = matrix.strip_bytes;
@@ -48,7 +48,7 @@ KERF_INLINE void stream(const Product& product, Add add) {
             at = decode_scales(matrix, start + chunk, cols, Decoder::kBias, Decoder::kMidpoint, scales[strip]) - start;
             for (size_t line = fetched; line < at; line += kLineBytes) prefetch(start + line, lookahead.from(line), 1);
         }
-        for (int col = 0; col < cols; col += Cols, at += size_t{kStepLines} * kLineBytes) {
+        for (int col = 0; col < cols; col += Cols, at += kStepBytes) {
             const size_t ahead = lookahead.from(at);
             for (int strip = 0; strip < strips; ++strip) {
                 const uint8_t* codes = first_strip + strip * stride + at;
@@ -69,7 +69,7 @@ template <class Decoder, int Quads>
 void stream_rounded(const Product& product) {
     const void* const input = product.inputs[0];
     stream<Decoder, kBlockCols>(product, [&](const uint8_t* block, const GroupScales* scales, int col, Sums<1>& sums) {
-        add_block<Decoder, Quads>(block, scales, &input, col / kBlockCols, sums);
+        add_block<Quads>(Decoder(*product.matrix, block), scales, &input, col / kBlockCols, sums);
     });
 }
 

@@ -41,8 +41,8 @@ struct Sums {
 };
 
 // Adds one block of codes times block `index` of each input. `Quads` of its 8 quads share a scale.
-template <class Decoder, int Quads, int Tokens>
-KERF_INLINE void add_block(const uint8_t* block, const GroupScales* scales, const void* const* inputs, int index,
+template <int Quads, class Decoder, int Tokens>
+KERF_INLINE void add_block(const Decoder& block, const GroupScales* scales, const void* const* inputs, int index,
                            Sums<Tokens>& sums) {
     const RoundedBlock* x[Tokens];
     KERF_UNROLL
@@ -56,7 +56,7 @@ KERF_INLINE void add_block(const uint8_t* block, const GroupScales* scales, cons
             const int quad = part * Quads + step;
             Words codes[kStripVectors];
             KERF_UNROLL
-            for (int v = 0; v < kStripVectors; ++v) codes[v] = Decoder::codes(block, quad, v);
+            for (int v = 0; v < kStripVectors; ++v) codes[v] = block.codes(quad, v);
             KERF_UNROLL
             for (int t = 0; t < Tokens; ++t) {
                 const auto activations = broadcast_quad(x[t]->codes + quad * kQuadCols);

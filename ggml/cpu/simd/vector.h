@@ -36,6 +36,9 @@ KERF_INLINE Floats widen_f16(const uint8_t* from);
 KERF_INLINE Floats widen_e4m3(const uint8_t* from);              // divided by kE4m3Unit; NaN reads as a number
 KERF_INLINE void narrow_i8(Ints x, int8_t* to);                  // of values that fit
 KERF_INLINE Words look_up(const uint8_t* table, Words nibbles);  // each byte in a table of 16
+KERF_INLINE void gather_pairs(const uint32_t* table, Words indices, Words& low, Words& high);  // two of 16 bits a lane
+template <int Count>
+KERF_INLINE Words repeat_words(const uint8_t* from);  // only for counts above 2 and below kLanes
 
 constexpr float kE4m3Unit = 256;  // E4M3's bits, moved into an f16, read this much too small
 
@@ -96,6 +99,14 @@ KERF_INLINE T most(T a, T b) {
 KERF_INLINE Floats splat(float value) { return value - Floats{}; }
 KERF_INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 KERF_INLINE Floats widen_bf16(const uint8_t* from) { return Floats(Words(widen_u16(from)) << 16); }
+
+// gather_pairs where no instruction helps.
+KERF_INLINE void gather_by_lanes(const uint32_t* table, Words indices, Words& low, Words& high) {
+    low = high = Words{};
+    KERF_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane)
+        low[lane] = table[indices[lane] & 0xffff], high[lane] = table[indices[lane] >> 16];
+}
 
 // Adding this to a float below 2^22 rounds it to the nearest integer, which is left in the sum's low bits.
 constexpr float kRounder = 0x1.8p23F;

@@ -41,12 +41,12 @@ __device__ __forceinline__ void multiply_k_tile(const Fragment (&w)[2], const ui
 }
 
 template <int Tokens, class D>
-__device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& tile, Format format, int first, int end,
-                                         Sums<Tokens>& sums) {
+__device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& tile, const D& dequantizer,
+                                         Format format, int first, int end, Sums<Tokens>& sums) {
     constexpr int kKTiles = stage_k_tiles(Tokens, false, D::kPanelKTiles);
-    using Pipeline = GemmPipeline<kKTiles, D::kKTileBytes, false>;
+    using Pipeline = GemmPipeline<kKTiles, D::kKTileBytes, false, D::kFixedSize>;
     format.panel_k_tiles = D::kPanelKTiles;  // the same values, but as constants
-    format.k_tile_bytes = D::kKTileBytes;
+    format.k_tile_bytes = dequantizer.k_tile_bytes();
     Pipeline(args, tile, format, first, end).run([&](const Stage& stage) KERF_INLINE_LAMBDA {
         Affine affine[2 * kKTiles] = {};
         D::template scales<2>(format, stage.headers, stage.k_tile, lane(), affine);
@@ -55,7 +55,8 @@ __device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& t
             Fragment w[2];
 #pragma unroll
             for (int i = 0; i < 2; ++i)
-                D::k_tile(stage.weights + (i * kKTiles + k) * D::kKTileBytes, lane(), affine[i * kKTiles + k], w[i]);
+                dequantizer.k_tile(stage.weights + (i * kKTiles + k) * dequantizer.k_tile_bytes(), lane(),
+                                   affine[i * kKTiles + k], w[i]);
             multiply_k_tile<Tokens, Pipeline::kTokenBytes>(w, stage.tokens + k * 2 * kTileCols, tile.tokens, sums);
         }
     });
@@ -66,8 +67,8 @@ __global__ void __launch_bounds__(32 * most_gemm_warps(Tokens, false), 1)
     f16_gemm(const __grid_constant__ GemmArgs args) {
     run_gemm_block<Tokens>(args, [&](const WarpTile& tile, int first, int end, Sums<Tokens>& sums) KERF_INLINE_LAMBDA {
         const Format format = tile.format();
-        with_dequantizer(format.codes, [&]<class D>(D) KERF_INLINE_LAMBDA {
-            multiply<Tokens, D>(args, tile, format, first, end, sums);
+        with_dequantizer(format, [&](const auto& dequantizer) KERF_INLINE_LAMBDA {
+            multiply<Tokens>(args, tile, dequantizer, format, first, end, sums);
         });
     });
 }

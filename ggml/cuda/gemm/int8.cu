@@ -10,7 +10,7 @@
 namespace kerf::cuda {
 namespace {
 
-using Pipeline = GemmPipeline<2, Dequantizer<Codes::int8>::kKTileBytes, true>;
+using Pipeline = GemmPipeline<2, Dequantizer<Codes::int8>::kKTileBytes, true, false>;
 constexpr int kTokenBytes = Pipeline::kTokenBytes;
 
 // Converting an integer to a float is slow. An mma that starts from these bits instead leaves the float 1.5 * 2^23 +
@@ -26,9 +26,10 @@ struct Int8Fragment {
 
     // A lane unpacks the 16 columns that it holds. The mma wants four of every 16 instead, which ldmatrix deals out.
     template <class D>
-    __device__ __forceinline__ void load(const uint8_t* packed, const Affine* affine, uint4* transposing) {
+    __device__ __forceinline__ void load(const D& dequantizer, const uint8_t* packed, const Affine* affine,
+                                         uint4* transposing) {
         uint32_t quads[8];
-        D::signed_codes(packed, lane(), quads);
+        dequantizer.signed_codes(packed, lane(), quads);
         const int g = lane() / 4, t = lane() % 4;
         __syncwarp();
         for (int r = 0; r < 2; ++r)
@@ -99,15 +100,15 @@ __device__ __forceinline__ void multiply_stage(const GemmArgs& args, const Forma
 #pragma unroll 1
     for (int k = 0; k < 2; ++k) {
         Int8Fragment<Groups> w[2];
-        with_dequantizer(format.codes, [&]<class D>(D) KERF_INLINE_LAMBDA {
+        with_dequantizer(format, [&]<class D>(const D& dequantizer) KERF_INLINE_LAMBDA {
             if constexpr (has_signed_codes(D::kCodes)) {
                 Affine affine[2 * Groups] = {};
                 D::template scales_at<2>(format, stage.headers, (stage.k_tile + k) * kTileCols, kTileCols / Groups,
                                          lane(), affine);
 #pragma unroll
                 for (int i = 0; i < 2; ++i)
-                    w[i].template load<D>(stage.weights + (2 * i + k) * D::kKTileBytes, affine + i * Groups,
-                                          transposing);
+                    w[i].load(dequantizer, stage.weights + (2 * i + k) * dequantizer.k_tile_bytes(),
+                              affine + i * Groups, transposing);
                 if (has_offsets && k == 1)
                     D::template signed_offsets<2>(format, stage.headers, stage.k_tile, lane(), offsets);
             } else {

@@ -52,8 +52,8 @@ struct Stage {
 // Brings K-tiles [first, end) of an output tile to shared memory, `KTiles` at a time. If the matrix ends inside a
 // stage, the missing K-tile holds whatever follows the row tile in memory: finite codes, which meet zeros of the
 // operand.
-// `KTileBytes` is the size of a K-tile of weights, or for `Int8`, whose type is known only at run time, the largest.
-template <int KTiles, int KTileBytes, bool Int8>
+// `KTileBytes` is the size of a K-tile of weights, or the largest if that is not a `FixedSize`.
+template <int KTiles, int KTileBytes, bool Int8, bool FixedSize>
 class GemmPipeline {
 public:
     static constexpr int kTokenBytes = token_stage_bytes(KTiles, Int8);
@@ -151,7 +151,7 @@ private:
 
     __device__ __forceinline__ void load_weights() {
         if (weights_k_ >= end_) return;
-        const int within = within_panel(weights_k_), bytes = KTiles * (Int8 ? format_.k_tile_bytes : KTileBytes);
+        const int within = within_panel(weights_k_), bytes = KTiles * (FixedSize ? KTileBytes : format_.k_tile_bytes);
         if (within == 0 || weights_k_ == first_) {
             const uint32_t header = shared_address(headers_of(loading_header_)) + 16 * lane();
 #pragma unroll 1
@@ -164,7 +164,7 @@ private:
             if (++loading_header_ == header_buffers_) loading_header_ = 0;
             for (const uint8_t*& from : weights_from_) from += format_.header_bytes + within * format_.k_tile_bytes;
         }
-        const uint32_t to = per_lane(weights_to_), second = Int8 ? per_lane(to + bytes) : to + bytes;
+        const uint32_t to = per_lane(weights_to_), second = FixedSize ? to + bytes : per_lane(to + bytes);
 #pragma unroll
         for (int at = 0; at < KTiles * KTileBytes; at += 512) {
             if (at + 16 * lane() >= bytes) continue;

@@ -27,7 +27,10 @@ GemvLayout lay_out_common(const Device& device, const GemvNeeds& needs, int warp
     layout.early = early_stages(device, needs, stages);
     layout.segments = needs.segments;
     layout.own_inputs = needs.own_inputs;
-    layout.segments_at = kGemvHeaderBytes + layout.warps * stages * needs.stage_bytes;
+    layout.grids = needs.grids;
+    layout.tables = needs.tables;
+    layout.grids_at = kGemvHeaderBytes + layout.warps * stages * needs.stage_bytes - needs.tables.begin;
+    layout.segments_at = layout.grids_at + needs.tables.end;
     layout.shared_bytes =
         layout.segments_at + (needs.own_inputs ? needs.matrices : 1) * needs.segments * needs.tokens * kSegmentBytes;
     return layout;

@@ -16,6 +16,8 @@ struct GemvNeeds {
     bool starts_early = false;  // well before its input is ready
     int best_warps = 16;
     int extra_bytes = 0;  // see OneTokenLayout::extra_at
+    const uint8_t* grids = nullptr;
+    TableRange tables;  // of all matrices
 };
 
 // These give the block as many warps and stages as pay off and fit; nothing if that is under `fewest_warps`.

@@ -20,7 +20,9 @@ public:
           range_(range),
           pipeline_(header().barriers[role.warp],
                     shared_at<uint8_t>(kGemvHeaderBytes) + role.warp * block.stages * block.stage_bytes,
-                    block.stage_bytes, false) {}
+                    block.stage_bytes, false) {
+        fetch_tables(block);
+    }
 
     // Works out this warp's share of its matrix, within one split of K.
     __device__ __forceinline__ void divide(const Matrix& shape, int k_split) {
@@ -68,9 +70,12 @@ public:
     // Begins and ends with a barrier.
     __device__ __forceinline__ void multiply(bool normed) {
         fill_pipeline(block_.stages);
+        if (block_.tables.end) pipeline_.await_tables();
         __syncthreads();
         if (normed && role_.warp == block_.warps_per_matrix - 1) add_squares();
-        with_dequantizer(format_.codes, [&]<class D>(D) { multiply_share(ByTokens<D>{segments(), block_.tokens}); });
+        with_dequantizer(with_shared_table(format_, block_), [&]<class D>(const D& dequantizer) {
+            multiply_share(ByTokens<D>{dequantizer, segments(), block_.tokens});
+        });
         commit_copies();
         await_copies<0>();
         __syncthreads();

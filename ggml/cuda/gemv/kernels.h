@@ -3,6 +3,7 @@
 
 #include "ggml/cuda/recurrent/kernels.h"
 #include "ggml/cuda/rowwise.h"
+#include "ggml/cuda/weights/grid_tables.h"
 
 namespace kerf::cuda {
 
@@ -28,6 +29,9 @@ struct GemvLayout {
     int segments;     // of the input, or of one split of K
     bool own_inputs;  // each matrix prepares an input of its own
     int segments_at, shared_bytes;
+    const uint8_t* grids;  // as in Format
+    TableRange tables;     // which the block copies to shared memory
+    int grids_at;          // where all tables would start there
 };
 
 // For one token (one_token.cuh).

@@ -32,7 +32,9 @@ public:
           tokens_(tokens),
           pipeline_(header().barriers[role.warp],
                     shared_at<uint8_t>(kGemvHeaderBytes) + role.warp * block.stages * block.stage_bytes,
-                    block.stage_bytes, read_again) {}
+                    block.stage_bytes, read_again) {
+        fetch_tables(block);
+    }
 
     // Works out this warp's share of its matrix. It takes the matrix's shape alone, so experts that are alike can do
     // this before they are chosen.
@@ -87,17 +89,18 @@ public:
                      block_.own_inputs ? block_.warps_per_matrix : block_.warps, segments(),
                      [&] { fill_pipeline(block_.stages); });
         fill_pipeline(block_.stages);
+        if (block_.tables.end) pipeline_.await_tables();
     }
 
     // After the barrier that follows `prepare`.
     __device__ __forceinline__ void multiply(const Input& input) {
         if (input.norm.gain && role_.warp == block_.warps_per_matrix - 1) find_norm(input);
-        with_dequantizer(format_.codes, [&]<class D>(D) {
-            if constexpr (D::kCodes == Codes::int4 || D::kCodes == Codes::e2m1) {
+        with_dequantizer(with_shared_table(format_, block_), [&]<class D>(const D& dequantizer) {
+            if constexpr (D::kCodes == Codes::int4 || D::kCodes == Codes::e2m1 || D::kCodes == Codes::iq3_s) {
                 if (tokens_ == 1 && format_.group_shift >= ByGroups<D>::kGroupShift)
-                    return multiply_share(ByGroups<D>{segments(), header().zeros});
+                    return multiply_share(ByGroups<D>{dequantizer, segments(), header().zeros});
             }
-            multiply_share(ByTokens<D>{segments(), tokens_});
+            multiply_share(ByTokens<D>{dequantizer, segments(), tokens_});
         });
     }
 

@@ -11,6 +11,21 @@
 
 namespace kerf::cuda {
 
+// By the whole block, before its pipelines start. PanelPipeline::await_tables and a barrier complete the copy.
+__device__ __forceinline__ void fetch_tables(const GemvLayout& block) {
+    if (block.tables.end == 0) return;
+#pragma unroll 1
+    for (int at = block.tables.begin + 16 * threadIdx.x; at < block.tables.end; at += 16 * blockDim.x)
+        copy_async(shared_at<uint8_t>(block.grids_at + at), block.grids + at);
+    commit_copies();
+}
+
+// The format, with its table in shared memory.
+__device__ __forceinline__ Format with_shared_table(Format format, const GemvLayout& block) {
+    format.grids = shared_at<uint8_t>(block.grids_at);
+    return format;
+}
+
 // Two chains of products, so that one multiplies while the other waits.
 struct Chains {
     float low[4] = {}, high[4] = {};
@@ -27,6 +42,7 @@ struct Chains {
 // Weights are decoded in full, and the product's eight columns are tokens. Those beyond the last repeat it.
 template <class D>
 struct ByTokens {
+    D dequantizer;
     const Segment* segments;
     int tokens;
 
@@ -43,7 +59,8 @@ struct ByTokens {
 #pragma unroll
         for (int k_tile = 0; k_tile < D::kPanelKTiles; ++k_tile) {
             Fragment w;
-            D::k_tile(panel + format.header_bytes + k_tile * D::kKTileBytes, lane(), affine[k_tile], w);
+            dequantizer.k_tile(panel + format.header_bytes + k_tile * dequantizer.k_tile_bytes(), lane(),
+                               affine[k_tile], w);
             chains.add(w, x + 8 * k_tile);
         }
 #pragma unroll
@@ -62,6 +79,7 @@ struct ByGroups {
     static_assert(D::kPanelKTiles == kSegmentKTiles);
     static constexpr int kGroupShift = 5;
 
+    D dequantizer;
     const Segment* segments;
     const uint4* zeros;  // 32 bytes of them
 
@@ -83,7 +101,7 @@ struct ByGroups {
 #pragma unroll
         for (int k_tile = 0; k_tile < D::kPanelKTiles; ++k_tile) {
             Fragment w;
-            D::codes_only(panel + format.header_bytes + k_tile * D::kKTileBytes, lane(), w);
+            dequantizer.codes_only(panel + format.header_bytes + k_tile * dequantizer.k_tile_bytes(), lane(), w);
             float c[4] = {};
             mma(c, w.pair[0][0], w.pair[1][0], w.pair[0][1], w.pair[1][1], a.x, a.y);
             mma(c, w.pair[0][2], w.pair[1][2], w.pair[0][3], w.pair[1][3], a.z, a.w);

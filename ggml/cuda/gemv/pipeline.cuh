@@ -56,6 +56,9 @@ public:
                          : "memory");
     }
 
+    // Waits for the copies that this thread committed before the first load.
+    __device__ __forceinline__ void await_tables() const { await_copies<0>(); }
+
 private:
     __device__ __forceinline__ uint32_t barrier(int index) const { return barriers_ + 8 * index; }
 
@@ -91,16 +94,22 @@ public:
     }
 
     __device__ __forceinline__ void await(int /*index*/, int /*lap*/) {
-        static_assert(kGemvMaxStages == 4);
         --pending_;
+        await_all_but_pending();
+        __syncwarp();
+    }
+
+    __device__ __forceinline__ void await_tables() const { await_all_but_pending(); }
+
+private:
+    __device__ __forceinline__ void await_all_but_pending() const {
+        static_assert(kGemvMaxStages == 4);
         await_copies<3>();
         if (pending_ < 3) await_copies<2>();
         if (pending_ < 2) await_copies<1>();
         if (pending_ < 1) await_copies<0>();
-        __syncwarp();
     }
 
-private:
     uint8_t* memory_;
     int stage_bytes_, pending_ = 0;
     uint64_t policy_;

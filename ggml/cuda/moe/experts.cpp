@@ -128,13 +128,14 @@ private:
     }
 
     GemvNeeds needs_of(std::initializer_list<Role> roles, int matrices) const {
-        GemvNeeds needs{.matrices = matrices};
+        GemvNeeds needs{.matrices = matrices, .grids = pass_.storage.grids()};
         for (const Role role : roles) {
             for (const MatrixLimits& limits : {table_.routed[role], table_.shared[role]}) {
                 needs.stage_bytes = std::max(needs.stage_bytes, limits.panel_bytes);
                 needs.segments = std::max(needs.segments, ceil_div(limits.cols, kSegmentCols));
                 needs.panels = std::max(needs.panels, limits.panels);
                 needs.own_inputs |= limits.reordered || role == kDown;
+                for (const Format& format : limits.formats) needs.tables.include(format.codes);
             }
         }
         return needs;

@@ -5,33 +5,21 @@
 // makes up for these units.
 #pragma once
 
-#include "ggml/cuda/weights/format.h"
-#include "ggml/cuda/weights/half2.h"
+#include "ggml/cuda/weights/grid_dequantizer.h"
 
 namespace kerf::cuda {
-
-// A lane's share of a K-tile: pair[r][p] is operand columns 16t + 2p and the next, of row g + 8r.
-struct Fragment {
-    Half2 pair[2][8];
-};
-
-// weight = code * scale + offset, for rows g (low half) and g + 8.
-struct Affine {
-    Half2 scale, offset;
-};
-
-template <int N>
-struct alignas(4 * N) Words {
-    uint32_t word[N];
-};
 
 template <Codes C>
 struct Dequantizer {
     static constexpr Codes kCodes = C;
     static constexpr int kBits = code_bits(C);
     static constexpr int kPanelKTiles = kBits < 8 ? 4 : kBits == 8 ? 2 : 1;
-    static constexpr int kKTileBytes = kTileRows * kTileCols * kBits / 8;
     static constexpr bool kFloat = is_float(C), kHasOffset = is_integer(C) || C == Codes::iq4;
+
+    // Unless a dequantizer has a fixed size of K-tile, the constant is only its largest.
+    static constexpr bool kFixedSize = true;
+    static constexpr int kKTileBytes = k_tile_bytes_of(C);
+    static KERF_INLINE int k_tile_bytes() { return kKTileBytes; }
 
     // For this lane's columns of K-tiles `first` onwards, in the panel whose header this is. With several `Headers`,
     // which lie one after the other, `out` has an equal share for each.
@@ -46,13 +34,8 @@ struct Dequantizer {
     static KERF_INLINE void scales_at(const Format& format, const uint8_t* headers, int first, int stride, int lane,
                                       Affine (&out)[Count]) {
         if constexpr (!kFloat) {
-            // Calls set(an element of `out`, its header, the index of its group and rows).
             const auto each = [&](auto set) {
-                constexpr int kEach = Count / Headers;
-                KERF_UNROLL
-                for (int i = 0; i < Count; ++i)
-                    set(out[i], headers + i / kEach * format.header_bytes,
-                        ((first + i % kEach * stride) >> format.group_shift) * 8 + lane / 4);
+                for_each_group<Headers>(format, headers, first, stride, lane, out, set);
             };
             if constexpr (C == Codes::e2m1) {
                 if (format.scales == Scales::e8m0)
@@ -125,8 +108,7 @@ struct Dequantizer {
 private:
     using Header = const uint8_t*;
 
-    static constexpr Half2 kTwoTo14 = both_halves(0x7400), k1024 = both_halves(0x6400),
-                           kMinus1024 = both_halves(0xe400), kMinus1152 = both_halves(0xe480);
+    static constexpr Half2 kTwoTo14 = both_halves(0x7400), kMinus1152 = both_halves(0xe480);
     static constexpr Half2 kMinusMidpoint = (0x8000U | (C == Codes::iq4 ? 128 : 1 << (kBits - 1) % 8)) * 0x10001;
 
     template <class Each>
@@ -155,7 +137,7 @@ private:
         }
     }
 
-    // A byte n ORed into the f16 1024 gives 1024 + n. Signed sub-scales are stored plus 128, hence 1152.
+    // Signed sub-scales are stored plus 128, hence 1152.
     template <class Each>
     static KERF_INLINE void two_level_scales(const Format& format, int lane, Each each) {
         if constexpr (C == Codes::int2 || C == Codes::int4 || C == Codes::int5) {
@@ -277,10 +259,11 @@ private:
     }
 };
 
-// Calls `use(Dequantizer<codes>{})`. The choice is uniform over a warp and is made once per panel or K-tile, so one
+// Calls `use(the format's dequantizer)`. The choice is uniform over a warp and is made once per panel or K-tile, so one
 // kernel serves every type, and a launch may mix them.
 template <class Use>
-KERF_INLINE void with_dequantizer(Codes codes, Use use) {
+KERF_INLINE void with_dequantizer(const Format& format, Use use) {
+    const Codes codes = format.codes;
     if (codes == Codes::int4) return use(Dequantizer<Codes::int4>{});
     switch (codes) {
         case Codes::f32: return use(Dequantizer<Codes::f32>{});
@@ -292,21 +275,24 @@ KERF_INLINE void with_dequantizer(Codes codes, Use use) {
         case Codes::e2m1: return use(Dequantizer<Codes::e2m1>{});
         case Codes::iq4: return use(Dequantizer<Codes::iq4>{});
         case Codes::e4m3: return use(Dequantizer<Codes::e4m3>{});
-        default: return use(Dequantizer<Codes::f16>{});
+        case Codes::f16: return use(Dequantizer<Codes::f16>{});
+        case Codes::iq3_xxs:
+        case Codes::iq3_s: return use(GridDequantizer<4>(format));
+        default: return use(GridDequantizer<8>(format));
     }
 }
 
-// K-tile `K-tile` of a panel, whose header and codes need not be adjacent.
+// K-tile `k_tile` of a panel, whose header and codes need not be adjacent.
 KERF_INLINE void dequantize(const Format& format, const uint8_t* header, const uint8_t* codes, int k_tile, int lane,
                             Fragment& out) {
-    with_dequantizer(format.codes, [&](auto dequantizer) {
+    with_dequantizer(format, [&](auto dequantizer) {
         Affine affine[1] = {};
         dequantizer.scales(format, header, k_tile, lane, affine);
         dequantizer.k_tile(codes, lane, affine[0], out);
     });
 }
 
-// K-tile `K-tile` of a whole tile.
+// K-tile `k_tile` of a whole row tile.
 KERF_INLINE void dequantize(const Matrix& matrix, int tile, int k_tile, int lane, Fragment& out) {
     const Format& format = matrix.format;
     const int within = k_tile % format.panel_k_tiles;

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "ggml/cuda/weights/grid_tables.h"
+#include "ggml/weights/grids.h"
 
 namespace kerf::cuda {
 namespace {
@@ -27,17 +29,31 @@ Format format_of(const WeightType& type) {
     const bool minimum = type.offsets == Offsets::minimum;
     int first = entries * scale_bytes(scales), second = entries * (minimum ? 2 : type.offsets == Offsets::zero_point);
     if (scales == Scales::two_level) {
-        first = kTileRows * (minimum ? 4 : 2);
-        second = entries * (minimum && type.codes != Codes::int2 ? 2 : 1);
+        first = kBlockScaleBytes * (minimum ? 2 : 1);
+        second = is_grid(type.codes) ? entries / 2 : entries * (minimum && type.codes != Codes::int2 ? 2 : 1);
     }
-    return {type.codes == Codes::bf16 ? Codes::f16 : type.codes,
-            scales,
-            type.offsets,
-            static_cast<uint8_t>(std::countr_zero(static_cast<unsigned>(group))),
-            static_cast<uint16_t>(first + second),
-            static_cast<uint16_t>(first),
-            static_cast<uint16_t>(kTileRows * kTileCols * bits / 8),
-            static_cast<uint16_t>(panel_k_tiles)};
+    const GridShape grid = grid_shape(type.codes);
+    TableRange table;
+    table.include(type.codes);
+    return {.codes = type.codes == Codes::bf16 ? Codes::f16 : type.codes,
+            .scales = scales,
+            .offsets = type.offsets,
+            .group_shift = static_cast<uint8_t>(std::countr_zero(static_cast<unsigned>(group))),
+            .header_bytes = static_cast<uint16_t>(first + second),
+            .offsets_at = static_cast<uint16_t>(first),
+            .k_tile_bytes = static_cast<uint16_t>(k_tile_bytes_of(type.codes)),
+            .panel_k_tiles = static_cast<uint16_t>(panel_k_tiles),
+            .table_at = static_cast<uint16_t>(table.begin / 16),
+            .high_bits = static_cast<uint8_t>(std::max(grid.index_bits - 8, 0)),
+            .has_signs = grid.has_signs};
+}
+
+// Eight columns of WeightRows::codes, for a type with a table.
+GridOctet octet_of(Codes codes, const uint8_t* columns) {
+    if (is_grid(codes)) return load_unaligned<GridOctet>(columns);
+    int index = 0;
+    for (int col = kOctetCols - 1; col >= 0; --col) index = index * (codes == Codes::binary ? 2 : 3) + columns[col];
+    return {.indices = {static_cast<uint16_t>(index)}};
 }
 
 // The planes of one row, and where it goes in its tile.
@@ -66,6 +82,7 @@ public:
         } else if (format_.scales != Scales::none) {
             pack_plain_scales();
         }
+        if (has_table(codes)) return grid_shape(codes).length == 4 ? pack_octets<2>() : pack_octets<1>();
         switch (rows_.type.codes) {
             case Codes::f32: return pack_floats<float, float>([this](float w) { return w * gain_; });
             case Codes::f16: return pack_floats<uint16_t, uint16_t>([](uint16_t w) { return w; });
@@ -97,7 +114,8 @@ private:
         } else {
             const size_t count = rows_.scales_per_row();
             largest = largest_magnitude<int32_t>(&rows_.scales[row_ * count], count);
-            if (type.scales == Scales::two_level) largest *= type.offsets == Offsets::minimum ? 64 : 128;
+            if (type.scales == Scales::two_level)
+                largest *= is_grid(type.codes) ? 32 : type.offsets == Offsets::minimum ? 64 : 128;
             if (!rows_.minimums.empty())
                 largest = std::max(largest, largest_magnitude<int32_t>(&rows_.minimums[row_ * count], count));
         }
@@ -144,7 +162,9 @@ private:
         for_each_group([&](uint8_t* header, int entry, size_t from) {
             uint8_t* subs = header + format_.offsets_at;
             const auto sub = static_cast<uint8_t>(rows_.sub_scales[from]);
-            if (!minimum) {
+            if (is_grid(format_.codes)) {
+                subs[entry / 2] |= sub / 2 << 4 * r_;
+            } else if (!minimum) {
                 subs[entry] = sub ^ 0x80;
             } else if (format_.codes == Codes::int2) {
                 subs[entry] = sub | rows_.sub_minimums[from] << 4;
@@ -219,6 +239,35 @@ private:
                     put_plane<Low>(out, lane, mine, 0);
                     if constexpr (High > 0) put_plane<High>(out + 128 * Low, lane, mine, Low);
                 }
+            }
+        });
+    }
+
+    template <int IndicesPerOctet>
+    void pack_octets() const {
+        constexpr int kLaneBytes = 4 * IndicesPerOctet, kSignsAt = 32 * kLaneBytes;
+        using Bytes = std::conditional_t<IndicesPerOctet == 1, uint16_t, uint32_t>;  // a lane's indices of one row
+        const int high_at = kSignsAt + (format_.has_signs ? 128 : 0), first_bits = std::min<int>(format_.high_bits, 4);
+        const auto add_high = [&](uint8_t* plane, int bits, int lane, uint32_t bytes) {
+            uint8_t* const shared = plane + lane * bits / 8 * kLaneBytes + r_ * sizeof(Bytes);
+            store_at(shared, 0, static_cast<Bytes>(load_unaligned<Bytes>(shared) | bytes << lane * bits % 8));
+        };
+        for_each_k_tile<uint8_t>([&](uint8_t* out, const std::array<uint8_t, kTileCols>& codes) {
+            for (int lane = 4 * g_; lane < 4 * g_ + 4; ++lane) {
+                uint32_t low = 0, high = 0, signs = 0;
+                for (int half = 0; half < 2; ++half) {
+                    const GridOctet octet = octet_of(format_.codes, &codes[lane % 4 * 16 + half * kOctetCols]);
+                    for (int i = 0; i < IndicesPerOctet; ++i) {
+                        low |= octet.indices[i] % 256U << 8 * (half * IndicesPerOctet + i);
+                        high |= octet.indices[i] / 256U << 8 * (half * IndicesPerOctet + i);
+                    }
+                    signs |= (octet.sign_bytes(0) << 7 | octet.sign_bytes(1) << 6) >> (4 * r_ + 2 * half);
+                }
+                store_at(out, 2 * lane + r_, static_cast<Bytes>(low));
+                if (format_.has_signs)
+                    store_at(out + kSignsAt, lane, load_unaligned<uint32_t>(out + kSignsAt + 4 * lane) | signs);
+                if (first_bits > 0) add_high(out + high_at, first_bits, lane, high & 0x0f0f0f0f);
+                if (format_.high_bits > 4) add_high(out + high_at + 64, 1, lane, high >> 4 & 0x01010101);
             }
         });
     }

@@ -19,7 +19,26 @@ TYPES = {
     "q8_0": (8, 32, 34),
     "q4_k": (12, 256, 144),
     "q6_k": (14, 256, 210),
+    "iq2_xxs": (16, 256, 66),
+    "iq2_xs": (17, 256, 74),
+    "iq3_xxs": (18, 256, 98),
+    "iq1_s": (19, 256, 50),
+    "iq3_s": (21, 256, 110),
+    "iq2_s": (22, 256, 82),
+    "tq1_0": (34, 256, 54),
+    "tq2_0": (35, 256, 66),
     "mxfp4": (39, 32, 17),
+}
+# Of the types in which any bytes are valid beside one f16 scale: where that lies, and the spread of the values over it.
+FREE_BLOCKS = {
+    "iq1_s": (0, 7.4),
+    "iq2_xxs": (0, 51),
+    "iq2_xs": (0, 55),
+    "iq2_s": (0, 57),
+    "iq3_xxs": (0, 147),
+    "iq3_s": (0, 143),
+    "tq1_0": (52, 0.82),
+    "tq2_0": (64, 1.22),
 }
 
 
@@ -51,6 +70,10 @@ def random_blocks(kind: str, std: float) -> np.ndarray:
         signs = rng.choice([-1.0, 1.0], (len(blocks), 1))
         scales = signs * std / {"q4_0": 4.6, "q5_0": 9.2, "q8_0": 74}[kind]
         blocks[:, :2] = scales.astype(np.float16).view(np.uint8)
+    elif kind in FREE_BLOCKS:
+        at, spread = FREE_BLOCKS[kind]
+        scales = rng.choice([-1.0, 1.0], (len(blocks), 1)) * std / spread
+        blocks[:, at : at + 2] = scales.astype(np.float16).view(np.uint8)
     elif kind == "q4_k":  # every sub-block: scale 15, minimum 15
         blocks[:, 0:2] = half(std / 4.6 / 15)
         blocks[:, 2:4] = half(std / 4.6 / 15 * 7.5)

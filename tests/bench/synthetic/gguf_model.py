@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .configs import GEMMA_OUTPUT_GAIN, gemma_attention, gemma_slides
-from .gguf_file import Tensor, write
+from .gguf_file import TYPES, Tensor, write
 from .vocabulary import gguf_vocabulary
 
 
@@ -139,8 +139,9 @@ def gemma4(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
         meta |= {"expert_feed_forward_length": c["moe_intermediate_size"]}
 
     def matrix(name: str, *shape: int, share: float = 1.0) -> Tensor:
-        # As llama.cpp does where rows are no whole K-quant blocks.
-        return Tensor(f"{name}.weight", shape, "q5_0" if kind == "q4_k" and shape[0] % 256 else kind, share=share)
+        # Where rows are no whole blocks of 256, llama.cpp takes a type with blocks of 32 too.
+        fallback = "q5_0" if kind == "q4_k" else "q4_0"
+        return Tensor(f"{name}.weight", shape, fallback if shape[0] % TYPES[kind][1] else kind, share=share)
 
     def block(i: int) -> Iterator[Tensor]:
         b, f = f"blk.{i}", c["intermediate_size"]

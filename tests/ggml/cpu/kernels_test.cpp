@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ggml/cpu/backend.h"
+#include "ggml/weights/grids.h"
 #include "tests/ggml/backends.h"
 #include "tests/ggml/random_weights.h"
 
@@ -23,7 +24,7 @@ std::span<const float> row_of(const std::vector<float>& rows, size_t index, size
 TEST_P(CpuKernels, IntegerProductsAreExactForEveryType) {
     Random random(1);
     for (const WeightType& type : all_weight_types()) {
-        const int rows = 21, cols = type.scales == Scales::two_level ? 1280 : 1100, tokens = 16;
+        const int rows = 21, cols = is_grid(type.codes) ? 1280 : 1100, tokens = 16;
         std::vector<float> data(tokens * cols);
         for (int i = 0; i < tokens * cols; ++i) data[i] = i % cols % 32 ? random.between(-127, 127) : -127;
         Graph graph;
@@ -46,6 +47,28 @@ TEST_P(CpuKernels, TheLargestCodesAndActivationsOverflowNothing) {
         Graph graph;
         const Tensor x = input(graph, 64), y = linear(x, {weight_from_rows("w", rows)});
         const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 1, 4}, {{x.id, data}}); };
+        EXPECT_LT(worst_error(run(device()), run(scalar_device(1)), rows.rows), 1e-6) << type.name();
+    }
+}
+
+TEST_P(CpuKernels, NoVectorOfAGridOverflows) {
+    for (const WeightType& type : all_weight_types()) {
+        if (!is_grid(type.codes)) continue;
+        const GridShape shape = grid_shape(type.codes);
+        WeightRows rows;
+        rows.reset(type, 1 << shape.index_bits, kSuperGroup);  // a row for each vector
+        for (size_t at = 0; at < rows.codes.size(); at += kOctetCols) {
+            const auto index = static_cast<uint16_t>(at / kSuperGroup);
+            const GridOctet octet{.indices = {index, shape.length == 4 ? index : uint16_t{0}}};
+            std::memcpy(&rows.codes[at], &octet, sizeof octet);
+        }
+        std::ranges::fill(rows.scales, 1.0F);
+        std::ranges::fill(rows.sub_scales, 1);
+        std::vector<float> data(3 * kSuperGroup, 127);
+        std::fill_n(data.begin() + kSuperGroup, kSuperGroup, -127);
+        Graph graph;
+        const Tensor x = input(graph, kSuperGroup), y = linear(x, {weight_from_rows("w", rows)});
+        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 2}, {{x.id, data}}); };
         EXPECT_LT(worst_error(run(device()), run(scalar_device(1)), rows.rows), 1e-6) << type.name();
     }
 }

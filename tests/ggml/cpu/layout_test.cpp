@@ -10,7 +10,7 @@ namespace {
 TEST(CpuLayout, PackingLosesNothingForAnyType) {
     Random random(1);
     for (const WeightType& type : all_weight_types()) {
-        const int cols = type.scales == Scales::two_level ? 512 : random.between(257, 330);
+        const int cols = is_grid(type.codes) ? 512 : random.between(257, 330);
         const WeightRows rows = random.rows(type, 19, cols);
         cpu::Matrix matrix = cpu::describe_matrix(type, rows.rows, cols);
         const HostMemory memory(matrix.strips * matrix.strip_bytes);
@@ -58,6 +58,11 @@ TEST(CpuLayout, PublishedFormatsGrowByUnderFivePercent) {
         EXPECT_GE(growth, 1) << name;
         EXPECT_LT(growth, 1.05) << name;
     }
+}
+
+TEST(CpuLayout, FormatsOfUnderFourBitsGrowByUnderTenPercent) {
+    for (const auto& [name, type, bits] : kSmallFormats)
+        EXPECT_LT(cpu::describe_matrix(type, 16, 2048).strip_bytes * 8.0 / (16 * 2048), 1.1 * bits) << name;
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ protected:
     }
 
     static int fitting(const WeightType& type, int width) {
-        return type.scales == Scales::two_level ? round_up(width, kSuperGroup) : width;
+        return is_grid(type.codes) ? round_up(width, kSuperGroup) : width;
     }
 
 private:

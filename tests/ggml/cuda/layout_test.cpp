@@ -1,5 +1,6 @@
 // The GPU's packer against the GPU's dequantizers, both running on the host.
 #include "ggml/cuda/weights/dequantize.h"
+#include "ggml/cuda/weights/grid_tables.h"
 #include "ggml/cuda/weights/pack.h"
 #include "tests/ggml/backends.h"
 #include "tests/ggml/random_weights.h"
@@ -13,6 +14,7 @@ std::vector<float> round_trip(const WeightRows& rows, cuda::Matrix& matrix) {
     std::vector<uint8_t> tile(matrix.tile_bytes, 0xff);
     cuda::pack_tile(matrix, rows, tile.data());
     matrix.tiles = tile.data();
+    matrix.format.grids = cuda::grid_tables().data();
     std::vector<float> decoded(static_cast<size_t>(cuda::kTileRows) * matrix.cols());
     for (int k_tile = 0; k_tile < matrix.k_tiles; ++k_tile) {
         for (int lane = 0; lane < 32; ++lane) {
@@ -44,7 +46,7 @@ TEST(CudaLayout, EveryTypeDecodesToItsWeightsWithinOneF16Rounding) {
         // These need no rounding at all. The rest round the weight, and perhaps its scale and offset, by 0.02% each.
         const bool exact = type.codes == Codes::f16 || type.codes == Codes::bf16 || type.codes == Codes::e2m1 ||
                            (type.scales == Scales::none && type.codes != Codes::f32);
-        const int cols = type.scales == Scales::two_level ? 512 : 331;
+        const int cols = is_grid(type.codes) ? 512 : 331;
         EXPECT_LT(round_trip_error(random.rows(type, 13, cols)), exact ? 1e-7 : 1e-3) << type.name();
     }
 }
@@ -59,15 +61,16 @@ TEST(CudaLayout, SignedCodesWithTheirScalesAndOffsetsAreTheWeights) {
         std::vector<uint8_t> tile(matrix.tile_bytes);
         cuda::pack_tile(matrix, rows, tile.data());
         matrix.tiles = tile.data();
+        matrix.format.grids = cuda::grid_tables().data();
         const cuda::Format& format = matrix.format;
         std::vector<float> got(cuda::kTileRows * kCols);
-        const auto unpack = [&]<class D>(int k_tile, int lane) {
+        const auto unpack = [&]<class D>(const D& dequantizer, int k_tile, int lane) {
             const int within = k_tile % format.panel_k_tiles;
             const uint8_t* header = matrix.panel(0, k_tile / format.panel_k_tiles);
             uint32_t quads[8];
             cuda::Affine affine[1] = {};
             cuda::Half2 offset[1] = {};
-            D::signed_codes(header + format.header_bytes + within * format.k_tile_bytes, lane, quads);
+            dequantizer.signed_codes(header + format.header_bytes + within * format.k_tile_bytes, lane, quads);
             D::scales(format, header, within, lane, affine);
             if (format.offsets != Offsets::none) D::template signed_offsets<1>(format, header, within, lane, offset);
             for (int i = 0; i < 32; ++i) {
@@ -78,9 +81,9 @@ TEST(CudaLayout, SignedCodesWithTheirScalesAndOffsetsAreTheWeights) {
                     *matrix.factor(row);
             }
         };
-        cuda::with_dequantizer(format.codes, [&]<class D>(D) {
+        cuda::with_dequantizer(format, [&]<class D>(const D& dequantizer) {
             if constexpr (cuda::has_signed_codes(D::kCodes))
-                for (int i = 0; i < 32 * matrix.k_tiles; ++i) unpack.template operator()<D>(i / 32, i % 32);
+                for (int i = 0; i < 32 * matrix.k_tiles; ++i) unpack(dequantizer, i / 32, i % 32);
         });
         // Only the scales and offsets are rounded, to f16.
         EXPECT_LT(worst_error(got, dequantize(*weight_from_rows("w", rows)), kCols), 1e-3) << type.name();
@@ -119,6 +122,30 @@ TEST(CudaLayout, PublishedFormatsGrowByUnderFivePercent) {
         const int cols = type.scales == Scales::two_level ? 2048 : 2880;
         EXPECT_LT(cuda::packed_shape(*random.weight(type, 16, cols)).tile_bytes * 8.0 / (16 * cols), 1.05 * bits)
             << type.name();
+    }
+}
+
+TEST(CudaLayout, FormatsOfUnderFourBitsGrowByUnderTenPercent) {
+    Random random(5);
+    for (const auto& [name, type, bits] : kSmallFormats)
+        EXPECT_LT(cuda::packed_shape(*random.weight(type, 16, 2048)).tile_bytes * 8.0 / (16 * 2048), 1.1 * bits)
+            << name;
+}
+
+TEST(CudaLayout, ARangeOfTablesHoldsThoseOfAllItsTypes) {
+    Random random(6);
+    for (const SmallFormat& first : kSmallFormats) {
+        for (const SmallFormat& second : kSmallFormats) {
+            cuda::TableRange range;
+            for (const Codes codes : {first.type.codes, Codes::int4, second.type.codes}) range.include(codes);
+            EXPECT_LE(range.end, cuda::grid_tables().size());
+            for (const WeightType& type : {first.type, second.type}) {
+                if (!cuda::has_table(type.codes)) continue;
+                const int at = 16 * cuda::packed_shape(*random.weight(type, 1, 256)).format.table_at;
+                EXPECT_LE(range.begin, at);
+                EXPECT_GE(range.end, at + cuda::kMagnitudeBytes + (4 << grid_shape(type.codes).index_bits));
+            }
+        }
     }
 }
 
