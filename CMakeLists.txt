@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(kerf VERSION 0.1.0 LANGUAGES CXX)
 
 option(KERF_CUDA "Build the CUDA backend if nvcc is found" ON)
-option(KERF_PROGRAM "Build the kerf program, which needs libedit, CLI11 and Boost, beside the libraries" ON)
+option(KERF_PROGRAM "Build the kerf program, which needs libedit, cmark-gfm, CLI11 and Boost, beside the libraries" ON)
 option(KERF_TESTS "Build the tests" OFF)
 option(KERF_EXAMPLES "Build the examples" OFF)
 option(KERF_WERROR "Treat warnings as errors" OFF)

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <new>
 
 #include "base/os/bus_error_handler.h"
@@ -14,29 +13,10 @@ namespace {
 using namespace kerf;
 using namespace kerf::cli;
 
-struct Command {
-    const char* name;
-    void (*function)(Flags&);
-    const char* summary;
-};
-
-constexpr Command kCommands[] = {
-    {"run", run, "Stream one reply to a prompt"},
-    {"chat", chat, "Hold a conversation in the terminal"},
-    {"serve", serve, "Serve the OpenAI API over HTTP"},
-    {"plan", plan, "Show what would be loaded where, without loading it"},
-    {"pull", pull, "Download a model from Hugging Face"},
-    {"devices", devices, "List the devices"},
-    {"bench", bench, "Measure prefill and decode speed"},
-    {"perplexity", perplexity, "Measure perplexity over a text"},
-    {"tokenize", tokenize, "Print the token ids of a text or a conversation"},
-    {"logits", logits, "Write the logits at every position to a .npy file"},
-};
-
 std::string overview() {
     std::string out = "kerf runs language models as they are published.\n\nUsage: kerf COMMAND [OPTIONS]\n\n";
-    for (const Command& command : kCommands) out += text("  {:12}{}\n", command.name, command.summary);
-    return out + "\n`kerf COMMAND --help` lists a command's options.\n";
+    for (const Command& command : all_commands()) out += text("  {:12}{}\n", command.name, command.summary);
+    return out + "\n`kerf help COMMAND` gives a command's options and an example.\n";
 }
 
 int fail(int status, std::string_view message) {
@@ -45,21 +25,24 @@ int fail(int status, std::string_view message) {
 }
 
 int dispatch(const std::string& name, const std::vector<std::string>& arguments) {
-    if (name == "--help" || name == "-h" || name == "help" || name == "--version") {
-        print(name == "--version" ? "kerf " KERF_VERSION "\n" : overview());
+    if (name == "help" && !arguments.empty() && arguments[0] != "help") return dispatch(arguments[0], {"--help"});
+    const bool asks_version = name == "--version" || name == "-v" || name == "version";
+    if (name == "--help" || name == "-h" || name == "help" || asks_version) {
+        print(asks_version ? "kerf " KERF_VERSION "\n" : overview());
         return 0;
     }
-    const auto* command =
-        std::find_if(std::begin(kCommands), std::end(kCommands), [&](const Command& c) { return name == c.name; });
-    if (command == std::end(kCommands)) return fail(2, text("there is no command '{}'; see `kerf --help`", name));
+    const Command* command = find_command(name);
+    if (!command) return fail(2, no_such_command(name) + "; see `kerf --help`");
+    Flags flags(command->name, command->summary, arguments);
+    flags.set_example(command->example);
     try {
-        Flags flags(name, command->summary, arguments);
         command->function(flags);
     } catch (const HelpShown&) {
         return 0;
     } catch (const UsageError& error) {
         // The hint replaces the error, which for -ngl would be about the value "gl" of -n.
-        return fail(2, text("{}; see `kerf {} --help`", foreign_flag_hint(arguments).value_or(error.what()), name));
+        const std::string problem = foreign_flag_hint(arguments, flags.declared()).value_or(error.what());
+        return fail(2, text("{}; see `kerf {} --help`", problem, command->name));
     }
     return 0;
 }

@@ -4,7 +4,8 @@ foreach(name edit tinfo bsd md)
   list(APPEND line_editing ${KERF_STATIC_${name}})
 endforeach()
 
-kerf_library(cli SOURCES *.cpp LINK kerf_server ${line_editing})
+add_subdirectory(markdown)
+kerf_library(cli SOURCES *.cpp chat/*.cpp LINK kerf_server kerf_markdown ${line_editing})
 
 add_executable(kerf ${PROJECT_SOURCE_DIR}/main.cpp)
 target_compile_definitions(kerf PRIVATE KERF_VERSION="${PROJECT_VERSION}")

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "base/text.h"
+#include "cli/spelling.h"
 #include "cli/terminal.h"
 
 namespace kerf::cli {
@@ -18,14 +19,29 @@ bool read_number(std::string_view value, T& number) {
     return error == std::errc() && end == value.data() + value.size();
 }
 
+// "-5" and "- item" may be words of a prompt.
+bool looks_like_flag(std::string_view word) {
+    const size_t start = word.find_first_not_of('-');
+    return (start == 1 || start == 2) && std::isalpha(static_cast<unsigned char>(word[start]));
+}
+
 }  // namespace
+
+std::vector<std::string> DeclaredFlag::choices() const {
+    std::vector<std::string> words = split(placeholder, '|');
+    std::erase_if(words, [](const std::string& word) { return word.empty() || std::isupper(word[0]); });
+    return words;
+}
 
 Flags::Flags(const std::string& command, const std::string& summary, std::vector<std::string> arguments)
     : app_(std::make_unique<CLI::App>(summary, "kerf " + command)), arguments_(std::move(arguments)) {
     app_->get_formatter()->column_width(34);
+    app_->allow_extras();
 }
 
 Flags::~Flags() = default;
+
+void Flags::set_example(const std::string& example) { app_->footer("Example:\n  " + example); }
 
 void Flags::option(const std::string& names, const std::string& placeholder, const std::string& help,
                    const Reader& read, bool required) {
@@ -38,6 +54,7 @@ void Flags::option(const std::string& names, const std::string& placeholder, con
         return true;
     };
     app_->add_option(names, read_named, help)->type_name(placeholder)->group(group_)->required(required);
+    declared_.push_back({split(names, ','), placeholder});
 }
 
 void Flags::repeatable(const std::string& names, const std::string& placeholder, const std::string& help,
@@ -50,15 +67,50 @@ void Flags::repeatable(const std::string& names, const std::string& placeholder,
         ->type_name(placeholder)
         ->group(group_)
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    declared_.push_back({split(names, ','), placeholder});
 }
 
 void Flags::flag(const std::string& names, const std::string& help, bool& value) {
-    app_->add_flag_callback(
-            names, [&value] { value = true; }, help)
-        ->group(group_);
+    const auto read = [&value](int64_t given) { value = given > 0; };  // --flag=off gives -1
+    app_->add_flag_function(names, read, help)->group(group_);
+    declared_.push_back({split(names, ',')});
+}
+
+void Flags::phrase(const std::string& name, const std::string& help, std::optional<std::string>& value) {
+    read_word_ = [&value](const std::string& word) { value = value ? *value + " " + word : word; };
+    option(name, "", help, read_word_);
+}
+
+void Flags::words(const std::string& name, const std::string& help, std::vector<std::string>& values) {
+    read_word_ = [&values](const std::string& word) { values.push_back(word); };
+    option(name, "...", help, read_word_);
+}
+
+// CLI11 would take a word such as "[a,b]" apart if it read the list itself.
+void Flags::read_remaining() {
+    std::vector<std::string> names;
+    for (const DeclaredFlag& flag : declared_)
+        if (flag.names.back().starts_with("--")) names.push_back(flag.names.back());
+    names.emplace_back("--help");
+
+    bool among_flags = true;
+    for (const std::string& word : app_->remaining()) {
+        if (among_flags && word == "--") {
+            among_flags = false;
+        } else if (among_flags && looks_like_flag(word)) {
+            const std::string name = word.substr(0, word.find('='));
+            const std::optional<std::string> meant = nearest_word(name, names);
+            throw UsageError(text("there is no option {}{}", name, meant ? text(" (did you mean {}?)", *meant) : ""));
+        } else if (read_word_) {
+            read_word_(word);
+        } else {
+            throw UsageError(text("'{}' is one argument too many", word));
+        }
+    }
 }
 
 void Flags::parse() {
+    if (lists_only_) throw FlagsListed{declared_};
     try {
         app_->parse(std::vector<std::string>(arguments_.rbegin(), arguments_.rend()));
     } catch (const CLI::CallForHelp&) {
@@ -67,6 +119,7 @@ void Flags::parse() {
     } catch (const CLI::ParseError& error) {
         throw UsageError(error.what());
     }
+    read_remaining();
 }
 
 int64_t parse_integer(const std::string& value, int64_t low, int64_t high) {

@@ -23,6 +23,19 @@ struct UsageError : std::runtime_error {
 // Thrown by `parse` once it has printed the help.
 struct HelpShown {};
 
+// An option or a positional argument, for completing it.
+struct DeclaredFlag {
+    std::vector<std::string> names;  // "-t" and "--threads", or "MODEL"
+    std::string placeholder;         // empty if it takes no value
+
+    std::vector<std::string> choices() const;  // of a placeholder such as "auto|fp8"
+};
+
+// Thrown by `parse` in place of parsing, if the flags were only to be listed.
+struct FlagsListed {
+    std::vector<DeclaredFlag> flags;
+};
+
 // `names` is "-t,--threads", or a bare word for a positional argument. `placeholder` stands for the value in the help.
 class Flags {
 public:
@@ -30,6 +43,9 @@ public:
 
     Flags(const std::string& command, const std::string& summary, std::vector<std::string> arguments);
     ~Flags();
+
+    void set_example(const std::string& example);  // with which the help ends
+    void list_only() { lists_only_ = true; }
 
     // The heading under which the flags that follow are listed.
     void group(std::string heading) { group_ = std::move(heading); }
@@ -41,9 +57,21 @@ public:
                     std::vector<std::string>& values);
     void flag(const std::string& names, const std::string& help, bool& value);
 
+    // The last positional argument. It takes all words that are left, with a space between them, so it needs no quotes.
+    void phrase(const std::string& name, const std::string& help, std::optional<std::string>& value);
+    // The same, with each word apart.
+    void words(const std::string& name, const std::string& help, std::vector<std::string>& values);
+
+    const std::vector<DeclaredFlag>& declared() const { return declared_; }
+
     void parse();
 
 private:
+    void read_remaining();
+
+    std::vector<DeclaredFlag> declared_;
+    Reader read_word_;  // of those that are left
+    bool lists_only_ = false;
     std::unique_ptr<CLI::App> app_;
     std::vector<std::string> arguments_;
     std::string group_ = "Options";

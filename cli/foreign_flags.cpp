@@ -10,6 +10,7 @@ namespace {
 struct Hint {
     std::string_view vllm, llama_cpp;  // spellings, separated by spaces
     std::string_view advice;
+    std::string_view ollama;
 };
 
 constexpr Hint kHints[] = {
@@ -43,17 +44,32 @@ constexpr Hint kHints[] = {
     {"", "--n-predict --predict", "kerf's is -n"},
     {"", "--system-prompt -sys", "kerf's is --system TEXT"},
     {"", "--reasoning-budget", "kerf's are --think-budget N and --think off"},
+    {"", "--prompt -p", "`kerf run` takes the prompt without a flag, after the model"},
+    {"", "--interactive -i --conversation -cnv", "`kerf chat MODEL` holds a conversation"},
+    {"", "--no-conversation -no-cnv", "`kerf run MODEL PROMPT` gives one reply, and with --raw uses no template"},
+    {"", "--context-shift --keep", "kerf's is --overflow drop, which keeps the system message and the newest turns"},
+    {"", "--prompt-cache", "/save FILE in a chat keeps what was computed, and --load FILE goes on from it"},
+    {"", "--color -co --simple-io", "kerf renders Markdown on a terminal, unless given --plain"},
+    {.advice = "kerf's is --plain", .ollama = "--nowordwrap"},
+    {.advice = "leave it out: every reply ends with its speeds, on stderr", .ollama = "--verbose"},
+    {.advice = "kerf's are --json-object and --json-schema FILE", .ollama = "--format"},
+    {.advice = "`kerf run` writes the reasoning to stderr, and --think off turns it off", .ollama = "--hidethinking"},
+    {.advice = "a model stays loaded as long as its command runs, or until `kerf serve --idle-unload SECONDS` frees it",
+     .ollama = "--keepalive"},
 };
 
-std::optional<std::string> hint_for(std::string_view flag) {
+std::optional<std::string> hint_for(std::string_view flag, const std::vector<DeclaredFlag>& own) {
     std::string spelling(flag);
     std::ranges::replace(spelling, '_', '-');  // both programs take either
     const auto among = [&](std::string_view list) { return std::ranges::count(split(list, ' '), spelling) > 0; };
     if (!spelling.starts_with('-')) return std::nullopt;
+    for (const DeclaredFlag& declared : own)
+        if (std::ranges::count(declared.names, flag) > 0) return std::nullopt;
     for (const Hint& hint : kHints) {
         std::vector<std::string> owners;
         if (among(hint.vllm)) owners.emplace_back("vLLM");
         if (among(hint.llama_cpp)) owners.emplace_back("llama.cpp");
+        if (among(hint.ollama)) owners.emplace_back("Ollama");
         if (!owners.empty()) return text("{} is a flag of {}; {}", flag, join(owners, " and "), hint.advice);
     }
     return std::nullopt;
@@ -61,10 +77,11 @@ std::optional<std::string> hint_for(std::string_view flag) {
 
 }  // namespace
 
-std::optional<std::string> foreign_flag_hint(const std::vector<std::string>& arguments) {
+std::optional<std::string> foreign_flag_hint(const std::vector<std::string>& arguments,
+                                             const std::vector<DeclaredFlag>& own) {
     for (const std::string_view argument : arguments) {
         if (argument == "--") break;
-        if (auto hint = hint_for(argument.substr(0, argument.find('=')))) return hint;
+        if (auto hint = hint_for(argument.substr(0, argument.find('=')), own)) return hint;
     }
     return std::nullopt;
 }

@@ -1,23 +1,30 @@
 #include "cli/line_editor.h"
 
 #include <histedit.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <clocale>
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/os/files.h"
 #include "base/os/terminal_guard.h"
+#include "base/utf8.h"
+#include "cli/harmless.h"
+#include "cli/input_history.h"
 #include "cli/terminal.h"
+#include "cli/type_ahead.h"
 #include "runtime/text/tokenizer.h"
 
 namespace kerf::cli {
 namespace {
 
-constexpr int kHistoryEntries = 1000;
+constexpr std::string_view kQuotes = R"(""")";
 
 // A terminal in this mode sends ESC [ 200 ~ before what is pasted, and ESC [ 201 ~ after it.
 constexpr const char *kBracketPastes = "\033[?2004h", *kStopBracketing = "\033[?2004l";
@@ -71,6 +78,41 @@ unsigned char insert_paste(EditLine* editor, int /*key*/) {
     return pasted.empty() || el_winsertstr(editor, pasted.c_str()) == 0 ? CC_REFRESH : CC_ERROR;
 }
 
+// In whole characters.
+std::string common_start(const std::vector<std::string>& words) {
+    const std::string& first = words.front();
+    size_t size = first.size();
+    for (const std::string& word : words)
+        size = std::min<size_t>(size, std::ranges::mismatch(first, word).in1 - first.begin());
+    while (size > 0 && is_continuation_byte(first[size])) --size;
+    return first.substr(0, size);
+}
+
+std::string listing_of(const std::vector<std::string>& words) {
+    constexpr size_t kMostShown = 100;
+    std::vector<std::string> shown(words.begin(), words.begin() + std::min<ptrdiff_t>(std::ssize(words), kMostShown));
+    if (words.size() > kMostShown) shown.push_back(text("and {} more", words.size() - kMostShown));
+    return text("\n{}\n", join(shown, "  "));
+}
+
+// Where the triple quotes stand that open a message, or the text of /system, as in Ollama. A pasted file that begins
+// with a docstring has more after the closing ones, and so is text like any other.
+std::optional<size_t> opening_quotes(std::string_view line) {
+    constexpr std::string_view kSystem = "/system ";
+    const size_t start = line.starts_with(kSystem) ? kSystem.size() : 0;
+    if (!line.substr(start).starts_with(kQuotes)) return std::nullopt;
+    const size_t closing = line.find(kQuotes, start + kQuotes.size());
+    return closing == line.npos || closing + kQuotes.size() == line.size() ? std::optional(start) : std::nullopt;
+}
+
+TypedMessage unquoted(std::string_view message, size_t opening) {
+    std::string_view inner = message.substr(opening + kQuotes.size());
+    if (inner.ends_with(kQuotes)) inner.remove_suffix(kQuotes.size());
+    if (inner.starts_with('\n')) inner.remove_prefix(1);
+    if (inner.ends_with('\n')) inner.remove_suffix(1);
+    return {.text = text("{}{}", message.substr(0, opening), inner), .is_quoted = opening == 0};
+}
+
 }  // namespace
 
 struct LineEditor::Line {
@@ -80,11 +122,12 @@ struct LineEditor::Line {
 
 class LineEditor::Terminal {
 public:
-    Terminal() {
+    explicit Terminal(EditorOptions options) : complete_(std::move(options.complete)), kept_(options.keeps_history) {
         if (!editor_ || !history_) throw std::bad_alloc();
         HistEvent event;
-        history(history_.get(), &event, H_SETSIZE, kHistoryEntries);
+        history(history_.get(), &event, H_SETSIZE, InputHistory::kEntries);
         history(history_.get(), &event, H_SETUNIQUE, 1);
+        for (const std::string& entry : kept_.read()) history(history_.get(), &event, H_ENTER, entry.c_str());
         EditLine* editor = editor_.get();
         el_set(editor, EL_CLIENTDATA, this);
         el_set(
@@ -95,11 +138,14 @@ public:
         // Ctrl-C is a key while a line is edited. libedit heeds the first form only if it finds the terminal canonical.
         el_set(editor, EL_SETTY, "-d", "-intr", "intr=", nullptr);
         el_set(editor, EL_SETTY, "-d", "-icrnl", "-inlcr", nullptr);  // or a pasted CR LF would arrive as LF CR
-        el_set(editor, EL_SETTY, "-x", "-icanon", nullptr);  // or the driver would cut a line that is pasted early
+        // Between two reads, the driver must not show what is typed, cut its lines, or drop it on Ctrl-C.
+        el_set(editor, EL_SETTY, "-x", "-echo", "-icanon", "-icrnl", "+noflsh", nullptr);
+        el_wset(editor, EL_ADDFN, L"complete-word", L"Complete a command or a path", complete_word);
         el_wset(editor, EL_ADDFN, L"insert-paste", L"Insert what is pasted", insert_paste);
         el_wset(editor, EL_ADDFN, L"give-up", L"Discard the line", give_up);  // el_set would leak the names
         for (const auto& [key, function] : {std::pair{"\033[200~", "insert-paste"},
                                             {"^C", "give-up"},
+                                            {"^I", "complete-word"},
                                             {"^R", "em-inc-search-prev"},
                                             {"^W", "ed-delete-prev-word"},
                                             {"\033[3~", "ed-delete-next-char"},
@@ -109,6 +155,27 @@ public:
     }
 
     void show(std::string_view content) const { print(content, screen_.get()); }
+
+    // Keeps what has been typed so far for the next message, so that it answers no question.
+    void set_aside_type_ahead() {
+        const TypeAhead more = take_type_ahead();
+        ahead_ = {.text = ahead_.text + more.text, .ends = ahead_.ends || more.ends};
+    }
+
+    // The next read begins with it, as with a paste. False if the user has ended the input instead.
+    bool offer_type_ahead() {
+        set_aside_type_ahead();
+        const TypeAhead ahead = std::exchange(ahead_, {});
+        if (!ahead.text.empty()) el_push(editor_.get(), text("\033[200~{}\033[201~", ahead.text).c_str());
+        return !ahead.ends || !ahead.text.empty();
+    }
+
+    void remember(const std::string& entry) {
+        HistEvent event;
+        if (entry.empty()) return;
+        history(history_.get(), &event, H_ENTER, entry.c_str());
+        kept_.add(entry);
+    }
 
     std::optional<Line> read_line(const char* prompt) {
         prompt_ = prompt;
@@ -122,8 +189,6 @@ public:
         if (!typed) return std::nullopt;
         std::string line = typed;
         line.erase(line.find_last_not_of('\n') + 1);
-        HistEvent event;
-        if (!line.empty()) history(history_.get(), &event, H_ENTER, line.c_str());
         return Line{line};
     }
 
@@ -139,7 +204,25 @@ private:
         return CC_NEWLINE;
     }
 
-    TerminalGuard guard_;  // libedit restores the mode after a signal only while it reads a line
+    static unsigned char complete_word(EditLine* editor, int /*key*/) {
+        const Terminal& terminal = of(editor);
+        const LineInfo* line = el_line(editor);
+        const auto found = terminal.complete_ ? terminal.complete_({line->buffer, line->cursor}) : std::nullopt;
+        if (!found) return el_insertstr(editor, "\t") == 0 ? CC_REFRESH : CC_ERROR;
+        if (found->words.empty()) return CC_REFRESH_BEEP;
+        const std::string shared = common_start(found->words);
+        if (shared.size() > found->typed.size())
+            return el_insertstr(editor, shared.substr(found->typed.size()).c_str()) == 0 ? CC_REFRESH : CC_ERROR;
+        const std::string listing = harmless(listing_of(found->words));
+        std::fputs(listing.c_str(), terminal.screen_.get());  // no exception may pass through libedit
+        return CC_REDISPLAY;
+    }
+
+    const decltype(EditorOptions::complete) complete_;
+    InputHistory kept_;
+    TypeAhead ahead_;
+    // libedit restores the mode after a signal only while it reads a line.
+    TerminalGuard guard_{STDIN_FILENO, TerminalGuard::Unread::discarded};
     std::shared_ptr<std::FILE> screen_ = open_screen();
     std::unique_ptr<History, void (*)(History*)> history_{history_init(), history_end};
     std::unique_ptr<EditLine, void (*)(EditLine*)> editor_{el_init("kerf", stdin, screen_.get(), stderr), el_end};
@@ -147,10 +230,10 @@ private:
     bool given_up_ = false;
 };
 
-LineEditor::LineEditor() {
+LineEditor::LineEditor(EditorOptions options) {
     if (!is_terminal(stdin)) return;
     use_utf8();
-    terminal_ = std::make_unique<Terminal>();
+    terminal_ = std::make_unique<Terminal>(std::move(options));
 }
 
 LineEditor::~LineEditor() = default;
@@ -172,27 +255,33 @@ std::string LineEditor::read_to_end() {
 
 bool LineEditor::confirm(const std::string& question) {
     if (!terminal_) return false;
+    terminal_->set_aside_type_ahead();
     terminal_->show(question + "\n");
     const std::string answer = ascii::lower(ascii::trim(read_line("[y/N] ").value_or(Line()).text));
     return answer == "y" || answer == "yes";
 }
 
-std::optional<std::string> LineEditor::read_message() {
-    std::optional<std::string> message;
-    for (const char* prompt = "> ";; prompt = ". ") {
-        const std::optional<Line> line = read_line(prompt);
-        if (!line) return message;
-        if (line->given_up) {
-            note("Ctrl-D or /exit leaves.");
-            return "";
-        }
-        if (message)
-            message->back() = '\n';
-        else
-            message.emplace();
-        check_length(*message += line->text);
-        if (!message->ends_with('\\')) return message;
+std::optional<TypedMessage> LineEditor::read_message() {
+    if (terminal_ && !terminal_->offer_type_ahead()) return std::nullopt;
+    std::optional<Line> line = read_line("> ");
+    if (!line) return std::nullopt;
+    std::string message = line->text;
+    const std::optional<size_t> opening = terminal_ ? opening_quotes(message) : std::nullopt;
+    const auto goes_on = [&] {
+        if (!opening) return message.ends_with('\\');
+        return !std::string_view(message).substr(*opening + kQuotes.size()).ends_with(kQuotes);
+    };
+    while (!line->given_up && goes_on() && (line = read_line(". "))) {
+        if (!opening) message.pop_back();
+        check_length(message += '\n' + line->text);
     }
+    if (line && line->given_up) {
+        note("Ctrl-D or /exit leaves.");
+        return TypedMessage();
+    }
+    check_length(message);
+    if (terminal_) terminal_->remember(message);
+    return opening ? unquoted(message, *opening) : TypedMessage{message};
 }
 
 }  // namespace kerf::cli

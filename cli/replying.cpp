@@ -1,5 +1,8 @@
 #include "cli/replying.h"
 
+#include <unistd.h>
+
+#include "base/os/terminal_guard.h"
 #include "base/text.h"
 #include "cli/terminal.h"
 #include "runtime/chat/thinking.h"
@@ -7,30 +10,8 @@
 namespace kerf::cli {
 namespace {
 
-// Shows events as they come, with each kind starting on a line of its own.
-class ReplyPrinter {
-public:
-    explicit ReplyPrinter(std::FILE* reasoning_stream) : reasoning_stream_(reasoning_stream) {}
-
-    void show(const ReplyEvent& event) {
-        const bool reasoning = event.kind == ReplyEvent::Kind::reasoning;
-        if (reasoning != in_reasoning_) end_line();
-        in_reasoning_ = reasoning;
-        print(event.text, stream(), reasoning);
-        line_open_ = event.text.back() != '\n';
-    }
-
-    void end_line() {
-        if (line_open_) print("\n", stream());
-        line_open_ = false;
-    }
-
-private:
-    std::FILE* stream() const { return in_reasoning_ ? reasoning_stream_ : stdout; }
-
-    std::FILE* reasoning_stream_;
-    bool in_reasoning_ = false, line_open_ = false;
-};
+const std::vector<std::string> kThinkingWords = {"off", "on", "low", "medium", "high"},
+                               kOverflowWords = {"refuse", "drop"};
 
 }  // namespace
 
@@ -45,10 +26,11 @@ std::string speed_line(const GenerationStats& stats, const Device& device) {
                 rate(stats.generated - 1, stats.generation_seconds));
 }
 
-GenerationFlags::GenerationFlags(Flags& flags) {
+void GenerationFlags::declare(Flags& flags) {
     flags.group("Generation (defaults come from the checkpoint)");
     flags.option("-n,--max-tokens", "N", "The most tokens in a reply", integer_into(max_tokens_, 0));
-    flags.option("--system", "TEXT", "The system message", text_into(system_));
+    flags.option("--system", "TEXT", "The system message",
+                 [this](const std::string& value) { system_ = Message::checked(Role::system, value).text(); });
     flags.option("--temp", "X", "Temperature; 0 is greedy", number_into(sampling_.temperature, 0, kMaxTemperature));
     flags.option("--top-k", "N", "Keep the N likeliest tokens; 0 keeps all", integer_into(sampling_.top_k, 0));
     flags.option("--top-p", "X", "Keep the likeliest tokens that make up this probability",
@@ -66,10 +48,21 @@ GenerationFlags::GenerationFlags(Flags& flags) {
     flags.option("--seed", "N", "Makes sampling repeatable",
                  [this](const std::string& value) { sampling_.seed = parse_integer(value, 0, INT64_MAX); });
     flags.repeatable("--stop", "TEXT", "End the answer before this text; repeatable", stop_);
-    flags.option("--think", "LEVEL", "Reasoning: on, off, low, medium or high", [this](const std::string& value) {
-        thinking_ = static_cast<Thinking>(parse_choice(value, {"off", "on", "low", "medium", "high"}));
+    flags.option("--think", "on|off|low|medium|high", "Reasoning", [this](const std::string& value) {
+        thinking_ = static_cast<Thinking>(parse_choice(value, kThinkingWords));
     });
     flags.option("--think-budget", "N", "The most tokens of reasoning", integer_into(think_budget_, 0));
+    flags.option("--overflow", "refuse|drop", "When a chat outgrows the context: refuse, or leave out its oldest turns",
+                 choice_into(overflow_, kOverflowWords));
+}
+
+void ReplyFlags::declare(Flags& flags) {
+    GenerationFlags::declare(flags);
+    declare_own(flags);
+}
+
+void ReplyFlags::declare_own(Flags& flags) {
+    flags.flag("--plain", "Show replies as they are written, without wrapping them or rendering Markdown", plain_);
 }
 
 GenerationOptions GenerationFlags::options(const Language& language) const {
@@ -80,21 +73,52 @@ GenerationOptions GenerationFlags::options(const Language& language) const {
 }
 
 Conversation GenerationFlags::new_conversation(const Language& language) const {
-    ChatRequest request;
-    if (thinking_) request.set_thinking(*thinking_);
-    if (thinking_ && !takes_thinking(language.chat_template()))
-        note("warning: --think has no effect: this model's chat template has no setting for reasoning");
-    if (think_budget_ && !marks_reasoning(language.chat_template().reply_format()))
-        note("warning: --think-budget has no effect: this model's chat template marks no reasoning");
     Conversation conversation(language.chat_template());
-    conversation.set_request(std::move(request));
-    if (system_) conversation.add(Message::checked(Role::system, *system_));
+    warn_of_idle_flags(conversation.chat_template());
+    apply_to(conversation);
     return conversation;
 }
 
-ReplyOutcome stream_reply(const Engine& engine, std::FILE* reasoning_stream, const std::atomic<bool>* cancel,
-                          const std::function<ReplyOutcome(const ReplyListener&)>& generate) {
-    ReplyPrinter printer(reasoning_stream);
+void GenerationFlags::apply_to(Conversation& conversation) const {
+    if (thinking_) set_thinking(conversation);
+    if (system_) conversation.set_system(system_);
+    conversation.set_overflow(overflow_);
+}
+
+void GenerationFlags::set_thinking(Conversation& conversation) const {
+    ChatRequest request = conversation.request();
+    request.set_thinking(thinking_);
+    conversation.set_request(std::move(request));
+}
+
+void GenerationFlags::warn_of_idle_flags(const ChatTemplate& chat_template) const {
+    if (thinking_ && !takes_thinking(chat_template))
+        note("warning: --think has no effect: this model's chat template has no setting for reasoning");
+    if (think_budget_ && !marks_reasoning(chat_template.reply_format()))
+        note("warning: --think-budget has no effect: this model's chat template marks no reasoning");
+}
+
+std::string GenerationFlags::summary(const Language& language) const {
+    const Sampling sampling = options(language).sampling;
+    std::string values =
+        text("temp {}, top-k {}, top-p {}, min-p {}, overflow {}", sampling.temperature, sampling.top_k, sampling.top_p,
+             sampling.min_p, kOverflowWords[static_cast<size_t>(overflow_)]);
+    if (sampling.presence_penalty != 0) values += text(", presence-penalty {}", sampling.presence_penalty);
+    if (sampling.frequency_penalty != 0) values += text(", frequency-penalty {}", sampling.frequency_penalty);
+    if (sampling.repeat_penalty != 1) values += text(", repeat-penalty {}", sampling.repeat_penalty);
+    if (sampling_.repeat_last_n) values += text(", repeat-last-n {}", *sampling_.repeat_last_n);
+    if (sampling_.seed) values += text(", seed {}", *sampling_.seed);
+    if (max_tokens_ != INT32_MAX) values += text(", max-tokens {}", max_tokens_);
+    if (thinking_) values += text(", think {}", kThinkingWords[static_cast<size_t>(*thinking_)]);
+    if (think_budget_) values += text(", think-budget {}", *think_budget_);
+    for (const std::string& stop : stop_) values += text(", stop {}", Json(stop).dump());
+    return values;
+}
+
+ReplyOutcome stream_reply(const Engine& engine, const ReplyDisplay& display,
+                          const std::function<ReplyOutcome(ReplyListener)>& generate) {
+    const TerminalGuard no_echo(STDOUT_FILENO, TerminalGuard::Unread::kept);  // an echo would move the cursor
+    ReplyPrinter printer(display);
     ProgressBar bar(ProgressBar::Unit::tokens);
     const auto on_event = [&](const ReplyEvent& event) {
         printer.show(event);
@@ -103,9 +127,15 @@ ReplyOutcome stream_reply(const Engine& engine, std::FILE* reasoning_stream, con
     const auto on_prompt = [&](int done, int total) {
         done < total ? bar.update("reading the prompt", done, total) : bar.erase();
     };
-    ReplyOutcome outcome = generate({on_event, on_prompt, cancel});
+    ReplyOutcome outcome;
+    try {
+        outcome = generate({on_event, on_prompt});
+    } catch (const Error&) {
+        printer.finish();
+        throw;
+    }
     bar.erase();
-    printer.end_line();
+    printer.finish();
     if (outcome.finish == Finish::context)
         note(text("warning: the reply was cut off, because the context of {} tokens is full; --ctx raises it",
                   engine.context()));

@@ -1,3 +1,4 @@
+#include "cli/chat/session.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
 #include "cli/prompt_input.h"
@@ -9,17 +10,21 @@ namespace kerf::cli {
 void run(Flags& flags) {
     Loader loader(flags);
     PromptSources sources;
-    flags.option("PROMPT", "", "The prompt. It follows any text that is piped in, and that of -f",
-                 text_into(sources.argument));
+    flags.phrase("PROMPT", "The prompt. It follows any text that is piped in, and that of -f", sources.argument);
     flags.option("-f,--file", "FILE", "Read the prompt, or a text for it to follow, from a file",
                  text_into(sources.file));
     flags.repeatable("--image", "FILE", "An image to show before the prompt; repeatable", sources.image_files);
     flags.flag("--raw", "Continue the prompt as it is, without the chat template", sources.raw);
-    GenerationFlags generation_flags(flags);
+    ChatStart start;
+    start.add_history_flag(flags);
+    ReplyFlags generation_flags(flags);
     loader.add_options(flags);
     flags.parse();
-    if (!sources.argument && !sources.file && is_terminal(stdin))
-        throw UsageError("give a prompt: as an argument, with -f, or on stdin");
+    if (!sources.argument && !sources.file && is_terminal(stdin)) {
+        if (sources.raw) throw UsageError("give a prompt: as an argument, with -f, or on stdin");
+        start.image_files = sources.image_files;
+        return hold_chat(loader, generation_flags, start);
+    }
     if (sources.raw && generation_flags.needs_template())
         throw UsageError("--system, --think and --think-budget need the chat template, which --raw skips");
 
@@ -38,9 +43,10 @@ void run(Flags& flags) {
     const std::unique_ptr<LoadedModel> model = loader.load();
     PreparedPrompt prepared =
         conversation ? model->prompts().chat(*conversation) : model->prompts().raw(prompt, images);
-    Stream reply =
-        model->submit({std::move(prepared.prompt), std::move(prepared.parser), generation_flags.options(language)});
-    stream_reply(model->engine(), stderr, nullptr, [&](const ReplyListener& shown) { return reply.drain(shown); });
+    const GenerationOptions options = generation_flags.options(language);
+    Stream reply = model->submit({std::move(prepared.prompt), std::move(prepared.parser), options});
+    const ReplyDisplay display{.renders = !sources.raw && generation_flags.renders(options)};
+    stream_reply(model->engine(), display, [&](const ReplyListener& shown) { return reply.drain(shown); });
 }
 
 }  // namespace kerf::cli

@@ -10,32 +10,15 @@
 
 #include "base/error.h"
 #include "base/os/machine.h"
-#include "base/utf8.h"
+#include "cli/harmless.h"
 #include "cli/log_writer.h"
 #include "cli/wording.h"
 
 namespace kerf::cli {
 namespace {
 
-// C0 controls become their Unicode pictures. DEL and the C1 controls become the replacement character, and so do bytes
-// that are not UTF-8, since some terminals take those for C1 controls.
-std::string harmless(std::string_view content) {
-    constexpr char32_t kControlPictures = 0x2400;
-    std::string safe;
-    while (!content.empty()) {
-        const Utf8Character character = first_character(content);
-        content.remove_prefix(character.size);
-        const char32_t code = character.code;
-        if (code < 0x20 && code != '\n' && code != '\t')
-            append_utf8(safe, kControlPictures + code);
-        else
-            append_utf8(safe, code >= 0x7f && code < 0xa0 ? kReplacementCharacter : code);
-    }
-    return safe;
-}
-
 std::string for_terminal(std::string_view content, bool dimmed) {
-    return dimmed && !environment("NO_COLOR") ? "\033[2m" + harmless(content) + "\033[0m" : harmless(content);
+    return dimmed && shows_styles() ? "\033[2m" + harmless(content) + "\033[0m" : harmless(content);
 }
 
 std::optional<LogWriter> background_notes;
@@ -46,12 +29,26 @@ void put(std::string_view bytes, std::FILE* stream) {
         throw Error(Status::io, "cannot write the output: {}", std::generic_category().message(errno));
 }
 
-int terminal_columns() {
-    winsize size{};
-    return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : 80;
+std::string time_left(double seconds) {
+    const auto whole = static_cast<int64_t>(std::min(seconds, 1e7) + 0.5);
+    if (whole < 90) return text("{} s", whole);
+    const int64_t minutes = (whole + 30) / 60;
+    return minutes < 90 ? text("{} min", minutes) : text("{} h {} min", minutes / 60, minutes % 60);
 }
 
 }  // namespace
+
+ScreenSize screen_size(std::FILE* stream) {
+    winsize size{};
+    if (::ioctl(::fileno(stream), TIOCGWINSZ, &size) != 0 || size.ws_col == 0 || size.ws_row == 0) return {};
+    return {.columns = size.ws_col, .rows = size.ws_row};
+}
+
+bool moves_cursor(std::FILE* stream) { return is_terminal(stream) && environment("TERM") != "dumb"; }
+
+bool shows_styles() { return !environment("NO_COLOR") && environment("TERM") != "dumb"; }
+
+void print_escapes(std::string_view bytes, std::FILE* stream) { put(bytes, stream); }
 
 bool is_terminal(std::FILE* stream) { return ::isatty(::fileno(stream)) != 0; }
 
@@ -85,9 +82,12 @@ std::string table(const std::vector<std::vector<std::string>>& rows) {
 void ProgressBar::update(std::string_view label, uint64_t done, uint64_t total) {
     if (Clock::now() < next_draw_ || total == 0 || !is_terminal(stderr)) return;
     next_draw_ = Clock::now() + std::chrono::milliseconds(100);
-    const std::string amounts = unit_ == Unit::bytes ? text("{} of {}", bytes_text(done), bytes_text(total))
-                                                     : text("{} of {} tokens", done, total);
-    const int room = terminal_columns() - static_cast<int>(amounts.size()) - 5;  // a line that wraps cannot be redrawn
+    std::string amounts = unit_ == Unit::tokens ? text("{} of {} tokens", done, total)
+                                                : text("{} of {}", bytes_text(done), bytes_text(total));
+    if (unit_ == Unit::downloaded_bytes) amounts += pace(done, total);
+    const int columns = screen_size(stderr).columns;  // a line that wraps cannot be redrawn
+    amounts = amounts.substr(0, std::max(columns - 5, 0));
+    const int room = columns - static_cast<int>(amounts.size()) - 5;
     label = label.substr(0, std::max(room - 10, 0));
     const int width = std::clamp(room - static_cast<int>(label.size()), 0, 30);
     const int filled = static_cast<int>(width * std::min(done, total) / total);
@@ -95,6 +95,19 @@ void ProgressBar::update(std::string_view label, uint64_t done, uint64_t total) 
              amounts),
         stderr);
     drawn_ = true;
+}
+
+// Over the last few seconds, so that it follows the network and leaves out what an earlier attempt has fetched.
+std::string ProgressBar::pace(uint64_t done, uint64_t total) {
+    constexpr size_t kSamples = 50;
+    if (samples_.size() == kSamples) samples_.pop_front();
+    samples_.emplace_back(Clock::now(), done);
+    const auto [began, done_then] = samples_.front();
+    if (done <= done_then) return "";
+    const double rate =
+        static_cast<double>(done - done_then) / std::chrono::duration<double>(Clock::now() - began).count();
+    return text(", {}/s, {} left", bytes_text(static_cast<uint64_t>(rate)),
+                time_left(static_cast<double>(total - std::min(done, total)) / rate));
 }
 
 void ProgressBar::erase() {

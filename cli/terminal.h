@@ -4,17 +4,30 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
+#include <deque>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace kerf::cli {
 
+struct ScreenSize {
+    int columns = 80, rows = 24;
+
+    bool operator==(const ScreenSize&) const = default;
+};
+
 bool is_terminal(std::FILE* stream);
+bool moves_cursor(std::FILE* stream);  // it is a terminal, and not a dumb one
+bool shows_styles();                   // NO_COLOR is not set
+ScreenSize screen_size(std::FILE* stream);
 
 // Text from a model or a file must not drive the terminal, so control characters other than newline and tab reach one
 // as visible symbols. A pipe or a file gets the text as it is. Throws if stdout cannot be written.
 void print(std::string_view content, std::FILE* stream = stdout, bool dimmed = false);
+
+// For text that has been made harmless, among escape sequences of our own.
+void print_escapes(std::string_view bytes, std::FILE* stream);
 
 // One line on stderr, with the options that it names written as flags.
 void note(std::string_view line);
@@ -35,7 +48,7 @@ std::string table(const std::vector<std::vector<std::string>>& rows);
 // On stderr, if that is a terminal. It appears only once the work has taken a moment, and is erased afterwards.
 class ProgressBar {
 public:
-    enum class Unit : uint8_t { bytes, tokens };
+    enum class Unit : uint8_t { bytes, downloaded_bytes, tokens };  // a download also shows its speed and the time left
 
     explicit ProgressBar(Unit unit) : unit_(unit) {}
     ProgressBar(const ProgressBar&) = delete;
@@ -48,7 +61,10 @@ public:
 private:
     using Clock = std::chrono::steady_clock;
 
+    std::string pace(uint64_t done, uint64_t total);
+
     Unit unit_;
+    std::deque<std::pair<Clock::time_point, uint64_t>> samples_;  // of `done`
     Clock::time_point next_draw_ = Clock::now() + std::chrono::milliseconds(300);
     bool drawn_ = false;
 };

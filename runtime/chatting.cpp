@@ -1,7 +1,10 @@
 #include "runtime/chatting.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "runtime/chat/conversation_file.h"
+#include "runtime/chat/formats/stream_parser.h"
 #include "runtime/version.h"
 
 namespace kerf {
@@ -54,15 +57,54 @@ Restored restore_state(const SavedConversation& saved, const std::string& name, 
     return {static_cast<int>(tokens.size())};
 }
 
+ReplyOutcome generate(PreparedPrompt prepared, Engine& engine, const Language& language,
+                      const GenerationOptions& options, const ReplyListener& listener) {
+    if (listener.on_dropped) listener.on_dropped(prepared.dropped);
+    Request request{.prompt = std::move(prepared.prompt), .parser = std::move(prepared.parser), .options = options};
+    return engine.submit(language, std::move(request)).drain(listener);
+}
+
+// Most templates trim a message, so the model writes the white space at its end again.
+std::string trimmed_space(const std::string& message, std::string_view last_token) {
+    if (last_token.empty() || kSpace.find(last_token.back()) != kSpace.npos) return "";
+    return message.substr(message.find_last_not_of(kSpace) + 1);
+}
+
+// Removes from the front of both what they have in common. Once they differ, `space` is emptied.
+void skip_repeated(std::string& space, std::string& answer) {
+    const size_t same = std::ranges::mismatch(space, answer).in1 - space.begin();
+    space.erase(0, same == answer.size() ? same : space.size());
+    answer.erase(0, same);
+}
+
 }  // namespace
 
 ReplyOutcome reply_to(Conversation& conversation, const PromptBuilder& prompts, Engine& engine,
                       const Language& language, const GenerationOptions& options, const ReplyListener& listener) {
     conversation.pin_date();
-    PreparedPrompt prepared = prompts.chat(conversation);
-    Request request{.prompt = std::move(prepared.prompt), .parser = std::move(prepared.parser), .options = options};
-    ReplyOutcome outcome = engine.submit(language, std::move(request)).drain(listener);
+    ReplyOutcome outcome = generate(prompts.chat(conversation), engine, language, options, listener);
     if (!outcome.is_withdrawn()) conversation.add_reply(outcome.reply);
+    return outcome;
+}
+
+ReplyOutcome continue_reply(Conversation& conversation, const PromptBuilder& prompts, Engine& engine,
+                            const Language& language, const GenerationOptions& options, const ReplyListener& listener) {
+    conversation.pin_date();
+    PreparedPrompt prepared = prompts.chat(conversation.continued());
+    const std::string begun = conversation.messages().back().text();
+    if (options.constraint && !begun.empty())
+        throw Error(Status::invalid_argument,
+                    "an answer that has begun cannot be continued under a constraint, which would start it anew");
+
+    std::string space = trimmed_space(begun, language.tokenizer().bytes(prepared.prompt.tokens.back()));
+    ReplyListener filter = listener;
+    filter.on_event = [&listener, unheard = space](ReplyEvent event) mutable {
+        if (event.kind == ReplyEvent::Kind::answer) skip_repeated(unheard, event.text);
+        return event.text.empty() || !listener.on_event || listener.on_event(event);
+    };
+    ReplyOutcome outcome = generate(std::move(prepared), engine, language, options, filter);
+    skip_repeated(space, outcome.reply.answer);
+    conversation.extend_reply(outcome.reply);
     return outcome;
 }
 
@@ -99,6 +141,7 @@ Restored load_conversation(const std::filesystem::path& path, Conversation& conv
     } catch (const Error& error) {
         throw Error(Status::bad_file, "{}: {}", name, error.what());
     }
+    loaded.set_overflow(conversation.request().overflow);
     Restored restored = restore_state(saved, name, engine, model, cancel);
     conversation = std::move(loaded);
     return restored;

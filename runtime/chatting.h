@@ -11,6 +11,10 @@ namespace kerf {
 ReplyOutcome reply_to(Conversation& conversation, const PromptBuilder& prompts, Engine& engine,
                       const Language& language, const GenerationOptions& options, const ReplyListener& listener);
 
+// The same, but goes on with the last message, which is the assistant's. The listener and the outcome get what is new.
+ReplyOutcome continue_reply(Conversation& conversation, const PromptBuilder& prompts, Engine& engine,
+                            const Language& language, const GenerationOptions& options, const ReplyListener& listener);
+
 // Replaces an earlier conversation at `path` in a single step, and refuses to replace any other file. Returns the
 // number of tokens whose state it saved: those that the engine has at hand and that the next prompt will begin with.
 int save_conversation(const std::filesystem::path& path, const Conversation& conversation, const PromptBuilder& prompts,

@@ -96,6 +96,11 @@ ReplyOutcome LoadedModel::reply(Conversation& conversation, const GenerationOpti
     return reply_to(conversation, prompts(), engine_, language(), options, listener);
 }
 
+ReplyOutcome LoadedModel::go_on(Conversation& conversation, const GenerationOptions& options,
+                                const ReplyListener& listener) {
+    return continue_reply(conversation, prompts(), engine_, language(), options, listener);
+}
+
 int LoadedModel::save(const std::filesystem::path& path, const Conversation& conversation,
                       const std::atomic<bool>* cancel) {
     return save_conversation(path, conversation, prompts(), engine_, identity_.value(), cancel);

@@ -73,6 +73,7 @@ public:
 
     // As in chatting.h. The last two need LoadOptions::saves_conversations.
     ReplyOutcome reply(Conversation& conversation, const GenerationOptions& options, const ReplyListener& listener);
+    ReplyOutcome go_on(Conversation& conversation, const GenerationOptions& options, const ReplyListener& listener);
     int save(const std::filesystem::path& path, const Conversation& conversation, const std::atomic<bool>* cancel);
     Restored load(const std::filesystem::path& path, Conversation& conversation, const std::atomic<bool>* cancel);
 

@@ -35,6 +35,7 @@ for job; do
             package libssl-dev  # for its static libcrypto
             # The static libedit needs the static libtinfo, libbsd and libmd.
             for name in libedit-dev libncurses-dev libbsd-dev libmd-dev; do package $name; done
+            for name in libcmark-gfm-dev libcmark-gfm-extensions-dev; do package $name; done
             # Each of these brings its libcurl, and would replace the other.
             package libcurl4-openssl-dev libcurl4-gnutls-dev
             ;;

@@ -55,14 +55,14 @@ ChatRequest ChatRequest::from_openai(const Json& body) {
     return request;
 }
 
-void ChatRequest::set_thinking(Thinking thinking) {
+void ChatRequest::set_thinking(std::optional<Thinking> thinking) {
     Json::Object members;
     if (!variables.is_null()) reading_request([&] { members = variables.object("the template's variables"); });
     std::erase_if(members, [](const auto& m) { return m.first == "enable_thinking" || m.first == "reasoning_effort"; });
-    members.emplace_back("enable_thinking", thinking != Thinking::off);
-    if (thinking != Thinking::on)
+    if (thinking) members.emplace_back("enable_thinking", thinking != Thinking::off);
+    if (thinking && thinking != Thinking::on)
         members.emplace_back("reasoning_effort",
-                             std::string(kThinkingWords[static_cast<size_t>(std::max(thinking, Thinking::low))]));
+                             std::string(kThinkingWords[static_cast<size_t>(std::max(*thinking, Thinking::low))]));
     variables = std::move(members);
 }
 

@@ -45,6 +45,14 @@ void cut_at_continuation(std::string& prompt) {
     prompt.resize(trims ? jinja::trim_end(before).size() : at);
 }
 
+// What a model writes to begin its reasoning, if its prompt has not.
+std::string_view reasoning_start(ReplyFormat format) {
+    if (format == ReplyFormat::qwen) return "<think>\n";
+    if (format == ReplyFormat::gemma) return "<|channel>thought\n";
+    if (format == ReplyFormat::harmony) return "<|channel|>analysis<|message|>";
+    throw Error(Status::invalid_argument, "the last message cannot be continued, since this model does not reason");
+}
+
 Json::Object constants_of(const Json& special_tokens) {
     Json::Object constants = special_tokens.is_null() ? Json::Object() : special_tokens.object("the special tokens");
     constants.emplace_back("documents", nullptr);
@@ -130,6 +138,21 @@ struct ChatTemplate::Variant {
         return prompt;
     }
 
+    // Templates show only reasoning that has ended, so it is put after the opening of a new reply, as it was written.
+    Rendered render_in_reasoning(const ChatTemplate& owner, const Tokenizer& tokenizer, ChatRequest request) const {
+        const std::string reasoning = request.messages.back().reasoning.value_or("");
+        request.messages.pop_back();
+        request.end = PromptEnd::new_reply;
+        Rendered rendered = owner.render_for(tokenizer, request);
+        if (!rendered.parser->in_reasoning()) {
+            rendered.text += reasoning_start(traits.format);
+            rendered.parser = ReplyParser::create(traits.format, rendered.text, request.tools);
+        }
+        rendered.text += SpecialTokenEscape(tokenizer, tags).mask(reasoning).string("");
+        rendered.parser->feed(".");  // or it would drop a line feed that follows, as it does after the opening tag
+        return rendered;
+    }
+
     std::string name;
     jinja::Template compiled;
     Json::Object constants;
@@ -171,6 +194,7 @@ std::string ChatTemplate::render(const ChatRequest& request) const {
 
 ChatTemplate::Rendered ChatTemplate::render_for(const Tokenizer& tokenizer, const ChatRequest& request) const {
     const Variant& variant = variant_for(request);
+    if (request.end == PromptEnd::inside_reasoning) return variant.render_in_reasoning(*this, tokenizer, request);
     const Messages messages = variant.fitted(request);
     const SpecialTokenEscape escape(tokenizer, variant.tags);
     Rendered rendered{variant.render(request, messages, &escape)};

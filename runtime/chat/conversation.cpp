@@ -80,6 +80,46 @@ void Conversation::drop_reply() {
     request_.messages.pop_back();
 }
 
+Conversation Conversation::continued() const {
+    if (messages().empty() || messages().back().role != Role::assistant)
+        throw Error(Status::invalid_argument, "there is nothing to continue: the last message is not the assistant's");
+    const Message& last = messages().back();
+    const bool is_reasoning = last.text().empty() && last.calls.empty() && !last.reasoning.value_or("").empty();
+    Conversation next = *this;
+    if (last.text().empty() && last.calls.empty() && !is_reasoning)
+        next.drop_reply();
+    else
+        next.request_.end = is_reasoning ? PromptEnd::inside_reasoning : PromptEnd::inside_last_message;
+    return next;
+}
+
+void Conversation::extend_reply(const Reply& more) {
+    const Message& last = messages().back();
+    const Json extra = last.extra;
+    const Reply whole{.reasoning = last.reasoning.value_or("") + more.reasoning,
+                      .answer = last.text() + more.answer,
+                      .tool_calls = more.tool_calls};
+    drop_reply();
+    add_reply(whole);
+    request_.messages.back().extra = extra;
+}
+
+bool Conversation::drop_turn() {
+    Messages& all = request_.messages;
+    const auto asked = std::find_if(all.rbegin(), all.rend(), [](const Message& m) { return m.role == Role::user; });
+    if (asked == all.rend()) return false;
+    all.erase(asked.base() - 1, all.end());
+    open_calls_ = open_calls_after(all);
+    return true;
+}
+
+void Conversation::set_system(const std::optional<std::string>& instructions) {
+    Messages& all = request_.messages;
+    const bool had_one = !all.empty() && all.front().role == Role::system;
+    if (instructions) all.insert(all.begin(), Message::checked(Role::system, *instructions));
+    if (had_one) all.erase(all.begin() + instructions.has_value());
+}
+
 void Conversation::pin_date() {
     if (!request_.began) request_.began = std::time(nullptr);
 }

@@ -30,6 +30,20 @@ public:
     // Removes the last message if it is the assistant's, so that another reply can take its place.
     void drop_reply();
 
+    // With its prompt ending within the last message. Throws Status::invalid_argument unless that is the assistant's.
+    Conversation continued() const;
+
+    // Adds what a reply to `continued()` has brought to that message.
+    void extend_reply(const Reply& more);
+
+    // Removes the user's last message and all that follows it. False if there is none.
+    bool drop_turn();
+
+    // Replaces the system message that opens it, if any.
+    void set_system(const std::optional<std::string>& instructions);
+
+    void set_overflow(Overflow overflow) { request_.overflow = overflow; }
+
     // From now on the template shows the present as the date, or a new day would change the prompt's first lines.
     void pin_date();
 

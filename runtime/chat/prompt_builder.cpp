@@ -1,8 +1,11 @@
 #include "runtime/chat/prompt_builder.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/setting.h"
 #include "base/utf8.h"
+#include "runtime/chat/overflow.h"
 #include "runtime/chat/special_token_escape.h"
 #include "runtime/text/token_count.h"
 
@@ -40,17 +43,63 @@ void refuse_far_too_long(std::string_view text, const Tokenizer& tokenizer, int 
 }
 
 PreparedPrompt PromptBuilder::chat(const Conversation& conversation, std::string_view salt) const {
+    if (conversation.request().overflow == Overflow::drop) return fitted_chat(conversation, salt);
+    return whole_chat(conversation.chat_template(), conversation.request(), salt);
+}
+
+PreparedPrompt PromptBuilder::whole_chat(const ChatTemplate& chat_template, const ChatRequest& request,
+                                         std::string_view salt) const {
     // What makes a prompt far too long is usually its newest message, which every template shows. Rendering would copy
     // it several times.
-    if (const Messages& messages = conversation.messages();
-        !messages.empty() && messages.back().role != Role::assistant)
+    if (const Messages& messages = request.messages; !messages.empty() && messages.back().role != Role::assistant)
         for (const Message::Part& part : messages.back().parts)
             if (const auto* words = std::get_if<std::string>(&part)) refuse_far_too_long(*words, tokenizer_, context_);
 
-    ChatTemplate::Rendered rendered = conversation.chat_template().render_for(tokenizer_, conversation.request());
+    ChatTemplate::Rendered rendered = chat_template.render_for(tokenizer_, request);
     if (looks_too_long(rendered.text, context_)) refuse_by_chunks(rendered.text, tokenizer_, context_);
     std::vector<int> tokens = tokenizer_.encode(SpecialTokenEscape::unmask(rendered.text), &cache_, salt);
     return {images_.place(std::move(tokens), rendered.images, salt), std::move(rendered.parser)};
+}
+
+PreparedPrompt PromptBuilder::fitted_chat(const Conversation& conversation, std::string_view salt) const {
+    const ChatRequest& whole = conversation.request();
+    const auto prompt_from = [&](size_t cut) {
+        const ChatRequest kept = without_turns_before(cut, whole);
+        PreparedPrompt prepared = whole_chat(conversation.chat_template(), kept, salt);
+        prepared.dropped = static_cast<int>(whole.messages.size() - kept.messages.size());
+        return prepared;
+    };
+    const int room = room_for_prompt(context_);
+    const auto is_too_long = [&](size_t cut) {
+        try {
+            return std::ssize(prompt_from(cut).prompt.tokens) > room;
+        } catch (const Error& error) {
+            if (error.status() != Status::context_full) throw;
+            return true;
+        }
+    };
+    if (!is_too_long(0)) return prompt_from(0);
+
+    const auto count = [&](const std::string& words) {
+        const Tokenizer::Piece piece{words, true};
+        return std::ssize(tokenizer_.encode({&piece, 1}, &cache_, salt));
+    };
+    const std::vector<size_t> cuts = cuts_to_try(whole, room, {.of_text = count, .of_image = images_.most_tokens()});
+    return prompt_from(*std::partition_point(cuts.begin(), cuts.end() - 1, is_too_long));
+}
+
+int64_t PromptBuilder::count_tokens(const Conversation& conversation, std::string_view salt) const {
+    if (conversation.messages().empty()) return 0;
+    try {
+        return std::ssize(chat(conversation, salt).prompt.tokens);
+    } catch (const Error& error) {
+        if (error.status() != Status::context_full) throw;
+    }
+    const ChatTemplate::Rendered rendered = conversation.chat_template().render_for(tokenizer_, conversation.request());
+    int64_t tokens = std::ssize(tokenizer_.encode(SpecialTokenEscape::unmask(rendered.text)));
+    for (const ImageFile& file : rendered.images)
+        tokens += images_.read(file, "an image", salt)->grid.cells() - 1;  // in place of its placeholder
+    return tokens;
 }
 
 PreparedPrompt PromptBuilder::raw(std::string_view text, std::span<const ImageFile> images,

@@ -11,6 +11,7 @@ namespace kerf {
 struct PreparedPrompt {
     Prompt prompt;
     std::unique_ptr<ReplyParser> parser;
+    int dropped = 0;  // the oldest messages that Overflow::drop has left out
 };
 
 // Throws Status::context_full if `text` is so long that a part of it has more than `context` tokens. That costs no more
@@ -31,12 +32,19 @@ public:
     // Also throws Status::invalid_argument if the template refuses the messages.
     PreparedPrompt chat(const Conversation& conversation, std::string_view salt = {}) const;
 
+    // The length of that prompt, even if it is far too long.
+    int64_t count_tokens(const Conversation& conversation, std::string_view salt = {}) const;
+
     // With no template. The text has a placeholder for each image, and all of the reply is its answer.
     PreparedPrompt raw(std::string_view text, std::span<const ImageFile> images = {}, std::string_view salt = {}) const;
 
     uint64_t stretches_tokenized() const { return cache_.insertions(); }
 
 private:
+    PreparedPrompt whole_chat(const ChatTemplate& chat_template, const ChatRequest& request,
+                              std::string_view salt) const;
+    PreparedPrompt fitted_chat(const Conversation& conversation, std::string_view salt) const;
+
     Tokenizer tokenizer_;
     const ImageReader& images_;
     int context_;

@@ -76,6 +76,8 @@ struct ReplyListener {
     std::function<bool(const ReplyEvent&)> on_event;     // false cancels the reply
     std::function<void(int done, int total)> on_prompt;  // before each step of the prompt, and after the last
     const std::atomic<bool>* cancel = nullptr;
+    std::function<void(const TokenLogprobs&)> on_logprobs;  // for each token, before any text that it brings
+    std::function<void(int messages)> on_dropped;           // before a chat's reply: PreparedPrompt::dropped
 };
 
 struct ReplyOutcome {

@@ -1,5 +1,7 @@
 #include "runtime/engine/stream.h"
 
+#include <algorithm>
+
 namespace kerf {
 
 void Channel::post(Progress progress) {
@@ -52,6 +54,7 @@ ReplyOutcome Stream::drain(const ReplyListener& listener) {
         if (!progress) continue;
         outcome.finish = progress->finish;
         outcome.stats = progress->stats;
+        if (listener.on_logprobs) std::ranges::for_each(progress->logprobs, listener.on_logprobs);
         std::ranges::move(progress->logprobs, std::back_inserter(outcome.logprobs));
         if (progress->prompt_done && listener.on_prompt)
             listener.on_prompt(*progress->prompt_done, outcome.stats.prompt);

@@ -1,5 +1,6 @@
 #include <csignal>
 
+#include "base/os/files.h"
 #include "tests/cli/program.h"
 
 namespace kerf::test {
@@ -89,15 +90,96 @@ TEST_F(ChatCommand, PastedLinesAreOneMessageThatCanBeAddedTo) {
                          {"\033[?2004l", prompt_size({{"user", "See /exit\n\tzwölf\n\nend!"}})}));
 }
 
-TEST_F(ChatCommand, ALongLineThatIsPastedDuringAReplyIsWhole) {
+TEST_F(ChatCommand, WhatIsPastedDuringAReplyWaitsUnseenAndIsOneMessage) {
     const ScriptedModel wordy({std::string(200, 'x'), "\n"});  // the reply waits until the terminal is read
-    Terminal terminal(on(wordy, "chat", {"--max-tokens", "1000", "-t", "1"}));
+    Terminal terminal(on(wordy, "chat", {"--max-tokens", "1000", "-t", "1", "--plain"}));
     terminal.await_prompt();
     terminal.type("Go on\r");
     terminal.read_until("xxx");
-    terminal.type("/clear" + std::string(4200, ' ') + "end\r/exit\r");
-    EXPECT_TRUE(mentions(terminal.read_until("/clear takes nothing after it"), {"[cpu: "}));
-    EXPECT_EQ(terminal.wait(), 0);
+    const std::string long_line(4200, 'z');
+    terminal.type(text("/exit\r\n\tzwölfq{}\r{}\r{}end\r", kBackspace, long_line, kArrowUp));
+    EXPECT_FALSE(mentions(terminal.read_until("[cpu: "), {"z"}));
+    terminal.await_prompt();
+    terminal.read_until("zwölf");
+    terminal.type("!\r");
+    terminal.read_until("xxx");
+    terminal.type(kControlC);
+    terminal.read_until("[cpu: ");
+    terminal.await_prompt();
+    terminal.type("/export ~/chat.json\r");
+    terminal.read_until("Exported 4 messages");
+    const Json exported = Json::parse(read_file(home_.path() / "chat.json"), "the export");
+    EXPECT_EQ(exported["messages"].array("")[2]["content"], Json(text("/exit\n\tzwölf\n{}\nend!", long_line)));
+}
+
+TEST_F(ChatCommand, TripleQuotesHoldSeveralLinesAndNoCommand) {
+    Terminal terminal(on(model_, "chat"));
+    terminal.await_prompt();
+    terminal.type("/system \"\"\"Be\r");
+    terminal.await_prompt(". ");
+    terminal.type("brief\"\"\"\r");
+    terminal.await_prompt();
+    terminal.type("\"\"\"\r/exit\\\r\r\"\"\"\r");
+    terminal.read_until(prompt_size({{"system", "Be\nbrief"}, {"user", "/exit\\\n"}}));
+    terminal.await_prompt();
+    terminal.type("/clear\r");
+    const std::string module = R"("""A docstring.""" and code)";
+    EXPECT_TRUE(mentions(say(terminal, module), {prompt_size({{"system", "Be\nbrief"}, {"user", module}})}));
+}
+
+TEST_F(ChatCommand, TabCompletesCommandsSettingsAndPaths) {
+    home_.write("my notes/ärger.txt", "Some text");
+    home_.write("my notes/über.txt", "More");
+    Terminal terminal(on(model_, "chat"));
+    const auto shows = [&](const char* keys, const char* words) {
+        terminal.await_prompt();
+        terminal.type(keys);
+        terminal.read_until(words);
+    };
+    shows("/fi\t~/my\t\t", "my notes/ärger.txt  ~/my notes/über.txt");
+    shows("ä\t\r", "ärger.txt, in 28 tokens");
+    shows("/se\tov\td\t\r", "\n");
+    shows("/set\r", "overflow drop");
+    shows("/undo\r", "nothing attached");
+    EXPECT_TRUE(mentions(say(terminal, "a\tb"), {prompt_size({{"user", "a\tb"}})}));
+}
+
+TEST_F(ChatCommand, TheHistoryLastsBetweenRunsInAFileOfItsOwnersUnlessTurnedOff) {
+    const std::filesystem::path file = home_.path() / ".local/state/kerf/history";
+    const auto chat = [&](const Command& command, const std::string& keys) {
+        Terminal terminal(command);
+        return say(terminal, keys);
+    };
+    Command by_variable = on(model_, "chat");
+    by_variable.variables["KERF_NO_HISTORY"] = "1";
+    chat(by_variable, "Secret");
+    chat(on(model_, "chat", {"--no-history"}), "Secret");
+    run(on(model_, "chat"), "Piped\n");
+    EXPECT_FALSE(exists(file));
+    chat(on(model_, "chat"), "\033[200~two\rlines\033[201~");
+    EXPECT_EQ(status(file).permissions(), std::filesystem::perms(0600));
+    EXPECT_TRUE(mentions(chat(on(model_, "chat"), kArrowUp), {prompt_size({{"user", "two\nlines"}})}));
+}
+
+TEST_F(ChatCommand, ATerminalGetsMarkdownRenderedAndAPipeGetsItAsItIs) {
+    const ScriptedModel model({"# Title\n", "- **bo", "ld** &#27;[2J", "<|im_end|>"});
+    Command styled = on(model, "run", {"Hi"});
+    styled.variables.erase("NO_COLOR");
+    EXPECT_TRUE(mentions(Terminal(styled).read_until("[cpu: "), {"mTitle\033[0m", "• \033[0;1mbold\033[0m", "␛[2J"}));
+    EXPECT_FALSE(mentions(Terminal(on(model, "run", {"Hi"})).read_until("[cpu: "), {"\033[0"}));
+    const std::string written = "# Title\n- **bold** &#27;[2J\n";
+    EXPECT_EQ(run(styled).out, written);
+    styled.arguments.emplace_back("--plain");
+    EXPECT_TRUE(mentions(Terminal(styled).read_until("[cpu: "), {"# Title\r\n- **bold** &#27;[2J"}));
+}
+
+TEST_F(ChatCommand, LoadingShowsWhereTheChatStood) {
+    ASSERT_EQ(run(on(model_, "chat", {"First", "words"}), "Second\n/save ~/chat\n").status, 0);
+    Terminal terminal(on(model_, "chat", {"--load", home_.path() / "chat"}));
+    const std::string shown = terminal.read_until("Ready");
+    EXPECT_TRUE(mentions(shown, {"Loaded 4 messages", "> Second\r\nHello there!"}));
+    EXPECT_FALSE(mentions(shown, {"First"}));
+    EXPECT_TRUE(refused(run(on(model_, "chat", {"--load", "nowhere"})), 1, {"nowhere"}));
 }
 
 TEST_F(ChatCommand, ASignalThatEndsItDuringAReplyLeavesTheTerminalAsItWas) {

@@ -25,7 +25,8 @@ TEST_F(Commands, HelpGoesToStdoutOnlyWhenAskedFor) {
         EXPECT_TRUE(mentions(asked.out, {text("\n  {} ", name)}));
         const Outcome help = run(command({name, "--help"}));
         EXPECT_EQ(help.status, 0);
-        EXPECT_TRUE(mentions(help.out, {text("kerf {}", name)}));
+        EXPECT_TRUE(mentions(help.out.substr(help.out.find("Example:")), {text("kerf {}", name)}));
+        EXPECT_EQ(run(command({"help", name})).out, help.out);
     }
     EXPECT_TRUE(run(command({"--version"})).out.starts_with("kerf "));
 }

@@ -154,10 +154,23 @@ TEST_F(RunCommand, NorDoThoseInAModelsFilesOrTheirNames) {
     EXPECT_EQ(terminal.wait(), 1);
 }
 
-TEST_F(RunCommand, AtATerminalItDoesNotWaitForAPromptInSilence) {
+TEST_F(RunCommand, AtATerminalWithoutAPromptItChats) {
     Terminal terminal(on(model_, "run"));
-    terminal.read_until("give a prompt");
-    EXPECT_EQ(terminal.wait(), 2);
+    terminal.await_prompt();
+    terminal.type("Hi\r");
+    terminal.read_until(prompt_size({{"user", "Hi"}}));
+    terminal.await_prompt();
+    terminal.type("/bye\r");
+    EXPECT_EQ(terminal.wait(), 0);
+
+    Terminal raw(on(model_, "run", {"--raw"}));
+    raw.read_until("give a prompt");
+    EXPECT_EQ(raw.wait(), 2);
+}
+
+TEST_F(RunCommand, APromptNeedsNoQuotes) {
+    const Outcome outcome = run(on(model_, "run", {"is", "-5", "--temp", "0", "in", "[a,b]", "--", "--or", "not"}));
+    EXPECT_TRUE(mentions(outcome.err, {prompt_size({{"user", "is -5 in [a,b] --or not"}})}));
 }
 
 TEST_F(RunCommand, OutputThatCannotBeWrittenIsAnError) {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pty.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -53,6 +54,12 @@ int status_of(pid_t child) {
 bool has_flags(int terminal, tcflag_t flags) {
     termios settings{};
     return ::tcgetattr(terminal, &settings) == 0 && (settings.c_lflag & flags) == flags;
+}
+
+// The line editor takes Ctrl-C as a key.
+bool takes_interrupts(int terminal) {
+    termios settings{};
+    return ::tcgetattr(terminal, &settings) == 0 && settings.c_cc[VINTR] != _POSIX_VDISABLE;
 }
 
 }  // namespace
@@ -136,6 +143,11 @@ void Terminal::type(std::string_view keys) const {
 
 void Terminal::send(int signal) const { ::kill(child_, signal); }
 
+void Terminal::resize(unsigned short columns, unsigned short rows) const {
+    const winsize size{.ws_row = rows, .ws_col = columns};
+    if (::ioctl(master_, TIOCSWINSZ, &size) != 0) throw Error(Status::io, "cannot resize the terminal");
+}
+
 bool Terminal::read_more() {
     pollfd readable{master_, POLLIN};
     if (::poll(&readable, 1, kSilenceMilliseconds) != 1)
@@ -156,7 +168,7 @@ std::string Terminal::read_until(std::string_view words) {
 
 void Terminal::await_prompt(std::string_view prompt) {
     read_until(prompt);
-    for (int waited = 0; has_flags(master_, ECHO); ++waited) {
+    for (int waited = 0; takes_interrupts(master_); ++waited) {
         if (waited == kSilenceMilliseconds) throw Error(Status::io, "no line editor follows the prompt");
         ::usleep(1000);
     }

@@ -57,6 +57,7 @@ public:
 
     void type(std::string_view keys) const;
     void send(int signal) const;
+    void resize(unsigned short columns, unsigned short rows) const;  // it begins as 80 x 24
 
     // What the program has written since the last call, up to and including `words`.
     std::string read_until(std::string_view words);

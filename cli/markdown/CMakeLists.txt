@@ -1,0 +1,5 @@
+foreach(name cmark-gfm-extensions cmark-gfm)
+  find_library(KERF_STATIC_${name} lib${name}.a REQUIRED)
+  list(APPEND parser ${KERF_STATIC_${name}})
+endforeach()
+kerf_library(markdown SOURCES *.cpp LINK kerf_base ${parser} ${UTF8PROC_LIBRARY})
