@@ -21,6 +21,12 @@ Checksum Checksum::git_blob(uint64_t size) {
     return checksum;
 }
 
+Checksum Checksum::git_sha256_blob(uint64_t size) {
+    Checksum checksum = sha256();
+    checksum.update(text("blob {}", size) + '\0');
+    return checksum;
+}
+
 void Checksum::update(std::string_view bytes) {
     std::visit(Overloaded{[&](SHA256_CTX& state) { SHA256_Update(&state, bytes.data(), bytes.size()); },
                           [&](SHA_CTX& state) { SHA1_Update(&state, bytes.data(), bytes.size()); }},

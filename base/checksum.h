@@ -1,4 +1,4 @@
-// SHA-256, and Git's SHA-1 of a file, by which the hub names its small ones.
+// SHA-256, and Git's id of a file, by which the hub names its small ones.
 #pragma once
 
 // OpenSSL 3 deprecates its plain digest functions for the EVP ones, which would link most of libcrypto and read its
@@ -17,6 +17,7 @@ class Checksum {
 public:
     static Checksum sha256();
     static Checksum git_blob(uint64_t size);  // of a file that will have `size` bytes
+    static Checksum git_sha256_blob(uint64_t size);
 
     void update(std::string_view bytes);
 

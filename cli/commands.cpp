@@ -16,6 +16,8 @@ constexpr Command kCommands[] = {
     {"serve", serve, "Serve OpenAI's and Anthropic's APIs over HTTP", "kerf serve org/name --port 8080 --api-key KEY"},
     {"plan", plan, "Show what would be loaded where, without loading it", "kerf plan org/name --devices sm_86,sm_86"},
     {"pull", pull, "Download a model from Hugging Face", "kerf pull org/name:Q8_0"},
+    {"list", list, "List the downloaded models", "kerf list --json"},
+    {"rm", rm, "Remove a downloaded model", "kerf rm org/name:Q8_0"},
     {"devices", devices, "List the devices", "kerf devices"},
     {"bench", bench, "Measure prefill and decode speed", "kerf bench org/name -p 512,4096 -n 128"},
     {"perplexity", perplexity, "Measure perplexity over a text", "kerf perplexity org/name -f article.txt"},

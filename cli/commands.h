@@ -28,6 +28,8 @@ void chat(Flags& flags);
 void serve(Flags& flags);
 void plan(Flags& flags);
 void pull(Flags& flags);
+void list(Flags& flags);
+void rm(Flags& flags);
 void devices(Flags& flags);
 void bench(Flags& flags);
 void perplexity(Flags& flags);

@@ -14,7 +14,7 @@ void warn(const std::string& line) { note("warning: " + line); }
 }  // namespace
 
 void add_model_argument(Flags& flags, std::string& model) {
-    flags.option("MODEL", "", "A checkpoint folder, a .gguf file, or org/name[:QUANT] on Hugging Face",
+    flags.option("MODEL", "", "A checkpoint folder, a .gguf file, org/name[@REVISION][:QUANT], or ollama:NAME",
                  text_into(model), true);
 }
 
@@ -22,14 +22,19 @@ void add_template_option(Flags& flags, std::filesystem::path& file) {
     flags.option("--chat-template", "FILE", "A Jinja template to use in place of the checkpoint's", text_into(file));
 }
 
-DownloadProgress download_progress() {
-    return [bar = std::make_shared<ProgressBar>(ProgressBar::Unit::bytes), current = std::string()](
-               const std::string& file, uint64_t done, uint64_t total) mutable {
-        if (file != current && !is_terminal(stderr))
-            note(text("downloading {}{}", file, total ? text(" ({})", bytes_text(total)) : ""));
-        current = file;
-        bar->update("downloading " + file, done, total);
+LoadLog download_log() {
+    const auto bar = std::make_shared<ProgressBar>(ProgressBar::Unit::bytes);
+    const auto on_download = [bar, current = std::string()](const DownloadState& state) mutable {
+        const std::string label = (state.verifying ? "verifying " : "downloading ") + state.file;
+        if (label != current && !is_terminal(stderr))
+            note(text("{} ({} of {} in all)", label, bytes_text(state.done), bytes_text(state.total)));
+        current = label;
+        bar->update(label, state.done, state.total);
     };
+    return {.on_download = on_download, .on_warning = [bar](const std::string& line) {
+                bar->erase();
+                warn(line);
+            }};
 }
 
 ImageFile read_image_file(const std::filesystem::path& file) { return ImageFile(read_file(file, kMaxImageBytes + 1)); }
@@ -84,8 +89,9 @@ DescribedModel& Loader::model() {
     } catch (const Error& error) {
         throw UsageError(error.what());
     }
-    if (options_.plan.absent_cards) return model_.emplace(DescribedModel::open_headers(name_, options_.model, {}));
-    return model_.emplace(DescribedModel::open(name_, options_.model, {.on_download = download_progress()}));
+    if (options_.plan.absent_cards)
+        return model_.emplace(DescribedModel::open_headers(name_, options_, download_log()));
+    return model_.emplace(DescribedModel::open(name_, options_, download_log()));
 }
 
 const Language& Loader::language() { return model().read_language(options_, {.on_warning = warn}); }

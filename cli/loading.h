@@ -9,8 +9,8 @@ namespace kerf::cli {
 void add_model_argument(Flags& flags, std::string& model);
 void add_template_option(Flags& flags, std::filesystem::path& file);
 
-// Shows a bar, which is erased when this is destroyed, or a line per file where stderr is no terminal.
-DownloadProgress download_progress();
+// Shows a bar, which is erased when this is destroyed, or a line per file where stderr is no terminal; and warnings.
+LoadLog download_log();
 
 // It may be a pipe.
 ImageFile read_image_file(const std::filesystem::path& file);

@@ -6,9 +6,13 @@ namespace kerf::cli {
 
 void pull(Flags& flags) {
     std::string model;
-    flags.option("MODEL", "", "org/name[:QUANT] on Hugging Face", text_into(model), true);
+    bool verify = false;
+    flags.option("MODEL", "", "org/name[@REVISION][:QUANT] on Hugging Face", text_into(model), true);
+    flags.flag("--verify", "Check the cached files too, and fetch those that are damaged", verify);
     flags.parse();
-    const std::filesystem::path path = pull_model(model, download_progress());
+    const LoadLog log = download_log();
+    const std::filesystem::path path =
+        pull_model(model, log.on_download, hub_settings({}, log), verify ? Verify::yes : Verify::no);
     print(path.string() + "\n");
 }
 

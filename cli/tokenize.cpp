@@ -19,7 +19,7 @@ void tokenize(Flags& flags) {
     if (file.has_value() == messages.has_value()) throw UsageError("give either -f or --messages");
 
     const std::string content = read_text_file(file ? *file : *messages, Tokenizer::kMaxTextBytes);
-    const Language language(*Checkpoint::open(fetch_model(model, {.on_download = download_progress()})), chat_template);
+    const Language language(*Checkpoint::open(fetch_model(model, {}, download_log())), chat_template);
     const std::vector<int> tokens =
         file ? language.tokenizer().encode(content)
              : language.chat_template().encode(ChatRequest::from_openai(Json::parse(content, *messages)),

@@ -6,13 +6,6 @@
 namespace kerf {
 namespace {
 
-HubSettings hub_settings(const LoadLog& log) {
-    throw_if_cancelled(log.cancel);
-    HubSettings settings = HubSettings::from_environment();
-    settings.cancel = log.cancel;
-    return settings;
-}
-
 void tell(const std::function<void(const std::string&)>& listener, const std::vector<std::string>& lines) {
     if (!listener) return;
     for (const std::string& line : lines) listener(line);
@@ -20,19 +13,27 @@ void tell(const std::function<void(const std::string&)>& listener, const std::ve
 
 }  // namespace
 
-std::filesystem::path fetch_model(const std::string& name, const LoadLog& log) {
-    return resolve_model(name, log.on_download, hub_settings(log));
+HubSettings hub_settings(const HubOptions& options, const LoadLog& log) {
+    throw_if_cancelled(log.cancel);
+    HubSettings settings = HubSettings::from_environment(options);
+    settings.cancel = log.cancel;
+    settings.on_warning = log.on_warning;
+    return settings;
+}
+
+std::filesystem::path fetch_model(const std::string& name, const HubOptions& options, const LoadLog& log) {
+    return resolve_model(name, log.on_download, hub_settings(options, log));
 }
 
 DescribedModel::DescribedModel(std::unique_ptr<Checkpoint> checkpoint, const ModelOptions& options)
     : options_(options), checkpoint_(std::move(checkpoint)), model_(Model::describe(*checkpoint_, options)) {}
 
-DescribedModel DescribedModel::open(const std::string& name, const ModelOptions& options, const LoadLog& log) {
-    return {Checkpoint::open(fetch_model(name, log)), options};
+DescribedModel DescribedModel::open(const std::string& name, const LoadOptions& options, const LoadLog& log) {
+    return {Checkpoint::open(fetch_model(name, options.hub, log)), options.model};
 }
 
-DescribedModel DescribedModel::open_headers(const std::string& name, const ModelOptions& options, const LoadLog& log) {
-    return {open_for_planning(name, hub_settings(log)), options};
+DescribedModel DescribedModel::open_headers(const std::string& name, const LoadOptions& options, const LoadLog& log) {
+    return {open_for_planning(name, hub_settings(options.hub, log)), options.model};
 }
 
 const Language& DescribedModel::read_language(const LoadOptions& options, const LoadLog& log) {
@@ -69,7 +70,7 @@ void DescribedModel::offer_quantization(const PlanOptions& options, int wanted_c
 std::unique_ptr<LoadedModel> LoadedModel::open(const std::string& name, const LoadOptions& options,
                                                const LoadLog& log) {
     options.plan.check();  // before a download
-    DescribedModel model = DescribedModel::open(name, options.model, log);
+    DescribedModel model = DescribedModel::open(name, options, log);
     model.read_language(options, log);
     return open(std::move(model), options, log);
 }

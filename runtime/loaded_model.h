@@ -7,6 +7,7 @@
 namespace kerf {
 
 struct LoadOptions {
+    HubOptions hub;
     ModelOptions model;
     PlanOptions plan;
     EngineOptions engine;
@@ -23,16 +24,18 @@ struct LoadLog {
     const std::atomic<bool>* cancel = nullptr;
 };
 
+HubSettings hub_settings(const HubOptions& options, const LoadLog& log);
+
 // Downloads what the cache lacks of a model, and returns its path.
-std::filesystem::path fetch_model(const std::string& name, const LoadLog& log);
+std::filesystem::path fetch_model(const std::string& name, const HubOptions& options, const LoadLog& log);
 
 // A model whose headers have been read. A caller may look at it, and choose its options, before it is loaded.
 class DescribedModel {
 public:
-    static DescribedModel open(const std::string& name, const ModelOptions& options, const LoadLog& log);
+    static DescribedModel open(const std::string& name, const LoadOptions& options, const LoadLog& log);
 
     // For a plan alone: of a model that is not in the cache, only the headers are fetched.
-    static DescribedModel open_headers(const std::string& name, const ModelOptions& options, const LoadLog& log);
+    static DescribedModel open_headers(const std::string& name, const LoadOptions& options, const LoadLog& log);
 
     const Checkpoint& checkpoint() const { return *checkpoint_; }
     const ModelInfo& info() const { return model_->info(); }

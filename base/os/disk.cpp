@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <random>
 
@@ -67,14 +68,16 @@ constexpr const char* kOwnDescriptors = "/proc/self/fd";
 
 OpenFile::OpenFile(fs::path path, Readers readers)
     : path_(std::move(path)),
-      descriptor_(open_descriptor(with_folders(path_), O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW, mode_for(readers))) {
+      descriptor_(open_descriptor(with_folders(path_), O_RDWR | O_CREAT | O_NOFOLLOW, mode_for(readers))) {
     if (descriptor_ < 0) cannot("open", path_, errno);
+    size_ = std::max<off_t>(::lseek(descriptor_, 0, SEEK_END), 0);
 }
 
 OpenFile::~OpenFile() { ::close(descriptor_); }
 
 bool OpenFile::try_lock() {
     if (::flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
+        if (errno == ENOSYS || errno == EOPNOTSUPP || errno == ENOLCK) return true;
         if (errno != EWOULDBLOCK && errno != EINTR) cannot("lock", path_, errno);
         return false;
     }
@@ -82,16 +85,13 @@ bool OpenFile::try_lock() {
     return ::fstat(descriptor_, &status) == 0 && status.st_nlink > 0;
 }
 
-uint64_t OpenFile::size() const {
-    struct stat status {};
-    if (::fstat(descriptor_, &status) != 0) cannot("read", path_, errno);
-    return status.st_size;
-}
-
 void OpenFile::read(const std::function<void(std::string_view)>& receive) const {
     std::string buffer(1 << 20, '\0');
-    off_t offset = 0;
-    while (const ssize_t got = ::pread(descriptor_, buffer.data(), buffer.size(), offset)) {
+    uint64_t offset = 0;
+    const auto read_some = [&] {
+        return ::pread(descriptor_, buffer.data(), std::min(buffer.size(), size_ - offset), static_cast<off_t>(offset));
+    };
+    while (const ssize_t got = read_some()) {
         if (got < 0 && errno == EINTR) continue;
         if (got < 0) cannot("read", path_, errno);
         receive({buffer.data(), static_cast<size_t>(got)});
@@ -101,14 +101,17 @@ void OpenFile::read(const std::function<void(std::string_view)>& receive) const 
 
 void OpenFile::append(std::string_view bytes) {
     while (!bytes.empty()) {
-        const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+        const ssize_t written = ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(size_));
         if (written < 0 && errno != EINTR) cannot("write", path_, errno);
-        if (written > 0) bytes.remove_prefix(written);
+        if (written <= 0) continue;
+        bytes.remove_prefix(written);
+        size_ += written;
     }
 }
 
 void OpenFile::clear() {
     if (::ftruncate(descriptor_, 0) != 0) cannot("write", path_, errno);
+    size_ = 0;
 }
 
 void OpenFile::commit_as(const fs::path& destination) {
@@ -144,6 +147,30 @@ void replace_link(const fs::path& path, const fs::path& target) {
     const Temporary temporary(with_folders(path));
     if (::symlink(target.c_str(), temporary.path.c_str()) != 0 || ::rename(temporary.path.c_str(), path.c_str()) != 0)
         cannot("make the symbolic link", path, errno);
+}
+
+uint64_t remove_tree(const fs::path& path) {
+    std::error_code error;
+    const fs::file_status status = fs::symlink_status(path, error);
+    if (status.type() == fs::file_type::not_found) return 0;
+    uint64_t bytes = fs::is_regular_file(status) ? size_on_disk(path).value_or(0) : 0;
+    if (fs::is_directory(status))
+        for (const std::string& name : names_in(path, error)) bytes += remove_tree(path / name);
+    fs::remove(path, error);
+    if (error) cannot("remove", path, error.value());
+    return bytes;
+}
+
+std::vector<std::string> files_under(const fs::path& folder) {
+    std::vector<std::string> paths;
+    std::error_code ignored;
+    for (const std::string& name : names_in(folder, ignored)) {
+        if (fs::is_directory(fs::symlink_status(folder / name, ignored)))
+            for (const std::string& below : files_under(folder / name)) paths.push_back(text("{}/{}", name, below));
+        else
+            paths.push_back(name);
+    }
+    return paths;
 }
 
 std::optional<uint64_t> size_on_disk(const fs::path& path) {

@@ -55,11 +55,11 @@ LoadLog load_log(const kerf_model_options& options) {
             if (on_log) on_log(level, with_fields(line).c_str(), user);
         };
     };
-    const auto on_download = [report, note = logger(KERF_LOG_NOTE), current = std::string()](
-                                 const std::string& file, uint64_t done, uint64_t total) mutable {
-        if (file != current) note("downloading " + file);
-        current = file;
-        report(KERF_STAGE_DOWNLOAD, done, total);
+    const auto on_download = [report, note = logger(KERF_LOG_NOTE),
+                              current = std::string()](const DownloadState& state) mutable {
+        if (state.file != current) note("downloading " + state.file);
+        current = state.file;
+        report(KERF_STAGE_DOWNLOAD, state.done, state.total);
     };
     return {.on_download = on_download,
             .on_load = [report](uint64_t done, uint64_t total) { report(KERF_STAGE_LOAD, done, total); },
@@ -99,7 +99,7 @@ kerf_status kerf_list_devices(void (*visit)(const kerf_device*, void*), void* us
 }
 
 kerf_status kerf_model_download(const char* name, const kerf_model_options* options) {
-    return guarded([&] { fetch_model(required(name, "name"), load_log(read_options(options))); });
+    return guarded([&] { fetch_model(required(name, "name"), {}, load_log(read_options(options))); });
 }
 
 kerf_status kerf_model_plan(const char* name, const kerf_model_options* options, kerf_model_info* info) {
@@ -109,7 +109,7 @@ kerf_status kerf_model_plan(const char* name, const kerf_model_options* options,
         const LoadOptions wanted = load_options(known);
         const LoadLog log = load_log(known);
         const BusErrorHandler for_mapped_files;
-        const DescribedModel model = DescribedModel::open_headers(required(name, "name"), wanted.model, log);
+        const DescribedModel model = DescribedModel::open_headers(required(name, "name"), wanted, log);
         throw_if_cancelled(log.cancel);
         const Plan plan = model.plan(wanted);
         std::ranges::for_each(model.info().notes, log.on_note);

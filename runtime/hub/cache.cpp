@@ -1,5 +1,8 @@
 #include "runtime/hub/cache.h"
 
+#include <algorithm>
+#include <cerrno>
+
 #include "base/ascii.h"
 #include "base/os/disk.h"
 #include "base/os/files.h"
@@ -12,14 +15,26 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kTreeFormat = 1;
+constexpr std::string_view kFolderPrefix = "models--";
 
 }  // namespace
 
-RepositoryCache::RepositoryCache(const fs::path& root, const std::string& repository) {
+RepositoryCache::RepositoryCache(const fs::path& root, const std::string& repository) : repository_(repository) {
     if (root.empty()) throw Error(Status::invalid_argument, "there is no place for downloads; set HOME or HF_HOME");
-    const std::string name = "models--" + join(split(repository, '/'), "--");
+    const std::string name = std::string(kFolderPrefix) + join(split(repository, '/'), "--");
     folder_ = root / name;
     locks_ = root / ".locks" / name;
+}
+
+std::vector<std::string> RepositoryCache::repositories(const fs::path& root) {
+    std::vector<std::string> names;
+    std::error_code ignored;
+    for (std::string& name : names_in(root, ignored)) {
+        const size_t joint = name.find("--", kFolderPrefix.size());
+        if (name.starts_with(kFolderPrefix) && joint != std::string::npos)
+            names.push_back(name.replace(joint, 2, "/").substr(kFolderPrefix.size()));
+    }
+    return names;
 }
 
 fs::path RepositoryCache::snapshot_file(const Revision& revision, const std::string& path) const {
@@ -28,12 +43,26 @@ fs::path RepositoryCache::snapshot_file(const Revision& revision, const std::str
     if (path.empty() || relative.is_absolute() || std::any_of(relative.begin(), relative.end(), is_odd) ||
         ascii::has_control(path))
         throw Error(Status::bad_file, "the repository lists a file with the unsafe name {}", excerpt(path));
-    return snapshot(revision) / relative;
+    return snapshot(revision.commit) / relative;
 }
 
 void RepositoryCache::link(const Revision& revision, const std::string& path) const {
-    const fs::path place = snapshot_file(revision, path);
-    replace_link(place, blob(revision.files.at(path)).lexically_relative(place.parent_path()));
+    const fs::path place = snapshot_file(revision, path), content = blob(revision.files.at(path));
+    try {
+        replace_link(place, content.lexically_relative(place.parent_path()));
+    } catch (const DiskError& error) {
+        // A disk without links, such as an exFAT one or a Windows share, keeps the file itself in the snapshot.
+        const int code = error.reason.value();
+        if (code != EPERM && code != ENOSYS && code != EOPNOTSUPP) throw;
+        std::error_code failure;
+        fs::rename(content, place, failure);
+        if (failure) throw;
+    }
+}
+
+bool RepositoryCache::holds(const Revision& revision, const std::string& path) const {
+    const RepositoryFile& file = revision.files.at(path);
+    return size_on_disk(snapshot_file(revision, path)) == file.size || size_on_disk(blob(file)) == file.size;
 }
 
 bool RepositoryCache::provide(const Revision& revision, const std::string& path) const {
@@ -47,28 +76,50 @@ bool RepositoryCache::provide(const Revision& revision, const std::string& path)
 // huggingface_hub puts a random infix in the names of its unfinished blobs.
 uint64_t RepositoryCache::partial_size(const RepositoryFile& file) const {
     uint64_t size = 0;
-    const fs::path blobs = folder_ / "blobs";
     std::error_code ignored;
-    for (const std::string& name : names_in(blobs, ignored))
-        if (name.starts_with(file.blob() + '.')) size = std::max(size, size_on_disk(blobs / name).value_or(0));
+    for (const std::string& name : names_in(blobs(), ignored))
+        if (name.starts_with(file.blob() + '.')) size = std::max(size, size_on_disk(blobs() / name).value_or(0));
     return size;
 }
 
-std::optional<Revision> RepositoryCache::current() const {
-    const fs::path reference = folder_ / "refs" / "main";
-    if (!is_file(reference)) return std::nullopt;
-    Revision revision{std::string(ascii::trim(read_text_file(reference)))};
-    if (!is_commit_id(revision.commit)) return std::nullopt;
-    if (is_file(tree(revision))) read_tree(revision);
+std::map<std::string, std::string> RepositoryCache::references() const {
+    constexpr uint64_t kMaxBytes = 256;
+    std::map<std::string, std::string> found;
+    for (const std::string& name : files_under(reference(""))) {
+        if (size_on_disk(reference(name)).value_or(UINT64_MAX) > kMaxBytes) continue;
+        std::string content = read_file(reference(name));
+        drop_byte_order_mark(content);
+        if (const std::string commit(ascii::trim(content)); is_git_id(commit)) found[name] = commit;
+    }
+    return found;
+}
+
+std::vector<std::string> RepositoryCache::commits() const {
+    std::error_code ignored;
+    std::vector<std::pair<fs::file_time_type, std::string>> dated;
+    for (const std::string& name : names_in(snapshot(""), ignored))
+        if (is_git_id(name)) dated.emplace_back(fs::last_write_time(snapshot(name), ignored), name);
+    std::sort(dated.rbegin(), dated.rend());
+    std::vector<std::string> names;
+    names.reserve(dated.size());
+    for (auto& [time, name] : dated) names.push_back(std::move(name));
+    return names;
+}
+
+Revision RepositoryCache::read(const std::string& commit) const {
+    Revision revision{commit};
+    if (is_file(tree(commit))) read_tree(revision);
     revision.lists_all_files = !revision.files.empty();
-    if (!revision.lists_all_files) read_snapshot(revision);
+    if (revision.lists_all_files) return revision;
+    for (const std::string& path : files_under(snapshot(commit)))
+        if (const std::optional<uint64_t> size = size_on_disk(snapshot(commit) / path)) revision.files[path] = {*size};
     return revision;
 }
 
 void RepositoryCache::read_tree(Revision& revision) const {
-    const Json document = read_model_json(tree(revision));
+    const Json document = read_model_json(tree(revision.commit));
     if (document["format_version"] != kTreeFormat) return;
-    const std::string source = tree(revision).string();
+    const std::string source = tree(revision.commit).string();
     for (const auto& [path, entry] : document["files"].object(source)) {
         RepositoryFile file{static_cast<uint64_t>(entry["size"].integer(source)), entry["blob_id"].string(source)};
         if (!entry["lfs_sha256"].is_null()) file.lfs_sha256 = entry["lfs_sha256"].string(source);
@@ -77,26 +128,10 @@ void RepositoryCache::read_tree(Revision& revision) const {
     }
 }
 
-void RepositoryCache::read_snapshot(Revision& revision) const {
-    const fs::path root = snapshot(revision);
-    std::error_code ignored;
-    for (std::vector<fs::path> unread{""}; !unread.empty();) {
-        const fs::path folder = std::move(unread.back());
-        unread.pop_back();
-        for (const std::string& name : names_in(root / folder, ignored)) {
-            const fs::path path = folder / name;
-            if (fs::is_directory(fs::symlink_status(root / path, ignored)))
-                unread.push_back(path);
-            else if (const std::optional<uint64_t> size = size_on_disk(root / path))
-                revision.files[path] = {*size};
-        }
-    }
-}
-
-void RepositoryCache::make_current(const Revision& revision) const {
+void RepositoryCache::record(const Revision& revision, const std::string& name) const {
     Json::Object files;
     for (const auto& [path, file] : revision.files) {
-        Json entry = Json::Object{{"size", file.size}, {"blob_id", file.git_sha1}};
+        Json entry = Json::Object{{"size", file.size}, {"blob_id", file.git_id}};
         if (!file.lfs_sha256.empty()) {
             entry.set("lfs_sha256", file.lfs_sha256);
             entry.set("lfs_size", file.size);
@@ -104,9 +139,10 @@ void RepositoryCache::make_current(const Revision& revision) const {
         if (!file.xet_hash.empty()) entry.set("xet_hash", file.xet_hash);
         files.emplace_back(path, std::move(entry));
     }
-    replace_file(tree(revision),
+    replace_file(tree(revision.commit),
                  Json(Json::Object{{"format_version", kTreeFormat}, {"files", std::move(files)}}).dump(1));
-    replace_file(folder_ / "refs" / "main", revision.commit);
+    // huggingface_hub writes none for a commit. This one tells a snapshot that was asked for from one left behind.
+    replace_file(reference(name), revision.commit);
 }
 
 }  // namespace kerf

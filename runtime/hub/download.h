@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "runtime/hub/cache.h"
-#include "runtime/hub/hub.h"
 #include "runtime/hub/hub_client.h"
+#include "runtime/hub/progress.h"
 
 namespace kerf {
 
@@ -16,10 +16,15 @@ struct Downloader {
     const RepositoryCache& cache;
     const Revision& revision;
     const HubSettings& settings;
-    const DownloadProgress& progress;
+
+    // What is not in the cache yet, whole or in part.
+    uint64_t bytes_to_fetch(const std::vector<std::string>& paths) const;
 
     // Puts those of `paths` in the snapshot that are not there yet.
-    void fetch(const std::vector<std::string>& paths) const;
+    void fetch(const std::vector<std::string>& paths, const DownloadProgress& progress) const;
+
+    // Removes those from the cache whose checksum is wrong, with a warning.
+    void discard_damaged(const std::vector<std::string>& paths, const DownloadProgress& progress) const;
 };
 
 }  // namespace kerf

@@ -8,8 +8,10 @@
 
 #include "base/os/disk.h"
 #include "quant/containers/gguf.h"
+#include "quant/containers/model_files.h"
 #include "quant/containers/safetensors.h"
 #include "runtime/hub/download.h"
+#include "runtime/hub/hub.h"
 #include "runtime/hub/selection.h"
 
 namespace kerf {
@@ -70,17 +72,16 @@ void write_hollow(const fs::path& path, const std::string& start, uint64_t size)
 // What was opened stays mapped once the folder is gone.
 std::unique_ptr<Checkpoint> open_headers(const ModelName& name, const HubSettings& settings) {
     HubClient hub(settings, name.repository);
-    const Revision revision = hub.current_revision();
+    const Revision revision = hub.revision(name.revision);
     const TemporaryFolder folder;
     const RepositoryCache cache(folder.path(), name.repository);
-    const DownloadProgress silent;
     const auto obtain = [&](const std::string& path) {
-        Downloader{hub, cache, revision, settings, silent}.fetch({path});
+        Downloader{hub, cache, revision, settings}.fetch({path}, {});
         return cache.snapshot_file(revision, path);
     };
-    Selection selection = select_files(name, revision, obtain);
-    if (!selection.mmproj.empty()) selection.paths.push_back(selection.mmproj);
-    for (const std::string& path : selection.paths) {
+    const Selection selection =
+        select_files(name, revision, [&](const std::string& path) { return read_model_json(obtain(path)); });
+    for (const std::string& path : selection.all()) {
         if (path.ends_with("config.json")) {
             obtain(path);
         } else if (path.ends_with(".safetensors") || path.ends_with(".gguf")) {
@@ -89,25 +90,15 @@ std::unique_ptr<Checkpoint> open_headers(const ModelName& name, const HubSetting
         }
     }
     return Checkpoint::open(
-        selection.gguf.empty() ? cache.snapshot(revision) : cache.snapshot_file(revision, selection.gguf),
+        selection.gguf.empty() ? cache.snapshot(revision.commit) : cache.snapshot_file(revision, selection.gguf),
         Checkpoint::Contents::headers);
-}
-
-std::optional<fs::path> find_on_disk(const std::string& model, HubSettings settings) {
-    const bool may_ask_the_hub = !std::exchange(settings.offline, true);
-    try {
-        return resolve_model(model, {}, settings);
-    } catch (const Error& error) {
-        if (!may_ask_the_hub || error.status() != Status::not_found) throw;
-        return std::nullopt;
-    }
 }
 
 }  // namespace
 
 std::unique_ptr<Checkpoint> open_for_planning(const std::string& model, const HubSettings& settings) {
-    const std::optional<fs::path> path = find_on_disk(model, settings);
-    return path ? Checkpoint::open(*path) : open_headers(ModelName::parse(model), settings);
+    const fs::path path = find_on_disk(model, settings);
+    return path.empty() ? open_headers(ModelName::parse(model), settings) : Checkpoint::open(path);
 }
 
 }  // namespace kerf

@@ -8,7 +8,6 @@ namespace kerf {
 
 // A path, or a model that is whole in the cache, is opened as usual. Of any other, the config and the headers are
 // fetched from the hub, and the checkpoint has no data. The cache is left as it was.
-std::unique_ptr<Checkpoint> open_for_planning(const std::string& model,
-                                              const HubSettings& settings = HubSettings::from_environment());
+std::unique_ptr<Checkpoint> open_for_planning(const std::string& model, const HubSettings& settings);
 
 }  // namespace kerf

@@ -1,5 +1,6 @@
 #include "runtime/hub/http.h"
 
+#include <algorithm>
 #include <array>
 #include <exception>
 #include <new>
@@ -111,8 +112,8 @@ std::string HttpResponse::header(const std::string& name) const {
     return found == headers.end() ? "" : found->second;
 }
 
-HttpClient::HttpClient(const Url& home, const std::string& token, std::chrono::seconds stall_limit)
-    : home_origin_(home.origin),
+HttpClient::HttpClient(std::vector<Url> trusted, const std::string& token, std::chrono::seconds stall_limit)
+    : trusted_(std::move(trusted)),
       authorization_(token.empty() ? "" : "Authorization: Bearer " + token),
       handle_(curl().easy_init(), curl().easy_cleanup) {
     if (!handle_) throw std::bad_alloc();
@@ -157,7 +158,8 @@ HttpResponse HttpClient::get_once(const Url& url, const HttpRequest& request) {
 
     const auto set = [&](CURLoption option, auto value) { curl().easy_setopt(handle_.get(), option, value); };
     set(CURLOPT_URL, url.whole.c_str());
-    set(CURLOPT_HTTPHEADER, url.origin == home_origin_ && !authorization_.empty() ? &authorization : nullptr);
+    const bool trusted = std::ranges::count(trusted_, url.origin, &Url::origin) > 0;
+    set(CURLOPT_HTTPHEADER, trusted && !authorization_.empty() ? &authorization : nullptr);
     set(CURLOPT_RANGE, request.first_byte > 0 || request.last_byte ? range.c_str() : nullptr);
     set(CURLOPT_ERRORBUFFER, detail.data());
     for (const CURLoption context : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA})

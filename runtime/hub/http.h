@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kerf {
 
@@ -47,8 +48,8 @@ class HttpClient {
 public:
     static constexpr int kMaxRedirects = 10;
 
-    // `token` goes to the origin of `home` and to no other.
-    HttpClient(const Url& home, const std::string& token, std::chrono::seconds stall_limit);
+    // `token` goes to the origins of `trusted` and to no other.
+    HttpClient(std::vector<Url> trusted, const std::string& token, std::chrono::seconds stall_limit);
 
     // Follows redirects. Throws for what another try would not mend, such as a bad certificate.
     HttpResponse get(const HttpRequest& request);
@@ -56,7 +57,8 @@ public:
 private:
     HttpResponse get_once(const Url& url, const HttpRequest& request);
 
-    std::string home_origin_, authorization_;
+    std::vector<Url> trusted_;
+    std::string authorization_;
     std::unique_ptr<void, void (*)(void*)> handle_;
 };
 

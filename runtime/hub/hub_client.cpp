@@ -1,11 +1,12 @@
 #include "runtime/hub/hub_client.h"
 
 #include <thread>
+#include <utility>
 
 #include "base/ascii.h"
 #include "base/cancel.h"
 #include "base/error.h"
-#include "base/json.h"
+#include "base/os/files.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf {
@@ -15,20 +16,24 @@ using namespace std::chrono_literals;
 
 constexpr size_t kMaxDocumentBytes = 32 << 20;
 constexpr int kMaxPages = 1000;
-constexpr uint64_t kLongestPauseSeconds = 60;
+constexpr uint64_t kLongestPauseSeconds = 330;  // the hub's windows last 300
 
-Url endpoint_url(const std::string& endpoint) {
-    if (!endpoint.starts_with("http://") && !endpoint.starts_with("https://"))
+std::vector<Url> trusted_urls(const HubSettings& settings) {
+    if (!settings.endpoint.starts_with("http://") && !settings.endpoint.starts_with("https://"))
         throw Error(Status::invalid_argument, "HF_ENDPOINT is {}, but must start with https:// or http://",
-                    excerpt(endpoint));
-    return Url::parse(endpoint);
+                    excerpt(settings.endpoint));
+    std::vector<Url> urls{Url::parse(settings.endpoint)};
+    for (const std::string& endpoint : settings.official_endpoints) urls.push_back(Url::parse(endpoint));
+    return urls;
 }
 
-std::string escape_path(const std::string& path) {
-    std::string escaped;
-    for (const char c : path)
-        escaped += ascii::is_unreserved(c) || c == '/' ? std::string(1, c) : text("%{:02X}", static_cast<uint8_t>(c));
-    return escaped;
+std::string escaped(const std::string& name, std::string_view spared = "") {
+    std::string result;
+    for (const char c : name) {
+        const bool stays = ascii::is_unreserved(c) || spared.find(c) != std::string_view::npos;
+        result += stays ? std::string(1, c) : text("%{:02X}", static_cast<uint8_t>(c));
+    }
+    return result;
 }
 
 // From `Link: <URL>; rel="next"`. Empty on the last page.
@@ -39,13 +44,17 @@ std::string next_page(const HttpResponse& response) {
     return relation != std::string::npos && open < close ? links.substr(open + 1, close - open - 1) : "";
 }
 
-// The hub says it as `RateLimit: "api";r=0;t=SECONDS`, and other servers as Retry-After.
+// The hub says `RateLimit: "api";r=REQUESTS_LEFT;t=SECONDS_LEFT` of its window. While requests are left, it was another
+// limit that was hit. Other servers say Retry-After.
 uint64_t requested_pause_seconds(const HttpResponse& response) {
-    if (const std::optional<uint64_t> seconds = ascii::leading_number(response.header("retry-after"))) return *seconds;
-    const std::string limit = response.header("ratelimit");
-    const size_t at = limit.find(";t=");
-    if (response.status != 429 || at == std::string::npos) return 0;
-    return ascii::leading_number(limit.substr(at + 3)).value_or(0);
+    std::string limit = response.header("ratelimit");
+    std::erase(limit, ' ');
+    const auto field = [&](std::string_view key) {
+        const size_t at = limit.find(key);
+        return at == std::string::npos ? std::nullopt : ascii::leading_number(limit.substr(at + key.size()));
+    };
+    if (response.status == 429 && field(";r=") == 0U && field(";t=")) return field(";t=").value_or(0);
+    return ascii::leading_number(response.header("retry-after")).value_or(0);
 }
 
 RepositoryFile file_of(const Json& entry) {
@@ -61,20 +70,21 @@ RepositoryFile file_of(const Json& entry) {
 HubClient::HubClient(const HubSettings& settings, std::string repository)
     : settings_(settings),
       repository_(std::move(repository)),
-      http_(endpoint_url(settings.endpoint), settings.token, settings.stall_limit) {}
+      http_(trusted_urls(settings), settings.token, settings.stall_limit) {}
 
-Revision HubClient::current_revision() {
+Revision HubClient::revision(const std::string& name) {
     const std::string api = text("{}/api/models/{}", settings_.endpoint, repository_);
     const std::string source = text("the hub's description of {}", repository_);
     std::string body;
-    get_document(Url::parse(api + "/revision/main"), body);
+    get_document(Url::parse(text("{}/revision/{}", api, escaped(name))),
+                 text("the revision {} of {}", excerpt(name), repository_), body);
     Revision revision{Json::parse(body, source)["sha"].string("the commit in " + source)};
-    if (!is_commit_id(revision.commit))
+    if (!is_git_id(revision.commit) || (is_git_id(name) && revision.commit != name))
         throw Error(Status::bad_file, "{} gives {} as its commit", source, excerpt(revision.commit));
 
     Url page = Url::parse(text("{}/tree/{}?recursive=true", api, revision.commit));
     for (int pages = 0; pages < kMaxPages; ++pages) {
-        const HttpResponse response = get_document(page, body);
+        const HttpResponse response = get_document(page, "the file list of " + repository_, body);
         const Json entries = Json::parse(body, source);
         for (const Json& entry : entries.array(source)) {
             if (entry["type"] != "file") continue;
@@ -102,8 +112,7 @@ HttpResponse HubClient::get(HttpRequest request) {
     return http_.get(request);
 }
 
-HttpResponse HubClient::get_document(const Url& url, std::string& body) {
-    const std::string what = "the file list of " + repository_;
+HttpResponse HubClient::get_document(const Url& url, const std::string& what, std::string& body) {
     const auto receive = [&](std::string_view bytes) {
         if (body.append(bytes).size() > kMaxDocumentBytes)
             throw Error(Status::unsupported, "{} is larger than {}", what, bytes_text(kMaxDocumentBytes));
@@ -116,15 +125,14 @@ HttpResponse HubClient::get_document(const Url& url, std::string& body) {
     }
 }
 
-void HubClient::read(const Revision& revision, const std::string& path, uint64_t offset,
+bool HubClient::read(const Revision& revision, const std::string& path, uint64_t offset,
                      const std::function<void(std::string_view)>& receive, const std::function<void()>& tick,
                      uint64_t end) {
     struct HasEnough {};
     const uint64_t size = revision.files.at(path).size;
     const std::string what = text("{} of {}", path, repository_);
-    // Every attempt starts at the hub, since the addresses that it redirects to expire.
     const Url url =
-        Url::parse(text("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, revision.commit, escape_path(path)));
+        Url::parse(text("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, revision.commit, escaped(path, "/")));
     const auto take = [&](std::string_view bytes) {
         if (bytes.size() > size - offset)
             throw Error(Status::network, "the hub sent more than the {} bytes that it lists for {}", size, what);
@@ -134,20 +142,38 @@ void HubClient::read(const Revision& revision, const std::string& path, uint64_t
         if (wanted.size() < bytes.size()) throw HasEnough();
     };
     end = std::min(end, size);
-    const std::optional<uint64_t> last_byte = end < size ? std::optional(end - 1) : std::nullopt;
     for (int failures = 0; offset < end;) {
         const uint64_t start = offset;
+        const std::optional<uint64_t> last_byte = start > 0 || end < size ? std::optional(end - 1) : std::nullopt;
+        const bool is_shortcut = std::exchange(redirected_from_, {}).whole == url.whole;
         HttpResponse response;
         try {
-            response = get({url, start, take, tick, last_byte});
+            response = get({is_shortcut ? redirected_to_ : url, start, take, tick, last_byte});
         } catch (const HasEnough&) {
-            return;  // from a server that ignores the end of a range
+            return false;
         }
-        if (offset == end) return;
+        if (offset == end) {
+            redirected_from_ = url;
+            redirected_to_ = response.url;
+            break;
+        }
+        if (is_shortcut && offset == start) continue;  // such addresses expire
         if (response.has_success_status() && response.interruption.empty()) response.interruption = "it ended early";
         failures = offset > start ? 1 : failures + 1;
         prepare_retry(response, failures, what, tick);
     }
+    return true;
+}
+
+Json HubClient::read_json(const Revision& revision, const std::string& path) {
+    const std::string what = text("{} of {}", path, repository_);
+    if (revision.files.at(path).size > kMaxTextFileBytes)
+        throw Error(Status::unsupported, "{} is larger than {}", what, bytes_text(kMaxTextFileBytes));
+    std::string content;
+    read(
+        revision, path, 0, [&](std::string_view bytes) { content += bytes; }, [] {});
+    drop_byte_order_mark(content);
+    return Json::parse(content, what);
 }
 
 void HubClient::prepare_retry(const HttpResponse& response, int failures, const std::string& what,
@@ -165,6 +191,10 @@ void HubClient::prepare_retry(const HttpResponse& response, int failures, const 
                     "cannot get {} from {} in {} attempts: {}; check the connection and try again, which resumes", what,
                     response.url.origin, failures, busy ? text("HTTP {}", response.status) : response.interruption);
 
+    if (requested > 0)
+        settings_.warn(text("{} {}; waiting {} seconds", response.url.origin,
+                            response.status == 429 ? "is limiting requests" : "is busy",
+                            std::min(requested, kLongestPauseSeconds)));
     const std::chrono::milliseconds pause =
         std::max<std::chrono::milliseconds>(settings_.first_retry_delay * (1 << std::min(failures - 1, 6)),
                                             std::chrono::seconds(std::min(requested, kLongestPauseSeconds)));
@@ -179,12 +209,22 @@ void HubClient::report_refusal(const HttpResponse& response, const std::string& 
     const std::string code = response.header("x-error-code"), message = response.header("x-error-message");
     const std::string said = text("HTTP {}{}", response.status, message.empty() ? "" : ", " + excerpt(message));
     if (code == "GatedRepo") report_gate();
+    if (code == "RevisionNotFound")
+        throw Error(Status::not_found, "{} does not have {}; see its branches and tags at {}/{}/tree/main",
+                    settings_.endpoint, what, settings_.endpoint, repository_);
+    if (response.status == 401 && !settings_.token.empty() && code != "RepoNotFound")
+        throw Error(
+            Status::not_found,
+            "{} will not give {} to your token ({}); it may have expired, so run `hf auth login` again or renew "
+            "HF_TOKEN, and check the spelling",
+            settings_.endpoint, what, said);
     // Without a valid token, the hub answers alike for a repository that is private and one that does not exist.
     if (code == "RepoNotFound" || response.status == 401)
         throw Error(Status::not_found, "{} is neither a local path nor a model on {} ({}); check the spelling, {}",
                     repository_, settings_.endpoint, said,
-                    settings_.token.empty() ? "or set HF_TOKEN if it is private"
-                                            : "and that your token (HF_TOKEN) is valid and may read it");
+                    settings_.token.empty()
+                        ? "or set HF_TOKEN if it is private"
+                        : "and that your token (HF_TOKEN, or `hf auth login`) has not expired and may read it");
     throw Error(response.status == 404 ? Status::not_found : Status::network,
                 "{} will not give {} ({}); check the name, and that the model is open to you there",
                 response.url.origin, what, said);

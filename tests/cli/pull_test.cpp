@@ -50,6 +50,26 @@ TEST_F(Pull, AModelIsDownloadedOnceAndThenRunsOffline) {
     EXPECT_TRUE(refused(run(online({"pull", "org/other"})), 1, {"org/other"}));
 }
 
+TEST_F(Pull, AModelIsListedVerifiedAndRemoved) {
+    const auto kerf = [&](const Arguments& arguments) {
+        Command alone = online(arguments);
+        alone.variables["OLLAMA_MODELS"] = home_.path();
+        return run(alone);
+    };
+    ASSERT_EQ(kerf({"pull", "hf.co/org/name"}).status, 0);
+    EXPECT_TRUE(mentions(kerf({"list"}).out, {"org/name", "KiB"}));
+    EXPECT_EQ(Json::parse(kerf({"list", "--json"}).out, "the list").array("it").at(0)["path"], snapshot_.string());
+
+    const std::string& weights = files_["model.safetensors"];
+    home_.write((snapshot_ / "model.safetensors").lexically_relative(home_.path()), std::string(weights.size(), 'x'));
+    EXPECT_TRUE(mentions(kerf({"pull", "org/name", "--verify"}).err, {"model.safetensors", "damaged"}));
+    EXPECT_TRUE(read_file(snapshot_ / "model.safetensors") == weights);
+
+    EXPECT_TRUE(mentions(kerf({"rm", "org/name"}).out, {"removed org/name", "KiB"}));
+    EXPECT_EQ(kerf({"list", "--json"}).out, "[]\n");
+    EXPECT_TRUE(refused(kerf({"rm", "org/name"}), 1, {"org/name", "not in the cache"}));
+}
+
 TEST_F(Pull, OneThatIsKilledLeavesNothingThatLooksWholeAndTheNextResumes) {
     const size_t half = files_["model.safetensors"].size() / 2;
     hub_.storage.tamper("", 1, [&](Reply& reply) { reply.cut_after = half, reply.then_stall = true; });

@@ -118,7 +118,9 @@ TEST_F(ApiHub, ADownloadIsCancelledInTheFileListTooAndThenOpens) {
     };
     kerf_model* model = nullptr;
     EXPECT_EQ(kerf_model_open("org/name", &options_, &model), KERF_OK) << kerf_last_error();
-    EXPECT_EQ(largest, fs::file_size(files_.folder.path() / "model.safetensors"));
+    uint64_t size = 0;
+    for (const fs::directory_entry& file : fs::directory_iterator(files_.path())) size += file.file_size();
+    EXPECT_EQ(largest, size);
     kerf_model_free(model);
 }
 

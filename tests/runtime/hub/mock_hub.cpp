@@ -36,14 +36,22 @@ MockServer::MockServer(std::function<Reply(const Request&)> answer)
         throw Error(Status::io, "cannot listen on loopback");
     url_ = text("http://127.0.0.1:{}", ntohs(address.sin_port));
     thread_ = std::thread([this] {
-        for (int connection; (connection = ::accept(listener_, nullptr, nullptr)) >= 0; ::close(connection))
-            serve(connection);
+        for (int connection; (connection = ::accept(listener_, nullptr, nullptr)) >= 0;) {
+            connections_.remove_if([](const auto& served) {
+                return served.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+            });
+            connections_.push_back(std::async(std::launch::async, [this, connection] {
+                serve(connection);
+                ::close(connection);
+            }));
+        }
     });
 }
 
 MockServer::~MockServer() {
     ::shutdown(listener_, SHUT_RDWR);
     thread_.join();
+    connections_.clear();
     ::close(listener_);
 }
 
@@ -77,15 +85,21 @@ std::vector<Request> MockServer::requests(const std::string& target_part) const 
     return found;
 }
 
+void MockServer::forget_requests() {
+    const std::lock_guard lock(mutex_);
+    requests_.clear();
+}
+
 void MockServer::tamper(const std::string& target_part, int times, const std::function<void(Reply&)>& change) {
     const std::lock_guard lock(mutex_);
     tampering_ = {target_part, times, change};
 }
 
-std::string MockHub::publish(const Files& files) {
+std::string MockHub::publish(const Files& files, const std::string& branch) {
     const std::lock_guard lock(mutex_);
-    files_ = files;
-    return commit_ = text("{:040x}", ++commits_);
+    const std::string commit = text("{:0{}x}", commits_.size() + 1, sha256_ ? 64 : 40);
+    commits_[commit] = files;
+    return branches_[branch] = commit;
 }
 
 std::string MockHub::digest(const std::string& path, const std::string& content) {
@@ -98,21 +112,27 @@ Reply MockHub::answer_as_hub(const Request& request) {
     const std::string& target = request.target;
     if (target.starts_with("/content/")) return answer_with_file(request);
     const std::lock_guard lock(mutex_);
-    if (target == "/api/models/org/name/revision/main") return {.body = text(R"({{"sha": "{}"}})", commit_)};
-    if (target.starts_with(text("/api/models/org/name/tree/{}?recursive=true", commit_)))
-        return listing(std::stoul("0" + between(target, "cursor=", "&")));
-    if (const std::string start = text("/org/name/resolve/{}/", commit_); target.starts_with(start))
+    if (const std::string name = unescape(between(target, "/api/models/org/name/revision/", "?")); !name.empty()) {
+        const std::string commit = branches_.contains(name) ? branches_.at(name) : name;
+        if (!commits_.contains(commit)) return {404, {"X-Error-Code: RevisionNotFound"}};
+        return {.body = text(R"({{"sha": "{}"}})", commit)};
+    }
+    if (const std::string commit = between(target, "/api/models/org/name/tree/", "?recursive=true"); !commit.empty())
+        return listing(commit, std::stoul("0" + between(target, "cursor=", "&")));
+    if (const std::string commit = between(target, "/org/name/resolve/", "/"); !commit.empty())
         return {is_large(target) ? 302 : 307,
-                {text("Location: {}/content/{}", is_large(target) ? storage.url() : "", target.substr(start.size()))},
+                {text("Location: {}/content/{}?commit={}", is_large(target) ? storage.url() : "",
+                      between(target, commit + '/', "?"), commit)},
                 "Redirecting"};
     return {401, {"X-Error-Message: Invalid username or password."}};
 }
 
 Reply MockHub::answer_with_file(const Request& request) {
     const std::lock_guard lock(mutex_);
-    const auto file = files_.find(unescape(between(request.target, "/content/", "?")));
-    if (file == files_.end()) return {404};
-    const std::string& content = file->second;
+    const auto commit = commits_.find(between(request.target, "?commit=", "&"));
+    const std::string path = unescape(between(request.target, "/content/", "?"));
+    if (commit == commits_.end() || !commit->second.contains(path)) return {404};
+    const std::string& content = commit->second.at(path);
     if (request.first_byte == 0 && !request.last_byte) return {.body = content};
     if (request.first_byte >= content.size()) return {416};
     const size_t last = std::min(request.last_byte.value_or(SIZE_MAX), content.size() - 1);
@@ -121,20 +141,23 @@ Reply MockHub::answer_with_file(const Request& request) {
             content.substr(request.first_byte, last + 1 - request.first_byte)};
 }
 
-Reply MockHub::listing(size_t first) const {
+Reply MockHub::listing(const std::string& commit, size_t first) const {
     constexpr size_t kPage = 3;
+    const Files& files = commits_.at(commit);
     Json::Array entries{Json::Object{{"type", "directory"}, {"path", "onnx"}}};
-    for (size_t i = first; i < std::min(first + kPage, files_.size()); ++i) {
-        const auto& [path, content] = *std::next(files_.begin(), static_cast<int>(i));
+    for (size_t i = first; i < std::min(first + kPage, files.size()); ++i) {
+        const auto& [path, content] = *std::next(files.begin(), static_cast<int>(i));
         Json entry = Json::Object{{"type", "file"}, {"path", path}, {"size", content.size()}};
-        entry.set("oid", digest("", is_large(path) ? "pointer to " + path : content));
+        const std::string in_git = is_large(path) ? "pointer to " + path : content;
+        entry.set("oid",
+                  sha256_ ? digest(".gguf", text("blob {}", in_git.size()) + '\0' + in_git) : digest("", in_git));
         if (is_large(path)) entry.set("lfs", Json::Object{{"oid", digest(path, content)}, {"size", content.size()}});
         entries.push_back(entry);
     }
     Reply reply{.body = Json(entries).dump()};
-    if (first + kPage < files_.size())
+    if (first + kPage < files.size())
         reply.headers = {text(R"(Link: <{}/api/models/org/name/tree/{}?recursive=true&cursor={}>; rel="next")",
-                              site.url(), commit_, first + kPage)};
+                              site.url(), commit, first + kPage)};
     return reply;
 }
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <future>
+#include <list>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -26,7 +28,7 @@ struct Reply {
     bool then_stall = false;               // keeps the connection open until the client gives up
 };
 
-// Serves one request to a connection, one connection at a time.
+// Serves one request to a connection, each connection on a thread of its own.
 class MockServer {
 public:
     explicit MockServer(std::function<Reply(const Request&)> answer);
@@ -36,6 +38,7 @@ public:
 
     const std::string& url() const { return url_; }
     std::vector<Request> requests(const std::string& target_part = "") const;
+    void forget_requests();
 
     // Lets `change` alter the replies to the next `times` requests whose target holds `target_part`.
     void tamper(const std::string& target_part, int times, const std::function<void(Reply&)>& change);
@@ -52,6 +55,7 @@ private:
     std::function<Reply(const Request&)> answer_;
     int listener_;
     std::string url_;
+    std::list<std::future<void>> connections_;
     mutable std::mutex mutex_;
     std::vector<Request> requests_;
     Tampering tampering_;
@@ -64,20 +68,23 @@ class MockHub {
 public:
     using Files = std::map<std::string, std::string>;
 
-    // Makes a commit, and returns its id.
-    std::string publish(const Files& files);
+    // Makes a commit on a branch, and returns its id.
+    std::string publish(const Files& files, const std::string& branch = "main");
+
+    // For the commits that follow.
+    void use_sha256() { sha256_ = true; }
 
     static std::string digest(const std::string& path, const std::string& content);
 
 private:
     Reply answer_as_hub(const Request& request);
     Reply answer_with_file(const Request& request);
-    Reply listing(size_t first) const;
+    Reply listing(const std::string& commit, size_t first) const;
 
     std::mutex mutex_;
-    Files files_;
-    std::string commit_;
-    int commits_ = 0;
+    std::map<std::string, Files> commits_;
+    std::map<std::string, std::string> branches_;
+    bool sha256_ = false;
 
 public:
     MockServer storage{[this](const Request& request) { return answer_with_file(request); }};
