@@ -13,9 +13,10 @@ constexpr std::string_view kOpen = "\xEF\xB7\x90", kClose = "\xEF\xB7\x91";
 constexpr char kFirstLetter = 'A';
 
 constexpr std::string_view kNames[] = {
-    "activations", "allowed_host", "cache_tokens", "context", "cors_origin",     "devices",  "expert_rows",
-    "host",        "image_tokens", "kv_cache",     "memory",  "mmproj",          "parallel", "port",
-    "precise",     "quantize",     "queue",        "raw",     "snapshot_memory", "split",    "split_mode"};
+    "activations",     "allowed_host", "cache_tokens", "context",      "cors_origin", "devices", "draft",
+    "draft_tokens",    "expert_rows",  "host",         "image_tokens", "kv_cache",    "lora",    "memory",
+    "mmproj",          "parallel",     "port",         "precise",      "quantize",    "queue",   "raw",
+    "snapshot_memory", "split",        "split_mode"};
 static_assert(std::size(kNames) == static_cast<size_t>(Setting::split_mode) + 1);
 
 }  // namespace

@@ -19,21 +19,29 @@ struct Test {
     int prompt, generated, depth;
 };
 
+// Per second, over all sequences. A round is a sequence's step, with whatever drafts it verifies.
+struct Rates {
+    double tokens, rounds;
+};
+
 // Times are the scheduler's own, from taking a request to its last token, so waking this thread is not among them.
 class Bench {
 public:
-    explicit Bench(Engine& engine) : engine_(engine), sequences_(engine.parallel()) {}
+    // Only the first `vocabulary` ids are fed and drawn.
+    Bench(Engine& engine, int vocabulary)
+        : engine_(engine), vocabulary_(std::min(vocabulary, engine.vocabulary())), sequences_(engine.parallel()) {}
 
-    // Tokens per second, over all sequences: the median of the repeats, after one run to warm up.
-    double measure(const Test& test, int repeats) {
-        std::vector<double> rates;
+    // The medians of the repeats, after one run to warm up.
+    Rates measure(const Test& test, int repeats) {
+        std::vector<double> tokens, rounds;
         for (int repeat = -1; repeat < repeats; ++repeat) {
             start_at_depth(repeat < 0 ? 0 : test.depth);
             const double seconds = run(test);
-            if (repeat >= 0)
-                rates.push_back(engine_.parallel() * static_cast<double>(test.prompt + test.generated) / seconds);
+            if (repeat < 0) continue;
+            tokens.push_back(engine_.parallel() * static_cast<double>(test.prompt + test.generated) / seconds);
+            rounds.push_back(rounds_ / seconds);
         }
-        return median_of(std::move(rates));
+        return {.tokens = median_of(std::move(tokens)), .rounds = median_of(std::move(rounds))};
     }
 
     // One more run of a test, with each op timed.
@@ -44,7 +52,8 @@ public:
         const Scheduler::Pause paused = engine_.pause();
         paused.program().time_ops(nullptr);
         const int parallel = engine_.parallel();
-        const int steps = test.prompt ? parallel * ceil_div(test.prompt, engine_.capacity().tokens) : test.generated;
+        const int steps =
+            test.prompt ? parallel * ceil_div(test.prompt, engine_.capacity().tokens) : rounds_ / parallel;
         const int tokens = parallel * (test.prompt + test.generated) / steps;
         for (double& time : op_seconds_) time /= steps;
         return profile_table(paused.program(), std::exchange(op_seconds_, {}), tokens, tokens / tokens_per_second);
@@ -57,21 +66,26 @@ private:
         if (depth) prefill(depth);
     }
 
-    double run(const Test& test) { return test.prompt ? prefill(test.prompt) : decode(test.generated); }
+    double run(const Test& test) {
+        rounds_ = 0;
+        return test.prompt ? prefill(test.prompt) : decode(test.generated);
+    }
 
     // Each goes on from what the last request of its sequence has left in the cache.
     Stream extend(std::vector<int>& tokens, int count, int generated) {
-        for (int i = 0; i < count; ++i) tokens.push_back(static_cast<int>(random_() % engine_.vocabulary()));
+        for (int i = 0; i < count; ++i) tokens.push_back(static_cast<int>(random_() % vocabulary_));
         Request request{.prompt = tokens,
                         .options = {.sampling = kSampling, .max_tokens = generated},
                         .cache_salt = std::to_string(&tokens - sequences_.data())};
         request.options.sampling.seed = random_();
+        request.options.sampling.vocabulary = vocabulary_;
         return engine_.submit(std::move(request));
     }
 
-    static double seconds_of(Stream& stream, int computed) {
+    double seconds_of(Stream& stream, int computed) {
         const GenerationStats stats = stream.drain().stats;
         KERF_ASSERT(stats.prompt - stats.reused == computed && stats.preemptions == 0);
+        rounds_ += 1 + stats.rounds;
         return stats.prompt_seconds + stats.generation_seconds;
     }
 
@@ -98,6 +112,8 @@ private:
     }
 
     Engine& engine_;
+    const int vocabulary_;
+    int rounds_ = 0;  // of the last run
     std::vector<std::vector<int>> sequences_;
     std::vector<double> op_seconds_;
     std::mt19937 random_;
@@ -116,7 +132,7 @@ std::unique_ptr<LoadedModel> load(Loader& loader) {
     return model;
 }
 
-void time_steps(Loader& loader, const std::vector<Test>& tests, int repeats, bool json, bool profile) {
+void time_steps(Loader& loader, const std::vector<Test>& tests, int repeats, int vocabulary, bool json, bool profile) {
     if (tests.empty()) throw UsageError("-p 0 with -n 0 leaves nothing to measure");
     int64_t context = 0;
     for (const Test& test : tests) context = std::max(context, int64_t{test.depth} + test.prompt + test.generated);
@@ -133,18 +149,28 @@ void time_steps(Loader& loader, const std::vector<Test>& tests, int repeats, boo
     loader.options().engine = {.snapshot_memory = 0, .interruptible = false};
 
     const std::unique_ptr<LoadedModel> model = load(loader);
-    Bench runner(model->engine());
+    Bench runner(model->engine(), vocabulary);
     Json::Array results;
-    constexpr std::string_view kRow = "{:>8}{:>11}{:>8}{:>12}\n";
-    if (!json) print(text(kRow, "prompt", "generated", "depth", "tokens/s"));
+    constexpr std::string_view kRow = "{:>8}{:>11}{:>8}{:>12}{}\n", kRounds = "{:>12}{:>16}";
+    const bool drafts = plan.draft.any();
+    if (!json)
+        print(text(kRow, "prompt", "generated", "depth", "tokens/s",
+                   drafts ? text(kRounds, "rounds/s", "tokens a round") : ""));
     for (const Test& test : tests) {
-        const double rate = runner.measure(test, repeats);
-        results.emplace_back(Json::Object{{"prompt", test.prompt},
-                                          {"generated", test.generated},
-                                          {"depth", test.depth},
-                                          {"tokens_per_second", rate}});
-        if (!json) print(text(kRow, test.prompt, test.generated, test.depth, text("{:.1f}", rate)));
-        if (profile) print(runner.profile(test, rate), stderr);
+        const Rates rates = runner.measure(test, repeats);
+        Json::Object row{{"prompt", test.prompt},
+                         {"generated", test.generated},
+                         {"depth", test.depth},
+                         {"tokens_per_second", rates.tokens}};
+        std::string rounds;
+        if (drafts && test.generated) {
+            row.emplace_back("rounds_per_second", rates.rounds);
+            row.emplace_back("tokens_per_round", rates.tokens / rates.rounds);
+            rounds = text(kRounds, text("{:.1f}", rates.rounds), text("{:.2f}", rates.tokens / rates.rounds));
+        }
+        results.emplace_back(std::move(row));
+        if (!json) print(text(kRow, test.prompt, test.generated, test.depth, text("{:.1f}", rates.tokens), rounds));
+        if (profile) print(runner.profile(test, rates.tokens), stderr);
     }
     if (json) print(Json(results).dump() + "\n");
 }
@@ -188,7 +214,7 @@ void time_agents(Loader& loader, const AgentTraffic& traffic, const std::vector<
 void bench(Flags& flags) {
     Loader loader(flags);
     std::vector<int> prompts, generated, depths, agents;
-    std::optional<int> repeats, opening, rounds;
+    std::optional<int> repeats, vocabulary, opening, rounds;
     bool json = false, profile = false, agent = false;
     flags.option("-p,--prompt", "LIST", "Prompt lengths to time; 0 for none (default 512)", integers_into(prompts, 0));
     flags.option("-n,--generate", "LIST", "Numbers of tokens to decode; 0 for none (default 128)",
@@ -197,6 +223,8 @@ void bench(Flags& flags) {
                  integers_into(depths, 0));
     flags.option("-r,--repeats", "N", "Runs of each test, whose median is reported (default 5)",
                  integer_into(repeats, 1));
+    flags.option("--vocabulary", "N", "Feed and draw only the first N token ids, as English and code mostly do",
+                 integer_into(vocabulary, 1));
     flags.flag("--json", "Print JSON", json);
     flags.flag("--profile", "After each test, list the time of each kind of op on stderr", profile);
     flags.group("An agent's traffic");
@@ -205,6 +233,7 @@ void bench(Flags& flags) {
     flags.option("--opening", "N", "Tokens of the system prompt and the task (default 12000)",
                  integer_into(opening, 2, kMaxContext));
     flags.option("--rounds", "N", "Tool calls of each agent (default 30)", integer_into(rounds, 0, 10000));
+    loader.options().set_draft("off");
     loader.add_options(flags);
     loader.options().plan.parallel = 0;  // until the flag says otherwise
     flags.parse();
@@ -213,8 +242,8 @@ void bench(Flags& flags) {
         return given.empty() ? usual : given;
     };
     if (agent) {
-        if (!prompts.empty() || !generated.empty() || !depths.empty() || repeats || profile)
-            throw UsageError("-p, -n, -d, -r and --profile do not go with --agent");
+        if (!prompts.empty() || !generated.empty() || !depths.empty() || repeats || vocabulary || profile)
+            throw UsageError("-p, -n, -d, -r, --vocabulary and --profile do not go with --agent");
         AgentTraffic traffic;
         traffic.opening = opening.value_or(traffic.opening);
         traffic.rounds = rounds.value_or(traffic.rounds);
@@ -229,7 +258,7 @@ void bench(Flags& flags) {
             if (count) tests.push_back({.prompt = 0, .generated = count, .depth = depth});
     }
     loader.options().plan.parallel = std::max(loader.options().plan.parallel, 1);
-    time_steps(loader, tests, repeats.value_or(5), json, profile);
+    time_steps(loader, tests, repeats.value_or(5), vocabulary.value_or(INT32_MAX), json, profile);
 }
 
 }  // namespace kerf::cli

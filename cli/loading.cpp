@@ -79,6 +79,15 @@ void Loader::add_options(Flags& flags) {
                  choice_into(plan.activations, {"auto", "8", "16"}));
     flags.option("--expert-rows", "LAYOUT", "For GPT-OSS with a module per expert: auto, separate or interleaved",
                  choice_into(options_.model.expert_rows, {"auto", "separate", "interleaved"}));
+    const std::string usual = options_.plan.draft.any() ? "auto" : "off";
+    flags.option("--draft", "auto|off|lookup|mtp|MODEL",
+                 text("Speculation: by lookup, the model's MTP head or a smaller model (default {})", usual),
+                 [this](const std::string& choice) {
+                     if (choice.empty()) throw UsageError("must be auto, off, lookup, mtp or a model");
+                     options_.set_draft(choice);
+                 });
+    flags.option("--draft-tokens", "N", "Drafts in a round (default: it follows the acceptance and the load)",
+                 integer_into(plan.draft.tokens, 1, kMostDrafts));
     flags.flag("--precise", "Scalar f32 kernels and an f32 cache on the CPU: slow, and the reference", plan.precise);
 }
 

@@ -18,7 +18,10 @@ ImageFile read_image_file(const std::filesystem::path& file);
 class Loader {
 public:
     // Declares MODEL. The options come later in the help, so they are declared apart.
-    explicit Loader(Flags& flags) { add_model_argument(flags, name_); }
+    explicit Loader(Flags& flags) {
+        add_model_argument(flags, name_);
+        options_.set_draft("auto");
+    }
     void add_options(Flags& flags);
 
     // For a command to adjust, once the flags are parsed.

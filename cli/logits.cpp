@@ -6,6 +6,7 @@
 #include "base/os/disk.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
+#include "runtime/engine/drafters/built_in.h"
 
 namespace kerf::cli {
 namespace {
@@ -57,9 +58,12 @@ void logits(Flags& flags) {
     flags.option("--chunk", "N", "Feed N tokens a step; 1 takes the decode kernels",
                  integer_into(loader.options().plan.chunk, 1));
     flags.repeatable("--image", "FILE", "The image for the next placeholder among the tokens; repeatable", image_files);
+    loader.options().set_draft("off");
     loader.add_options(flags);
     flags.parse();
-    loader.options().plan.all_logits = true;
+    const bool of_head = !loader.options().plan.draft.optional && loader.options().plan.draft.head;
+    if (of_head && !image_files.empty()) throw UsageError("--draft mtp does not go with --image");
+    loader.options().plan.all_logits = !of_head;
     loader.options().engine = {.snapshot_memory = 0, .interruptible = false};
     const std::vector<ImageFile> images = loader.expect_images(image_files);
     if (loader.options().plan.context == 0) {
@@ -72,11 +76,13 @@ void logits(Flags& flags) {
         const std::unique_ptr<LoadedModel> model = loader.load();
         Engine& engine = model->engine();
         Prompt prompt = engine.images().place(tokens, images);
-        write(npy_header(prompt.tokens.size(), engine.vocabulary()));
-        const auto write_rows = [&](int, std::span<const float> rows) {
+        write(npy_header(prompt.tokens.size() - of_head, engine.vocabulary()));
+        const auto write_rows = [&](std::span<const float> rows) {
             write({reinterpret_cast<const char*>(rows.data()), rows.size_bytes()});
         };
-        score(engine, std::move(prompt), write_rows);
+        if (!of_head) return score(engine, std::move(prompt), [&](int, auto rows) { write_rows(rows); });
+        const Scheduler::Pause paused = engine.pause();
+        score_with_head(paused.stepper(), paused.cache(), prompt.tokens, write_rows);
     });
 }
 

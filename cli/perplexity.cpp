@@ -34,6 +34,7 @@ void perplexity(Flags& flags) {
     std::string file;
     flags.option("-f,--file", "FILE", "The text; only a BOS token is added, if the model has one", text_into(file),
                  true);
+    loader.options().set_draft("off");
     loader.add_options(flags);
     flags.parse();
 

@@ -75,6 +75,7 @@ Json as_json(const Plan& plan, const ModelInfo& info, const std::vector<std::str
                         {"context", plan.program->capacity().context},
                         {"cache_tokens", plan.cache_tokens()},
                         {"chunk", plan.program->capacity().tokens},
+                        {"drafters", messages(plan.drafting.drafters())},
                         {"warnings", messages(warnings)},
                         {"notes", messages(info.notes)},
                         {"devices", std::move(devices)},
@@ -146,6 +147,8 @@ std::string as_text(const Plan& plan, const ModelInfo& info, const std::vector<s
         is_one_context ? "" : text(", {} at once in a cache of {}", plan.parallel, plan.cache_tokens());
     std::string out = text("{}: a context of {} tokens{}, prompts in steps of {}\n\n{}\n{}", info.architecture,
                            capacity.context, cache, capacity.tokens, weights_table(plan), devices_table(plan));
+    if (const std::vector<std::string> drafters = plan.drafting.drafters(); !drafters.empty())
+        out += text("drafts: {}\n", join(drafters, ", "));
     for (const std::string& line : info.notes) out += text("note: {}\n", with_flags(line));
     for (const std::string& line : warnings) out += text("warning: {}\n", with_flags(line));
     return out;

@@ -10,10 +10,11 @@
 namespace kerf::cli {
 namespace {
 
-constexpr std::array kOpNames = {"embed",       "rms_norm",       "linear",   "rope",    "attention", "causal_conv",
-                                 "gated_delta", "route",          "experts",  "add",     "gate",      "select_outputs",
-                                 "sample",      "all_reduce",     "gather",   "collect", "answer",    "layer_norm",
-                                 "pointwise",   "full_attention", "join_rows"};
+constexpr std::array kOpNames = {
+    "embed",        "rms_norm",    "linear",    "rope",       "attention",      "causal_conv",    "gated_delta",
+    "route",        "experts",     "add",       "gate",       "select_outputs", "sample",         "all_reduce",
+    "gather",       "collect",     "answer",    "layer_norm", "pointwise",      "full_attention", "join_rows",
+    "previous_row", "begin_draft", "end_draft", "block_conv", "candidates",     "end_block"};
 static_assert(kOpNames.size() == std::variant_size_v<Op>);
 
 std::string label(const Op& op) {
@@ -61,7 +62,7 @@ std::string profile_table(const Program& program, const std::vector<double>& op_
     const Graph& graph = program.graph();
     std::vector<Line> lines;
     Line whole{"the whole step, untimed", 1, step_seconds};
-    for (size_t at = 0; at < graph.ops.size(); ++at) {
+    for (size_t at = 0; at < graph.trunk_ops(); ++at) {
         const std::string name = label(graph.ops[at]);
         auto line = std::find_if(lines.begin(), lines.end(), [&](const Line& other) { return other.label == name; });
         if (line == lines.end()) line = lines.insert(line, {name});

@@ -20,10 +20,11 @@ std::string speed_line(const GenerationStats& stats, const Device& device) {
         return tokens > 0 && seconds > 0 ? text(" at {:.1f} tok/s", tokens / seconds) : "";
     };
     // The first token of the reply comes with the prompt's last step.
-    return text("[{}: prompt {} tokens{}{}, reply {} tokens{}]", device.name(), stats.prompt,
+    return text("[{}: prompt {} tokens{}{}, reply {} tokens{}{}]", device.name(), stats.prompt,
                 stats.reused ? text(" ({} reused)", stats.reused) : "",
                 rate(stats.generated ? stats.prompt - stats.reused : 0, stats.prompt_seconds), stats.generated,
-                rate(stats.generated - 1, stats.generation_seconds));
+                rate(stats.generated - 1, stats.generation_seconds),
+                stats.drafted ? text(", {} of {} drafts accepted", stats.accepted, stats.drafted) : "");
 }
 
 void GenerationFlags::declare(Flags& flags) {

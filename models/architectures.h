@@ -1,7 +1,7 @@
 // The architectures, each read from the root of a checkpoint. model.cpp gives them their names.
 #pragma once
 
-#include "models/blocks/decoder.h"
+#include "models/blocks/draft_head.h"
 
 namespace kerf {
 
@@ -14,6 +14,10 @@ Decoder read_qwen3_moe(const Module& model);
 Decoder read_qwen3_next(const Module& model);
 Decoder read_qwen3_5(const Module& model);
 Decoder read_qwen3_5_moe(const Module& model);
+
+DraftHead read_qwen3_next_head(const Module& model);
+DraftHead read_qwen3_5_head(const Module& model);
+DraftHead read_qwen3_5_moe_head(const Module& model);
 
 Decoder read_gpt_oss(const Module& model);
 

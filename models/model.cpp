@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/setting.h"
 #include "models/architectures.h"
@@ -16,6 +17,7 @@ struct Architecture {
     const char* name;
     Decoder (*read)(const Module& model);
     enum Tower : uint8_t { none, supported, unsupported } tower = none;  // its vision tower
+    DraftHead (*read_head)(const Module& model) = nullptr;
 };
 
 constexpr Architecture kArchitectures[] = {
@@ -24,9 +26,9 @@ constexpr Architecture kArchitectures[] = {
     {"qwen2", read_qwen2},
     {"qwen3", read_qwen3},
     {"qwen3_moe", read_qwen3_moe},
-    {"qwen3_next", read_qwen3_next},
-    {"qwen3_5", read_qwen3_5, Architecture::supported},
-    {"qwen3_5_moe", read_qwen3_5_moe, Architecture::supported},
+    {"qwen3_next", read_qwen3_next, Architecture::none, read_qwen3_next_head},
+    {"qwen3_5", read_qwen3_5, Architecture::supported, read_qwen3_5_head},
+    {"qwen3_5_moe", read_qwen3_5_moe, Architecture::supported, read_qwen3_5_moe_head},
     {"gpt_oss", read_gpt_oss},
     {"gemma4", read_gemma4, Architecture::unsupported},
 };
@@ -77,6 +79,87 @@ std::unique_ptr<Dialect> dialect_of(Checkpoint& checkpoint, const ModelOptions& 
                                                                  : safetensors_dialect(checkpoint, options.expert_rows);
 }
 
+// Its config names no model, so it is the sizes that tell.
+BlockDrafter read_block_drafter(const Checkpoint& file, const Module& drafter, const Decoder& decoder) {
+    const Config& config = drafter.config();
+    const auto kind = [](size_t layers, int width, int vocabulary) {
+        return text("{} layers of width {} and {} tokens", layers, width, vocabulary);
+    };
+    const std::string own = kind(decoder.layers.size(), decoder.width, decoder.vocabulary);
+    const std::string owner =
+        kind(config.size("num_target_layers", kMaxLayers), config.width(), config.size("vocab_size", kMaxVocabulary));
+    if (owner != own)
+        throw Error(Status::invalid_argument, "{} drafts for a model with {}, and this one has {}",
+                    file.path().string(), owner, own);
+    BlockDrafter read = BlockDrafter::read(drafter, decoder);
+    account_for_unused(file, drafter.dialect(), "DFlash");
+    return read;
+}
+
+BuiltInDrafter read_sidecar(Checkpoint& file, const Architecture& architecture, const Decoder& decoder,
+                            const ModelOptions& options) {
+    const std::unique_ptr<Dialect> dialect = dialect_of(file, options);
+    const Module root(*dialect, options.quantize);
+    if (file.container() == Checkpoint::Container::safetensors && BlockDrafter::exists(root))
+        return read_block_drafter(file, root, decoder);
+    const Config& config = dialect->config();
+    const auto kind = [](const Architecture& of, int width, int vocabulary) {
+        return text("a {} model of width {} with {} tokens", of.name, width, vocabulary);
+    };
+    const std::string own = kind(architecture, decoder.width, decoder.vocabulary);
+    const std::string owner = kind(architecture_of(config), config.width(), config.size("vocab_size", kMaxVocabulary));
+    if (owner != own)
+        throw Error(Status::invalid_argument, "{} has the MTP head of {}, and this is {}", file.path().string(), owner,
+                    own);
+    return architecture.read_head(root);
+}
+
+// Those that llama.cpp's converter names "mtp-*.gguf", and those that quantizers leave out of a safetensors index.
+std::set<std::filesystem::path> sidecars_beside(const Checkpoint& checkpoint) {
+    const bool is_gguf = checkpoint.container() == Checkpoint::Container::gguf;
+    const std::filesystem::path path = std::filesystem::absolute(checkpoint.path());
+    std::set<std::filesystem::path> found;
+    std::error_code unreadable;
+    for (const auto& entry : std::filesystem::directory_iterator(is_gguf ? path.parent_path() : path, unreadable)) {
+        const std::string name = entry.path().filename().string();
+        if (is_gguf ? name.starts_with("mtp-") && name.ends_with(".gguf") : name.ends_with("mtp.safetensors"))
+            found.insert(entry.path());
+    }
+    return found;
+}
+
+// A head that is missing or unusable only costs speed, so it is no error unless the user has named its file.
+std::optional<BuiltInDrafter> describe_draft_head(const Checkpoint& checkpoint, const Architecture& architecture,
+                                                  const Decoder& decoder, const ModelOptions& options, Dialect& dialect,
+                                                  ModelInfo& info) {
+    if (options.draft_head) return read_sidecar(*options.draft_head, architecture, decoder, options);
+    if (!architecture.read_head) {
+        info.no_draft_head = text("a {} model has none", architecture.name);
+        return {};
+    }
+    const Module model(dialect, options.quantize);
+    const bool is_inside = DraftHead::exists(model);
+    const auto declares = [&](const char* key) {
+        return dialect.config().has(key) && dialect.config()[key] != Json(0);
+    };
+    bool expected = declares("mtp_num_hidden_layers") || declares("nextn_predict_layers");
+    std::string reason = expected ? "the config declares one, but the files lack it" : "the files have none";
+    for (const std::filesystem::path& path : is_inside ? std::set{checkpoint.path()} : sidecars_beside(checkpoint)) {
+        try {
+            if (is_inside) return architecture.read_head(model);
+            BuiltInDrafter head = read_sidecar(*Checkpoint::open(path), architecture, decoder, options);
+            dialect.note(text("the MTP head is {}", path.string()));
+            return head;
+        } catch (const Error& error) {
+            reason = error.what();
+            expected = true;
+        }
+    }
+    if (expected) dialect.note("there is no MTP head to draft with: " + reason);
+    info.no_draft_head = reason;
+    return {};
+}
+
 double bytes_beside_embedding(const ModelSizes& sizes) {
     double bytes = sizes.head;
     for (const ModelSizes::Layer& layer : sizes.layers) bytes += layer.rest + layer.routed_experts;
@@ -97,20 +180,41 @@ void note_vain_quantization(const ModelSizes& stored, const ModelSizes& quantize
 
 class DecoderModel : public Model {
 public:
-    DecoderModel(Decoder decoder, ModelInfo info) : decoder_(std::move(decoder)), info_(std::move(info)) {}
+    DecoderModel(Decoder decoder, std::optional<BuiltInDrafter> head, ModelInfo info)
+        : decoder_(std::move(decoder)), head_(std::move(head)), info_(std::move(info)) {
+        if (!head_) return;
+        if (auto* mtp = std::get_if<DraftHead>(&*head_)) {
+            if (!mtp->embedding) mtp->embedding = decoder_.embedding;
+            if (!mtp->head.weight) mtp->head = decoder_.head;
+        } else {
+            info_.draft_block = std::clamp(std::get<BlockDrafter>(*head_).block_size - 1, 1, kMostAhead);
+        }
+    }
 
     const ModelInfo& info() const override { return info_; }
     Tensor build(Graph& graph) const override { return decoder_(graph); }
-    SplitModel split(const Partition& partition) const override { return split_decoder(decoder_, partition); }
+    SplitModel split(const Partition& partition) const override {
+        KERF_ASSERT(head_ || !partition.draft_head);
+        return split_decoder(decoder_, partition.draft_head ? &*head_ : nullptr, partition);
+    }
 
 private:
     Decoder decoder_;
+    std::optional<BuiltInDrafter> head_;
     ModelInfo info_;
 };
 
 }  // namespace
 
 std::filesystem::path ModelInfo::mmproj() const { return vision ? vision->mmproj : ""; }
+
+bool Model::is_draft_head(Checkpoint& checkpoint) {
+    const std::unique_ptr<Dialect> dialect = dialect_of(checkpoint, {});
+    const Module model(*dialect, Quantize::none);
+    if (checkpoint.container() == Checkpoint::Container::safetensors && BlockDrafter::exists(model)) return true;
+    return architecture_of(dialect->config()).read_head && DraftHead::exists(model) &&
+           !model.layer(0)["input_layernorm"].exists();
+}
 
 std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOptions& options) {
     const std::unique_ptr<Dialect> dialect = dialect_of(checkpoint, options);
@@ -133,9 +237,11 @@ std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOption
                    .sizes = sizes,
                    .notes = checkpoint.notes()};
     describe_vision(checkpoint, architecture, options, *dialect, info);
+    std::optional<BuiltInDrafter> head =
+        describe_draft_head(checkpoint, architecture, decoder, options, *dialect, info);
     account_for_unused(checkpoint, *dialect, architecture.name);
     info.notes.insert(info.notes.end(), dialect->notes().begin(), dialect->notes().end());
-    return std::make_unique<DecoderModel>(std::move(decoder), std::move(info));
+    return std::make_unique<DecoderModel>(std::move(decoder), std::move(head), std::move(info));
 }
 
 }  // namespace kerf

@@ -22,6 +22,10 @@ struct ModelOptions {
     Quantize quantize = Quantize::none;
     ExpertRows expert_rows = ExpertRows::detect;
     std::filesystem::path mmproj;  // a GGUF's vision tower; by default the one beside it
+
+    // A file with the model's MTP head and no layers, or a DFlash drafter for it. By default the checkpoint's own head,
+    // or else a file beside it that has one.
+    std::shared_ptr<Checkpoint> draft_head;
 };
 
 struct ModelInfo {
@@ -32,7 +36,9 @@ struct ModelInfo {
     ModelSizes sizes;
     std::vector<std::string> notes;  // for the plan: the checkpoint's, and the model's own
     std::shared_ptr<const VisionTower> vision;
-    std::string no_vision;  // why there is none
+    std::string no_vision;      // why there is none
+    std::string no_draft_head;  // likewise; empty if it has one
+    int draft_block = 0;        // if that is a DFlash drafter, the most tokens that it guesses
 
     std::filesystem::path mmproj() const;  // the file that the tower comes from, if not the checkpoint
 };
@@ -42,6 +48,9 @@ public:
     // Reads the config and the headers. A tensor that is missing, mis-shaped or unexplained is an error that names it.
     static std::unique_ptr<Model> describe(Checkpoint& checkpoint, const ModelOptions& options);
     virtual ~Model() = default;
+
+    // Whether the checkpoint is for ModelOptions::draft_head, and no model itself.
+    static bool is_draft_head(Checkpoint& checkpoint);
 
     virtual const ModelInfo& info() const = 0;
 

@@ -33,10 +33,15 @@ Decoder::Reader<Mixer> attention_mixer(const Config& config, const Attention::Op
     };
 }
 
-Decoder::Reader<Mixer> hybrid_mixer(const Module& model, const RotaryDefaults& rotary) {
-    const Config& config = model.config();
+Attention::Options gated_attention(const Module& model, const RotaryDefaults& rotary) {
     Attention::Options options = normalized_attention(model, Gain::zero_centred, rotary);
     options.gated = true;
+    return options;
+}
+
+Decoder::Reader<Mixer> hybrid_mixer(const Module& model, const RotaryDefaults& rotary) {
+    const Config& config = model.config();
+    const Attention::Options options = gated_attention(model, rotary);
     config.choice("output_gate_type", {"silu", "swish"}, "silu");  // of the delta nets
     const int interval = config.size("full_attention_interval", kMaxLayers, 4);
     const std::vector<bool> recurrent = config.layers_of_type("linear_attention");
@@ -80,6 +85,12 @@ Decoder::Reader<FeedForward> sparse(Sparsity sparsity) {
     };
 }
 
+Sparsity qwen3_next_sparsity(const Config& config) {
+    return {.renormalize = config.flag("norm_topk_prob", true), .shared_expert = true};
+}
+
+constexpr Sparsity kQwen35Sparsity{.renormalize = true, .shared_expert = true};
+
 int max_window_layers(const Config& config) { return config.count("max_window_layers", kMaxLayers, 28); }
 
 }  // namespace
@@ -104,7 +115,7 @@ Decoder read_qwen3_moe(const Module& model) {
 
 Decoder read_qwen3_next(const Module& model) {
     return Decoder::read(model, Gain::zero_centred, hybrid_mixer(model, kPartialRotary),
-                         sparse({.renormalize = model.config().flag("norm_topk_prob", true), .shared_expert = true}));
+                         sparse(qwen3_next_sparsity(model.config())));
 }
 
 Decoder read_qwen3_5(const Module& model) {
@@ -112,8 +123,19 @@ Decoder read_qwen3_5(const Module& model) {
 }
 
 Decoder read_qwen3_5_moe(const Module& model) {
-    return Decoder::read(model, Gain::zero_centred, hybrid_mixer(model, kThreeAxisRotary),
-                         sparse({.renormalize = true, .shared_expert = true}));
+    return Decoder::read(model, Gain::zero_centred, hybrid_mixer(model, kThreeAxisRotary), sparse(kQwen35Sparsity));
+}
+
+DraftHead read_qwen3_next_head(const Module& model) {
+    return DraftHead::read(model, gated_attention(model, kPartialRotary), sparse(qwen3_next_sparsity(model.config())));
+}
+
+DraftHead read_qwen3_5_head(const Module& model) {
+    return DraftHead::read(model, gated_attention(model, kThreeAxisRotary), dense);
+}
+
+DraftHead read_qwen3_5_moe_head(const Module& model) {
+    return DraftHead::read(model, gated_attention(model, kThreeAxisRotary), sparse(kQwen35Sparsity));
 }
 
 }  // namespace kerf

@@ -1,6 +1,7 @@
 #include "runtime/loaded_model.h"
 
 #include "base/cancel.h"
+#include "base/setting.h"
 #include "runtime/hub/headers.h"
 
 namespace kerf {
@@ -12,6 +13,17 @@ void tell(const std::function<void(const std::string&)>& listener, const std::ve
 }
 
 }  // namespace
+
+void LoadOptions::set_draft(const std::string& choice) {
+    if (choice.empty())
+        throw Error(Status::invalid_argument, "{} takes auto, off, lookup, mtp or a model", setting(Setting::draft));
+    const bool is_name = choice != "auto" && choice != "off" && choice != "lookup" && choice != "mtp";
+    drafter = is_name ? choice : "";
+    plan.draft = {.lookup = choice != "off" && choice != "mtp",
+                  .head = choice == "auto" || choice == "mtp",
+                  .optional = choice == "auto",
+                  .tokens = plan.draft.tokens};
+}
 
 HubSettings hub_settings(const HubOptions& options, const LoadLog& log) {
     throw_if_cancelled(log.cancel);
@@ -29,11 +41,19 @@ DescribedModel::DescribedModel(std::unique_ptr<Checkpoint> checkpoint, const Mod
     : options_(options), checkpoint_(std::move(checkpoint)), model_(Model::describe(*checkpoint_, options)) {}
 
 DescribedModel DescribedModel::open(const std::string& name, const LoadOptions& options, const LoadLog& log) {
-    return {Checkpoint::open(fetch_model(name, options.hub, log)), options.model};
+    const auto files_of = [&](const std::string& named) {
+        return Checkpoint::open(fetch_model(named, options.hub, log));
+    };
+    DescribedModel model(files_of(name), options.model);
+    if (!options.drafter.empty()) model.add_drafter(files_of(options.drafter));
+    return model;
 }
 
 DescribedModel DescribedModel::open_headers(const std::string& name, const LoadOptions& options, const LoadLog& log) {
-    return {open_for_planning(name, hub_settings(options.hub, log)), options.model};
+    const HubSettings settings = hub_settings(options.hub, log);
+    DescribedModel model(open_for_planning(name, settings), options.model);
+    if (!options.drafter.empty()) model.add_drafter(open_for_planning(options.drafter, settings));
+    return model;
 }
 
 const Language& DescribedModel::read_language(const LoadOptions& options, const LoadLog& log) {
@@ -43,8 +63,36 @@ const Language& DescribedModel::read_language(const LoadOptions& options, const 
     return *language_;
 }
 
+void DescribedModel::add_drafter(std::unique_ptr<Checkpoint> files) {
+    if (Model::is_draft_head(*files)) {
+        options_.draft_head = std::move(files);
+        model_ = Model::describe(*checkpoint_, options_);
+        return;
+    }
+    drafter_.reset(new DescribedModel(std::move(files), {.quantize = options_.quantize}));
+    constexpr int kMostPadding = 1024;  // models of one family pad their embeddings differently
+    if (std::abs(drafter_->info().vocabulary - info().vocabulary) > kMostPadding)
+        throw Error(Status::invalid_argument, "{} cannot draft for {}: it has {} tokens, and that model has {}",
+                    drafter_->checkpoint().path().string(), checkpoint_->path().string(), drafter_->info().vocabulary,
+                    info().vocabulary);
+}
+
+// Models of one family may differ in a few added tokens.
+void DescribedModel::check_drafter_tokens() const {
+    if (!drafter_ || !language_) return;
+    const Language language(drafter_->checkpoint());
+    const Tokenizer &own = language_->tokenizer(), &other = language.tokenizer();
+    int differing = 0;
+    for (int id = 0; id < own.size(); ++id) differing += id >= other.size() || own.bytes(id) != other.bytes(id);
+    if (differing > own.size() / 100)
+        throw Error(Status::invalid_argument, "{} cannot draft for {}: {} of their {} tokens differ",
+                    drafter_->checkpoint().path().string(), checkpoint_->path().string(), differing, own.size());
+}
+
 Plan DescribedModel::plan(const LoadOptions& options) const {
     PlanOptions wanted = options.plan;
+    if (options_.draft_head) wanted.draft.head = true;
+    if (drafter_) wanted.draft.model = drafter_->model_.get();
     wanted.snapshot_slots = options.engine.snapshot_memory != uint64_t{0};
     Plan planned = make_plan(*model_, wanted);
     if (planned.refusal) offer_quantization(wanted, planned.program->capacity().context, *planned.refusal);
@@ -77,6 +125,7 @@ std::unique_ptr<LoadedModel> LoadedModel::open(const std::string& name, const Lo
 
 std::unique_ptr<LoadedModel> LoadedModel::open(DescribedModel model, const LoadOptions& options, const LoadLog& log) {
     throw_if_cancelled(log.cancel);
+    model.check_drafter_tokens();
     Plan plan = model.plan(options);
     if (options.needs_images && !plan.images) ImageReader(plan.no_images).check_usable();
     tell(log.on_note, model.info().notes);

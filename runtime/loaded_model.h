@@ -14,6 +14,10 @@ struct LoadOptions {
     std::filesystem::path chat_template;  // a file to use in place of the checkpoint's own
     bool needs_images = false;            // refuse a model that takes none, before the long load
     bool saves_conversations = false;     // sample the weights for their identity
+    std::string drafter;                  // the name of a smaller model, a DFlash drafter or a file with an MTP head
+
+    // Takes "auto", "off", "lookup", "mtp", or a name for `drafter`.
+    void set_draft(const std::string& choice);
 };
 
 // Any of these may be empty. The two progresses may throw, to cancel.
@@ -51,11 +55,14 @@ private:
 
     DescribedModel(std::unique_ptr<Checkpoint> checkpoint, const ModelOptions& options);
     void offer_quantization(const PlanOptions& options, int wanted_context, Advice& refusal) const;
+    void add_drafter(std::unique_ptr<Checkpoint> files);
+    void check_drafter_tokens() const;
 
     ModelOptions options_;
     std::unique_ptr<Checkpoint> checkpoint_;
     std::unique_ptr<Model> model_;
     std::unique_ptr<const Language> language_;
+    std::unique_ptr<DescribedModel> drafter_;
 };
 
 // Any number of threads may use one at once.

@@ -9,13 +9,20 @@ namespace {
 
 constexpr int kMaxSegments = 32, kMinSegmentTokens = 2 * kPageTokens;
 
+const KvCache& cache_of(const op::Attention& op, Context& context) {
+    std::shared_ptr<const KvCache>& cache = context.kv_caches[op.state];
+    if (!cache) cache = std::make_shared<KvCache>(op.shape, context, context.cache);
+    return *cache;
+}
+
 class Attention : public Operation {
 public:
     Attention(const op::Attention& op, Context& context)
         : op_(op),
           shape_(op.shape),
           context_(context),
-          cache_(op.shape, context, context.cache),
+          owns_cache_(!context.kv_caches.contains(op.state)),
+          cache_(cache_of(op, context)),
           rotator_(op.rotary, context),
           group_(shape_.heads / shape_.kv_heads),
           dim_(cache_.padded_dim()),
@@ -40,12 +47,14 @@ public:
             };
             context_.parallel(static_cast<int>(tokens_.size()),
                               [&](int index, int thread) { prepare(step, tokens_[index], thread); });
+            if (op_.q == kNoValue) continue;
             each(blocks_, shape_.kv_heads, &Attention::attend);
             each(splits_, shape_.kv_heads, &Attention::merge);
         }
     }
 
     void list_state(std::vector<StateArray>& arrays) const override {
+        if (!owns_cache_) return;
         for (int head = 0; head < shape_.kv_heads; ++head) arrays.push_back(cache_.state_array(head));
     }
 
@@ -64,7 +73,11 @@ private:
         int row, first_segment, segments;
     };
 
-    int first_seen(int position) const { return shape_.window ? std::max(position - shape_.window + 1, 0) : 0; }
+    int first_seen(int position) const {
+        return shape_.window ? std::max(position - shape_.window + 1, 0) : std::min(shape_.first_key, position);
+    }
+
+    int end_seen(const Run& run, int position) const { return shape_.sees_run ? run.start + run.length : position + 1; }
 
     // Lists the work for the tokens of each run from `done` on, as many as the cache takes at once.
     bool plan_batch(const Step& step, int done) {
@@ -106,7 +119,7 @@ private:
             if (context_.normalized(norm, x, dim, out) == x) std::copy_n(x, dim, out);
             rotator_.turn(out, thread);
         };
-        for (int head = 0; head < shape_.heads; ++head) {
+        for (int head = 0; op_.q != kNoValue && head < shape_.heads; ++head) {
             float* query = queries_of(token.row, head / group_) + head % group_ * dim_;
             prepare_head(op_.q, head, op_.q_norm, query);
             std::transform(query, query + dim, query, [scale = shape_.scale](float x) { return x * scale; });
@@ -139,14 +152,14 @@ private:
 
         // The tokens share what all of them see, and take the rest alone: none ever multiplies a value that it must
         // not see, which may be NaN, by a weight of zero.
-        const int shared_end = position + 1,
+        const int shared_end = end_seen(*run, position),
                   shared_begin = std::min(first_seen(position + block.tokens - 1), shared_end);
         cache_.attend(*run, head, shared_begin, shared_end, all);
         for (int i = 0; i < block.tokens; ++i) {
             const Queries own = slice(all, i * group_, group_, dim_);
             const int begin = first_seen(position + i);
             cache_.attend(*run, head, begin, shared_begin, own);
-            cache_.attend(*run, head, std::max(begin, shared_end), position + i + 1, own);
+            cache_.attend(*run, head, std::max(begin, shared_end), end_seen(*run, position + i), own);
             write_result({&own, 1}, row + i, head);
         }
     }
@@ -178,7 +191,8 @@ private:
     const op::Attention& op_;
     const AttentionShape& shape_;
     Context& context_;
-    KvCache cache_;
+    const bool owns_cache_;
+    const KvCache& cache_;
     Rotator rotator_;
     const int group_, dim_, block_tokens_;
     Buffer<float> queries_;                    // [kv_heads][tokens, group, dim]

@@ -63,12 +63,12 @@ private:
     template <class Typed>
     class Untuned : public Operation {
     public:
-        Untuned(const Typed& op, const CpuProgram& program) : op_(op), program_(program) {}
+        Untuned(const Typed& op, CpuProgram& program) : op_(op), program_(program) {}
         void run(const Step& step) override { program_.compute(op_, step); }
 
     private:
         const Typed& op_;
-        const CpuProgram& program_;
+        CpuProgram& program_;
     };
 
     template <class Typed>
@@ -79,13 +79,14 @@ private:
             return std::make_unique<Untuned<Typed>>(op, *this);
     }
 
-    void execute(const Step& step) override {
-        for (size_t i = op_range().first; i < op_range().end; ++i) {
-            throw_if_cancelled();
-            const auto* experts = std::get_if<op::Experts>(&graph().ops[i]);
-            if (experts && experts->route) compute(*experts->route, step);
-            operations_[i]->run(step);
-        }
+    void run_op(size_t index, const Step& step) override {
+        const auto* experts = std::get_if<op::Experts>(&graph().ops[index]);
+        if (experts && experts->route) compute(*experts->route, step);
+        operations_[index]->run(step);
+    }
+
+    void replay(size_t index, const DeltaInputs& logged, int tokens, float* state) override {
+        operations_[index]->replay(logged, tokens, state);
     }
 
     std::vector<StateArray> state_arrays() const override {

@@ -7,6 +7,8 @@
 
 namespace kerf::cpu {
 
+class KvCache;
+
 class Context {
 public:
     Context(const HostProgram& program, const Kernels& chosen)
@@ -16,6 +18,7 @@ public:
     Region parameters, cache;
     Region scratch;  // one op's at a time: it keeps nothing, and may hold NaN
     PackedWeights weights;
+    std::unordered_map<StateId, std::shared_ptr<const KvCache>> kv_caches;  // two ops may use one
 
     const Capacity& capacity() const { return program_.capacity(); }
     int threads() const { return std::max(program_.device().threads, 1); }
@@ -35,6 +38,7 @@ public:
     float* row(ValueId value, int64_t index) const { return program_.data(value) + index * width(value); }
     const float* constant(const ConstantPtr& values) const { return program_.data(values); }
     void throw_if_cancelled() const { program_.throw_if_cancelled(); }
+    const HostProgram& program() const { return program_; }
 
     // Sets `states` to that of each run. Call it once in a step, as it clears those of sequences that start.
     void find_states(StateId state, const Step& step, std::vector<float*>& states) const {

@@ -46,14 +46,25 @@ void Convolver::load() const {
 
 void Convolver::apply(const Step& step, int first, int tokens, Panel panel, const float* x, int x_stride,
                       float* out) const {
-    int run_end = -first;
-    for (size_t run = 0; run < step.runs.size(); ++run) {
-        const int begin = std::max(run_end, 0), end = std::min(run_end += step.runs[run].length, tokens);
-        if (begin >= end) continue;
-        float* history = conv_->length > 1 ? histories_[run] + panel.first : nullptr;  // one tap keeps no state
-        context_->kernels.convolve({end - begin, panel.rows, conv_->length, x + int64_t{begin} * x_stride, x_stride,
-                                    taps_.data() + panel.first, history, out + int64_t{begin} * channels_ + panel.first,
-                                    channels_});
+    const bool remembers = conv_->length > 1;
+    int run_end = -first, drafts_end = 0;
+    for (size_t index = 0; index < step.runs.size(); ++index) {
+        const Run& run = step.runs[index];
+        const int begin = std::max(run_end, 0), end = std::min(run_end += run.length, tokens);
+        drafts_end += run.drafts;
+        float* history = remembers ? histories_[index] + panel.first : nullptr;
+        const auto convolve = [&](int64_t from, int count) {
+            context_->kernels.convolve({count, panel.rows, conv_->length, x + from * x_stride, x_stride,
+                                        taps_.data() + panel.first, history, out + from * channels_ + panel.first,
+                                        channels_});
+        };
+        const int first_draft = remembers ? std::min(run_end - run.drafts, end) : end;
+        if (begin < first_draft) convolve(begin, first_draft - begin);
+        for (int token = std::max(begin, first_draft); token < end; ++token) {
+            float* log = context_->program().draft_log(conv_->state, drafts_end - (run_end - token));
+            std::copy_n(history, panel.rows, log + panel.first);
+            convolve(token, 1);
+        }
     }
 }
 

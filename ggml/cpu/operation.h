@@ -19,6 +19,9 @@ public:
     virtual void load() {}
     virtual void run(const Step& step) = 0;
 
+    // Of a delta rule: applies tokens that a step has logged to one slot's state.
+    virtual void replay(const DeltaInputs& /*logged*/, int /*tokens*/, float* /*state*/) {}
+
     // Appends what it remembers outside the program's recurrent states.
     virtual void list_state(std::vector<StateArray>& /*arrays*/) const {}
 };

@@ -33,10 +33,11 @@ public:
           stored_(context.per_thread<float>(op.table->reordered() ? op.table->cols() : 0)) {}
 
     void run(const Step& step) override {
-        context_.parallel(context_.rows(op_.out, step), [&](int row, int thread) {
-            float* out = context_.row(op_.out, row);
+        const std::vector<int> ids = context_.program().ids(op_, step);
+        context_.parallel(static_cast<int>(ids.size()), [&](int row, int thread) {
+            float* out = context_.row(op_.out, 0) + int64_t{row} * op_.table->inputs();
             std::fill_n(out, op_.table->inputs(), 0.0F);
-            const int held = step.tokens[row] - op_.first;
+            const int held = ids[row] - op_.first;
             if (held < 0 || held >= op_.table->rows()) return;
             if (const float* given = step.embedding(row)) {
                 std::copy_n(given, op_.table->inputs(), out);

@@ -1,6 +1,8 @@
 #include "ggml/cuda/backend.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "base/numeric.h"
 #include "ggml/cuda/gemm/products.h"
@@ -39,7 +41,7 @@ public:
     Footprint footprint() const override {
         Footprint footprint = storage_.footprint();
         footprint.scratch += workspace_.size() + steering_.size();
-        footprint.host += storage_.step_bytes() + steering_.size();
+        footprint.host += staging_bytes() + steering_.size();
         if (traffic_) footprint += traffic_->footprint();
         return footprint;
     }
@@ -78,7 +80,7 @@ public:
             stream_ = own_stream_.get();
         }
         paced_ = create_event();
-        step_staging_ = allocate_pinned(storage_.step_bytes());
+        step_staging_ = allocate_pinned(staging_bytes());
         storage_.load(device(), stream_, progress);
         if (steering_.size()) {
             steering_.allocate("token masks");
@@ -91,14 +93,28 @@ public:
         if (transport_ && !transport_->spins()) return;  // events between ranks cannot be captured
         for (const StepShape& shape : shapes_to_capture()) {
             const StepBuffer buffer(shape, attention_);
-            captured_.push_back({buffer, capture(buffer, nullptr)});
+            captured_.push_back({buffer, capture(make_pass(buffer, nullptr, Mode::captured), trunk())});
+        }
+        for (int last = 0, tokens = 0; last < std::min(most_draft_tokens(), kLongestDraftedRun); last = tokens) {
+            tokens = std::min(last < kGemvTokens ? last + 1 : last + kGemvTokens, most_draft_tokens());
+            const StepBuffer buffer(draft_shape(tokens), {});
+            if (buffer.shape().runs == 0) continue;
+            Pass pass = make_draft_pass(buffer, Mode::captured);
+            captured_drafts_.push_back({buffer, capture(pass, draft_ops())});
+            if (cut_logits_short(pass)) captured_drafts_.back().short_graph = capture(pass, draft_ops());
         }
     }
 
     void finish() override {
         const DeviceScope scope(device().index);
         synchronize();
+        staging_is_busy_ = false;
         storage_.remote_experts().check_mail();
+    }
+
+    void keep_drafts(const Step& step, std::span<const int> kept) override {
+        const DeviceScope scope(device().index);
+        cuda::keep_drafts(graph(), storage_, {.handle = stream_, .device = device().index}, step, kept);
     }
 
     int mailed_tokens() const override { return storage_.remote_experts().mailed_tokens(); }
@@ -113,6 +129,7 @@ public:
         if (!storage_.in_host_memory(value)) return copy(rows.data(), storage_.value(value), rows.size_bytes());
         const DeviceScope scope(device().index);
         check(cudaStreamSynchronize(stream_), "computing");
+        staging_is_busy_ = false;
         std::copy_n(storage_.value(value), rows.size(), rows.data());
     }
 
@@ -133,7 +150,34 @@ private:
     struct Captured {
         StepBuffer buffer;
         Executable graph;
+        Executable short_graph;  // of a draft pass, as Pass::short_logits; may be null
     };
+
+    OpRange trunk() const { return {0, graph().trunk_ops()}; }
+    bool has_draft_pass() const { return trunk().end < graph().ops.size(); }
+    OpRange draft_ops() const { return {trunk().end + 1, graph().ops.size()}; }  // those after op::BeginDraft
+    uint64_t staging_bytes() const { return storage_.step_bytes() * (has_draft_pass() ? 2 : 1); }
+
+    int most_draft_tokens() const {
+        if (!has_draft_pass()) return 0;
+        const int sequences = std::min(capacity().slots, capacity().outputs);
+        return std::min(graph().drafts_blocks() ? sequences + capacity().outputs : sequences, capacity().tokens);
+    }
+
+    StepShape draft_shape(int tokens) const {
+        return graph().drafts_blocks() ? StepShape::blocks(tokens, capacity()) : StepShape::decode(tokens);
+    }
+
+    // False if that would spare nothing, or the pass takes no GEMV.
+    bool cut_logits_short(Pass& pass) const {
+        if (graph().drafts_blocks() || pass.shape().tokens > kGemvTokens || sampled_width() <= kCommonTokens)
+            return false;
+        const ValueId logits = std::get<op::EndDraft>(graph().ops.back()).logits;
+        const auto* head = std::get_if<op::Linear>(&graph().ops[graph().ops.size() - 2]);
+        if (!head || head->residual != kNoValue) return false;  // an adapter's sum has whole rows
+        pass.short_logits = logits;
+        return true;
+    }
 
     bool may_use_cublas() const { return capacity().tokens >= cublas_tokens(device()); }
 
@@ -145,9 +189,16 @@ private:
             const StepBuffer buffer(shape, attention_);
             Pass pass = make_pass(buffer, nullptr, Mode::dry);
             pass.has_cublas = has_cublas;
-            most = std::max(most, launch_all(pass));
+            most = std::max(most, launch(pass, trunk()));
         };
         const Capacity& limits = capacity();
+        for (int last = 0, tokens = 0; last < most_draft_tokens(); last = tokens) {
+            tokens = std::min(last < kGemvTokens ? last + 1 : 2 * last, most_draft_tokens());
+            const StepBuffer buffer(draft_shape(tokens), {});
+            Pass pass = make_draft_pass(buffer, Mode::dry);
+            most = std::max(most, launch(pass, draft_ops()));
+            if (cut_logits_short(pass)) most = std::max(most, launch(pass, draft_ops()));
+        }
         try_out(StepShape::decode(std::min(limits.tokens, limits.slots)), false);
         for (int tokens = 1; tokens <= limits.tokens; tokens = tokens < kGemvTokens ? tokens + 1 : 2 * tokens)
             try_out(StepShape::mixed(tokens, limits), false);
@@ -179,49 +230,92 @@ private:
     const Captured* captured_for(const Step& step, const StepShape& shape) const {
         const bool embeds = std::ranges::any_of(step.embeddings, [](const float* row) { return row != nullptr; });
         if (embeds || shape.outputs == 0 || sliced() || op_seconds_) return nullptr;
+        return first_holding(captured_, shape);
+    }
+
+    static const Captured* first_holding(const std::vector<Captured>& all, const StepShape& shape) {
         const auto found =
-            std::ranges::find_if(captured_, [&](const Captured& one) { return one.buffer.shape().holds(shape); });
-        return found == captured_.end() ? nullptr : &*found;
+            std::ranges::find_if(all, [&](const Captured& one) { return one.buffer.shape().holds(shape); });
+        return found == all.end() ? nullptr : &*found;
     }
 
     void execute(const Step& step) override {
         const DeviceScope scope(device().index);
         const StepShape shape = StepShape::of(step);
-        if (const Captured* captured = captured_for(step, shape)) {
-            upload(step, captured->buffer);
+        const Captured* captured = captured_for(step, shape);
+        const StepBuffer buffer = captured ? captured->buffer : StepBuffer(shape, attention_);
+        upload(step, buffer);
+        const std::optional<DraftPasses> drafts = prepare_drafts(step);
+        if (captured) {
             if (transport_) transport_->start_together(rank_);
             check(cudaGraphLaunch(captured->graph.get(), stream_), "starting a step");
-            return draw_steered(step, captured->buffer);
+        } else {
+            launch_uncaptured(step, buffer);
         }
-        const StepBuffer buffer(shape, attention_);
-        upload(step, buffer);
-        launch_uncaptured(step, buffer);
         draw_steered(step, buffer);
+        if (drafts) launch_drafts(*drafts, buffer, graph().drafts_blocks() ? 1 : step.ahead());
+    }
+
+    struct DraftPasses {
+        StepBuffer buffer;
+        cudaGraphExec_t graph;  // null if none has been captured
+    };
+
+    // Uploads the step of the first draft pass, if there is to be one.
+    std::optional<DraftPasses> prepare_drafts(const Step& step) {
+        if (!plan_draft_pass(step, draft_step_)) return std::nullopt;
+        const StepShape shape = StepShape::of(draft_step_);
+        const auto is_short = [](const Run& run) { return run.sampling.vocabulary <= kCommonTokens; };
+        DraftPasses passes{StepBuffer(shape, {}), nullptr};
+        if (const Captured* captured = first_holding(captured_drafts_, shape)) {
+            const bool takes_short = captured->short_graph && std::ranges::all_of(draft_step_.runs, is_short);
+            passes = {captured->buffer, (takes_short ? captured->short_graph : captured->graph).get()};
+        }
+        uint8_t* const staging = step_staging_.get() + storage_.step_bytes();
+        const uint64_t bytes = passes.buffer.write(draft_step_, staging);
+        check(cudaMemcpyAsync(storage_.draft_step(), staging, bytes, cudaMemcpyHostToDevice, stream_), "drafting");
+        return passes;
+    }
+
+    // Queues every draft pass behind the step, so the card never waits for the host. A pass is a graph of its own, and
+    // not a part of the step's, because the number of passes changes from round to round.
+    void launch_drafts(const DraftPasses& passes, const StepBuffer& trunk_buffer, int count) const {
+        Pass pass = make_draft_pass(passes.buffer, Mode::direct);
+        pass.stream.overlap = false;  // see draft_pass.h
+        pass.trunk = trunk_buffer.view(storage_.step());
+        pass.launch(trunk().end);
+        for (int made = 0; made < count; ++made) {
+            if (passes.graph)
+                check(cudaGraphLaunch(passes.graph, stream_), "drafting");
+            else
+                launch(pass, draft_ops());
+        }
     }
 
     void launch_uncaptured(const Step& step, const StepBuffer& buffer) const {
         if (op_seconds_ && !sliced()) return run_timed(buffer, step);
         Pass pass = make_pass(buffer, &step, Mode::direct);
         if (sliced() || (cancellable() && buffer.shape().tokens >= kLongStepTokens)) return launch_paced(pass);
-        launch_all(pass);
+        launch(pass, trunk());
     }
 
     // The step's own sampler has passed over the steered runs. The host makes their masks while the card computes the
     // logits, and queues them and a second launch of the sampler behind the step.
     void draw_steered(const Step& step, const StepBuffer& buffer) const {
         if (!steering_.size() || std::ranges::none_of(step.runs, &Run::is_steered)) return;
-        KERF_ASSERT(!sliced() && std::holds_alternative<op::Sample>(graph().ops.back()));
+        KERF_ASSERT(!sliced() && std::holds_alternative<op::Sample>(graph().ops[trunk().end - 1]));
         const uint64_t bytes = write_steering(step, sampled_width(), steering_staging_.get(), steering_.at(0));
         check(cudaMemcpyAsync(steering_.at(0), steering_staging_.get(), bytes, cudaMemcpyHostToDevice, stream_),
               "copying token masks");
         Pass pass = make_pass(buffer, &step, Mode::direct);
         pass.stream.overlap = false;  // only a kernel can be overlapped, and these follow a copy
         pass.steering = steering_.at<DrawSteering>(0);
-        pass.launch(graph().ops.size() - 1);
+        pass.launch(trunk().end - 1);
     }
 
-    void upload(const Step& step, const StepBuffer& buffer) const {
-        check(cudaStreamSynchronize(stream_), "computing");  // the staging buffer is free again
+    // Once the last step has been waited for, this one is queued behind the taking back of its drafts.
+    void upload(const Step& step, const StepBuffer& buffer) {
+        if (std::exchange(staging_is_busy_, true)) check(cudaStreamSynchronize(stream_), "computing");
         const uint64_t bytes = buffer.write(step, step_staging_.get());
         check(cudaMemcpyAsync(storage_.step(), step_staging_.get(), bytes, cudaMemcpyHostToDevice, stream_),
               "starting a step");
@@ -265,11 +359,19 @@ private:
                 .spins = mode == Mode::captured};
     }
 
+    Pass make_draft_pass(const StepBuffer& buffer, Mode mode) const {
+        Pass pass = make_pass(buffer, nullptr, mode);
+        pass.view = buffer.view(storage_.draft_step());
+        pass.drafts = true;
+        pass.split = false;  // this rank drafts alone
+        return pass;
+    }
+
     // Returns the scratch that the busiest op took.
-    uint64_t launch_all(Pass& pass) const {
-        auto* timestamp = reinterpret_cast<uint64_t*>(timestamps_.get());
+    uint64_t launch(Pass& pass, OpRange ops) const {
+        auto* timestamp = ops.first == 0 ? reinterpret_cast<uint64_t*>(timestamps_.get()) : nullptr;
         if (timestamp) launch_timestamp(pass.stream, timestamp++);
-        for (size_t i = 0; i < graph().ops.size(); ++i) {
+        for (size_t i = ops.first; i < ops.end; ++i) {
             pass.launch(i);
             if (timestamp) launch_timestamp(pass.stream, timestamp++);
         }
@@ -278,21 +380,20 @@ private:
 
     // Captured afresh, so that the host's launching stays out of the times. Kernels still overlap as they otherwise do.
     void run_timed(const StepBuffer& buffer, const Step& step) const {
-        const Executable timed = capture(buffer, &step);
+        const Executable timed = capture(make_pass(buffer, &step, Mode::captured), trunk());
         check(cudaGraphLaunch(timed.get(), stream_), "starting a step");
-        std::vector<uint64_t> clock(graph().ops.size() + 1);
+        std::vector<uint64_t> clock(trunk().end + 1);
         copy(clock.data(), timestamps_.get(), clock.size() * sizeof(uint64_t));
         op_seconds_->resize(graph().ops.size());
         for (size_t op = 0; op + 1 < clock.size(); ++op)
             (*op_seconds_)[op] += 1e-9 * static_cast<double>(clock[op + 1] - clock[op]);
     }
 
-    Executable capture(const StepBuffer& buffer, const Step* step) const {
-        Pass pass = make_pass(buffer, step, Mode::captured);
+    Executable capture(Pass pass, OpRange ops) const {
         cudaGraph_t recorded = nullptr;
         check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), "capturing a step");
         try {
-            launch_all(pass);
+            launch(pass, ops);
         } catch (...) {
             if (cudaStreamEndCapture(stream_, &recorded) == cudaSuccess) cudaGraphDestroy(recorded);
             throw;
@@ -327,8 +428,10 @@ private:
     OwnedStream own_stream_;  // unless the transport provides one
     cudaStream_t stream_ = nullptr;
     PinnedMemory step_staging_, steering_staging_;
+    bool staging_is_busy_ = false;
     std::unique_ptr<Cublas> cublas_;
-    std::vector<Captured> captured_;
+    std::vector<Captured> captured_, captured_drafts_;
+    Step draft_step_;
     OwnedEvent paced_;
     std::vector<double>* op_seconds_ = nullptr;
     DeviceMemory timestamps_;

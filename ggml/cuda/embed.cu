@@ -9,10 +9,10 @@ constexpr int kThreads = 256;
 
 // A thread dequantizes 16 columns of a token's row, as the lane that holds them in a product would. Grid: (tokens,
 // columns).
-__global__ void __launch_bounds__(kThreads)
-    embed(const __grid_constant__ Matrix table, int first_token, const TokenInfo* tokens, float* out) {
+__global__ void __launch_bounds__(kThreads) embed(const __grid_constant__ Matrix table, int first_token,
+                                                  const TokenInfo* tokens, const float* ids, float* out) {
     begin_kernel();
-    const int row = tokens[blockIdx.x].id - first_token;
+    const int row = (ids ? static_cast<int>(ids[blockIdx.x]) : tokens[blockIdx.x].id) - first_token;
     const bool held = row >= 0 && row < table.rows;
     const int id = held ? row : 0, first = 16 * (blockIdx.y * kThreads + threadIdx.x);
     if (first >= table.cols()) return;
@@ -30,9 +30,10 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void launch_embed(const Stream& stream, const Matrix& table, int first, const TokenInfo* tokens, int count,
-                  float* out) {
-    launch<embed>(stream, dim3(count, blocks_for(table.cols(), 16 * kThreads)), kThreads, 0, table, first, tokens, out);
+void launch_embed(const Stream& stream, const Matrix& table, int first, const TokenInfo* tokens, const float* ids,
+                  int count, float* out) {
+    launch<embed>(stream, dim3(count, blocks_for(table.cols(), 16 * kThreads)), kThreads, 0, table, first, tokens, ids,
+                  out);
 }
 
 }  // namespace kerf::cuda

@@ -114,7 +114,8 @@ void run_gemv(Pass& pass, const op::Linear& op, const Input& input, int tokens) 
     args.residual = pass.storage.value(op.residual);
     bool reordered = false;
     for (const op::Linear::Part& part : op.parts) {
-        const Matrix matrix = pass.storage.matrix(part.projection);
+        Matrix matrix = pass.storage.matrix(part.projection);
+        if (part.out != kNoValue && part.out == pass.short_logits) matrix.rows = kCommonTokens;
         args.parts.all[args.parts.count++] = {matrix, pass.storage.value(part.out), pass.conv(part.conv)};
         reordered |= matrix.order != nullptr;
         if (part.conv) args.tokens = pass.view.tokens;

@@ -12,8 +12,8 @@ namespace kerf::cuda {
 namespace {
 
 void run(Pass& pass, const op::Embed& op) {
-    launch_embed(pass.stream, pass.storage.matrix({op.table}), op.first, pass.view.tokens, pass.rows(op.out),
-                 pass.storage.value(op.out));
+    launch_embed(pass.stream, pass.storage.matrix({op.table}), op.first, pass.view.tokens, pass.storage.value(op.ids),
+                 pass.rows(op.out) * (pass.width(op.out) / op.table->inputs()), pass.storage.value(op.out));
     if (op.first == 0) copy_embeddings(pass, op.out);
 }
 
@@ -57,18 +57,12 @@ void run(Pass& pass, const op::SelectOutputs& op) {
                        pass.storage.value(op.out));
 }
 
-void run(Pass& pass, const op::Sample& op) {
-    const int vocabulary = pass.width(op.logits);
-    const uint64_t runs = pass.shape().runs;
-    const SampleArgs args{pass.storage.value(op.logits),
-                          vocabulary,
-                          pass.view.runs,
-                          pass.storage.history(),
-                          pass.scratch<float>(runs * vocabulary),
-                          pass.scratch<ChunkBest>(runs * ceil_div(vocabulary, kSampleChunk)),
-                          pass.storage.value(op.out),
-                          pass.steering};
-    launch_sample(pass.stream, args, pass.shape().runs);
+void run(Pass& pass, const op::Sample& op) { sample(pass, op.logits, pass.storage.value(op.out), true); }
+
+void run(Pass& pass, const op::PreviousRow& op) {
+    const ConvView state{.history = pass.storage.recurrent_state(op.state), .log = pass.storage.draft_log(op.state)};
+    launch_previous_row(pass.stream, pass.storage.value(op.x), state, pass.width(op.x), pass.view.tokens,
+                        pass.rows(op.x), pass.storage.value(op.out));
 }
 
 void run(Pass& pass, const op::AllReduce& op) {
@@ -90,6 +84,22 @@ void run(Pass& /*pass*/, const op::Collect& /*op*/) { KERF_ASSERT(false); }
 void run(Pass& /*pass*/, const op::Answer& /*op*/) { KERF_ASSERT(false); }
 
 }  // namespace
+
+void sample(Pass& pass, ValueId logits, float* out, bool records) {
+    const int vocabulary = logits == pass.short_logits ? kCommonTokens : pass.width(logits);
+    const uint64_t draws = pass.shape().draws();
+    const SampleArgs args{.logits = pass.storage.value(logits),
+                          .vocabulary = vocabulary,
+                          .step = pass.view,
+                          .history = pass.storage.history(),
+                          .history_width = pass.width(logits),
+                          .adjusted = pass.scratch<float>(draws * vocabulary),
+                          .chunks = pass.scratch<ChunkBest>(draws * ceil_div(vocabulary, kSampleChunk)),
+                          .out = out,
+                          .steering = pass.steering,
+                          .records = records};
+    launch_sample(pass.stream, args, pass.shape());
+}
 
 RotaryView Pass::rotary(const Rotary& rotary) const {
     RotaryView turns{storage.constant(rotary.frequencies), rotary ? rotary.frequencies->size : 0, rotary.magnitude};

@@ -25,6 +25,11 @@ struct Pass {
     bool spins = false;                  // its kernels wait for the other ranks themselves
 
     const DrawSteering* steering = nullptr;  // as in SampleArgs
+    bool drafts = false;                     // it is a draft pass, whose positions only the card knows
+    StepView trunk{};                        // for op::BeginDraft: the step that the draft pass follows
+
+    // If set, these logits of a draft pass are for the first kCommonTokens alone, and their rows are that wide.
+    ValueId short_logits = kNoValue;
 
     size_t current = 0;                           // the op that is being launched
     uint64_t scratch_used = 0, scratch_peak = 0;  // by the current op, and by any
@@ -55,8 +60,11 @@ struct Pass {
     }
     RotaryView rotary(const Rotary& rotary) const;
     ConvView conv(const Convolution& conv) const {
-        return conv ? ConvView{storage.constant(conv.taps), storage.recurrent_state(conv.state), conv.length}
-                    : ConvView{};
+        if (!conv) return {};
+        return {.taps = storage.constant(conv.taps),
+                .history = storage.recurrent_state(conv.state),
+                .length = conv.length,
+                .log = storage.draft_log(conv.state)};
     }
 
     // Memory that lasts until the op ends, or until the innermost ScratchScope does.
@@ -92,6 +100,18 @@ void run(Pass& pass, const op::GatedDelta& op);
 void run(Pass& pass, const op::LayerNorm& op);
 void run(Pass& pass, const op::FullAttention& op);
 void run(Pass& pass, const op::JoinRows& op);
+void run(Pass& pass, const op::BeginDraft& op);
+void run(Pass& pass, const op::EndDraft& op);
+void run(Pass& pass, const op::BlockConv& op);
+void run(Pass& pass, const op::Candidates& op);
+void run(Pass& pass, const op::EndBlock& op);
+
+// Makes the step's draws, into their outputs' rows of `out`. `records` has the penalties count them.
+void sample(Pass& pass, ValueId logits, float* out, bool records);
+
+// Program::keep_drafts.
+void keep_drafts(const Graph& graph, const Storage& storage, const Stream& stream, const Step& step,
+                 std::span<const int> kept);
 
 // Writes the step's own embeddings over those rows of the value.
 void copy_embeddings(const Pass& pass, ValueId embedded);

@@ -57,7 +57,9 @@ void launch_layer_norm(const Stream& stream, const float* x, const NormView& nor
                        float* out);
 
 // Token t gives row t - first of the table, or zeros.
-void launch_embed(const Stream& stream, const Matrix& table, int first, const TokenInfo* tokens, int count, float* out);
+// `ids`, if not null, take the tokens' place.
+void launch_embed(const Stream& stream, const Matrix& table, int first, const TokenInfo* tokens, const float* ids,
+                  int count, float* out);
 
 // Writes the card's clock, in nanoseconds, once all earlier kernels have finished.
 void launch_timestamp(const Stream& stream, uint64_t* out);

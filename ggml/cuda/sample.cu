@@ -35,14 +35,21 @@ __device__ ChunkBest block_best(ChunkBest best) {
     return across_block(best, no_choice(), [](ChunkBest b) { return warp_best(b); });
 }
 
-__device__ bool is_drawn(const RunInfo& run, const SampleArgs& args) {
-    return run.output >= 0 && run.steered == (args.steering != nullptr);
+__device__ uint16_t* history_of(const RunInfo& run, const SampleArgs& args) {
+    return args.history + int64_t{run.slot} * args.history_width;
 }
 
-// A warp per chunk. Grid: (chunks, run).
+__device__ bool is_drawn(const RunInfo& run, const SampleArgs& args) {
+    return run.steered == (args.steering != nullptr);
+}
+
+// A warp per chunk. A run's draws are made at once, each with the history as it would be if the drafts before it had
+// been drawn. Grid: (chunks, draw).
 __global__ void __launch_bounds__(kScanThreads) scan_logits(const __grid_constant__ SampleArgs args) {
     release_next_kernel();
-    const RunInfo run = args.runs[blockIdx.y];
+    const DrawInfo own = args.step.draws[blockIdx.y];
+    if (own.run == kNoRun) return await_inputs();
+    const RunInfo run = args.step.runs[own.run];
     await_inputs();
     const int chunk = (blockIdx.x * kScanThreads + threadIdx.x) / 32,
               chunks = blocks_for(args.vocabulary, kSampleChunk);
@@ -50,13 +57,25 @@ __global__ void __launch_bounds__(kScanThreads) scan_logits(const __grid_constan
     const int64_t width = args.vocabulary;
     const int first = chunk * kSampleChunk + threadIdx.x % 32, end = min(args.vocabulary, run.sampling.vocabulary);
     float logits[kSampleChunk / 32];
+    uint16_t history[kSampleChunk / 32];
 #pragma unroll
     for (int j = 0; j < kSampleChunk / 32; ++j) {
         const int id = min(first + 32 * j, end - 1);
-        logits[j] = penalized(args.logits[run.output * width + id],
-                              run.sampling.penalizes() ? args.history[run.slot * width + id] : 0, run.sampling);
+        logits[j] = args.logits[own.output * width + id];
+        history[j] = run.sampling.penalizes() ? history_of(run, args)[id] : 0;
     }
-    const DrawSteering steering = args.steering ? args.steering[run.output] : DrawSteering{};
+    for (int earlier = run.first_draw; run.sampling.penalizes() && earlier < blockIdx.y; ++earlier) {
+        const DrawInfo before = args.step.draws[earlier];
+        const int draft = args.step.tokens[before.token + 1].id;
+#pragma unroll
+        for (int j = 0; j < kSampleChunk / 32; ++j) {
+            if (first + 32 * j == before.expiring) history[j] &= ~kRecent;
+            if (first + 32 * j == draft) history[j] = drawn_again(history[j]);
+        }
+    }
+#pragma unroll
+    for (int j = 0; j < kSampleChunk / 32; ++j) logits[j] = penalized(logits[j], history[j], run.sampling);
+    const DrawSteering steering = args.steering ? args.steering[own.output] : DrawSteering{};
     ChunkBest best = no_choice();
 #pragma unroll
     for (int j = 0; j < kSampleChunk / 32; ++j) {
@@ -182,11 +201,10 @@ __device__ ChunkBest filter_short_list(const Candidates& candidates, const Sampl
 }
 
 // This thread's part in the draw.
-__device__ ChunkBest draw_among(Candidates candidates, const RunInfo& run) {
-    const Sampling& sampling = run.sampling;
+__device__ ChunkBest draw_among(Candidates candidates, const Sampling& sampling, int position) {
     const uint32_t min_p_limit = sampling.min_p > 0 ? Candidates::key(-logf(sampling.min_p)) : UINT32_MAX;
     const auto noisy = [&](float distance, int id) {
-        return ChunkBest{gumbel_noise(sampling.seed, run.start + run.length - 1, id) - distance, id};
+        return ChunkBest{gumbel_noise(sampling.seed, position, id) - distance, id};
     };
     if (sampling.top_k > 0) {
         const auto one = [](float) { return Count{1}; };
@@ -209,10 +227,13 @@ __device__ ChunkBest draw_among(Candidates candidates, const RunInfo& run) {
     return best;
 }
 
-// A block per run.
+// A block per draw.
 __global__ void __launch_bounds__(kDrawThreads) draw(const __grid_constant__ SampleArgs args) {
     release_next_kernel();
-    const RunInfo run = args.runs[blockIdx.x];
+    const DrawInfo own = args.step.draws[blockIdx.x];
+    if (own.run == kNoRun) return await_inputs();
+    const RunInfo run = args.step.runs[own.run];
+    const int position = args.step.tokens[own.token].position;
     const Sampling& sampling = run.sampling;
     await_inputs();
     if (!is_drawn(run, args)) return;
@@ -230,20 +251,37 @@ __global__ void __launch_bounds__(kDrawThreads) draw(const __grid_constant__ Sam
                                     best.logit,
                                     sampling.temperature,
                                     Candidates::key(kSampledRange)};
-        best = block_best(draw_among(candidates, run));
+        best = block_best(draw_among(candidates, sampling, position));
     }
     if (threadIdx.x != 0) return;
-    args.out[run.output] = static_cast<float>(best.id);
-    if (sampling.penalizes() && best.id != kNonFiniteLogits)
-        record_draw(args.history + static_cast<int64_t>(run.slot) * args.vocabulary, best.id, sampling);
+    args.out[own.output] = static_cast<float>(best.id);
+    if (args.records && run.draws == 1 && sampling.penalizes() && best.id != kNonFiniteLogits)
+        record_draw(history_of(run, args), best.id, own.expiring);
+}
+
+// For runs of several draws, which count up to the first that differs from its draft. A block per run.
+__global__ void __launch_bounds__(kLongestDraftedRun) record_draws(const __grid_constant__ SampleArgs args) {
+    __shared__ int drawn[kLongestDraftedRun];
+    release_next_kernel();
+    const RunInfo run = args.step.runs[blockIdx.x];
+    await_inputs();
+    if (run.draws <= 1 || !run.sampling.penalizes() || !is_drawn(run, args)) return;
+    const DrawInfo* draws = args.step.draws + run.first_draw;
+    if (threadIdx.x < run.draws) drawn[threadIdx.x] = static_cast<int>(args.out[draws[threadIdx.x].output]);
+    __syncthreads();
+    for (int i = 0; threadIdx.x == 0 && i < run.draws && drawn[i] != kNonFiniteLogits; ++i) {
+        record_draw(history_of(run, args), drawn[i], draws[i].expiring);
+        if (i + 1 < run.draws && drawn[i] != args.step.tokens[draws[i + 1].token].id) break;
+    }
 }
 
 }  // namespace
 
-void launch_sample(const Stream& stream, const SampleArgs& args, int run_count) {
-    launch<scan_logits>(stream, dim3(blocks_for(args.vocabulary, kSampleChunk * kScanThreads / 32), run_count),
+void launch_sample(const Stream& stream, const SampleArgs& args, const StepShape& shape) {
+    launch<scan_logits>(stream, dim3(blocks_for(args.vocabulary, kSampleChunk * kScanThreads / 32), shape.draws()),
                         kScanThreads, 0, args);
-    launch<draw>(stream, run_count, kDrawThreads, 0, args);
+    launch<draw>(stream, shape.draws(), kDrawThreads, 0, args);
+    if (shape.drafts > 0) launch<record_draws>(stream, shape.runs, kLongestDraftedRun, 0, args);
 }
 
 }  // namespace kerf::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ggml/cuda/device/stream.h"
+#include "ggml/cuda/step_shape.h"
 #include "ggml/cuda/step_view.h"
 
 namespace kerf::cuda {
@@ -16,16 +17,18 @@ struct ChunkBest {
 struct SampleArgs {
     const float* logits;
     int vocabulary;
-    const RunInfo* runs;
-    uint16_t* history;  // [slots, vocabulary]
-    float* adjusted;    // scratch [runs, vocabulary]
-    ChunkBest* chunks;  // scratch [runs, chunks]
+    StepView step;
+    uint16_t* history;  // [slots, history_width]
+    int history_width;
+    float* adjusted;    // scratch [draws, vocabulary]
+    ChunkBest* chunks;  // scratch [draws, chunks]
     float* out;
 
     // [outputs]. With it only the steered runs are drawn, and without it only the others.
     const DrawSteering* steering;
+    bool records;  // whether the history counts the draws
 };
 
-void launch_sample(const Stream& stream, const SampleArgs& args, int run_count);
+void launch_sample(const Stream& stream, const SampleArgs& args, const StepShape& shape);
 
 }  // namespace kerf::cuda

@@ -25,7 +25,7 @@ public:
 private:
     StepShape shape_;
     std::span<const AttentionGeometry> attention_;
-    uint64_t runs_, tokens_, outputs_, pages_;
+    uint64_t runs_, tokens_, outputs_, draws_, pages_;
     std::vector<uint64_t> schedules_;
 };
 

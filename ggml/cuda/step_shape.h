@@ -9,12 +9,15 @@
 namespace kerf::cuda {
 
 struct StepShape {
-    int tokens = 0, runs = 0, outputs = 0, longest_run = 0;
+    int tokens = 0, runs = 0, outputs = 0, longest_run = 0, drafts = 0;
+
+    int draws() const { return std::min(outputs, runs + drafts); }
 
     static StepShape of(const Step& step) {
         StepShape shape{.tokens = static_cast<int>(step.tokens.size()),
                         .runs = static_cast<int>(step.runs.size()),
-                        .outputs = step.outputs()};
+                        .outputs = step.outputs(),
+                        .drafts = step.drafts()};
         for (const Run& run : step.runs) shape.longest_run = std::max(shape.longest_run, run.length);
         return shape;
     }
@@ -24,7 +27,8 @@ struct StepShape {
         return {.tokens = tokens,
                 .runs = std::min(tokens, capacity.slots),
                 .outputs = std::min(tokens, capacity.outputs),
-                .longest_run = tokens};
+                .longest_run = tokens,
+                .drafts = std::min(tokens, capacity.drafts)};
     }
 
     // One token for each of some sequences.
@@ -32,9 +36,17 @@ struct StepShape {
         return {.tokens = sequences, .runs = sequences, .outputs = sequences, .longest_run = 1};
     }
 
+    // The blocks of a draft pass, of at least two tokens each, all but the first of which are outputs.
+    static StepShape blocks(int tokens, const Capacity& capacity) {
+        return {.tokens = tokens,
+                .runs = std::min(tokens / 2, capacity.slots),
+                .outputs = std::min(tokens - 1, capacity.outputs),
+                .longest_run = std::min(tokens, 1 + kMostAhead)};
+    }
+
     bool holds(const StepShape& other) const {
         return other.tokens <= tokens && other.runs <= runs && other.outputs <= outputs &&
-               other.longest_run <= longest_run;
+               other.longest_run <= longest_run && other.drafts <= drafts;
     }
 };
 

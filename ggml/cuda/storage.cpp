@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "ggml/cuda/recurrent/kernels.h"
 #include "ggml/cuda/weights/grid_tables.h"
 #include "ggml/cuda/weights/pack.h"
 #include "ggml/cuda/weights/upload.h"
@@ -25,8 +26,11 @@ void widen(std::span<MatrixLimits, 3> by_role, const Mlp& mlp) {
     }
 }
 
+// A draft that is taken back must not have overwritten a key that is still in the window.
 int ring_pages(const State& state, const Capacity& capacity) {
-    return ceil_div(std::min(state.window, capacity.context), kPageTokens);
+    if (state.window == 0) return 0;
+    const int spare = std::min(capacity.drafts, kLongestDraftedRun);
+    return ceil_div(std::min(state.window + spare, capacity.context), kPageTokens);
 }
 
 }  // namespace
@@ -51,10 +55,12 @@ Storage::Storage(const Graph& graph, const Capacity& capacity, int sampled_width
     : graph_(graph), capacity_(capacity), remote_(graph, capacity), step_bytes_(step_bytes) {
     place_weights();
     place_states(sampled_width);
+    place_pinned_values();
     MemoryPlan plan = plan_memory(graph, capacity);
     values_ = std::move(plan.offsets);
     scratch_.add(plan.size);
     step_ = scratch_.add(step_bytes_);
+    draft_step_ = scratch_.add(graph.trunk_ops() < graph.ops.size() ? step_bytes_ : 0);
     op_scratch_ = scratch_.size();
 }
 
@@ -155,11 +161,19 @@ void Storage::place_table(const op::Experts& op) {
 }
 
 void Storage::place_states(int sampled_width) {
-    for (const State& state : graph_.states) state_floats_.push_back(state.floats);
-    for (const Op& op : graph_.ops) {
-        if (const auto* delta = std::get_if<op::GatedDelta>(&op))
-            state_floats_[delta->state] = state_floats_[delta->state] / delta->shape.key_dim * kDeltaKeyDim;
+    std::vector<int64_t> floats_per_draft;
+    for (const State& state : graph_.states) {
+        state_floats_.push_back(state.floats);
+        floats_per_draft.push_back(state.floats_per_draft);
     }
+    for (const Op& op : graph_.ops) {
+        const auto* delta = std::get_if<op::GatedDelta>(&op);
+        if (!delta) continue;
+        state_floats_[delta->state] = state_floats_[delta->state] / delta->shape.key_dim * kDeltaKeyDim;
+        floats_per_draft[delta->state] = int64_t{delta->shape.value_heads} * logged_floats(delta->shape.value_dim);
+    }
+    for (const int64_t floats : floats_per_draft)
+        draft_logs_.push_back(cache_.add(floats * capacity_.drafts * sizeof(float)));
     for (const State& state : graph_.states)
         states_.push_back(cache_.add(state.kind == State::keys_values
                                          ? cache_shape(state).bytes()
@@ -170,12 +184,17 @@ void Storage::place_states(int sampled_width) {
 void Storage::reserve_scratch(uint64_t bytes) { op_scratch_ = scratch_.add(bytes); }
 
 Footprint Storage::footprint() const {
-    return Footprint{weights_.size(), cache_.size(), scratch_.size(), sampled_bytes()} += remote_.footprint();
+    return Footprint{weights_.size(), cache_.size(), scratch_.size(), pinned_.size()} += remote_.footprint();
 }
 
-uint64_t Storage::sampled_bytes() const {
-    const bool samples = !graph_.ops.empty() && std::holds_alternative<op::Sample>(graph_.ops.back());
-    return samples ? sizeof(float) * std::max(capacity_.outputs, capacity_.tokens) : 0;
+void Storage::place_pinned_values() {
+    for (const Op& op : graph_.ops) {
+        if (!std::holds_alternative<op::Sample>(op) && !std::holds_alternative<op::EndDraft>(op) &&
+            !std::holds_alternative<op::EndBlock>(op))
+            continue;
+        const ValueId out = outputs_of(op)[0];
+        pinned_values_[out] = pinned_.add(sizeof(float) * capacity_.outputs * graph_.values[out].width);
+    }
 }
 
 CacheShape Storage::cache_shape(const State& state) const {
@@ -226,7 +245,8 @@ const float* Storage::constant(const ConstantPtr& constant) const {
 }
 
 float* Storage::value(ValueId value) const {
-    if (in_host_memory(value)) return reinterpret_cast<float*>(sampled_memory_.get());
+    if (pinned_memory_ && in_host_memory(value))
+        return reinterpret_cast<float*>(pinned_memory_.get() + pinned_values_.at(value));
     return value == kNoValue ? nullptr : scratch_.at<float>(values_[value]);
 }
 
@@ -234,10 +254,7 @@ void Storage::load(const Device& device, cudaStream_t stream, const LoadProgress
     weights_.allocate("the weights");
     cache_.allocate("the cache");
     scratch_.allocate("scratch");
-    if (sampled_bytes()) {
-        sampled_memory_ = allocate_pinned(sampled_bytes());
-        sampled_ = std::get<op::Sample>(graph_.ops.back()).out;
-    }
+    if (pinned_.size()) pinned_memory_ = allocate_pinned(pinned_.size());
     std::vector<Upload> uploads = remote_.load();
     check(cudaMemsetAsync(cache_.at(history_), 0, cache_.size() - history_, stream), "clearing the histories");
     upload_small_things(stream);

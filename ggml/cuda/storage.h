@@ -64,16 +64,18 @@ public:
     const float* constant(const ConstantPtr& constant) const;
     float* value(ValueId value) const;
 
-    // The sampled tokens are written straight to pinned memory, which spares every step a copy.
-    bool in_host_memory(ValueId value) const { return value != kNoValue && value == sampled_; }
+    // Draws and drafts are written straight to pinned memory, which spares every step a copy.
+    bool in_host_memory(ValueId value) const { return pinned_values_.contains(value); }
 
     float* recurrent_state(StateId state) const { return cache_.at<float>(states_[state]); }
+    float* draft_log(StateId state) const { return cache_.at<float>(draft_logs_[state]); }
     CacheView cache(StateId state) const;
     std::vector<StateArray> state_arrays() const;
     uint16_t* history() const { return cache_.at<uint16_t>(history_); }
 
     uint64_t step_bytes() const { return step_bytes_; }
     uint8_t* step() const { return scratch_.at(step_); }
+    uint8_t* draft_step() const { return scratch_.at(draft_step_); }  // as large, if the graph has a draft pass
     uint64_t op_scratch_bytes() const { return scratch_.size() - op_scratch_; }
     uint8_t* op_scratch() const { return scratch_.at(op_scratch_); }
 
@@ -87,22 +89,23 @@ private:
     bool is_regular(const op::Experts& op) const;
     void place_states(int sampled_width);
     CacheShape cache_shape(const State& state) const;
-    uint64_t sampled_bytes() const;
+    void place_pinned_values();
     void upload_small_things(cudaStream_t stream) const;
 
     const Graph& graph_;
     const Capacity& capacity_;
     Region weights_, cache_, scratch_;
     RemoteExperts remote_;
-    PinnedMemory sampled_memory_;
-    ValueId sampled_ = kNoValue;
+    Layout pinned_;
+    PinnedMemory pinned_memory_;
+    std::unordered_map<ValueId, uint64_t> pinned_values_;
     std::unordered_map<WeightPtr, PackedWeight> packed_;
     std::unordered_map<ConstantPtr, uint64_t> constants_;
     std::unordered_map<ValueId, ExpertTable> tables_;  // by the output of an Experts op
-    std::vector<uint64_t> values_, states_;
+    std::vector<uint64_t> values_, states_, draft_logs_;
     std::vector<int64_t> state_floats_;  // per slot, padded
     uint64_t small_bytes_ = 0;           // constants and tables, which lead the weights region
-    uint64_t grids_ = 0, history_ = 0, step_ = 0, step_bytes_ = 0, op_scratch_ = 0;
+    uint64_t grids_ = 0, history_ = 0, step_ = 0, draft_step_ = 0, step_bytes_ = 0, op_scratch_ = 0;
 };
 
 }  // namespace kerf::cuda

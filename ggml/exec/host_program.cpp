@@ -16,8 +16,10 @@ HostProgram::HostProgram(Graph source, Device device, const Capacity& capacity)
       history_width_(sampled_width()) {
     for (const ConstantPtr& constant : graph().constants())
         constant_offsets_[constant] = constants_.add(constant->size * sizeof(float));
-    for (const State& state : graph().states)
+    for (const State& state : graph().states) {
         state_offsets_.push_back(states_.add(state.floats * capacity.slots * sizeof(float)));
+        log_offsets_.push_back(states_.add(state.floats_per_draft * capacity.drafts * sizeof(float)));
+    }
     history_offset_ = states_.add(sizeof(uint16_t) * history_width_ * capacity.slots);
 }
 
@@ -56,10 +58,27 @@ std::span<float> HostProgram::floats(ValueId value, const Step& step) const {
     return {data(value), static_cast<size_t>(rows(value, step)) * width(value)};
 }
 
+void HostProgram::execute(const Step& step) {
+    const auto run_ops = [this](size_t first, size_t end, const Step& of) {
+        for (size_t i = first; i < end; ++i) {
+            throw_if_cancelled();
+            run_op(i, of);
+        }
+    };
+    run_ops(op_range().first, op_range().end, step);
+    if (!plan_draft_pass(step, draft_step_)) return;
+    run_op(op_range().end, step);
+    for (draft_passes_ = 0; draft_passes_ < (graph().drafts_blocks() ? 1 : step.ahead()); ++draft_passes_)
+        run_ops(op_range().end + 1, graph().ops.size(), draft_step_);
+}
+
+float* HostProgram::stored_state(StateId state, int slot) const {
+    return reinterpret_cast<float*>(state_memory_.data() + state_offsets_[state]) + slot * graph().states[state].floats;
+}
+
 float* HostProgram::recurrent_state(StateId state, const Run& run) const {
-    const int64_t floats = graph().states[state].floats;
-    float* values = reinterpret_cast<float*>(state_memory_.data() + state_offsets_[state]) + run.slot * floats;
-    if (run.start == 0) std::fill_n(values, floats, 0.0F);
+    float* values = stored_state(state, run.slot);
+    if (run.start == 0) std::fill_n(values, graph().states[state].floats, 0.0F);
     return values;
 }
 
@@ -109,18 +128,28 @@ void HostProgram::compute(const op::SelectOutputs& op, const Step& step) const {
 }
 
 void HostProgram::compute(const op::Sample& op, const Step& step) const {
-    const size_t vocabulary = width(op.logits);
-    int row = -1;
+    int outputs_end = 0, tokens_end = 0;
     for (const Run& run : step.runs) {
+        outputs_end += run.outputs;
+        tokens_end += run.length;
         if (run.outputs == 0) continue;
-        row += run.outputs;
-        const auto& [biases, masks] = run.steering;
-        std::vector<uint32_t> mask(masks ? mask_words(width(op.logits)) : 0);
-        if (masks) masks->fill({}, mask);
-        const DrawSteering steering{biases.data(), static_cast<int>(biases.size()), masks ? mask.data() : nullptr};
-        data(op.out)[row] =
-            static_cast<float>(scalar::sample({data(op.logits) + row * vocabulary, vocabulary}, run.sampling,
-                                              run.start + run.length - 1, history(run.slot), steering));
+        draw(op, run, outputs_end - run.draws(), std::span(step.tokens).first(tokens_end).last(run.draws() - 1));
+    }
+}
+
+void HostProgram::draw(const op::Sample& op, const Run& run, int first_row, std::span<const int> drafts) const {
+    const size_t vocabulary = width(op.logits), words = mask_words(width(op.logits));
+    const auto& [biases, masks] = run.steering;
+    std::vector<uint32_t> mask(masks ? words * run.draws() : 0);
+    if (masks) masks->fill(drafts, mask);
+    for (int i = 0; i < run.draws(); ++i) {
+        const DrawSteering steering{biases.data(), static_cast<int>(biases.size()), masks ? &mask[i * words] : nullptr};
+        const int token = scalar::sample({data(op.logits) + (first_row + i) * vocabulary, vocabulary}, run.sampling,
+                                         run.start + run.length - run.draws() + i, history(run.slot), steering);
+        data(op.out)[first_row + i] = static_cast<float>(token);
+        if (token == kNonFiniteLogits) return;
+        if (run.sampling.penalizes()) record_draw(history(run.slot), token, run.expiring_at(i));
+        if (i < std::ssize(drafts) && token != drafts[i]) return;
     }
 }
 

@@ -12,8 +12,23 @@ namespace kerf {
 
 class HostTransport;
 
+// Consecutive tokens' inputs to a delta rule, and how far apart their rows lie.
+struct DeltaInputs {
+    const float *qkv, *b, *a;
+    int qkv_stride, gate_stride;
+
+    DeltaInputs from(int64_t row) const {
+        return {.qkv = qkv + row * qkv_stride,
+                .b = b + row * gate_stride,
+                .a = a + row * gate_stride,
+                .qkv_stride = qkv_stride,
+                .gate_stride = gate_stride};
+    }
+};
+
 class HostProgram : public Program {
 public:
+    void keep_drafts(const Step& step, std::span<const int> kept) final;
     void write(ValueId value, std::span<const float> rows) final;
     void read(ValueId value, std::span<float> rows) final;
     void write_history(int slot, std::span<const uint16_t> history) final;
@@ -28,6 +43,15 @@ public:
     // The state of a convolution or delta rule for this run's slot, zeroed first if the run starts a sequence.
     float* recurrent_state(StateId state, const Run& run) const;
 
+    // What the step's draft number `draft` logs of that state (see State).
+    float* draft_log(StateId state, int draft) const;
+
+    // The ids whose rows the op gives, in order.
+    std::vector<int> ids(const op::Embed& op, const Step& step) const;
+
+    DeltaInputs inputs(const op::GatedDelta& op) const;  // from the step's first token on
+    void log_drafts(const op::GatedDelta& op, const Step& step) const;
+
 protected:
     HostProgram(Graph graph, Device device, const Capacity& capacity);
 
@@ -36,6 +60,16 @@ protected:
     void load_shared();
     std::vector<StateArray> recurrent_arrays() const;
 
+    // The backend's part: computing one op of the graph, and applying logged tokens to a slot's state of a delta rule.
+    virtual void run_op(size_t index, const Step& step) = 0;
+    virtual void replay(size_t index, const DeltaInputs& logged, int tokens, float* state) = 0;
+
+    void compute(const op::PreviousRow& op, const Step& step) const;
+    void compute(const op::BeginDraft& op, const Step& step);
+    void compute(const op::EndDraft& op, const Step& step);
+    void compute(const op::BlockConv& op, const Step& step) const;
+    void compute(const op::Candidates& op, const Step& step) const;
+    void compute(const op::EndBlock& op, const Step& step) const;
     void compute(const op::Route& op, const Step& step) const;
     void compute(const op::SelectOutputs& op, const Step& step) const;
     void compute(const op::Sample& op, const Step& step) const;
@@ -51,16 +85,24 @@ protected:
     std::span<float> floats(ValueId value, const Step& step) const;
 
 private:
+    void execute(const Step& step) final;
+    float* stored_state(StateId state, int slot) const;
+    void restore_history(StateId state, const Run& run, int first_draft, int kept) const;
     uint16_t* history(int slot) const;
+    void draw(const op::Sample& op, const Run& run, int first_row, std::span<const int> drafts) const;
+    void advance_draft(size_t run, int token, int positions);
+    int select(const op::EndBlock& op, const Run& run, int position, int64_t row, const float* before) const;
 
     MemoryPlan values_;
     Layout constants_, states_;
     std::unordered_map<ConstantPtr, uint64_t> constant_offsets_;
-    std::vector<uint64_t> state_offsets_;
+    std::vector<uint64_t> state_offsets_, log_offsets_;
     uint64_t history_offset_ = 0;
     int history_width_ = 0;
     HostMemory value_memory_, constant_memory_, state_memory_;
     std::unique_ptr<ThreadPool> pool_;
+    Step draft_step_;  // of the draft pass under way
+    int draft_passes_ = 0;
     HostTransport* transport_ = nullptr;  // of a rank
 };
 

@@ -32,6 +32,38 @@ int Program::sampled_width() const {
     return 0;
 }
 
+bool Program::plan_draft_pass(const Step& step, Step& pass) const {
+    if (step.ahead() == 0 || sliced() || graph_.trunk_ops() == graph_.ops.size()) return false;
+    const int mask_token = std::get<op::BeginDraft>(graph_.ops[graph_.trunk_ops()]).mask_token;
+    const bool is_block = graph_.drafts_blocks();
+    pass.runs.clear();
+    pass.positions.clear();
+    int row = 0, tokens = 0;
+    for (const Run& run : step.runs) {
+        const int last_certain = row + run.certain() - 1;
+        row += run.length;
+        if (run.ahead == 0) continue;
+        Run own{.slot = run.slot,
+                .start = run.start + run.certain(),
+                .length = is_block ? 1 + run.ahead : 1,
+                .outputs = is_block ? run.ahead : 1,
+                .pages = run.pages,
+                .sampling = run.sampling,
+                .ahead = run.drafts + (is_block ? 0 : run.ahead - 1)};
+        if (run.guesses_common) own.sampling.vocabulary = std::min(run.sampling.vocabulary, kCommonTokens);
+        KERF_ASSERT(own.end() <= capacity_.context && std::ssize(own.pages) * kPageTokens >= own.end());
+        pass.runs.push_back(own);
+        tokens += own.length;
+        for (int i = 0; !step.positions.empty() && i < own.length; ++i) {
+            const int next = std::ranges::max(step.positions[last_certain]) + 1 + i;
+            pass.positions.push_back({next, next, next});
+        }
+    }
+    KERF_ASSERT(tokens <= capacity_.tokens && pass.outputs() <= capacity_.outputs);
+    pass.tokens.assign(tokens, std::max(mask_token, 0));
+    return true;
+}
+
 void Program::check_transfer(ValueId id, size_t floats) const {
     const Value& value = graph_.values.at(id);
     const size_t rows = value.rows == Rows::tokens ? capacity_.tokens : capacity_.outputs;
@@ -99,29 +131,36 @@ std::string Program::state_layout() const {
 void Program::throw_if_cancelled() const { kerf::throw_if_cancelled(cancel_); }
 
 void Program::run(const Step& step, const std::atomic<bool>* cancel) {
-    run_slice(step, {0, graph_.ops.size()}, cancel);
+    run_slice(step, {0, graph_.trunk_ops()}, cancel);
 }
 
 void Program::run_slice(const Step& step, OpRange ops, const std::atomic<bool>* cancel) {
-    KERF_ASSERT(ops.first <= ops.end && ops.end <= graph_.ops.size());
+    KERF_ASSERT(ops.first <= ops.end && ops.end <= graph_.trunk_ops());
     for (const int token : step.tokens)
         if (token < 0 || token >= embedded_tokens_)
             throw Error(Status::invalid_argument, "token id {} is outside the model's vocabulary, 0 to {}", token,
                         embedded_tokens_ - 1);
     std::vector<bool> busy(capacity_.slots);
+    const int ahead = step.ahead();
+    KERF_ASSERT(ahead <= kMostAhead);
     int tokens = 0;
     for (const Run& run : step.runs) {
         KERF_ASSERT(run.slot >= 0 && run.slot < capacity_.slots && !busy[run.slot]);
-        KERF_ASSERT(run.start >= 0 && run.length > 0 && run.length <= capacity_.context - run.start);
+        KERF_ASSERT(run.start >= 0 && run.length > 0 && run.end() <= capacity_.context);
         KERF_ASSERT(run.outputs >= 0 && run.outputs <= run.length);
-        const size_t pages = ceil_div(run.start + run.length, kPageTokens);
+        KERF_ASSERT(run.drafts >= 0 && run.drafts <= run.length && run.drafts < run.start + run.length);
+        KERF_ASSERT(run.drafts == 0 || (run.length > 1 && run.length <= kLongestDraftedRun));
+        KERF_ASSERT(run.ahead == 0 || run.ahead == ahead);
+        KERF_ASSERT(run.outputs > run.drafts || (run.ahead == 0 && !run.is_steered()));
+        KERF_ASSERT(run.expiring.empty() || std::ssize(run.expiring) == run.draws());
+        const size_t pages = ceil_div(run.end(), kPageTokens);
         KERF_ASSERT(run.pages.size() >= pages);
         for (const int page : run.pages.first(pages)) KERF_ASSERT(page >= 0 && page < capacity_.pages);
         busy[run.slot] = true;
         tokens += run.length;
     }
     KERF_ASSERT(tokens > 0 && tokens <= capacity_.tokens && step.tokens.size() == static_cast<size_t>(tokens));
-    KERF_ASSERT(step.outputs() <= capacity_.outputs);
+    KERF_ASSERT(step.outputs() <= capacity_.outputs && step.drafts() <= capacity_.drafts);
     for (const size_t entries : {step.positions.size(), step.embeddings.size()})
         KERF_ASSERT(entries == 0 || entries == step.tokens.size());
     cancel_ = cancel;

@@ -83,6 +83,10 @@ public:
     // with no other step among them, give the bits that `run` gives. Not for a split, nor for a graph that routes.
     void run_slice(const Step& step, OpRange ops, const std::atomic<bool>* cancel = nullptr);
 
+    // Must follow a step that has drafts, before anything else uses the program's state. Leaves each run's slot as if
+    // only the first kept[run] of its drafts had been fed. It may return before the device has finished.
+    virtual void keep_drafts(const Step& step, std::span<const int> kept) = 0;
+
     // For a backend to call while it runs a step: between ops, and inside long ones.
     void throw_if_cancelled() const;
 
@@ -121,13 +125,14 @@ public:
 protected:
     Program(Graph graph, Device device, const Capacity& capacity);
 
+    // Runs the ops of op_range(), which are the trunk's, and then the draft passes that the step asks for.
     virtual void execute(const Step& step) = 0;
 
     // Of the step that is executing.
     bool cancellable() const { return cancel_ != nullptr; }
     const std::atomic<bool>* cancel_flag() const { return cancel_; }
     OpRange op_range() const { return op_range_; }
-    bool sliced() const { return op_range_.end - op_range_.first < graph_.ops.size(); }
+    bool sliced() const { return op_range_.end - op_range_.first < graph_.trunk_ops(); }
 
     virtual std::vector<StateArray> state_arrays() const { return {}; }
 
@@ -139,6 +144,10 @@ protected:
 
     // The width of the logits that the graph samples from, or 0.
     int sampled_width() const;
+
+    // Sets `pass` to the step of the first draft pass, as it would be if no draft were right. Each run's first token is
+    // left open, and the runs end where the last pass may. False if this program has no such pass to run.
+    bool plan_draft_pass(const Step& step, Step& pass) const;
 
     // Asserts that the host may write or read this many floats of the value.
     void check_transfer(ValueId value, size_t floats) const;

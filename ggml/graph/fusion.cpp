@@ -51,7 +51,8 @@ private:
     // The op that writes `value`, if it is a T and just one op reads the value.
     template <class T>
     T* private_source(ValueId value) {
-        return readers_[value].size() == 1 && !graph_.values[value].external ? get<T>(writer_[value]) : nullptr;
+        const bool is_private = value != kNoValue && readers_[value].size() == 1 && !graph_.values[value].external;
+        return is_private ? get<T>(writer_[value]) : nullptr;
     }
 
     // Likewise, for a projection that has no epilogue yet.
@@ -93,6 +94,9 @@ private:
             q->rotary.axes == k->rotary.axes) {
             attention.rotary = q->rotary;
             bypass(attention.q, *q);
+            bypass(attention.k, *k);
+        } else if (attention.q == kNoValue && k && k->head_dim == head_dim) {
+            attention.rotary = k->rotary;
             bypass(attention.k, *k);
         }
         for (const auto& [value, fused] :

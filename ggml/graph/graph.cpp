@@ -1,5 +1,6 @@
 #include "ggml/graph/graph.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "base/overloaded.h"
@@ -36,7 +37,7 @@ std::vector<T> distinct(const std::vector<Op>& ops, std::vector<T> (*of)(const O
 
 Ids inputs_of(const Op& op) {
     Ids ids = std::visit(Overloaded{
-                             [](const op::Embed&) { return Ids{}; },
+                             [](const op::Embed& o) { return Ids{o.ids}; },
                              [](const op::Linear& o) {
                                  return Ids{o.x, o.input_gate, o.residual};
                              },
@@ -65,6 +66,19 @@ Ids inputs_of(const Op& op) {
                                  return Ids{o.x, o.residual};
                              },
                              [](const op::Collect&) { return Ids{}; },
+                             [](const op::BeginDraft& o) {
+                                 return Ids{o.hidden, o.sampled};
+                             },
+                             [](const op::EndDraft& o) {
+                                 return Ids{o.logits, o.hidden, o.carried};
+                             },
+                             [](const op::BlockConv& o) {
+                                 return Ids{o.x, o.gates};
+                             },
+                             [](const op::Candidates& o) { return Ids{o.logits}; },
+                             [](const op::EndBlock& o) {
+                                 return Ids{o.ids, o.scores, o.queries, o.anchors, o.predecessors, o.successors};
+                             },
                              [](const auto& o) { return Ids{o.x}; },
                          },
                          op);
@@ -86,12 +100,14 @@ Ids outputs_of(const Op& op) {
                           [](const op::Experts& o) {
                               return o.route ? Ids{o.out, o.ids, o.weights} : Ids{o.out};
                           },
-                          [](const op::Gather& o) { return o.out == kNoValue ? Ids{} : Ids{o.out}; },
                           [](const op::Collect& o) {
                               return Ids{o.x, o.ids, o.weights};
                           },
+                          [](const op::Candidates& o) {
+                              return Ids{o.ids, o.scores};
+                          },
                           [](const op::Answer&) { return Ids{}; },
-                          [](const auto& o) { return Ids{o.out}; },
+                          [](const auto& o) { return o.out == kNoValue ? Ids{} : Ids{o.out}; },
                       },
                       op);
 }
@@ -128,12 +144,19 @@ std::vector<ConstantPtr> constants_of(const Op& op) {
                        [](const op::Add& o) {
                            return Constants{o.scale, o.a_norm.gain, o.b_norm.gain};
                        },
+                       [](const op::BlockConv& o) { return Constants{o.base}; },
                        [](const auto&) { return Constants{}; },
                    },
                    op);
     for (Projection& projection : projections_of(op)) all.push_back(std::move(projection.bias));
     std::erase(all, nullptr);
     return all;
+}
+
+size_t Graph::trunk_ops() const {
+    if (ops.empty() || !(std::holds_alternative<op::EndDraft>(ops.back()) || drafts_blocks())) return ops.size();
+    const auto begins = [](const Op& op) { return std::holds_alternative<op::BeginDraft>(op); };
+    return ops.rend() - std::find_if(ops.rbegin(), ops.rend(), begins) - 1;
 }
 
 std::vector<WeightPtr> Graph::weights() const { return distinct(ops, weights_of); }

@@ -32,6 +32,11 @@ struct State {
     int kv_heads = 0, head_dim = 0;
     int window = 0;      // keys_values: 0 keeps every token, in pages; otherwise each slot keeps a ring of recent ones
     int64_t floats = 0;  // recurrent: per slot
+
+    // Recurrent. If `past_rows` is set, the state is that many of an input's latest rows, oldest first, and each draft
+    // logs the row that it pushes out. A delta rule's drafts leave its state alone, and log what replaying them takes.
+    int past_rows = 0;
+    int64_t floats_per_draft = 0;
 };
 
 // x / sqrt(mean(x^2) + eps) * gain, over each run of gain->size columns: the whole row, or one head.
@@ -47,9 +52,15 @@ struct AffineNorm {
     float eps = 0;
 };
 
+// An adapter's addition to a projection: b (a x), with a [rank, inputs] and b [rows, rank].
+struct LowRank {
+    WeightPtr a, b;
+};
+
 struct Projection {
     WeightPtr weight;
-    ConstantPtr bias;  // may be null
+    ConstantPtr bias;              // may be null
+    std::vector<LowRank> updates;  // `linear` records ops of their own for these, so an op's projection has none
 };
 
 // With n = frequencies->size, turns elements (i, i + n) of each head, i < n, by position * frequencies[i], and
@@ -79,9 +90,11 @@ struct Mlp {
 struct AttentionShape {
     int heads = 0, kv_heads = 0, head_dim = 0;  // query head h reads KV head h / (heads / kv_heads)
     float scale = 1;
-    int window = 0;       // if set, token i sees the tokens j with 0 <= i - j < window
-    ConstantPtr sinks;    // [heads] or null: an unscaled logit that joins the softmax and has no value
-    float value_eps = 0;  // if set, each head of v is first divided by sqrt(mean(v^2) + value_eps)
+    int window = 0;         // if set, token i sees the tokens j with 0 <= i - j < window
+    ConstantPtr sinks;      // [heads] or null: an unscaled logit that joins the softmax and has no value
+    float value_eps = 0;    // if set, each head of v is first divided by sqrt(mean(v^2) + value_eps)
+    int first_key = 0;      // in a draft pass: the tokens before this one are not seen
+    bool sees_run = false;  // in a draft pass: a token also sees the later ones of its run
 };
 
 struct DeltaShape {
@@ -121,6 +134,7 @@ struct Embed {
     WeightPtr table;
     ValueId out;
     int first, vocabulary;
+    ValueId ids = kNoValue;  // if set, these take the tokens' place, and their rows lie side by side
 };
 
 struct RmsNorm {
@@ -154,7 +168,8 @@ struct Rope {
     ValueId out;
 };
 
-// Appends k and v to the cache, then attends causally over it.
+// Appends k and v to the cache, then attends causally over it. If `q` and `out` are kNoValue it only appends, for an
+// op of the draft pass that has the same state. That state keeps every token, even if the second op has a window.
 struct Attention {
     ValueId q, k, v;
     AttentionShape shape;
@@ -226,7 +241,8 @@ struct SelectOutputs {
     ValueId x, out;
 };
 
-// Draws a token (see step.h) from the last output of each run that has one, into that row of `out`.
+// Draws a token (see step.h) from each of a run's last `Run::draws` outputs, into that row of `out`. The draws count
+// for the penalties up to the first that differs from the run's next token. The rows after that one are undefined.
 struct Sample {
     ValueId logits, out;
 };
@@ -282,12 +298,62 @@ struct JoinRows {
     ValueId x, out;
 };
 
+// Gives each token the row of the one before it in its sequence, and the first token zeros.
+struct PreviousRow {
+    ValueId x;
+    StateId state;
+    ValueId out;
+};
+
+// The ops after this one are the draft pass, which `EndDraft` closes. It runs Run::ahead times, each on a step with one
+// token, and one output, for every run that asks for drafts. That token is first the run's last draw that counts, and
+// `out` the row of `hidden` from which that was drawn.
+//
+// With a `mask_token` there is no `hidden` or `out`, and `EndBlock` closes the pass. It runs once, on a block for each
+// run: that same token, and then Run::ahead mask tokens, which are the outputs.
+struct BeginDraft {
+    ValueId hidden, sampled, out;
+    int mask_token = -1;
+};
+
+// Draws a token, which the penalties do not record, into the next column of `out`. The next pass takes that token, one
+// position on, and `hidden` as the value of `carried`, which is BeginDraft's result.
+struct EndDraft {
+    ValueId logits, hidden, carried, out;
+};
+
+// Within a block: out[i, c] = the sum over j < taps, j <= i, of (base[side, j, c] + gates[i, side, j, c / group]) *
+// x[i - j, c]. Both `base` and `gates` have two sides.
+struct BlockConv {
+    ValueId x, gates;
+    ConstantPtr base;
+    int taps, group, side;
+    ValueId out;
+};
+
+// The largest logits of each output among the ids that its run may draw, in falling order, ties to the lower id. Where
+// there are too few, the rest have the score -infinity and the id 0.
+struct Candidates {
+    ValueId logits, ids, scores;
+};
+
+// Picks a candidate for each output of a block, into a column of `out` each. Without `queries` that is the first.
+// Otherwise it is drawn with the run's temperature and noise from scores + sum(before * queries * successors), where
+// `before` is the row of `predecessors` for the pick before, and for the first pick the block's first row of `anchors`.
+struct EndBlock {
+    ValueId ids, scores;
+    ValueId queries = kNoValue, anchors = kNoValue;          // [outputs, rank], [tokens, rank]
+    ValueId predecessors = kNoValue, successors = kNoValue;  // [outputs, candidates * rank]
+    ValueId out = kNoValue;
+};
+
 }  // namespace op
 
 using Op =
     std::variant<op::Embed, op::RmsNorm, op::Linear, op::Rope, op::Attention, op::CausalConv, op::GatedDelta, op::Route,
                  op::Experts, op::Add, op::Gate, op::SelectOutputs, op::Sample, op::AllReduce, op::Gather, op::Collect,
-                 op::Answer, op::LayerNorm, op::Pointwise, op::FullAttention, op::JoinRows>;
+                 op::Answer, op::LayerNorm, op::Pointwise, op::FullAttention, op::JoinRows, op::PreviousRow,
+                 op::BeginDraft, op::EndDraft, op::BlockConv, op::Candidates, op::EndBlock>;
 
 std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);
@@ -298,6 +364,10 @@ struct Graph {
     std::vector<Value> values;
     std::vector<State> states;
     std::vector<Op> ops;
+
+    // How many ops run once in a step: all, or those before BeginDraft.
+    size_t trunk_ops() const;
+    bool drafts_blocks() const { return !ops.empty() && std::holds_alternative<op::EndBlock>(ops.back()); }
 
     // Each once, in order of first use: a tied embedding is stored once.
     std::vector<WeightPtr> weights() const;

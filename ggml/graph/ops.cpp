@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ggml/graph/step.h"
 
 namespace kerf {
 namespace {
@@ -26,6 +27,24 @@ StateId new_state(Tensor x, const State& state) {
     KERF_ASSERT(rows_of(x) == Rows::tokens);
     x.graph->states.push_back(state);
     return static_cast<StateId>(x.graph->states.size()) - 1;
+}
+
+StateId new_history(Tensor x, int rows) {
+    return new_state(
+        x, {.floats = int64_t{rows} * x.width(), .past_rows = rows, .floats_per_draft = rows ? x.width() : 0});
+}
+
+op::EndBlock with_candidates(Tensor logits, int count) {
+    KERF_ASSERT(rows_of(logits) == Rows::outputs);
+    const op::Candidates op{.logits = logits.id, .ids = result(logits, count).id, .scores = result(logits, count).id};
+    record(logits, op);
+    return {.ids = op.ids, .scores = op.scores, .out = result(logits, kMostAhead).id};
+}
+
+StateId new_cache(Tensor k, const AttentionShape& shape) {
+    return new_state(
+        k,
+        {.kind = State::keys_values, .kv_heads = shape.kv_heads, .head_dim = shape.head_dim, .window = shape.window});
 }
 
 void expect_size(std::string_view op, std::string_view what, int size, int expected) {
@@ -81,7 +100,9 @@ Tensor rms_norm(Tensor x, const Norm& norm) {
 Tensor linear(Tensor x, const Projection& projection) {
     expect_shape(projection, projection.weight->rows(), x.width());
     const Tensor out = result(x, projection.weight->rows());
-    return record(out, op::Linear{x.id, {{projection, out.id}}});
+    Tensor sum = record(out, op::Linear{x.id, {{{projection.weight, projection.bias}, out.id}}});
+    for (const LowRank& update : projection.updates) sum = sum + linear(linear(x, {update.a}), {update.b});
+    return sum;
 }
 
 Tensor rope(Tensor x, int head_dim, const Rotary& rotary) {
@@ -95,20 +116,33 @@ Tensor rope(Tensor x, int head_dim, const Rotary& rotary) {
 }
 
 Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionShape& shape) {
+    KERF_ASSERT(shape.first_key == 0 && !shape.sees_run);
+    return attention(q, k, v, shape, new_cache(k, shape));
+}
+
+StateId append(Tensor k, Tensor v, AttentionShape shape) {
+    shape.window = 0;
+    expect_size("attention", "the keys' width", k.width(), shape.kv_heads * shape.head_dim);
+    expect_alike("attention", k, v);
+    const StateId cache = new_cache(k, shape);
+    record(k, op::Attention{.q = kNoValue, .k = k.id, .v = v.id, .shape = shape, .state = cache, .out = kNoValue});
+    return cache;
+}
+
+Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionShape& shape, StateId cache) {
     expect_multiple("attention", "the number of query heads", shape.heads, shape.kv_heads);
     expect_size("attention", "the queries' width", q.width(), shape.heads * shape.head_dim);
     expect_size("attention", "the keys' width", k.width(), shape.kv_heads * shape.head_dim);
     expect_alike("attention", k, v);
     if (shape.sinks) expect_size("attention", "the number of sinks", shape.sinks->size, shape.heads);
-    const StateId state = new_state(q, {State::keys_values, shape.kv_heads, shape.head_dim, shape.window});
     const Tensor out = result(q, q.width());
-    return record(out, op::Attention{q.id, k.id, v.id, shape, state, out.id});
+    return record(out, op::Attention{q.id, k.id, v.id, shape, cache, out.id});
 }
 
 Tensor causal_conv(Tensor x, const ConstantPtr& taps) {
     expect_multiple(taps->name, "the number of taps", taps->size, x.width());
     const int length = taps->size / x.width();
-    const StateId state = new_state(x, {.floats = int64_t{length - 1} * x.width()});
+    const StateId state = new_history(x, length - 1);
     const Tensor out = result(x, x.width());
     return record(out, op::CausalConv{x.id, {taps, length, state}, out.id});
 }
@@ -119,7 +153,8 @@ Tensor gated_delta(Tensor qkv, Tensor b, Tensor a, const DeltaShape& shape) {
     expect_size("gated_delta", "the input's width", qkv.width(), 2 * shape.key_heads * shape.key_dim + values);
     for (const int size : {b.width(), a.width(), shape.decay->size, shape.time_bias->size})
         expect_size("gated_delta", "the number of gates", size, shape.value_heads);
-    const StateId state = new_state(qkv, {.floats = int64_t{values} * shape.key_dim});
+    const StateId state = new_state(
+        qkv, {.floats = int64_t{values} * shape.key_dim, .floats_per_draft = qkv.width() + 2 * shape.value_heads});
     const Tensor out = result(qkv, values);
     return record(out, op::GatedDelta{qkv.id, b.id, a.id, shape, state, out.id});
 }
@@ -182,6 +217,61 @@ Tensor sample(Tensor logits) {
     KERF_ASSERT(rows_of(logits) == Rows::outputs);
     const Tensor out = result(logits, 1);
     return record(out, op::Sample{logits.id, out.id});
+}
+
+Tensor previous_row(Tensor x) {
+    const Tensor out = result(x, x.width());
+    return record(out, op::PreviousRow{.x = x.id, .state = new_history(x, 1), .out = out.id});
+}
+
+Tensor begin_draft(Tensor hidden, Tensor sampled) {
+    KERF_ASSERT(rows_of(hidden) == Rows::tokens && rows_of(sampled) == Rows::outputs);
+    const Tensor out = result(hidden, hidden.width());
+    return record(out, op::BeginDraft{.hidden = hidden.id, .sampled = sampled.id, .out = out.id});
+}
+
+Tensor end_draft(Tensor logits, Tensor hidden, Tensor carried) {
+    KERF_ASSERT(rows_of(logits) == Rows::outputs);
+    expect_size("end_draft", "the hidden state's width", hidden.width(), carried.width());
+    const Tensor out = result(logits, kMostAhead);
+    return record(out, op::EndDraft{.logits = logits.id, .hidden = hidden.id, .carried = carried.id, .out = out.id});
+}
+
+void begin_block(Tensor sampled, int mask_token) {
+    record(sampled,
+           op::BeginDraft{.hidden = kNoValue, .sampled = sampled.id, .out = kNoValue, .mask_token = mask_token});
+}
+
+Tensor block_conv(Tensor x, Tensor gates, const ConstantPtr& base, int side) {
+    expect_multiple(base->name, "the number of taps", base->size, 2 * x.width());
+    expect_multiple(base->name, "the number of taps", base->size, gates.width());
+    const Tensor out = result(x, x.width());
+    return record(out, op::BlockConv{.x = x.id,
+                                     .gates = gates.id,
+                                     .base = base,
+                                     .taps = base->size / (2 * x.width()),
+                                     .group = base->size / gates.width(),
+                                     .side = side,
+                                     .out = out.id});
+}
+
+Tensor end_block(Tensor logits) {
+    const op::EndBlock op = with_candidates(logits, 1);
+    return record({logits.graph, op.out}, op);
+}
+
+Tensor end_block(Tensor logits, Tensor queries, const Selector& selector) {
+    op::EndBlock op = with_candidates(logits, selector.candidates);
+    const auto rows_for_candidates = [&](const WeightPtr& table) {
+        expect_size(table->name(), "the selector's rank", table->inputs(), queries.width());
+        const Tensor out = result(logits, selector.candidates * table->inputs());
+        return record(out, op::Embed{table, out.id, 0, table->rows(), op.ids}).id;
+    };
+    op.queries = queries.id;
+    op.anchors = embed(*logits.graph, selector.predecessors).id;
+    op.predecessors = rows_for_candidates(selector.predecessors);
+    op.successors = rows_for_candidates(selector.successors);
+    return record({logits.graph, op.out}, op);
 }
 
 Tensor all_reduce(const Rank& rank, Tensor x, Tensor residual) {

@@ -39,6 +39,23 @@ Tensor gated(Gating gating, Tensor gate, Tensor x);
 Tensor select_outputs(Tensor x);
 Tensor sample(Tensor logits);
 
+// For a head that drafts. In the step itself it fills a cache with `append`, and in the draft pass it attends over it.
+Tensor previous_row(Tensor x);
+StateId append(Tensor k, Tensor v, AttentionShape shape);
+Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionShape& shape, StateId cache);
+Tensor begin_draft(Tensor hidden, Tensor sampled);
+Tensor end_draft(Tensor logits, Tensor hidden, Tensor carried);  // [runs that draft, kMostAhead]
+
+// For one that drafts a block at once. The two forms of `end_block` are as op::EndBlock without and with a selector.
+struct Selector {
+    WeightPtr predecessors, successors;  // [vocabulary, rank]
+    int candidates = 1;
+};
+void begin_block(Tensor sampled, int mask_token);
+Tensor block_conv(Tensor x, Tensor gates, const ConstantPtr& base, int side);
+Tensor end_block(Tensor logits);
+Tensor end_block(Tensor logits, Tensor queries, const Selector& selector);
+
 // For vision towers.
 Tensor layer_norm(Tensor x, const AffineNorm& norm);
 Tensor full_attention(Tensor q, Tensor k, Tensor v, int head_dim);

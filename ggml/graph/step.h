@@ -1,6 +1,7 @@
 // One evaluation of a graph: some tokens for each of some sequences.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cfloat>
 #include <cstdint>
@@ -16,7 +17,7 @@ constexpr int kPageTokens = 64;
 
 // In order: penalties, the run's Steering, temperature, top-k, top-p (of what top-k left), min-p. Tokens that tie with
 // the last one kept are kept too. The draw is the largest logit / temperature + gumbel_noise(seed, position of the
-// run's last token, id), so it needs no state and is the same on every backend.
+// row's token, id), so it needs no state, is the same on every backend, and does not depend on what was drafted.
 struct Sampling {
     float temperature = 0;  // 0 takes the largest logit, ties to the lower id
     int top_k = 0;          // 0: no limit
@@ -27,7 +28,6 @@ struct Sampling {
     uint64_t seed = 0;
 
     int repeat_window = 0;    // how many tokens, of the prompt and the reply, are recent; 0: all
-    int expiring = -1;        // the id, if any, that this draw pushes out of that window
     bool suppresses = false;  // whether the history marks tokens as kSuppressed
 
     // Whether `sample` reads and updates the slot's history.
@@ -43,10 +43,14 @@ constexpr uint16_t kRecent = 0x8000, kSuppressed = 0x4000, kDrawCount = 0x3fff;
 // 1e-13.
 constexpr float kSampledRange = 30;
 
-KERF_HOST_DEVICE inline void record_draw(uint16_t* history, int token, const Sampling& sampling) {
-    if (sampling.expiring >= 0) history[sampling.expiring] &= ~kRecent;
-    history[token] |= kRecent;
-    if ((history[token] & kDrawCount) < kDrawCount) ++history[token];
+KERF_HOST_DEVICE inline uint16_t drawn_again(uint16_t entry) {
+    return (entry | kRecent) + ((entry & kDrawCount) < kDrawCount);
+}
+
+// `expiring` is the id that this draw pushes out of the repeat window, or -1.
+KERF_HOST_DEVICE inline void record_draw(uint16_t* history, int token, int expiring) {
+    if (expiring >= 0) history[expiring] &= ~kRecent;
+    history[token] = drawn_again(history[token]);
 }
 
 // What `sample` gives if a logit is NaN or infinite.
@@ -75,6 +79,14 @@ KERF_HOST_DEVICE inline float gumbel_noise(uint64_t seed, int position, int id) 
     return -logf(-log1pf(-uniform));
 }
 
+constexpr int kLongestDraftedRun = 64;  // tokens of a run that has drafts
+constexpr int kMostAhead = 15;          // guesses after one run
+constexpr int kMostCandidates = 32;     // for one guess of a block
+
+// BPE numbers its tokens by their frequency, so English and code seldom go beyond this many. A backend may spare a
+// draft pass the rest of the output head if no run can draw from it.
+constexpr int kCommonTokens = 3 << 15;
+
 // Consecutive tokens of one sequence. A step has at most one run per slot.
 struct Run {
     int slot = 0;
@@ -84,7 +96,21 @@ struct Run {
     std::span<const int> pages;  // position p lives in page pages[p / kPageTokens] of the pool
     Sampling sampling;
     Steering steering;
+    std::span<const int> expiring;  // empty, or for each draw as record_draw takes it
 
+    // The last so many tokens are guesses, which Program::keep_drafts can take back. The run then has at least two.
+    int drafts = 0;
+
+    // How many tokens the graph's draft pass is to guess after the step (see op::BeginDraft): 0, or the same as for the
+    // other runs. They follow the last draw that counts, or `follows` in its place if that is set. A block's last mask
+    // token lies at `end()`, so the pages must reach that far.
+    int ahead = 0, follows = -1;
+    bool guesses_common = false;  // they are among the first kCommonTokens
+
+    int certain() const { return length - drafts; }
+    int draws() const { return std::min(outputs, drafts + 1); }  // from the last so many outputs
+    int expiring_at(int draw) const { return expiring.empty() ? -1 : expiring[draw]; }
+    int end() const { return start + length + ahead; }  // of the positions that may be written
     bool is_steered() const { return outputs > 0 && steering.any(); }
 };
 
@@ -110,6 +136,16 @@ struct Step {
         for (const Run& run : runs) count += run.outputs;
         return count;
     }
+    int drafts() const {
+        int count = 0;
+        for (const Run& run : runs) count += run.drafts;
+        return count;
+    }
+    int ahead() const {
+        int most = 0;
+        for (const Run& run : runs) most = std::max(most, run.ahead);
+        return most;
+    }
 };
 
 enum class CacheType : uint8_t { f16, fp8 };  // fp8 is E4M3 with a scale per token and head
@@ -122,6 +158,7 @@ struct Capacity {
     int context = kPageTokens;  // of one sequence
     int pages = 1;              // in the pool
     CacheType cache = CacheType::f16;
+    int drafts = 0;  // in one step
 };
 
 }  // namespace kerf

@@ -72,6 +72,10 @@ public:
         return all;
     }
 
+    void keep_drafts(const Step& step, std::span<const int> kept) override {
+        for (Program* program : programs_) program->keep_drafts(step, kept);
+    }
+
     void write(ValueId value, std::span<const float> rows) override {
         for (const auto& [program, own] : holders(value)) program->write(own, rows);
     }

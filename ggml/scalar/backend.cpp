@@ -77,11 +77,14 @@ public:
 private:
     using HostProgram::compute;
 
-    void execute(const Step& step) override {
-        for (size_t i = op_range().first; i < op_range().end; ++i) {
-            throw_if_cancelled();
-            std::visit([&](const auto& typed) { compute(typed, step); }, graph().ops[i]);
-        }
+    void run_op(size_t index, const Step& step) override {
+        std::visit([&](const auto& typed) { compute(typed, step); }, graph().ops[index]);
+    }
+
+    void replay(size_t index, const DeltaInputs& logged, int tokens, float* state) override {
+        const auto& op = std::get<op::GatedDelta>(graph().ops[index]);
+        std::vector<float> unused(static_cast<size_t>(tokens) * width(op.out));
+        apply_delta_rule(op.shape, logged, tokens, state, unused.data());
     }
 
     std::vector<StateArray> state_arrays() const override {
@@ -112,13 +115,15 @@ private:
 
     void compute(const op::Embed& op, const Step& step) const {
         std::ranges::fill(floats(op.out, step), 0.0F);
-        for (int token = 0; token < rows(op.out, step); ++token) {
-            const int held = step.tokens[token] - op.first;
+        const std::vector<int> tokens = ids(op, step);
+        for (int token = 0; token < std::ssize(tokens); ++token) {
+            const int held = tokens[token] - op.first;
             if (held < 0 || held >= op.table->rows()) continue;
+            float* const out = data(op.out) + int64_t{token} * op.table->inputs();
             if (const float* given = step.embedding(token))
-                std::copy_n(given, width(op.out), row(op.out, token));
+                std::copy_n(given, width(op.out), out);
             else
-                matrices_.at(op.table).dequantize(held, row(op.out, token));
+                matrices_.at(op.table).dequantize(held, out);
         }
     }
 
@@ -169,12 +174,14 @@ private:
                     if (shape.value_eps > 0) rms_norm(value, nullptr, dim, shape.value_eps, value);
                 }
             }
+            if (op.q == kNoValue) return;
             pool().for_each(run.length * shape.heads, [&](int index, int) {
-                const int i = index / shape.heads, head = index % shape.heads, last = run.start + i;
+                const int i = index / shape.heads, head = index % shape.heads, own = run.start + i;
+                const int last = shape.sees_run ? run.start + run.length - 1 : own;
                 const int kv_head = head / (shape.heads / shape.kv_heads);
                 attend(
                     row(op.q, first + i) + head * dim, [&](int position) { return entry(position, kv_head); },
-                    shape.window ? std::max(0, last + 1 - shape.window) : 0, last, shape,
+                    shape.window ? std::max(0, own + 1 - shape.window) : shape.first_key, last, shape,
                     shape.sinks ? data(shape.sinks) + head : nullptr, row(op.out, first + i) + head * dim);
             });
         });
@@ -195,29 +202,42 @@ private:
     }
 
     void compute(const op::CausalConv& op, const Step& step) const {
+        int draft = 0;
         for_each_run(step, [&](const Run& run, int first) {
             float* history = recurrent_state(op.conv.state, run);
-            for (int token = first; token < first + run.length; ++token)
-                convolve(row(op.x, token), data(op.conv.taps), width(op.x), op.conv.length, history,
-                         row(op.out, token));
+            for (int i = 0; i < run.length; ++i) {
+                if (i >= run.certain() && op.conv.length > 1)
+                    std::copy_n(history, width(op.x), draft_log(op.conv.state, draft++));
+                convolve(row(op.x, first + i), data(op.conv.taps), width(op.x), op.conv.length, history,
+                         row(op.out, first + i));
+            }
+        });
+    }
+
+    void apply_delta_rule(const DeltaShape& shape, const DeltaInputs& in, int tokens, float* states, float* out) const {
+        const int keys = shape.key_heads * shape.key_dim;
+        pool().for_each(shape.value_heads, [&](int head, int) {
+            for (int64_t token = 0; token < tokens; ++token) {
+                const DeltaInputs own = in.from(token);
+                const float* q = own.qkv + shape.key_head(head) * shape.key_dim;
+                const float* v = own.qkv + 2 * keys + head * shape.value_dim;
+                const float time = softplus(own.a[head] + data(shape.time_bias)[head]);
+                delta_rule(q, q + keys, v, sigmoid(own.b[head]), data(shape.decay)[head] * time, shape,
+                           states + int64_t{head} * shape.key_dim * shape.value_dim,
+                           out + (token * shape.value_heads + head) * shape.value_dim);
+            }
         });
     }
 
     void compute(const op::GatedDelta& op, const Step& step) const {
-        const DeltaShape& shape = op.shape;
-        const int keys = shape.key_heads * shape.key_dim;
+        log_drafts(op, step);
         for_each_run(step, [&](const Run& run, int first) {
             float* states = recurrent_state(op.state, run);
-            pool().for_each(shape.value_heads, [&](int head, int) {
-                for (int token = first; token < first + run.length; ++token) {
-                    const float* q = row(op.qkv, token) + shape.key_head(head) * shape.key_dim;
-                    const float* v = row(op.qkv, token) + 2 * keys + head * shape.value_dim;
-                    const float time = softplus(row(op.a, token)[head] + data(shape.time_bias)[head]);
-                    delta_rule(q, q + keys, v, sigmoid(row(op.b, token)[head]), data(shape.decay)[head] * time, shape,
-                               states + int64_t{head} * shape.key_dim * shape.value_dim,
-                               row(op.out, token) + head * shape.value_dim);
-                }
-            });
+            apply_delta_rule(op.shape, inputs(op).from(first), run.certain(), states, row(op.out, first));
+            if (run.drafts == 0) return;
+            std::vector<float> copy(states, states + graph().states[op.state].floats);
+            const int first_draft = first + run.certain();
+            apply_delta_rule(op.shape, inputs(op).from(first_draft), run.drafts, copy.data(), row(op.out, first_draft));
         });
     }
 

@@ -111,7 +111,7 @@ void route(std::span<const float> logits, bool renormalize, std::span<float> ids
     }
 }
 
-int sample(std::span<const float> logits, const Sampling& sampling, int position, uint16_t* history,
+int sample(std::span<const float> logits, const Sampling& sampling, int position, const uint16_t* history,
            const DrawSteering& steering) {
     logits = logits.first(std::min<ptrdiff_t>(std::ssize(logits), sampling.vocabulary));
     std::vector<float> adjusted;
@@ -128,11 +128,8 @@ int sample(std::span<const float> logits, const Sampling& sampling, int position
         logits = adjusted;
         leaders = Leaders(logits);
     }
-    const int token = sampling.temperature > 0
-                          ? draw(logits, leaders, sampling, position)
-                          : static_cast<int>(std::ranges::find(logits, leaders.largest()) - logits.begin());
-    if (sampling.penalizes()) record_draw(history, token, sampling);
-    return token;
+    return sampling.temperature > 0 ? draw(logits, leaders, sampling, position)
+                                    : static_cast<int>(std::ranges::find(logits, leaders.largest()) - logits.begin());
 }
 
 }  // namespace kerf::scalar

@@ -6,16 +6,25 @@
 
 namespace kerf {
 
-Tensor Attention::operator()(Tensor x) const {  // x: [tokens, width]
-    Tensor q = linear(x, q_proj);               // [tokens, heads * head_dim]
-    Tensor k = linear(x, k_proj);               // [tokens, kv_heads * head_dim]
+Tensor Attention::prepared(Tensor heads, const Norm& norm) const {
+    heads = normalized(heads, norm);
+    return rotary ? rope(heads, shape.head_dim, rotary) : heads;
+}
+
+Tensor Attention::operator()(Tensor x, std::optional<StateId> cache) const {  // x: [tokens, width]
+    Tensor q = linear(x, q_proj);                                             // [tokens, heads * head_dim]
+    Tensor k = linear(x, k_proj);                                             // [tokens, kv_heads * head_dim]
     const Tensor v = v_proj.weight ? linear(x, v_proj) : k;
     const Tensor gate = gate_proj ? linear(x, *gate_proj) : Tensor{};
-    const auto rotated = [&](Tensor heads) { return rotary ? rope(heads, shape.head_dim, rotary) : heads; };
-    q = rotated(normalized(q, q_norm));
-    k = rotated(normalized(k, k_norm));
-    const Tensor heads = attention(q, k, v, shape);
+    q = prepared(q, q_norm);
+    k = prepared(k, k_norm);
+    const Tensor heads = cache ? attention(q, k, v, shape, *cache) : attention(q, k, v, shape);
     return linear(gate_proj ? gated({Gating::glu}, gate, heads) : heads, o_proj);
+}
+
+StateId Attention::remember(Tensor x) const {
+    const Tensor k = linear(x, k_proj), v = linear(x, v_proj);
+    return append(prepared(k, k_norm), v, shape);
 }
 
 Attention Attention::read(const Module& module, const Options& options) {

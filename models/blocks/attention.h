@@ -27,7 +27,14 @@ struct Attention {
 
     static Attention read(const Module& module, const Options& options);
 
-    Tensor operator()(Tensor x) const;
+    // It has a cache of its own, unless it is given one that `remember` has made.
+    Tensor operator()(Tensor x, std::optional<StateId> cache = {}) const;
+
+    // Only stores the keys and values.
+    StateId remember(Tensor x) const;
+
+private:
+    Tensor prepared(Tensor heads, const Norm& norm) const;
 };
 
 }  // namespace kerf

@@ -37,7 +37,8 @@ Decoder Decoder::frame() const {
             .vocabulary = vocabulary,
             .norm = norm,
             .embedding_scale = embedding_scale,
-            .logit_cap = logit_cap};
+            .logit_cap = logit_cap,
+            .first_layer = first_layer};
 }
 
 Tensor Decoder::embed_tokens(Graph& graph) const {

@@ -62,6 +62,12 @@ constexpr std::pair<std::string_view, std::string_view> kNames[] = {
     {"experts.gate_proj", "ffn_gate_exps"},
     {"experts.up_proj", "ffn_up_exps"},
     {"experts.down_proj", "ffn_down_exps"},
+    {"mtp.pre_fc_norm_embedding", "nextn.enorm"},
+    {"mtp.pre_fc_norm_hidden", "nextn.hnorm"},
+    {"mtp.fc", "nextn.eh_proj"},
+    {"mtp.norm", "nextn.shared_head_norm"},
+    {"mtp.embed_tokens", "nextn.embed_tokens"},
+    {"mtp.lm_head", "nextn.shared_head_head"},
 };
 
 // The converter interleaves the halves of each of Llama's query and key heads, so that RoPE turns adjacent elements.
@@ -152,9 +158,13 @@ public:
 
 private:
     std::string stored(std::string_view name) const {
-        constexpr std::string_view kLayer = "layers.";
+        constexpr std::string_view kLayer = "layers.", kHeadLayer = "mtp.layers.0.";
         std::string block;
-        if (name.starts_with(kLayer)) {
+        if (name.starts_with("mtp.")) {  // the draft head is the block after the model's last
+            block = text("blk.{}.", layers_);
+            if (name == "mtp.norm" && !checkpoint_.has(block + "nextn.shared_head_norm.weight")) return "output_norm";
+            if (name.starts_with(kHeadLayer)) name.remove_prefix(kHeadLayer.size());
+        } else if (name.starts_with(kLayer)) {
             const size_t end = name.find('.', kLayer.size()) + 1;
             block = text("blk.{}", name.substr(kLayer.size(), end - kLayer.size()));
             name.remove_prefix(end);

@@ -53,7 +53,14 @@ void add_level(Config& config, const Json& level, const std::string& path, const
 }
 
 std::string decoder_prefix(const Checkpoint& checkpoint) {
+    if (checkpoint.has("hidden_norm.weight")) return "";  // DFlash
     return checkpoint.has_matrix("model.language_model.embed_tokens") ? "model.language_model." : "model.";
+}
+
+std::string draft_head_prefix(const Checkpoint& checkpoint) {
+    for (const char* prefix : {"model.", "model.language_model."})
+        if (checkpoint.has_matrix(text("{}mtp.fc", prefix))) return prefix;
+    return "";
 }
 
 // Every byte is compared, since training may have changed only the rows of a few added tokens.
@@ -89,6 +96,7 @@ Config read_config(const Checkpoint& checkpoint) {
     Config config(file);
     add_level(config, top, "", file);
     if (!nested.is_null()) add_level(config, nested, "text_config", file);
+    if (top["dflash_config"].is_object()) add_level(config, top["dflash_config"], "dflash_config", file);
 
     std::string type = top["model_type"].string(text("{}: model_type", file));
     if (type == "qwen3_5_text" || type == "qwen3_5_moe_text" || type == "gemma4_text") type.resize(type.rfind('_'));
@@ -108,12 +116,15 @@ public:
         : Dialect(read_config(checkpoint)),
           checkpoint_(checkpoint),
           prefix_(decoder_prefix(checkpoint)),
+          head_prefix_(draft_head_prefix(checkpoint)),
           expert_rows_(expert_rows) {}
 
     bool has(const std::string& module) const override { return checkpoint_.has_matrix(stored(module)); }
 
     Projection projection(const std::string& module, int rows, int inputs, Bias bias) override {
         const std::string name = stored(module);
+        if (name.ends_with("_codebook") && checkpoint_.has(name))  // DFlash2's have no ".weight"
+            return {checkpoint_.stack(name, 1, rows, inputs, false)[0]};
         WeightPtr weight = checkpoint_.matrix(name, rows, inputs);
         // AutoGPTQ gave a bias to every layer that it packed, whatever the config says.
         const bool biased =
@@ -167,7 +178,10 @@ public:
     bool needed_expert_rows() const override { return needed_expert_rows_; }
 
 private:
-    std::string stored(const std::string& name) const { return name == "lm_head" ? name : prefix_ + name; }
+    std::string stored(const std::string& name) const {
+        if (name == "lm_head") return name;
+        return (name.starts_with("mtp.") ? head_prefix_ : prefix_) + name;
+    }
 
     std::vector<Mlp> fused_experts(const std::string& module, const ExpertShape& shape) {
         const bool alternating = shape.fusion == ExpertShape::alternating;
@@ -212,7 +226,7 @@ private:
     }
 
     Checkpoint& checkpoint_;
-    std::string prefix_;
+    std::string prefix_, head_prefix_;
     ExpertRows expert_rows_;
     bool needed_expert_rows_ = false;
 };

@@ -30,6 +30,7 @@ struct Advice {
         idle_device,
         unused_option,
         about_device,  // a card cannot be used, or its memory is assumed
+        unused_draft_head,
     };
 
     Kind kind = Kind::does_not_fit;

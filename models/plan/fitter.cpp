@@ -54,13 +54,19 @@ Attempt Fitter::fit(const Arrangement& arrangement, int context, int shortest_ch
 }
 
 Capacity Fitter::capacity_for(int context, int chunk) const {
-    const int slots = std::max(options_.parallel, 1), tokens = std::max(chunk, slots);
-    return {.tokens = tokens,
-            .outputs = options_.all_logits ? tokens : slots,
-            .slots = slots,
-            .context = context,
-            .pages = ceil_div(std::max(context, options_.cache_tokens), kPageTokens),
-            .cache = options_.cache};
+    Capacity capacity{.tokens = chunk,
+                      .context = context,
+                      .pages = ceil_div(std::max(context, options_.cache_tokens), kPageTokens),
+                      .cache = options_.cache};
+    set_sequences(capacity, std::max(options_.parallel, 1));
+    return capacity;
+}
+
+void Fitter::set_sequences(Capacity& capacity, int sequences) const {
+    capacity.slots = sequences;
+    capacity.tokens = std::max(capacity.tokens, sequences);
+    capacity.drafts = std::min(options_.draft.in_a_step(sequences), capacity.tokens - sequences);
+    capacity.outputs = options_.all_logits ? capacity.tokens : sequences + capacity.drafts;
 }
 
 // How many of the `units` by which `large` exceeds `small` fit in `share` of the memory that `small` leaves. The
@@ -99,11 +105,8 @@ Attempt Fitter::enlarge(Attempt least) const {
     constexpr double kShareForSnapshots = 0.25;
     Attempt grown = std::move(least);
     if (options_.parallel == 0) {
-        grown = grow(std::move(grown), kAutomaticParallel - 1, 1, [](Capacity& capacity, int more) {
-            capacity.slots += more;
-            capacity.tokens = std::max(capacity.tokens, capacity.slots);
-            capacity.outputs = std::max(capacity.outputs, capacity.slots);
-        });
+        grown = grow(std::move(grown), kAutomaticParallel - 1, 1,
+                     [this](Capacity& capacity, int more) { set_sequences(capacity, capacity.slots + more); });
     }
     const Capacity usual = grown.compiled.program->capacity();
     grown.parallel = usual.slots;
@@ -166,9 +169,11 @@ Attempt Fitter::balance(const Arrangement& arrangement, int spilled, const Capac
 }
 
 Attempt Fitter::attempt(Partition partition, const Capacity& capacity) const {
+    partition.draft_head = options_.draft.head;
     const SplitModel model = model_.split(partition);
     Attempt made{std::move(partition), compile_split(model.split, capacity, compiler_), model.logits, model.sampled};
     made.parallel = capacity.slots;
+    add_drafting(made, model, capacity);
     add_vision(made, capacity.context);
     made.needs.resize(inventory_.pools.size());
     for (size_t device = 0; device < inventory_.devices.size(); ++device) {
@@ -180,6 +185,22 @@ Attempt Fitter::attempt(Partition partition, const Capacity& capacity) const {
     for (int pool = 0; pool < std::ssize(made.needs); ++pool)
         made.excess += made.need(pool) - std::min(made.need(pool), inventory_.pools[pool].budget);
     return made;
+}
+
+// A separate drafter is small, so it stays whole, with the output head.
+void Fitter::add_drafting(Attempt& attempt, const SplitModel& model, const Capacity& capacity) const {
+    const DraftOptions& options = options_.draft;
+    if (!options.any()) return;
+    Drafting& drafting = attempt.drafting = {.tokens = options.tokens,
+                                             .lookup = options.lookup,
+                                             .guesses = model.guesses,
+                                             .head_logits = model.head_logits,
+                                             .block = options.head ? model_.info().draft_block : 0};
+    const int device = attempt.partition.stages.back().devices[0];
+    if (options.model)
+        drafting.model = compile_drafter(*options.model, inventory_.devices[device], capacity, compiler_);
+    estimate_costs(drafting, attempt.partition, attempt.compiled.parts);
+    if (options.model) attempt.compiled.parts[device].push_back(drafting.model.program.get());
 }
 
 // The tower is small, so it stays whole. It goes with the output head, which is on a card if anything is.

@@ -17,6 +17,7 @@ struct Attempt {
     bool hopeless = false;              // shorter steps would not help
     std::unique_ptr<ImageEncoder> images;
     std::string no_images;
+    Drafting drafting;
 
     uint64_t need(int pool) const { return needs[pool].total() + needs[pool].host; }
     bool fits() const { return excess == 0; }
@@ -38,12 +39,14 @@ public:
 
 private:
     Capacity capacity_for(int context, int chunk) const;
+    void set_sequences(Capacity& capacity, int sequences) const;
     Attempt spill_least(const Arrangement& arrangement, const Capacity& capacity) const;
     Attempt balance(const Arrangement& arrangement, int spilled, const Capacity& capacity) const;
     Attempt attempt(Partition partition, const Capacity& capacity) const;
     int affordable(const Attempt& small, const Attempt& large, int units, double share) const;
     template <class Resize>
     Attempt grow(Attempt small, int units, double share, Resize resize) const;
+    void add_drafting(Attempt& attempt, const SplitModel& model, const Capacity& capacity) const;
     void add_vision(Attempt& attempt, int context) const;
 
     // The bytes that these devices' pools have left beside the weights and the cache, and the scratch that they need.

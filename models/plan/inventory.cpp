@@ -86,6 +86,9 @@ void PlanOptions::check() const {
     if (cache_tokens > 0 && cache_tokens < context)
         throw Error(Status::invalid_argument, "{} is {}, and must hold at least one context of {} tokens",
                     setting(Setting::cache_tokens), cache_tokens, context);
+    if (draft.tokens > 0 && !draft.any())
+        throw Error(Status::invalid_argument, "{} cannot go with {}", setting(Setting::draft_tokens),
+                    setting(Setting::draft, "off"));
     const auto is_share = [](double share) { return share >= 0 && std::isfinite(share); };
     if (!shares.empty() && (!std::ranges::all_of(shares, is_share) || std::ranges::max(shares) == 0))
         throw Error(Status::invalid_argument, "{} needs shares of 0 or more, and one above 0", setting(Setting::split));

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "models/plan/draft_choice.h"
 #include "models/plan/growth.h"
 #include "models/plan/search.h"
 
@@ -102,6 +103,8 @@ private:
         consider(options_.cache_tokens > 0, {Setting::cache_tokens}, [](PlanOptions& o) { o.cache_tokens = 0; });
         consider(model_.info().vision && options_.image_tokens, {Setting::image_tokens, "0"},
                  [](PlanOptions& o) { o.image_tokens = 0; });
+        consider(options_.draft.head || options_.draft.model, {Setting::draft, "lookup"},
+                 [](PlanOptions& o) { o.draft = {.lookup = true}; });
         consider(!options_.shares.empty(), {Setting::split}, [](PlanOptions& o) { o.shares.clear(); });
         consider(options_.mode.has_value(), {Setting::split_mode}, [](PlanOptions& o) { o.mode.reset(); });
         consider(confined && inventory_.cpus().empty(), {Setting::devices, with_cpu},
@@ -212,6 +215,7 @@ private:
         Plan plan{std::move(attempt.compiled.program), attempt.logits, attempt.sampled, attempt.parallel};
         plan.images = std::move(attempt.images);
         plan.no_images = std::move(attempt.no_images);
+        plan.drafting = std::move(attempt.drafting);
         const Partition& partition = attempt.partition;
         for (int device = 0; device < std::ssize(inventory_.devices); ++device)
             plan.devices.push_back({inventory_.devices[device], attempt.compiled.parts[device],
@@ -269,15 +273,23 @@ Plan make_plan(const Model& model, const PlanOptions& options, const CardFinder&
     std::optional<std::vector<Device>> found;  // once: every remedy is tried on the same machine
     const CardFinder remembered = [&] { return found ? *found : found.emplace(cards()); };
     PlanOptions chosen = options;
+    chosen.draft = chosen_drafts(model, options, remembered, compiler);
     if (options.grow_context && options.context == 0)
-        chosen.context = grown_context(model, options, remembered, compiler);
+        chosen.context = grown_context(model, chosen, remembered, compiler);
     Plan plan = Planner(model, chosen, remembered, compiler).plan();
+    if (plan.fits() && options.draft.head && !chosen.draft.head && model.info().no_draft_head.empty())
+        plan.warnings.push_back(
+            {Kind::unused_draft_head,
+             text("the MTP head is left out, because its memory would cost context or speed; {} takes it even so",
+                  setting(Setting::draft, "mtp"))});
     warn_of_slow_kernels(plan);
     return plan;
 }
 
 bool would_fit(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler) {
-    return Search(model, options, cards, compiler).would_fit();
+    PlanOptions least = options;
+    if (options.draft.optional) least.draft = {};
+    return Search(model, least, cards, compiler).would_fit();
 }
 
 }  // namespace kerf

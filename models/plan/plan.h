@@ -6,6 +6,7 @@
 #include "ggml/multi/split_program.h"
 #include "models/model.h"
 #include "models/plan/advice.h"
+#include "models/plan/drafting.h"
 #include "models/vision/encoder.h"
 
 namespace kerf {
@@ -38,6 +39,7 @@ struct PlanOptions {
     bool snapshot_slots = false;  // whether cards get spare slots for snapshots, if they have room
     bool grow_context = false;    // whether a `context` of 0 grows beyond the default, if memory is to spare
     bool absent_cards = false;    // the plan will not be loaded, so the list may hold cards such as "sm_86"
+    DraftOptions draft;
 
     // Throws Status::invalid_argument if they make no sense, whatever the model and the machine.
     void check() const;
@@ -47,7 +49,7 @@ struct PlanOptions {
 struct Plan {
     struct Use {
         Device device;
-        std::vector<const Program*> parts;  // of `program`, and that of `images`
+        std::vector<const Program*> parts;  // of `program`, and those of `images` and `drafting`
         Footprint footprint;
         uint64_t budget = 0;  // a card that shares the host's memory has the same one as the CPU
         int layers = 0;
@@ -66,6 +68,7 @@ struct Plan {
 
     std::unique_ptr<ImageEncoder> images;
     std::string no_images;  // why there is none
+    Drafting drafting;
 
     bool fits() const { return !refusal; }
     void check_fits() const;  // throws the refusal, as Status::out_of_memory

@@ -18,11 +18,15 @@ struct Partition {
 
     // The first so many layers that have experts leave the routed ones to this device, a CPU.
     int expert_layers = 0, expert_device = 0;
+
+    // Whether the last stage's first device also has the draft head, with all of the embedding and of the output head.
+    bool draft_head = false;
 };
 
 struct SplitModel {
     Split split;
-    ValueId logits = kNoValue, sampled = kNoValue;  // of the whole graph
+    ValueId logits = kNoValue, sampled = kNoValue;       // of the whole graph
+    ValueId guesses = kNoValue, head_logits = kNoValue;  // likewise, if it has the draft head
 };
 
 // About how many bytes the weights take on any backend.

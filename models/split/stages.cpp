@@ -1,5 +1,8 @@
 #include "models/split/stages.h"
 
+#include <tuple>
+
+#include "base/error.h"
 #include "ggml/multi/link.h"
 #include "ggml/multi/mailbox.h"
 #include "models/plan/weight_bytes.h"
@@ -31,29 +34,55 @@ int mail_experts(Decoder& decoder, int wanted, int device, Split::Stage& stage) 
     return count;
 }
 
-Split::Part build_part(const Decoder& shard, int device, const SplitModel& model) {
+// The model's last layers and all that follows them. Returns the values that SplitModel names, in its order.
+std::vector<ValueId> build_to_outputs(const Decoder& decoder, const BuiltInDrafter* head, Tensor x) {
+    const auto* mtp = std::get_if<DraftHead>(head);
+    const auto* blocks = std::get_if<BlockDrafter>(head);
+    if (blocks && blocks->taps.begin()->first < decoder.first_layer)
+        throw Error(Status::unsupported, "a DFlash drafter needs layer {} and those after it on the same devices",
+                    blocks->taps.begin()->first);
+    Tensor features;
+    for (int index = 0; index < std::ssize(decoder.layers); ++index) {
+        x = decoder.layers[index](x, decoder.rank);
+        if (blocks) blocks->tap(decoder.first_layer + index, x, features);
+    }
+    const Tensor hidden = mtp ? rms_norm(x, decoder.norm) : Tensor{};
+    std::vector<StateId> caches;
+    if (head) caches = mtp ? std::vector{mtp->remember(hidden)} : blocks->remember(features);
+    const Tensor logits = output(decoder.logits(x)), sampled = output(sample(logits));
+    if (!head) return {logits.id, sampled.id};
+    const Guesses guesses = mtp ? mtp->guess(hidden, sampled, caches[0]) : blocks->guess(sampled, caches);
+    return {logits.id, sampled.id, output(guesses.tokens).id, output(guesses.logits).id};
+}
+
+Split::Part build_part(const Decoder& shard, const BuiltInDrafter* head, int device, const SplitModel& model) {
     Split::Part part{.device = device};
     Tensor x = shard.embedding ? shard.embed_tokens(part.graph) : input(part.graph, shard.width);
     if (!shard.embedding) part.in = x.id;
-    x = shard.apply_layers(x);
     if (!shard.head.weight) {
+        x = shard.apply_layers(x);
         if (shard.rank.index == 0) part.out = output(x).id;
-    } else if (const Tensor logits = shard.logits(x); shard.rank.index == 0) {
-        part.ports = {{model.logits, output(logits).id}, {model.sampled, output(sample(logits)).id}};
+    } else if (shard.rank.index == 0) {
+        const ValueId whole[] = {model.logits, model.sampled, model.guesses, model.head_logits};
+        for (const ValueId own : build_to_outputs(shard, head, x))
+            part.ports.push_back({whole[part.ports.size()], own});
+    } else {
+        shard.logits(shard.apply_layers(x));
     }
     return part;
 }
 
-void build_ranks(const Decoder& decoder, const Partition::Stage& described, const SplitModel& model,
-                 Split::Stage& stage) {
-    if (described.devices.size() == 1) return stage.ranks.push_back(build_part(decoder, described.devices[0], model));
+void build_ranks(const Decoder& decoder, const BuiltInDrafter* head, const Partition::Stage& described,
+                 const SplitModel& model, Split::Stage& stage) {
+    if (described.devices.size() == 1)
+        return stage.ranks.push_back(build_part(decoder, head, described.devices[0], model));
     std::vector<Device> devices;
     devices.reserve(described.devices.size());
     for (const int device : described.devices) devices.push_back(model.split.devices[device]);
     stage.link = std::make_shared<Link>(std::move(devices));
     for (Decoder& shard : cut_decoder(decoder, described.shares)) {
         shard.rank = {stage.link, static_cast<int>(stage.ranks.size())};
-        stage.ranks.push_back(build_part(shard, described.devices[shard.rank.index], model));
+        stage.ranks.push_back(build_part(shard, head, described.devices[shard.rank.index], model));
     }
 }
 
@@ -80,11 +109,12 @@ ModelSizes sizes_of(const Decoder& decoder) {
     return sizes;
 }
 
-SplitModel split_decoder(const Decoder& whole, const Partition& partition) {
+SplitModel split_decoder(const Decoder& whole, const BuiltInDrafter* head, const Partition& partition) {
     SplitModel model{{.devices = partition.devices, .cut = describe_cut(partition)}};
-    const Tensor logits = output(whole(model.split.whole));
-    model.logits = logits.id;
-    model.sampled = output(sample(logits)).id;
+    std::vector<ValueId> outputs = build_to_outputs(whole, head, whole.embed_tokens(model.split.whole));
+    outputs.resize(4, kNoValue);
+    std::tie(model.logits, model.sampled, model.guesses, model.head_logits) =
+        std::tie(outputs[0], outputs[1], outputs[2], outputs[3]);
 
     auto next_layer = whole.layers.begin();
     int to_mail = partition.expert_layers;
@@ -92,6 +122,7 @@ SplitModel split_decoder(const Decoder& whole, const Partition& partition) {
         KERF_ASSERT(described.layers >= 0 && described.layers <= whole.layers.end() - next_layer);
         KERF_ASSERT(!described.devices.empty() && described.devices.size() == described.shares.size());
         Decoder decoder = whole.frame();
+        decoder.first_layer = static_cast<int>(next_layer - whole.layers.begin());
         decoder.layers.assign(next_layer, next_layer + described.layers);
         next_layer += described.layers;
         if (&described == &partition.stages.front()) decoder.embedding = whole.embedding;
@@ -99,7 +130,7 @@ SplitModel split_decoder(const Decoder& whole, const Partition& partition) {
 
         Split::Stage stage;
         to_mail -= mail_experts(decoder, to_mail, partition.expert_device, stage);
-        build_ranks(decoder, described, model, stage);
+        build_ranks(decoder, head, described, model, stage);
         model.split.stages.push_back(std::move(stage));
     }
     KERF_ASSERT(next_layer == whole.layers.end() && to_mail == 0);

@@ -115,6 +115,8 @@ typedef struct kerf_model_options {
     int32_t cache_tokens;
     const char* activations;   /* "auto", "8" or "16" */
     const char* chat_template; /* the path of a Jinja template, to use in place of the checkpoint's */
+    const char* draft;         /* "auto", "off", "lookup", "mtp", or the name of a drafter */
+    int32_t draft_tokens;      /* in a round; by default it follows the acceptance and the load */
 } kerf_model_options;
 
 typedef struct kerf_model_info {
@@ -196,6 +198,7 @@ typedef struct kerf_reply_info {
     int32_t reused_tokens; /* those of the prompt that were not computed again */
     int32_t reply_tokens;
     double prompt_seconds, reply_seconds;
+    int32_t drafted_tokens, accepted_tokens; /* the guesses that were verified, and those that the reply took */
 } kerf_reply_info;
 
 /* Continues `prompt` as it is, with no chat template. All text goes to on_answer. `info` may be NULL. */

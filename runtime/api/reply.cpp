@@ -73,7 +73,7 @@ ReplyCall::ReplyCall(const Language& language, const kerf_reply_options* given, 
 bool ReplyCall::conclude(const ReplyOutcome& outcome, int context) const {
     const GenerationStats& stats = outcome.stats;
     write_struct<kerf_reply_info>({0, finish_of(outcome.finish), stats.prompt, stats.reused, stats.generated,
-                                   stats.prompt_seconds, stats.generation_seconds},
+                                   stats.prompt_seconds, stats.generation_seconds, stats.drafted, stats.accepted},
                                   info, "kerf_reply_info");
     if (outcome.finish == Finish::cancelled) throw Error(Status::cancelled, "the reply was cancelled");
     if (outcome.finish == Finish::context)

@@ -49,8 +49,9 @@ Engine::Engine(Plan plan, const LoadProgress& progress, const EngineOptions& opt
       images_(reader_for(stepper_)),
       snapshot_memory_(options.snapshot_memory.value_or(default_snapshot_memory(stepper_.program()))),
       cache_(stepper_.program(), snapshot_memory_),
+      speculator_(stepper_),
       warnings_(stepper_.program().warnings()),
-      scheduler_(stepper_, cache_, parallel_, options.interruptible) {
+      scheduler_(stepper_, cache_, speculator_, parallel_, options.interruptible) {
     if (snapshot_memory_ > 0 && snapshot_memory_ < cache_.snapshot_bytes())
         warnings_.push_back(text("one snapshot takes {} and {} is {}, so each turn may read the whole chat again",
                                  bytes_text(cache_.snapshot_bytes()), setting(Setting::snapshot_memory),

@@ -60,6 +60,7 @@ private:
     const ImageReader images_;
     const uint64_t snapshot_memory_;
     PrefixCache cache_;
+    Speculator speculator_;
     std::vector<std::string> warnings_;
     Scheduler scheduler_;
 };
@@ -68,7 +69,7 @@ private:
 std::vector<float> next_logits(Engine& engine, Prompt prompt, const std::atomic<bool>* cancel = nullptr);
 
 // Hands over the logits at every position, a step's rows at a time with the position of the first, on the engine's
-// thread. The plan must have all_logits.
+// thread. It is slow unless the plan has all_logits.
 void score(Engine& engine, Prompt prompt, std::function<void(int first, std::span<const float> logits)> take);
 
 }  // namespace kerf

@@ -63,31 +63,70 @@ std::optional<std::vector<uint16_t>> Generation::take_new_history(int vocabulary
                             language_ ? language_->suppressed_tokens() : std::span<const int>(), vocabulary);
 }
 
-Feed Generation::next_feed(int most) const {
+int Generation::room_for_drafts() const {
+    if (is_finished() || is_reading() || unread() > 1) return 0;
+    return longest_ - sequence_.length() - 1;
+}
+
+Feed Generation::next_feed(int most_tokens, int most_outputs, std::span<const int> drafts) {
     const int start = sequence_.computed, length = sequence_.length();
+    const int first_output = std::max(start, most_reused());
     const SnapshotPoints& points = sequence_.snapshot_points;
-    const int end = std::min({start + most, length, points.empty() ? length : points.begin()->first});
+    const int end = std::min(
+        {start + most_tokens, first_output + most_outputs, length, points.empty() ? length : points.begin()->first});
     Feed feed{.slot = sequence_.slot,
               .start = start,
               .tokens = std::span(sequence_.tokens).subspan(start, end - start),
               .pages = sequence_.pages,
-              .outputs = std::max(end - std::max(start, most_reused()), 0),
+              .outputs = std::max(end - first_output, 0),
               .sampling = options_.sampling,
               .images = images_};
-    if (end < length) return feed;
-    feed.sampling.expiring = expiring_token(sequence_.tokens, feed.sampling);
+    if (end < length) {
+        feed.sampling = {.vocabulary = options_.sampling.vocabulary};  // a scored row's draw must not count
+        return feed;
+    }
     feed.steering = {options_.logit_bias, masks_.get()};
+
+    // The sequence has the drafts for a moment, since each draw's repeat window ends with those before it.
+    std::vector<int>& tokens = sequence_.tokens;
+    expiring_ = {expiring_token(tokens, feed.sampling)};
+    for (const int draft : drafts) {
+        tokens.push_back(draft);
+        expiring_.push_back(expiring_token(tokens, feed.sampling));
+    }
+    fed_.assign(tokens.begin() + start, tokens.end());
+    tokens.resize(length);
+    feed.tokens = fed_;
+    feed.expiring = expiring_;
+    feed.drafts = static_cast<int>(drafts.size());
+    feed.outputs += feed.drafts;
     return feed;
 }
 
-void Generation::accept(const Feed& feed, std::span<const int> drawn, std::span<const float> logits) {
+// A round ends at a wrong draft, and wherever plain decoding would have stopped or put in tokens of its own. So the
+// writer, and with it the parser, only ever sees tokens that stay.
+int Generation::accept(const Feed& feed, std::span<const int> drawn, std::span<const float> logits) {
     const Clock::time_point now = Clock::now();
     (stats_.generated ? stats_.generation_seconds : stats_.prompt_seconds) +=
         std::chrono::duration<double>(now - *std::exchange(last_step_, now)).count();
     prompt_advanced_ = stats_.generated == 0;
-    if (feed.outputs == 0) return;
-    if (on_logits_) on_logits_(std::exchange(first_logits_, sequence_.computed), logits);
-    if (unread() == 0) accept_token(drawn.back(), logits.last(logits.size() / feed.outputs));
+    if (feed.outputs == 0) return 0;
+    const size_t width = logits.size() / feed.outputs;
+    const int first_draw = feed.outputs - feed.drafts - 1, end = feed.start + feed.certain();
+    if (is_scoring()) on_logits_(std::exchange(first_logits_, end), logits.first((first_draw + 1) * width));
+    if (end < sequence_.length()) return 0;
+
+    stats_.rounds += stats_.generated > 0;
+    stats_.drafted += feed.drafts;
+    const std::span<const int> drafts = feed.tokens.last(feed.drafts);
+    for (int kept = 0;; ++kept) {
+        const int row = first_draw + kept;
+        accept_token(drawn[row], logits.subspan(row * width, width));
+        if (kept == feed.drafts || drawn[row] != drafts[kept] || is_finished() || !tail_was_drawn_) return kept;
+        write_tokens();
+        if (writer_ && writer_->has_ended()) return kept;
+        ++stats_.accepted;
+    }
 }
 
 void Generation::accept_token(int drawn, std::span<const float> logits) {
@@ -104,7 +143,7 @@ void Generation::accept_token(int drawn, std::span<const float> logits) {
         tokens.push_back(drawn);
         if (options_.top_logprobs) {
             const auto drawable = logits.first(std::min<size_t>(logits.size(), options_.sampling.vocabulary));
-            unreported_logits_.assign(drawable.begin(), drawable.end());
+            unreported_logits_.emplace_back(drawn, std::vector(drawable.begin(), drawable.end()));
         }
     } else {
         for (const int token : language_->tokenizer().encode(writer_->parser().reasoning_end()))
@@ -117,25 +156,28 @@ void Generation::accept_token(int drawn, std::span<const float> logits) {
         finish_ = stats_.generated >= options_.max_tokens ? Finish::length : Finish::context;
 }
 
-// The parser has had every token before this one, since `progress` comes between two calls of `accept`.
-bool Generation::reasoning_is_spent() {
+// The parser has had every token before this one: from `accept`, or from the `progress` between two calls of that.
+bool Generation::reasoning_is_spent() const {
     return writer_ && options_.think_budget && writer_->parser().in_reasoning() &&
-           reasoning_tokens_++ >= *options_.think_budget;
+           stats_.reasoning >= *options_.think_budget;
+}
+
+void Generation::write_tokens() {
+    while (writer_ && written_ < sequence_.length()) {
+        if (writer_->parser().in_reasoning()) ++stats_.reasoning;
+        writer_->write(sequence_.tokens[written_++], tail_was_drawn_, unreported_events_);
+    }
 }
 
 std::optional<Progress> Generation::progress() {
     Progress made;
     if (std::exchange(prompt_advanced_, false))
         made.prompt_done = stats_.generated ? stats_.prompt : sequence_.computed;
-    if (!unreported_logits_.empty()) {
-        made.logprobs.push_back(logprobs_of(unreported_logits_, sequence_.tokens.back(), *options_.top_logprobs));
-        unreported_logits_.clear();
-    }
+    for (const auto& [token, logits] : std::exchange(unreported_logits_, {}))
+        made.logprobs.push_back(logprobs_of(logits, token, *options_.top_logprobs));
     if (writer_) {
-        while (written_ < sequence_.length()) {
-            if (writer_->parser().in_reasoning()) ++stats_.reasoning;
-            writer_->write(sequence_.tokens[written_++], tail_was_drawn_, made.events);
-        }
+        write_tokens();
+        made.events = std::exchange(unreported_events_, {});
         if (is_finished() || writer_->has_ended()) finish_ = writer_->finish(finish_, made.events);
         made.stop_string = writer_->stop_found();
     }

@@ -26,7 +26,7 @@ public:
     int unread() const { return sequence_.length() - sequence_.computed; }
 
     // The tokens after these must be computed, for their logits.
-    int most_reused() const { return on_logits_ ? first_logits_ : sequence_.length() - 1; }
+    int most_reused() const { return is_scoring() ? first_logits_ : sequence_.length() - 1; }
 
     // Whether it may come to need more pages than its tokens take now.
     bool may_grow() const;
@@ -39,13 +39,19 @@ public:
     // What the slot's penalties must remember before the next feed, if that is not what they do.
     std::optional<std::vector<uint16_t>> take_new_history(int vocabulary);
 
-    // Up to `most` tokens.
-    Feed next_feed(int most) const;
-    bool needs_logits() const { return on_logits_ || options_.top_logprobs; }
+    const Sampling& sampling() const { return options_.sampling; }
+
+    // How many tokens may yet follow the next draw. It is 0 where drafts cannot be verified.
+    int room_for_drafts() const;
+
+    // Up to `most_tokens` tokens with up to `most_outputs` outputs, and then the drafts, which have an output each.
+    // It lasts until the next call.
+    Feed next_feed(int most_tokens, int most_outputs, std::span<const int> drafts = {});
+    bool needs_logits() const { return is_scoring() || options_.top_logprobs; }
 
     // Takes what a step gave for `feed`: an entry of `drawn` for each of its outputs, and a row of `logits` too if it
-    // needs those. The cache has committed the feed's tokens.
-    void accept(const Feed& feed, std::span<const int> drawn, std::span<const float> logits);
+    // needs those. Returns how many of its drafts the sequence now has, with a token after them.
+    int accept(const Feed& feed, std::span<const int> drawn, std::span<const float> logits);
 
     // What has happened since the last call, if anything. It may find that a stop string has finished the reply.
     std::optional<Progress> progress();
@@ -53,8 +59,10 @@ public:
 private:
     using Clock = std::chrono::steady_clock;
 
+    bool is_scoring() const { return on_logits_ && first_logits_ < sequence_.prompt_length; }
     void accept_token(int drawn, std::span<const float> logits);
-    bool reasoning_is_spent();
+    bool reasoning_is_spent() const;
+    void write_tokens();
 
     const Language* language_;
     const GenerationOptions options_;
@@ -67,7 +75,7 @@ private:
 
     Sequence sequence_;
     int read_until_ = 0;
-    int reasoning_tokens_ = 0;
+    std::vector<int> fed_, expiring_;  // of the last feed
     bool history_is_stale_ = false;
     Finish finish_ = Finish::not_yet;
     GenerationStats stats_;
@@ -76,7 +84,8 @@ private:
     // What `progress` has yet to tell.
     int written_;
     bool tail_was_drawn_ = true, prompt_advanced_ = false;
-    std::vector<float> unreported_logits_;
+    std::vector<ReplyEvent> unreported_events_;
+    std::vector<std::pair<int, std::vector<float>>> unreported_logits_;  // with the token that was drawn from each
 };
 
 }  // namespace kerf

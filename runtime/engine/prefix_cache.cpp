@@ -115,8 +115,8 @@ void PrefixCache::resume_inside_page(Sequence& sequence, int source) {
     fill_page(sequence, sequence.computed);
 }
 
-bool PrefixCache::reserve(Sequence& sequence) {
-    const int lacking = page_count(sequence.length()) - static_cast<int>(sequence.pages.size());
+bool PrefixCache::reserve(Sequence& sequence, int more) {
+    const int lacking = page_count(sequence.length() + more) - static_cast<int>(sequence.pages.size());
     if (lacking <= 0) return true;
     if (lacking > pages_.unheld_count()) return false;
     make_free(lacking);

@@ -44,8 +44,8 @@ public:
     // nothing changed, if there is no idle slot or that would leave fewer than `headroom` pages to grow into.
     bool admit(Sequence& sequence, int most_reused, int headroom);
 
-    // Gives it pages for the tokens that it has gained. False if the running sequences hold them all.
-    bool reserve(Sequence& sequence);
+    // Gives it pages for the tokens that it has gained, and for `more`. False if the running sequences hold them all.
+    bool reserve(Sequence& sequence, int more = 0);
 
     // Records that a step has computed the next `count` tokens, which must not pass a snapshot point. Only now can
     // others match them, so a tail of the step that is left out here leaves no trace in the pages.

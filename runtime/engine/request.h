@@ -57,6 +57,9 @@ struct GenerationStats {
     int reasoning = 0;                          // those of `generated` that came while the reasoning was open
     int preemptions = 0;                        // how often it gave up its pages to older requests
 
+    // The steps after the first token, the drafts that they verified, and those of them that the reply took.
+    int rounds = 0, drafted = 0, accepted = 0;
+
     // From leaving the queue to the first token, and from there to the last.
     double prompt_seconds = 0, generation_seconds = 0;
 };

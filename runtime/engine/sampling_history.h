@@ -12,7 +12,7 @@ namespace kerf {
 std::vector<uint16_t> sampling_history(std::span<const int> tokens, size_t drawn, const Sampling& sampling,
                                        std::span<const int> suppressed, int vocabulary);
 
-// Sampling::expiring for the draw that follows `tokens`.
+// The id that the draw after `tokens` pushes out of the repeat window, or -1.
 int expiring_token(std::span<const int> tokens, const Sampling& sampling);
 
 }  // namespace kerf

@@ -34,9 +34,10 @@ std::vector<int> share_tokens(const std::vector<int>& wanted, int budget) {
     return shares;
 }
 
-Scheduler::Scheduler(Stepper& stepper, PrefixCache& cache, int parallel, bool interruptible)
+Scheduler::Scheduler(Stepper& stepper, PrefixCache& cache, Speculator& speculator, int parallel, bool interruptible)
     : stepper_(stepper),
       cache_(cache),
+      speculator_(speculator),
       parallel_(parallel),
       interruptible_(interruptible),
       stopped_(std::make_exception_ptr(Error(Status::cancelled, "the model is shutting down"))),
@@ -174,8 +175,13 @@ void Scheduler::sweep() {
             for (Job& job : *jobs) job.over = job.ticket->phase == ended;
     }
     for (Job& job : running_)
-        if (job.over) cache_.release(job.generation.sequence(), job.slot_is_valid);
+        if (job.over) release(job);
     for (Jobs* jobs : {&running_, &waiting_}) jobs->remove_if([](const Job& job) { return job.over; });
+}
+
+void Scheduler::release(Job& job) {
+    speculator_.forget(job.generation.sequence().slot);
+    cache_.release(job.generation.sequence(), job.slot_is_valid);
 }
 
 // A request that does not fit holds up those behind it, or a long prompt might never get its turn. Each running one is
@@ -213,38 +219,66 @@ void Scheduler::reserve_pages() {
     sweep();
     while (!std::ranges::all_of(running_, reserve)) {
         const auto youngest = std::prev(running_.end());
-        cache_.release(youngest->generation.sequence(), true);
+        release(*youngest);
         youngest->generation.preempted();
         set_phase(*youngest->ticket, waiting);
         waiting_.splice(std::ranges::upper_bound(waiting_, youngest->arrival, {}, &Job::arrival), running_, youngest);
     }
 }
 
-// Every reply gets its next token, and the prompts share what is left of the step.
+// Every reply gets its next token and its drafts, and the prompts share what is left of the step.
 void Scheduler::plan_step() {
-    const int step_tokens = stepper_.program().capacity().tokens;
-    std::vector<const Generation*> reading;
+    const Capacity& capacity = stepper_.program().capacity();
+    std::vector<Generation*> reading;
     std::vector<int> unread;
-    int budget = step_tokens;
-    feeds_.clear();
     for (Job& job : running_) {
         Generation& generation = job.generation;
         by_slot_[generation.sequence().slot] = &job;
         if (const auto history = generation.take_new_history(stepper_.vocabulary()))
             stepper_.program().write_history(generation.sequence().slot, *history);
-        if (generation.is_reading()) {
-            reading.push_back(&generation);
-            unread.push_back(generation.unread());
-        } else {
-            feeds_.push_back(generation.next_feed(step_tokens / parallel_));
-            budget -= static_cast<int>(feeds_.back().tokens.size());
-        }
+        if (!generation.is_reading()) continue;
+        reading.push_back(&generation);
+        unread.push_back(generation.unread());
     }
+    plan_replies();
     decoding_only_ = reading.empty();
     if (decoding_only_) return;
-    if (!feeds_.empty()) budget = std::min(budget, std::max(step_tokens / kInterleavedPart, parallel_));
+
+    // Each prompt is sure of one output. A prompt that is being scored may take those that are to spare.
+    int budget = capacity.tokens, spare_outputs = capacity.outputs - static_cast<int>(reading.size());
+    for (const Feed& feed : feeds_) {
+        budget -= static_cast<int>(feed.tokens.size());
+        spare_outputs -= feed.outputs;
+    }
+    if (!feeds_.empty()) budget = std::min(budget, std::max(capacity.tokens / kInterleavedPart, parallel_));
     const std::vector<int> shares = share_tokens(unread, budget);
-    for (size_t i = 0; i < reading.size(); ++i) feeds_.push_back(reading[i]->next_feed(shares[i]));
+    for (size_t i = 0; i < reading.size(); ++i) {
+        feeds_.push_back(reading[i]->next_feed(shares[i], 1 + spare_outputs));
+        spare_outputs -= feeds_.back().outputs - 1;
+    }
+}
+
+// Drafts take only pages that no running request holds, so nobody is pre-empted to make room for them.
+void Scheduler::plan_replies() {
+    const Capacity& capacity = stepper_.program().capacity();
+    const int most_tokens = capacity.tokens / parallel_;
+    rounds_.clear();
+    for (Job& job : running_) {
+        Generation& generation = job.generation;
+        if (generation.is_reading()) continue;
+        Sequence& sequence = generation.sequence();
+        int room = std::min(generation.room_for_drafts(), speculator_.reach());
+        if (!cache_.reserve(sequence, room))
+            room = std::min(room, static_cast<int>(sequence.pages.size()) * kPageTokens - sequence.length());
+        rounds_.push_back({.sequence = &sequence, .sampling = &generation.sampling(), .room = room});
+    }
+    speculator_.plan(rounds_, most_tokens - 1);
+    feeds_.clear();
+    for (const Round& round : rounds_) {
+        feeds_.push_back(by_slot_[round.sequence->slot]->generation.next_feed(most_tokens, 1, round.drafts));
+        feeds_.back().ahead = round.ahead;
+        feeds_.back().guesses_common = round.guesses_common;
+    }
 }
 
 // The tokens of a decode step are emitted while the device computes the next, so that it waits only for `accept` and
@@ -289,24 +323,34 @@ void Scheduler::accept() {
     const std::vector<float> all_logits = has_logits ? stepper_.logits() : std::vector<float>();
     const size_t width = has_logits ? stepper_.vocabulary() : 0;
     size_t row = 0;
+    kept_.clear();
     for (const Feed& feed : feeds_) {
-        Job& job = *by_slot_[feed.slot];
-        const std::span<const int> own = drawn.subspan(row, feed.outputs);
-        const std::span<const float> logits = std::span(all_logits).subspan(row * width, feed.outputs * width);
+        kept_.push_back(accept(*by_slot_[feed.slot], feed, drawn.subspan(row, feed.outputs),
+                               std::span(all_logits).subspan(row * width, feed.outputs * width)));
         row += feed.outputs;
-        // The sampler has checked the last row.
-        job.slot_is_valid =
-            own.empty() || (own.back() != kNonFiniteLogits && are_finite(logits.first(logits.size() - width)));
-        if (job.slot_is_valid) cache_.commit(job.generation.sequence(), static_cast<int>(feed.tokens.size()));
-        if (job.over) continue;
-        try {
-            if (!job.slot_is_valid) stepper_.report_non_finite();
-            job.generation.accept(feed, own, logits);
-        } catch (...) {
-            fail(job, std::current_exception());
-        }
-        if (job.generation.is_finished()) needs_attention_ = true;
     }
+    // Before any commit, which may take a snapshot.
+    if (std::ranges::any_of(feeds_, [](const Feed& feed) { return feed.drafts > 0; })) stepper_.keep_drafts(kept_);
+    for (size_t i = 0; i < feeds_.size(); ++i)
+        if (Job& job = *by_slot_[feeds_[i].slot]; job.slot_is_valid)
+            cache_.commit(job.generation.sequence(), feeds_[i].certain() + kept_[i]);
+}
+
+// Returns how many of the feed's drafts stay.
+int Scheduler::accept(Job& job, const Feed& feed, std::span<const int> drawn, std::span<const float> logits) {
+    // The sampler has checked the rows that it drew from.
+    const size_t undrawn = drawn.empty() ? 0 : logits.size() / drawn.size() * (feed.outputs - feed.drafts - 1);
+    job.slot_is_valid = std::ranges::count(drawn, kNonFiniteLogits) == 0 && are_finite(logits.first(undrawn));
+    if (job.over) return 0;
+    int kept = 0;
+    try {
+        if (!job.slot_is_valid) stepper_.report_non_finite();
+        kept = job.generation.accept(feed, drawn, logits);
+    } catch (...) {
+        fail(job, std::current_exception());
+    }
+    if (job.generation.is_finished()) needs_attention_ = true;
+    return kept;
 }
 
 // A request stops counting before its caller hears that it has ended, so that the caller finds room for its next.
@@ -342,6 +386,7 @@ void Scheduler::recover(const std::exception_ptr& failure) noexcept {
     for (Job& job : running_)
         if (!job.over) fail(job, failure);
     running_.clear();
+    speculator_.clear();
     cache_.clear();
 }
 

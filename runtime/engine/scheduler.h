@@ -1,10 +1,11 @@
-// The one loop that drives a model, on a thread of its own: admit, step, accept, emit.
+// The one loop that drives a model, on a thread of its own: admit, draft, step, accept, emit.
 #pragma once
 
 #include <array>
 #include <thread>
 
 #include "runtime/engine/generation.h"
+#include "runtime/engine/speculator.h"
 #include "runtime/engine/stream.h"
 
 namespace kerf {
@@ -31,6 +32,7 @@ public:
         ~Pause();
 
         Program& program() const { return scheduler_.stepper_.program(); }
+        Stepper& stepper() const { return scheduler_.stepper_; }
         PrefixCache& cache() const { return scheduler_.cache_; }
 
         // Fails the running requests and empties the cache, for when that has thrown.
@@ -53,7 +55,7 @@ public:
     };
 
     // The arguments outlive it. If `interruptible`, a step is broken off once nobody waits for it.
-    Scheduler(Stepper& stepper, PrefixCache& cache, int parallel, bool interruptible);
+    Scheduler(Stepper& stepper, PrefixCache& cache, Speculator& speculator, int parallel, bool interruptible);
     ~Scheduler() { stop(); }
 
     Stream submit(Request request, const Language* language);
@@ -86,10 +88,13 @@ private:
     void admit();
     bool gains_by_waiting(const Job& job);
     void reserve_pages();
+    void release(Job& job);
     void plan_step();
+    void plan_replies();
     void step();
     bool launch();
     void accept();
+    int accept(Job& job, const Feed& feed, std::span<const int> drawn, std::span<const float> logits);
     void emit();
     void fail(Job& job, const std::exception_ptr& failure) noexcept;
     void recover(const std::exception_ptr& failure) noexcept;
@@ -100,6 +105,7 @@ private:
 
     Stepper& stepper_;
     PrefixCache& cache_;
+    Speculator& speculator_;
     const int parallel_;
     const bool interruptible_;
     const std::exception_ptr stopped_;  // made beforehand, so that stopping cannot fail
@@ -107,6 +113,8 @@ private:
     // The loop alone uses these. Both lists are in the order of arrival.
     Jobs waiting_, running_;
     std::vector<Feed> feeds_;     // of the step
+    std::vector<Round> rounds_;   // for those that decode
+    std::vector<int> kept_;       // of each feed's drafts
     std::vector<Job*> by_slot_;   // valid for those feeds
     bool decoding_only_ = false;  // that step reads no prompt
     bool admitting_ = true;       // there was no hold when the loop last looked

@@ -41,6 +41,7 @@ ImageEmbeddings::Stretch stretch_of(const Feed& feed) {
 
 Stepper::Stepper(Plan plan, const LoadProgress& progress)
     : program_(loaded(plan, progress)),
+      drafting_(std::move(plan.drafting)),
       logits_(plan.logits),
       sampled_(plan.sampled),
       encoder_(plan.images.get()),
@@ -61,6 +62,7 @@ void Stepper::launch(std::span<const Feed> feeds, const std::atomic<bool>* cance
     step_.tokens.clear();
     step_.positions.clear();
     step_.embeddings.clear();
+    guessed_rows_.clear();
     for (const Feed& feed : feeds) {
         embeddings_.prepare(stretch_of(feed), cancel);
         const int length = static_cast<int>(feed.tokens.size());
@@ -70,7 +72,12 @@ void Stepper::launch(std::span<const Feed> feeds, const std::atomic<bool>* cance
                               .outputs = feed.outputs,
                               .pages = feed.pages,
                               .sampling = feed.sampling,
-                              .steering = feed.steering});
+                              .steering = feed.steering,
+                              .expiring = feed.expiring,
+                              .drafts = feed.drafts,
+                              .ahead = feed.ahead,
+                              .follows = feed.follows,
+                              .guesses_common = feed.guesses_common});
         for (int index = feed.start; index < feed.start + length; ++index) {
             const float* cell = embeddings_.of(feed.slot, index);
             step_.tokens.push_back(cell ? 0 : feed.tokens[index - feed.start]);
@@ -86,12 +93,29 @@ std::span<const int> Stepper::collect() {
     sampled_rows_.resize(step_.outputs());
     program_->read(sampled_, sampled_rows_);
     drawn_.assign(sampled_rows_.size(), 0);
-    int row = -1;
+    int outputs_end = 0, tokens_end = 0;
     for (const Run& run : step_.runs) {
-        row += run.outputs;
-        if (run.outputs) drawn_[row] = static_cast<int>(sampled_rows_[row]);
+        outputs_end += run.outputs;
+        tokens_end += run.length;
+        for (int later = run.draws() - 1; later >= 0; --later) {
+            const int row = outputs_end - 1 - later;
+            drawn_[row] = static_cast<int>(sampled_rows_[row]);
+            if (later > 0 && drawn_[row] != step_.tokens[tokens_end - later]) break;
+        }
     }
+    guessed_rows_.resize(std::ranges::count_if(step_.runs, [](const Run& run) { return run.ahead > 0; }) * kMostAhead);
+    if (!guessed_rows_.empty()) program_->read(drafting_.guesses, guessed_rows_);
     return drawn_;
+}
+
+std::vector<int> Stepper::guesses(int slot) const {
+    auto row = guessed_rows_.begin();
+    for (const Run& run : step_.runs) {
+        if (run.ahead == 0 || row == guessed_rows_.end()) continue;
+        if (run.slot == slot) return {row, row + run.ahead};
+        row += kMostAhead;
+    }
+    return {};
 }
 
 std::vector<float> Stepper::logits() const {

@@ -12,10 +12,17 @@ struct Feed {
     int start = 0;  // how many tokens the slot has seen
     std::span<const int> tokens;
     std::span<const int> pages;
-    int outputs = 0;  // how many of the last tokens need logits; the very last is also sampled from
+    int outputs = 0;  // how many of the last tokens need logits
     Sampling sampling;
     Steering steering;
     std::span<const PlacedImage> images;  // all of the sequence's: earlier ones shift the positions
+
+    // As in Run: the drafts are the last of `tokens`.
+    std::span<const int> expiring;
+    int drafts = 0, ahead = 0, follows = -1;
+    bool guesses_common = false;
+
+    int certain() const { return static_cast<int>(tokens.size()) - drafts; }
 };
 
 // One thread at a time may use it.
@@ -26,6 +33,8 @@ public:
 
     Program& program() const { return *program_; }
     int vocabulary() const { return program_->graph().values[logits_].width; }
+
+    Drafting& drafting() { return drafting_; }  // the plan's
 
     // Null if the model takes no images, and then `why_no_images` says why.
     const ImageEncoder* image_encoder() const { return encoder_; }
@@ -39,9 +48,15 @@ public:
     // set meanwhile it throws Status::cancelled, and the slots' states are unknown.
     void launch(std::span<const Feed> feeds, const std::atomic<bool>* cancel = nullptr);
 
-    // Waits for the step. Gives an entry for each output, in order: for the last of a feed, the token that was drawn or
+    // Waits for the step. Gives an entry for each output, in order: where op::Sample has drawn, the token or
     // kNonFiniteLogits. It lasts until the next call.
     std::span<const int> collect();
+
+    // Must follow `collect` if the step had drafts: how many of each feed's stay.
+    void keep_drafts(std::span<const int> kept) { program_->keep_drafts(step_, kept); }
+
+    // What the draft head has guessed for this slot in the last step, if anything.
+    std::vector<int> guesses(int slot) const;
 
     // Of the last step: [outputs, vocabulary].
     std::vector<float> logits() const;
@@ -50,6 +65,7 @@ public:
 
 private:
     std::unique_ptr<Program> program_;
+    Drafting drafting_;
     ValueId logits_, sampled_;
     const ImageEncoder* encoder_;
     std::string why_no_images_;
@@ -57,7 +73,7 @@ private:
 
     // Members, so that a decode step allocates nothing.
     Step step_;
-    std::vector<float> sampled_rows_;
+    std::vector<float> sampled_rows_, guessed_rows_;
     std::vector<int> drawn_;
 };
 

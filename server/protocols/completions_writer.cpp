@@ -158,20 +158,25 @@ Json CompletionsWriter::logprobs(std::span<const TokenLogprobs> tokens, size_t& 
 
 // A prompt counts once, however many choices it has.
 Json CompletionsWriter::usage() const {
-    int64_t prompt = 0, reused = 0, generated = 0, reasoning = 0;
+    int64_t prompt = 0, reused = 0, generated = 0, reasoning = 0, drafted = 0, accepted = 0;
     for (size_t index = 0; index < choices_.size(); ++index) {
         const GenerationStats& stats = choices_[index].stats;
         generated += stats.generated;
         reasoning += stats.reasoning;
+        drafted += stats.drafted;
+        accepted += stats.accepted;
         if (index % form_.choices_per_prompt != 0) continue;
         prompt += stats.prompt;
         reused += stats.reused;
     }
-    return Json::Object{{"prompt_tokens", prompt},
-                        {"completion_tokens", generated},
-                        {"total_tokens", prompt + generated},
-                        {"prompt_tokens_details", Json::Object{{"cached_tokens", reused}}},
-                        {"completion_tokens_details", Json::Object{{"reasoning_tokens", reasoning}}}};
+    return Json::Object{
+        {"prompt_tokens", prompt},
+        {"completion_tokens", generated},
+        {"total_tokens", prompt + generated},
+        {"prompt_tokens_details", Json::Object{{"cached_tokens", reused}}},
+        {"completion_tokens_details", Json::Object{{"reasoning_tokens", reasoning},
+                                                   {"accepted_prediction_tokens", accepted},
+                                                   {"rejected_prediction_tokens", drafted - accepted}}}};
 }
 
 Json CompletionsWriter::envelope(Json::Array choices) const {

@@ -2,7 +2,7 @@
 """Write a checkpoint with a published model's exact shapes and random weights.
 
     synth.py qwen3.5-9b OUT --format bf16|fp8|autoround|mxfp4
-    synth.py qwen3.5-9b OUT.gguf --format gguf [--type q4_k|q4_0|q8_0|iq3_s|iq2_xs|...]
+    synth.py qwen3.5-9b OUT.gguf --format gguf [--type q4_k|q4_0|q8_0|iq3_s|iq2_xs|...] [--mtp]
 
 It is the speed yardstick where the real weights cannot be had: time does not depend on what the
 weights say, and kerf and llama.cpp both load the GGUF. The embedding dominates the residual
@@ -28,12 +28,16 @@ def main() -> None:
     kinds = ["q4_k", "q4_0", "q8_0", *FREE_BLOCKS]
     cli.add_argument("--type", choices=kinds, help="of a Qwen or Gemma GGUF (default q4_k)")
     cli.add_argument("--layers", type=int, help="keep only the first N layers")
+    cli.add_argument("--mtp", action="store_true", help="add an MTP head to a Qwen GGUF; the rest keeps its bytes")
     args = cli.parse_args()
     try:
         name, config = decoder_config(args.model, args.layers)
         if args.type and (args.format != "gguf" or config["model_type"] == "gpt_oss"):
             raise ValueError("--type applies only to a Qwen or Gemma model in GGUF")
+        if args.mtp and (args.format != "gguf" or not config["model_type"].startswith("qwen")):
+            raise ValueError("--mtp applies only to a Qwen model in GGUF")
         if args.format == "gguf":
+            config = config | {"mtp_num_hidden_layers": int(args.mtp)}
             per_token = write_gguf(args.out, name, config, args.type or "q4_k")
         else:
             per_token = write_safetensors(args.out, config, args.format)

@@ -72,11 +72,11 @@ Runner::Runner(const Split& split, Capacity capacity) : Runner(capacity) {
 
 std::vector<float> Runner::step(const std::vector<Feed>& feeds, const Inputs& inputs, Tensor result,
                                 std::vector<int> tokens) {
-    Step step{{}, std::move(tokens)};
+    Step& step = step_ = {{}, std::move(tokens)};
     size_t count = 0;
-    for (const auto& [slot, length, outputs, sampling, steering] : feeds) {
-        step.runs.push_back(
-            {slot, positions_[slot], length, outputs < 0 ? length : outputs, pages_[slot], sampling, steering});
+    for (const auto& [slot, length, outputs, sampling, steering, expiring, drafts] : feeds) {
+        step.runs.push_back({slot, positions_[slot], length, outputs < 0 ? length : outputs, pages_[slot], sampling,
+                             steering, expiring, drafts});
         positions_[slot] += length;
         count += length;
     }
@@ -88,6 +88,12 @@ std::vector<float> Runner::step(const std::vector<Feed>& feeds, const Inputs& in
     program_->run(step);
     program_->read(result.id, rows);
     return rows;
+}
+
+void Runner::keep_drafts(const std::vector<int>& kept) {
+    program_->keep_drafts(step_, kept);
+    for (size_t run = 0; run < kept.size(); ++run)
+        positions_[step_.runs[run].slot] -= step_.runs[run].drafts - kept[run];
 }
 
 std::vector<float> run_sequence(const Device& device, Tensor result, const std::vector<int>& steps,

@@ -45,6 +45,8 @@ public:
         int outputs = -1;  // all
         Sampling sampling;
         Steering steering;
+        std::vector<int> expiring;
+        int drafts = 0;
     };
     using Inputs = std::map<ValueId, std::span<const float>>;
 
@@ -56,6 +58,9 @@ public:
     std::vector<float> step(const std::vector<Feed>& feeds, const Inputs& inputs, Tensor result,
                             std::vector<int> tokens = {});
 
+    // After a step with drafts: how many of each feed's stay.
+    void keep_drafts(const std::vector<int>& kept);
+
     void restart(int slot) { positions_[slot] = 0; }
     Program& program() { return *program_; }
 
@@ -65,6 +70,7 @@ private:
     std::unique_ptr<Program> program_;
     std::vector<std::vector<int>> pages_;
     std::vector<int> positions_;
+    Step step_;  // the last
 };
 
 // Runs one sequence through a graph, in steps of the given lengths, and returns the rows of `result` from all of them.

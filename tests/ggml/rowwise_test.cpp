@@ -114,8 +114,10 @@ public:
           token_(output(sample(select_outputs(logits_)))),
           runner_(graph_, device, {.context = 4096}) {}
 
-    int draw(const std::vector<float>& logits, const Sampling& sampling, const Steering& steering = {}) {
-        return static_cast<int>(runner_.step({{0, 1, 1, sampling, steering}}, {{logits_.id, logits}}, token_)[0]);
+    int draw(const std::vector<float>& logits, const Sampling& sampling, const Steering& steering = {},
+             int expiring = -1) {
+        return static_cast<int>(
+            runner_.step({{0, 1, 1, sampling, steering, {expiring}}}, {{logits_.id, logits}}, token_)[0]);
     }
     std::set<int> support(const std::vector<float>& logits, const Sampling& sampling, const Steering& steering = {}) {
         std::set<int> drawn;
@@ -180,8 +182,8 @@ TEST_P(EveryBackend, TheRepeatPenaltyForgetsATokenThatLeavesItsWindow) {
     Sampler sampler(device(), 4);
     sampler.program().write_history(0, std::vector<uint16_t>{kRecent, 0, 0, 0});
     const std::vector<float> logits = {4, 3, 2.5F, -1};
-    EXPECT_EQ(sampler.draw(logits, {.repeat_penalty = 2, .expiring = 0}), 1);
-    EXPECT_EQ(sampler.draw(logits, {.repeat_penalty = 2, .expiring = 1}), 0);
+    EXPECT_EQ(sampler.draw(logits, {.repeat_penalty = 2}, {}, /*expiring=*/0), 1);
+    EXPECT_EQ(sampler.draw(logits, {.repeat_penalty = 2}, {}, /*expiring=*/1), 0);
     EXPECT_EQ(sampler.draw(logits, {.repeat_penalty = 2}), 1);
 }
 

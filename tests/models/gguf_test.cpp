@@ -92,11 +92,6 @@ TEST(Gguf, OlderHybridFilesGiveAnIntervalInsteadOfAListOfLayers) {
     EXPECT_LT(Fixture("qwen3_next").worst_error(*model), kPreciseTolerance);
 }
 
-TEST(Gguf, NotesTheDraftHead) {
-    const std::vector<std::string> notes = describe(Fixture("qwen3_5").folder / "model.gguf")->info().notes;
-    EXPECT_NE(join(notes, "\n").find("multi-token prediction head (blk.2."), std::string::npos);
-}
-
 TEST(Gguf, RefusesAnUnknownArchitectureByName) {
     EXPECT_TRUE(fails_with(Status::unsupported, {"general.architecture \"mamba\"", "qwen35moe"},
                            [] { describe_patched("llama", "llama", "mamba"); }));

@@ -104,10 +104,10 @@ TEST(Safetensors, YarnExtendsTheContextAndOtherScalingsDoNot) {
     EXPECT_EQ(Fixture("llama").describe()->info().max_context, 256);
 }
 
-TEST(Safetensors, FindsTheVisionTowerAndNotesTheDraftHead) {
+TEST(Safetensors, FindsTheVisionTowerAndTheDraftHead) {
     const std::unique_ptr<Model> model = Fixture("qwen3_5").describe();
     EXPECT_TRUE(model->info().vision) << model->info().no_vision;
-    EXPECT_TRUE(has_note(*model, "multi-token prediction head (mtp."));
+    EXPECT_EQ(model->info().no_draft_head, "");
 }
 
 TEST(Safetensors, LoadsTextOnlyFineTunesUnderEitherPrefixAndEitherConfig) {

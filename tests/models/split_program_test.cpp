@@ -29,6 +29,7 @@ public:
     std::vector<Placement> placements() const override { return inner_->placements(); }
     void load(const LoadProgress& progress) override { inner_->load(progress); }
     void finish() override { inner_->finish(); }
+    void keep_drafts(const Step& step, std::span<const int> kept) override { inner_->keep_drafts(step, kept); }
     int mailed_tokens() const override { return inner_->mailed_tokens(); }
     void write(ValueId value, std::span<const float> rows) override { inner_->write(value, rows); }
     void read(ValueId value, std::span<float> rows) override { inner_->read(value, rows); }

@@ -91,7 +91,9 @@ void SyntheticModel::add_layer(Mixer mixer, FeedForward feed_forward) {
     info_.sizes = sizes_of(decoder_);
 }
 
-SplitModel SyntheticModel::split(const Partition& partition) const { return split_decoder(decoder_, partition); }
+SplitModel SyntheticModel::split(const Partition& partition) const {
+    return split_decoder(decoder_, nullptr, partition);
+}
 
 WeightPtr shape_alone(const WeightType& type, int rows, int inputs) {
     return std::make_shared<ShapeAlone>("a shape", type, rows, inputs);

@@ -49,7 +49,8 @@ TEST_F(Completions, AWholeReplyHasOpenAisShape) {
                                       R"("logprobs":null,"finish_reason":"stop"}])");
     EXPECT_EQ(body["usage"].dump(), R"({"prompt_tokens":20,"completion_tokens":4,"total_tokens":24,)"
                                     R"("prompt_tokens_details":{"cached_tokens":0},)"
-                                    R"("completion_tokens_details":{"reasoning_tokens":0}})");
+                                    R"("completion_tokens_details":{"reasoning_tokens":0,)"
+                                    R"("accepted_prediction_tokens":0,"rejected_prediction_tokens":0}})");
     EXPECT_NE(ask("{}").json()["id"], body["id"]);
 }
 

@@ -9,6 +9,7 @@ tests/data/models:
     config.json    as a publisher would write it
     tensors.json   the tokens, and for each stored tensor its mean, its spread and its shape
     logits.f32     [tokens, vocabulary]
+    head_logits.f32  of its MTP head, if it has one; run draft_head_fixtures.py afterwards for these
     *.gguf         the same checkpoint, converted
     saved/         the same checkpoint, as transformers saves it
 

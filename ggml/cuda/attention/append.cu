@@ -33,12 +33,12 @@ __global__ void __launch_bounds__(kThreads) append(const __grid_constant__ Prefi
     }
 }
 
-// Copies the tokens that end each run, up to a window of them, to its slot's ring. Grid: (token).
+// Copies the tokens that end each run, as many as fit, to its slot's ring. Grid: (token).
 __global__ void __launch_bounds__(kThreads) join_ring(const __grid_constant__ PrefillArgs args) {
     release_next_kernel();
     const TokenInfo info = args.tokens[blockIdx.x];
     await_inputs();
-    if (info.slot == kNoSlot || info.later >= args.window) return;
+    if (info.slot == kNoSlot || info.later >= args.cache.ring_pages * kPageTokens) return;
     const CacheView &from = args.fresh, &to = args.cache;
     const int pieces = to.padded_dim / (to.scales ? 16 : 8);
     for (int i = threadIdx.x; i < to.kv_heads * pieces; i += kThreads) {

@@ -41,24 +41,35 @@ PrefillArgs prefill_args(Pass& pass, const AttentionArgs& common, const Attentio
 void run(Pass& pass, const op::Attention& op) {
     const Storage& storage = pass.storage;
     const AttentionShape& shape = op.shape;
-    const AttentionArgs common{.q = storage.value(op.q),
-                               .k = storage.value(op.k),
-                               .v = storage.value(op.v),
-                               .out = storage.value(op.out),
-                               .tokens = pass.view.tokens,
-                               .pages = pass.view.pages,
-                               .cache = storage.cache(op.state),
-                               .q_norm = pass.norm(op.q_norm),
-                               .k_norm = pass.norm(op.k_norm),
-                               .rotary = pass.rotary(op.rotary),
-                               .sinks = storage.constant(shape.sinks),
-                               .heads = shape.heads,
-                               .head_dim = shape.head_dim,
-                               .window = shape.window,
-                               .scale = shape.scale,
-                               .value_eps = shape.value_eps};
+    AttentionArgs common{.q = storage.value(op.q),
+                         .k = storage.value(op.k),
+                         .v = storage.value(op.v),
+                         .out = storage.value(op.out),
+                         .tokens = pass.view.tokens,
+                         .pages = pass.view.pages,
+                         .cache = storage.cache(op.state),
+                         .q_norm = pass.norm(op.q_norm),
+                         .k_norm = pass.norm(op.k_norm),
+                         .rotary = pass.rotary(op.rotary),
+                         .sinks = storage.constant(shape.sinks),
+                         .heads = shape.heads,
+                         .head_dim = shape.head_dim,
+                         .window = shape.window,
+                         .scale = shape.scale,
+                         .value_eps = shape.value_eps,
+                         .first_key = shape.first_key,
+                         .sees_run = shape.sees_run};
+    // The host cannot schedule a draft pass, so each token of a block attends by itself once all are in the cache.
+    if (op.q == kNoValue || (pass.drafts && pass.shape().longest_run > 1)) {
+        PrefillArgs keys_alone{common};
+        keys_alone.heads = 0;
+        keys_alone.token_count = pass.shape().tokens;
+        launch_append(pass.stream, keys_alone);
+        if (op.q == kNoValue) return;
+        common.k = common.v = nullptr;
+    }
     const AttentionGeometry geometry = AttentionGeometry::of(op, pass.device());
-    if (!geometry.is_scheduled(pass.shape())) {
+    if (pass.drafts || !geometry.is_scheduled(pass.shape())) {
         const int64_t splits = std::min(pass.shape().tokens, kGemvTokens) * kMaxSplits;
         return decode(pass, common, pass.scratch<float>(splits * shape.heads * partial_floats(geometry.padded_dim)));
     }

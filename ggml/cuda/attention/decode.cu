@@ -32,8 +32,11 @@ struct Context {
     int first, last, start;  // `start` is `first`, rounded down to a warp's keys
     int split_keys, splits;
 
-    __device__ __forceinline__ Context(int position, int window, unsigned most_splits, unsigned round)
-        : first(window ? max(0, position + 1 - window) : 0), last(position), start(first / kKeys * kKeys) {
+    __device__ __forceinline__ Context(const AttentionArgs& args, const TokenInfo& token, unsigned most_splits,
+                                       unsigned round)
+        : first(args.window ? max(0, token.position + 1 - args.window) : min(args.first_key, token.position)),
+          last(token.position + (args.sees_run ? token.later : 0)),
+          start(first / kKeys * kKeys) {
         const unsigned rounds = (last - start) / round + 1, each = (rounds + most_splits - 1) / most_splits;
         split_keys = each * round;
         splits = (rounds + each - 1) / each;
@@ -170,13 +173,13 @@ __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
     const auto load_heads = [&] {
 #pragma unroll
         for (int j = 0; j < kEach; ++j)
-            if (const int i = warp() + j * kWarps; i < heads + 2)
+            if (const int i = warp() + j * kWarps; i < heads + (args.k ? 2 : 0))
                 own[j].load(args, token, kind_of(i), i < heads ? first_head + i : kv_head);
     };
     if (!kMayStartEarly) load_heads();
 
     const HeadCache cache{args.cache, args.pages + info.pages, info.slot, kv_head};
-    const Context context(info.position, args.window, gridDim.x, kRound);
+    const Context context(args, info, gridDim.x, kRound);
     if (split >= context.splits || info.slot == kNoSlot) return await_inputs();
 
     // Loads go straight to registers, so it is prefetching that keeps the memory busy while a warp computes.
@@ -197,7 +200,7 @@ __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
     await_inputs();
 
     if (kMayStartEarly) load_heads();
-    const int items = heads + (split == context.splits - 1 ? 2 : 0);
+    const int items = heads + (args.k && split == context.splits - 1 ? 2 : 0);
 #pragma unroll
     for (int j = 0; j < kEach; ++j) {
         const int i = warp() + j * kWarps;
@@ -244,7 +247,7 @@ __global__ void __launch_bounds__(kMergeThreads)
     merge_splits(const __grid_constant__ AttentionArgs args, float* partials, int most_splits) {
     release_next_kernel();
     const int token = blockIdx.z, head = blockIdx.y, element = blockIdx.x * kMergeElements + threadIdx.x / 8 * 4;
-    const int splits = Context(args.tokens[token].position, args.window, most_splits, teams_for(Dim) * kKeys).splits;
+    const int splits = Context(args, args.tokens[token], most_splits, teams_for(Dim) * kKeys).splits;
     const float sink = args.sinks ? args.sinks[head] : 0;
     await_inputs();
     if (splits == 1) return;

@@ -28,6 +28,10 @@ struct AttentionArgs {
     int heads, head_dim, window;
     float scale;
     float value_eps;  // if set, values are normalized
+
+    // For the decode kernel, as in AttentionShape. That kernel appends nothing if `k` is null.
+    int first_key;
+    bool sees_run;
 };
 
 // The floats of one head's attention over some of its keys.

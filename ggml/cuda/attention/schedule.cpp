@@ -127,8 +127,9 @@ std::vector<AttentionGeometry> AttentionGeometry::all_of(const Graph& graph, con
     const auto add = [&](const AttentionGeometry& geometry) {
         if (std::ranges::find(all, geometry) == all.end()) all.push_back(geometry);
     };
-    for (const Op& op : graph.ops) {
-        if (const auto* causal = std::get_if<op::Attention>(&op)) add(of(*causal, device));
+    for (const Op& op : std::span(graph.ops).first(graph.trunk_ops())) {
+        if (const auto* causal = std::get_if<op::Attention>(&op); causal && causal->q != kNoValue)
+            add(of(*causal, device));
         if (const auto* full = std::get_if<op::FullAttention>(&op)) add(of(*full, graph, device));
     }
     return all;

@@ -9,11 +9,15 @@ constexpr int kPreparingWarps = 4, kReduceThreads = 512;
 __device__ float convolve(const ConvView& conv, const TokenInfo& token, int channel, int channels, float x) {
     float* history = conv.history + static_cast<int64_t>(token.slot) * (conv.length - 1) * channels + channel;
     const float* taps = conv.taps + channel * conv.length;
+    const auto log_oldest = [&](float oldest) {
+        if (token.draft != kNoDraft) conv.log[int64_t{token.draft} * channels + channel] = oldest;
+    };
     if (conv.length == 4) {  // what every published model has: all loads are issued before the first store
         const float4 tap = *reinterpret_cast<const float4*>(taps);
         float past[3];
 #pragma unroll
         for (int j = 0; j < 3; ++j) past[j] = token.position ? history[j * channels] : 0;
+        log_oldest(past[0]);
         history[0] = past[1], history[channels] = past[2], history[2 * channels] = x;
         return silu(tap.x * past[0] + tap.y * past[1] + tap.z * past[2] + tap.w * x);
     }
@@ -23,6 +27,7 @@ __device__ float convolve(const ConvView& conv, const TokenInfo& token, int chan
         const float value = j == conv.length - 1 ? x : token.position ? history[j * channels] : 0;
         sum += taps[j] * value;
         if (j > 0) history[(j - 1) * channels] = value;
+        if (j == 0 && conv.length > 1) log_oldest(value);
     }
     return silu(sum);
 }

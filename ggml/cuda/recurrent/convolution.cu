@@ -1,4 +1,4 @@
-// op::CausalConv, where it is no epilogue of a GEMV.
+// op::CausalConv, where it is no epilogue of a GEMV, and op::PreviousRow.
 #include "ggml/cuda/recurrent/chunks.cuh"
 
 namespace kerf::cuda {
@@ -28,6 +28,11 @@ __global__ void __launch_bounds__(kThreads)
         for (int i = 0; i < kTokens; ++i)
             if (begin + i < length) out[first + int64_t{begin + i} * channels] = silu(sums[i]);
     };
+    const auto log_drafts = [&] {  // before the history is overwritten
+        if (chunk.begin > 0 || past == 0) return;
+        for (int i = 0; i < run.drafts; ++i)
+            conv.log[int64_t{run.first_draft + i} * channels + channel] = input(length - run.drafts + i - past);
+    };
 
     if (conv.length == kUsualLength) {
         constexpr int kPast = kUsualLength - 1;
@@ -42,6 +47,7 @@ __global__ void __launch_bounds__(kThreads)
         for (int i = 0; i < kTokens; ++i)
             sums[i] = tap.x * inputs[i] + tap.y * inputs[i + 1] + tap.z * inputs[i + 2] + tap.w * inputs[i + 3];
         write(chunk.begin, sums);
+        log_drafts();
 #pragma unroll
         for (int j = 0; j < kPast; ++j)
             if (chunk.begin == 0) history[j * channels] = last[j];
@@ -57,7 +63,28 @@ __global__ void __launch_bounds__(kThreads)
         }
         write(begin, sums);
     }
+    log_drafts();
     for (int j = 0; j < past && chunk.begin == 0; ++j) history[j * channels] = input(length - past + j);
+}
+
+// The block of a run's first token both reads the history and replaces it. Grid: (token, columns).
+__global__ void __launch_bounds__(kThreads)
+    previous_row(const float* x, const ConvView state, int width, const TokenInfo* tokens, float* out) {
+    release_next_kernel();
+    const int column = blockIdx.y * kThreads + threadIdx.x;
+    const TokenInfo token = tokens[blockIdx.x];
+    const bool leads = blockIdx.x == 0 || tokens[blockIdx.x - 1].later == 0;
+    await_inputs();
+    if (column >= width) return;
+    const int64_t at = int64_t{blockIdx.x} * width + column;
+    float previous = leads ? 0 : x[at - width];
+    if (leads && token.slot != kNoSlot) {
+        float& history = state.history[int64_t{token.slot} * width + column];
+        if (token.position > 0) previous = history;
+        history = x[at + int64_t{token.later} * width];
+    }
+    if (token.draft != kNoDraft) state.log[int64_t{token.draft} * width + column] = previous;
+    out[at] = previous;
 }
 
 }  // namespace
@@ -67,6 +94,11 @@ void launch_convolution(const Stream& stream, const float* x, const ConvView& co
     const int chunk_size = blocks_for(conv.length, kTokens) * kTokens;
     const dim3 grid(runs.chunk_numbers(chunk_size), blocks_for(channels, kThreads));
     launch<convolution>(stream, grid, kThreads, 0, x, conv, channels, runs, chunk_size, out);
+}
+
+void launch_previous_row(const Stream& stream, const float* x, const ConvView& state, int width,
+                         const TokenInfo* tokens, int count, float* out) {
+    launch<previous_row>(stream, dim3(count, blocks_for(width, kThreads)), kThreads, 0, x, state, width, tokens, out);
 }
 
 }  // namespace kerf::cuda

@@ -20,6 +20,7 @@ void run(Pass& pass, const op::GatedDelta& op) {
                    .decay = storage.constant(shape.decay),
                    .time_bias = storage.constant(shape.time_bias),
                    .state = storage.recurrent_state(op.state),
+                   .log = pass.shape().drafts ? storage.draft_log(op.state) : nullptr,
                    .out = storage.value(op.out),
                    .runs = pass.runs(),
                    .key_heads = shape.key_heads,

@@ -1,4 +1,4 @@
-// The two ops of a delta-net layer that carry state from token to token.
+// The ops that carry state from token to token, and taking their drafts back.
 #pragma once
 
 #include "ggml/cuda/device/stream.h"
@@ -20,20 +20,32 @@ struct ConvView {
     const float* taps;  // [channels, length]; null: no convolution
     float* history;     // [slots, length - 1, channels]
     int length;
+    float* log;  // [drafts, channels]: the input that each of the step's drafts has pushed out of its history
 };
 
 // `out` must not alias `x`.
 void launch_convolution(const Stream& stream, const float* x, const ConvView& conv, int channels, const RunList& runs,
                         float* out);
 
+// op::PreviousRow: a history of one row, and no taps.
+void launch_previous_row(const Stream& stream, const float* x, const ConvView& state, int width,
+                         const TokenInfo* tokens, int count, float* out);
+
 constexpr int kDeltaKeyDim = 128;  // shorter keys are padded to this
+
+// A draft does S = keep * S + k update^T to a head's state. It logs k, then keep, then update, which is all that a
+// replay needs to arrive at the same bits.
+constexpr int kLoggedKeep = kDeltaKeyDim, kLoggedUpdate = kDeltaKeyDim + 4;
+KERF_HOST_DEVICE constexpr int logged_floats(int value_dim) { return kLoggedUpdate + (value_dim + 3) / 4 * 4; }
 
 // Longer runs take the chunked form.
 constexpr int kLongestSequentialRun = 64;
+static_assert(kLongestDraftedRun <= kLongestSequentialRun);
 
 struct DeltaArgs {
     const float *qkv, *b, *a, *decay, *time_bias;
     float* state;  // [slots, value_heads, value_dim, kDeltaKeyDim]
+    float* log;    // [drafts, value_heads, logged_floats(value_dim)]; null if the step has none
     float* out;
     RunList runs;
     int key_heads, value_heads, key_dim, value_dim;
@@ -54,5 +66,28 @@ constexpr int kChunkedColumns = 64;  // of a head's state, in one block
 uint64_t chunked_delta_scratch_bytes(const DeltaArgs& args, int terms);
 void launch_chunked_delta_rule(const Stream& stream, const DeltaArgs& args, int terms, uint8_t* scratch,
                                int least_shared_bytes);
+
+// Program::keep_drafts for some recurrent states and some runs, in one launch.
+struct KeepArgs {
+    static constexpr int kMostStates = 100, kMostRuns = 32;
+
+    // A history has `width` channels. A delta rule has `rows` heads of `width` columns.
+    struct Recurrent {
+        float* state;
+        const float* log;
+        int rows, width;
+        bool is_history;
+    };
+    struct DraftedRun {
+        int slot, first_draft, drafts, kept;
+    };
+
+    Recurrent states[kMostStates];
+    DraftedRun runs[kMostRuns];
+    int state_count, run_count;
+};
+static_assert(sizeof(KeepArgs) <= 4096, "the most that a kernel's arguments may take");
+
+void launch_keep_drafts(const Stream& stream, const KeepArgs& args);
 
 }  // namespace kerf::cuda

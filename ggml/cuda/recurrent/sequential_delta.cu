@@ -68,8 +68,9 @@ __device__ float dot(const float4& a, const float4& b, float sum) {
 }
 
 // One token for one eighth of a column. The output is read from the old state and then corrected, which leaves one
-// round of shuffles on the path from token to token.
-__device__ __forceinline__ float advance(float4 (&state)[kQuads], const StagedToken& token, int part, int column) {
+// round of shuffles on the path from token to token. It also gives the column's `update`.
+__device__ __forceinline__ float advance(float4 (&state)[kQuads], const StagedToken& token, int part, int column,
+                                         float& update) {
     float4 k[kQuads];
     float remembered[2] = {}, read[2] = {};
 #pragma unroll
@@ -83,7 +84,8 @@ __device__ __forceinline__ float advance(float4 (&state)[kQuads], const StagedTo
     for (int offset = 32 / kParts; offset < 32; offset *= 2)
 #pragma unroll
         for (float& sum : sums) sum += __shfl_xor_sync(kWholeWarp, sum, offset);
-    const float keep = token.keep, update = token.beta * (token.v[column] - keep * sums[0]);
+    const float keep = token.keep;
+    update = token.beta * (token.v[column] - keep * sums[0]);
 #pragma unroll
     for (int j = 0; j < kQuads; ++j) {
         float4& s = state[j];
@@ -95,14 +97,15 @@ __device__ __forceinline__ float advance(float4 (&state)[kQuads], const StagedTo
 
 // Token by token, with the state in registers: it is read and written once per run. Columns of a state are independent,
 // so a head is spread over several blocks, and a column over eight lanes. Each warp stages `Each` tokens at a time.
-// Grid: (columns, value head, run).
-template <int Each>
+// The state is written as it is before the run's drafts, which go to the log. Grid: (columns, value head, run).
+template <int Each, bool HasDrafts>
 __global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ DeltaArgs args) {
     constexpr int kAtOnce = Each * kWarps;
     __shared__ StagedToken staged[kAtOnce];
     release_next_kernel();
     const RunInfo& run = args.runs.runs[blockIdx.z];
     const int length = run.length, first_token = run.first_token;
+    const int certain = HasDrafts ? length - run.drafts : length, first_draft = HasDrafts ? run.first_draft : 0;
     if (length == 0 || length > kLongestSequentialRun) return await_inputs();
     // Neighbouring lanes read the same keys, which shared memory then serves in half the time.
     const int part = lane() / (32 / kParts), local = warp() * (32 / kParts) + lane() % (32 / kParts);
@@ -125,6 +128,17 @@ __global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ D
             if (const int token = begin + i * kWarps + warp(); token < length)
                 loaded[i].load(args, head, first_token + token);
     };
+    const auto store = [&] {
+#pragma unroll
+        for (int j = 0; j < kQuads; ++j)
+            if (real) store_once(stored + j * kParts, state[j]);
+    };
+    const auto log_draft = [&](int draft, const StagedToken& token, float update) {
+        float* log = args.log + (int64_t{draft} * args.value_heads + blockIdx.y) * logged_floats(args.value_dim);
+        if (real && part == 0) log[kLoggedUpdate + column] = update;
+        if (blockIdx.x == 0 && threadIdx.x <= kLoggedKeep)
+            log[threadIdx.x] = threadIdx.x < kLoggedKeep ? token.k[threadIdx.x] : token.keep;
+    };
     load(0);
     for (int begin = 0; begin < length; begin += kAtOnce) {
         if (begin) __syncthreads();
@@ -134,20 +148,28 @@ __global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ D
         __syncthreads();
         load(begin + kAtOnce);
 #pragma unroll Each
-        for (int i = 0; i < min(kAtOnce, length - begin); ++i, out += width)
-            if (const float read = advance(state, staged[i], part, local); real && part == 0) *out = read;
+        for (int i = 0; i < min(kAtOnce, length - begin); ++i, out += width) {
+            const int draft = begin + i - certain;
+            if (HasDrafts && draft == 0) store();
+            float update;
+            if (const float read = advance(state, staged[i], part, local, update); real && part == 0) *out = read;
+            if (HasDrafts && draft >= 0) log_draft(first_draft + draft, staged[i], update);
+        }
     }
-#pragma unroll
-    for (int j = 0; j < kQuads; ++j)
-        if (real) store_once(stored + j * kParts, state[j]);
+    if (certain == length) store();
+}
+
+template <int Each>
+void launch_delta_rule(const Stream& stream, const DeltaArgs& args) {
+    const dim3 grid(blocks_for(args.value_dim, kColumns), args.value_heads, args.runs.count);
+    args.log ? launch<delta_rule<Each, true>>(stream, grid, kThreads, 0, args)
+             : launch<delta_rule<Each, false>>(stream, grid, kThreads, 0, args);
 }
 
 }  // namespace
 
 void launch_sequential_delta_rule(const Stream& stream, const DeltaArgs& args) {
-    const dim3 grid(blocks_for(args.value_dim, kColumns), args.value_heads, args.runs.count);
-    args.runs.longest <= kWarps ? launch<delta_rule<1>>(stream, grid, kThreads, 0, args)
-                                : launch<delta_rule<4>>(stream, grid, kThreads, 0, args);
+    args.runs.longest <= kWarps ? launch_delta_rule<1>(stream, args) : launch_delta_rule<4>(stream, args);
 }
 
 }  // namespace kerf::cuda

@@ -1,6 +1,7 @@
 """A model's GGUF metadata and tensors. Published figures were measured on these very bytes: keep them as they are."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,7 @@ def qwen35(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
     q, kv = c["num_attention_heads"] * hd, c["num_key_value_heads"] * hd
     nk, nv, sd = c["linear_num_key_heads"], c["linear_num_value_heads"], c["linear_key_head_dim"]
     e, rope, interval = c.get("num_experts"), c["rope_parameters"], c["full_attention_interval"]
+    layers = c["num_hidden_layers"]
     meta = {
         "rope.freq_base": float(rope["rope_theta"]),
         "rope.dimension_count": int(hd * rope["partial_rotary_factor"]),
@@ -82,7 +84,7 @@ def qwen35(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
         b, conv = f"blk.{i}", (2 * nk + nv) * sd
         yield norm(f"{b}.attn_norm.weight", d)
         yield norm(f"{b}.post_attention_norm.weight", d)
-        if (i + 1) % interval == 0:
+        if (i + 1) % interval == 0 or i == layers:
             for name, k, n in ("q", d, 2 * q), ("k", d, kv), ("v", d, kv), ("output", q, d):
                 yield Tensor(f"{b}.attn_{name}.weight", (k, n), kind)
             yield norm(f"{b}.attn_q_norm.weight", hd)
@@ -114,7 +116,12 @@ def qwen35(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
             Tensor("output.weight", (d, vocab), head, std=0.04),
         ]
     tensors += [norm("output_norm.weight", d)]
-    tensors += [t for i in range(c["num_hidden_layers"]) for t in block(i)]
+    tensors += [t for i in range(layers) for t in block(i)]
+    if c.get("mtp_num_hidden_layers"):
+        meta |= {"block_count": layers + 1, "nextn_predict_layers": 1}
+        nextn = [norm(f"blk.{layers}.nextn.{name}.weight", d) for name in ("enorm", "hnorm", "shared_head_norm")]
+        nextn += [Tensor(f"blk.{layers}.nextn.eh_proj.weight", (2 * d, d), "q8_0", std=d**-0.5)]
+        tensors += [replace(t, share=0) for t in (*block(layers), *nextn)]
     return "qwen35moe" if e else "qwen35", meta, tensors
 
 

@@ -1,0 +1,79 @@
+#include "models/plan/step_cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "models/plan/weight_bytes.h"
+
+namespace kerf {
+namespace {
+
+// docs/speculation.md has the measurements that these are fitted to.
+constexpr double kCpuBandwidth = 50e9, kCoreBandwidth = 10e9;  // two channels of DDR4 or DDR5; what one core draws
+constexpr double kCoreProducts = 30e9;                         // of a weight and an activation, in a second
+constexpr double kCardOpSeconds = 2e-6;                        // for which a card's memory rests between two ops
+
+double card_growth(int tokens) {
+    constexpr int kGemvTokens = 8;
+    if (tokens == 1) return 1;
+    return tokens <= kGemvTokens ? 1.1 + 0.045 * tokens : 2 + 0.01 * tokens;
+}
+
+struct Weights {
+    double bytes = 0, count = 0;
+
+    void add(const Weight& weight, double times) {
+        bytes += times * bytes_of(weight);
+        count += times * weight.rows() * weight.cols();
+    }
+    void add(const Mlp& mlp, double times) {
+        for (const Projection* part : {&mlp.gate, &mlp.up, &mlp.down}) add(*part->weight, times);
+    }
+};
+
+}  // namespace
+
+void StepCost::add(const Program& program, OpRange ops) {
+    const Device& device = program.device();
+    const Graph& graph = program.graph();
+    const bool on_card = device.kind == Device::cuda;
+    const auto* const end_draft = std::get_if<op::EndDraft>(&graph.ops.back());
+    Weights dense, routed;
+    for (const Op& op : std::span(graph.ops).subspan(ops.first, ops.end - ops.first)) {
+        if (const auto* linear = std::get_if<op::Linear>(&op)) {
+            for (const op::Linear::Part& part : linear->parts) {
+                const Weight& weight = *part.projection.weight;
+                const bool is_cut_short = on_card && end_draft && part.out == end_draft->logits;
+                dense.add(weight, is_cut_short ? std::min(1.0, 1.0 * kCommonTokens / weight.rows()) : 1);
+            }
+        } else if (const auto* mixture = std::get_if<op::Experts>(&op)) {
+            experts_ = static_cast<int>(mixture->experts.size());
+            chosen_ = graph.values[mixture->ids].width;
+            if (mixture->shared) dense.add(*mixture->shared, 1);
+            if (!mixture->ticket) routed.add(mixture->experts[0], chosen_);
+        }
+    }
+    const int threads = std::max(device.threads, 1);
+    const double bandwidth =
+        on_card && device.bandwidth > 0 ? device.bandwidth : std::min(kCpuBandwidth, threads * kCoreBandwidth);
+    Reading& reading = on_card ? on_cards_ : on_cpu_;
+    reading.dense += dense.bytes / bandwidth;
+    reading.routed += routed.bytes / bandwidth;
+    if (on_card) {
+        reading.dense += kCardOpSeconds * static_cast<double>(ops.end - ops.first);
+    } else if (device.kind == Device::scalar) {  // which gains nothing from longer steps
+        cpu_arithmetic_ += (dense.bytes + routed.bytes) / bandwidth;
+    } else {
+        cpu_arithmetic_ += (dense.count + routed.count) / (threads * kCoreProducts);
+    }
+}
+
+double StepCost::operator()(int tokens) const {
+    // How many experts the tokens choose between them, if each chooses at random, over what one token does.
+    const double share = static_cast<double>(chosen_) / experts_;
+    const double expert_growth = (1 - std::pow(1 - share, tokens)) / share;
+    return on_cards_.dense * card_growth(tokens) + on_cpu_.dense + (tokens - 1) * cpu_arithmetic_ +
+           (on_cards_.routed + on_cpu_.routed) * expert_growth;
+}
+
+}  // namespace kerf

@@ -1,0 +1,315 @@
+// Drafts change the speed of a reply and nothing else. The oracle is plain decoding on the scalar backend.
+//
+// Random models reject nearly every draft, so replies here may use only a few tokens: any drafter is then right by
+// chance, about half of the time.
+#include <algorithm>
+
+#include "runtime/engine/engine.h"
+#include "tests/models/fixture.h"
+#include "tests/models/logits.h"
+#include "tests/models/synthetic.h"
+#include "tests/runtime/conversation/chat_model.h"
+#include "tests/runtime/scripted_model.h"
+
+namespace kerf::test {
+
+KERF_INSTANTIATE_BACKENDS(EveryBackend, true);
+KERF_INSTANTIATE_BACKENDS(TunedBackend, false);
+
+namespace {
+
+constexpr int kChoices = 3, kReply = 60;
+constexpr Sampling kGreedy{.frequency_penalty = 0.3F, .vocabulary = kChoices};
+constexpr Sampling kPenalized{.temperature = 1.5F,
+                              .presence_penalty = 0.2F,
+                              .frequency_penalty = 0.2F,
+                              .repeat_penalty = 1.5F,
+                              .vocabulary = kChoices,
+                              .seed = 3,
+                              .repeat_window = 2};
+
+struct Spoken {
+    std::vector<int> tokens;
+    std::vector<float> logprobs;  // [tokens, kChoices]
+    GenerationStats stats;
+
+    explicit Spoken(const ReplyOutcome& outcome) : stats(outcome.stats) {
+        for (const TokenLogprobs& token : outcome.logprobs) {
+            tokens.push_back(token.drawn.token);
+            std::vector<TokenLogprobs::Entry> top = token.top;
+            std::ranges::sort(top, {}, &TokenLogprobs::Entry::token);
+            for (const TokenLogprobs::Entry& entry : top) logprobs.push_back(entry.logprob);
+        }
+    }
+};
+
+std::vector<int> prompt_of(int length, int seed) {
+    std::vector<int> tokens(length);
+    for (int i = 0; i < length; ++i) tokens[i] = static_cast<int>(mix_bits(1000 * seed + i) % kChoices);
+    return tokens;
+}
+
+// Requests that arrive together, with prompts of 30, 50, ... tokens. The replies cross a page's end.
+std::vector<Spoken> speak(Engine& engine, const std::vector<Sampling>& samplings) {
+    std::vector<Stream> streams;
+    {
+        const Scheduler::Pause paused = engine.pause();
+        for (int i = 0; i < std::ssize(samplings); ++i)
+            streams.push_back(
+                engine.submit({.prompt = prompt_of(30 + 20 * i, i),
+                               .options = {.sampling = samplings[i], .max_tokens = kReply, .top_logprobs = kChoices}}));
+    }
+    std::vector<Spoken> replies;
+    replies.reserve(streams.size());
+    for (Stream& stream : streams) replies.emplace_back(stream.drain());
+    return replies;
+}
+
+Plan plan_of(const Model& model, Partition partition, const DraftOptions& drafts, int pages = 6) {
+    partition.draft_head = drafts.head;
+    const SplitModel split = model.split(partition);
+    const int most = drafts.in_a_step(2);
+    const Capacity capacity{
+        .tokens = 64, .outputs = 2 + most, .slots = 2, .context = 128, .pages = pages, .drafts = most};
+    Plan plan{compile_split(split.split, capacity, compile).program, split.logits, split.sampled, 2};
+    plan.drafting = {
+        .tokens = drafts.tokens, .lookup = drafts.lookup, .guesses = split.guesses, .block = model.info().draft_block};
+    if (drafts.model) plan.drafting.model = compile_drafter(*drafts.model, partition.devices[0], capacity, compile);
+    return plan;
+}
+
+Partition whole(const Model& model, const Device& device) { return tensor_split(model, device, {1}); }
+
+void expect_mixed_luck(const GenerationStats& stats) {
+    EXPECT_GT(stats.accepted, 0);
+    EXPECT_LT(stats.accepted, stats.drafted);
+    EXPECT_EQ(stats.generated, 1 + stats.rounds + stats.accepted);
+}
+
+void expect_the_same_bits(const Model& model, const Partition& partition, const DraftOptions& drafts, int pages = 6) {
+    Engine plain(plan_of(model, partition, {}), {}), drafting(plan_of(model, partition, drafts, pages), {});
+    const std::vector<Spoken> expected = speak(plain, {kPenalized, kGreedy});
+    const std::vector<Spoken> got = speak(drafting, {kPenalized, kGreedy});
+    for (size_t i = 0; i < got.size(); ++i) {
+        EXPECT_EQ(got[i].tokens, expected[i].tokens) << "reply " << i;
+        EXPECT_TRUE(got[i].logprobs == expected[i].logprobs) << "reply " << i;
+    }
+    expect_mixed_luck(got[0].stats);
+}
+
+TEST(Drafts, LookupGivesTheBitsOfPlainDecodingWithEveryKindOfState) {
+    for (const char* name : {"llama", "qwen3_windowed", "qwen3_next", "gpt_oss", "gemma4_moe"}) {
+        const std::unique_ptr<Model> model = Fixture(name).describe();
+        for (const int tokens : {1, 3, 7}) {
+            SCOPED_TRACE(testing::Message() << name << " with " << tokens);
+            expect_the_same_bits(*model, whole(*model, scalar_device(1)), {.lookup = true, .tokens = tokens});
+        }
+    }
+}
+
+TEST(Drafts, SoDoTheHeadAndASmallerModel) {
+    const std::unique_ptr<Model> model = Fixture("qwen3_5").describe();
+    const std::unique_ptr<Model> rewindable = Fixture("llama").describe(), recurrent = Fixture("qwen3_next").describe();
+    for (DraftOptions drafts : {DraftOptions{.head = true}, {.model = rewindable.get()}, {.model = recurrent.get()}}) {
+        for (const int tokens : {1, 3, 7}) {
+            SCOPED_TRACE(testing::Message() << "head " << drafts.head << " with " << tokens);
+            drafts.tokens = tokens;
+            expect_the_same_bits(*model, whole(*model, scalar_device(1)), drafts);
+        }
+    }
+}
+
+// A hybrid with a DFlash2 drafter.
+std::unique_ptr<Model> model_with_blocks() {
+    Fixture drafter("../drafters/dflash2");
+    Json settings = drafter.config["dflash_config"];
+    settings.set("target_layer_ids", Json::Array{0, 1});
+    drafter.config.set("dflash_config", settings);
+    drafter.config.set("num_target_layers", 2);
+    const TempFolder folder;
+    drafter.files().write(folder.path());
+    return Fixture("qwen3_5").describe({.draft_head = Checkpoint::open(folder.path())});
+}
+
+TEST(Drafts, SoDoesDflash) {
+    const std::unique_ptr<Model> model = model_with_blocks();
+    for (const int tokens : {1, 3, 7})
+        expect_the_same_bits(*model, whole(*model, scalar_device(1)), {.head = true, .tokens = tokens});
+    expect_the_same_bits(*model, tensor_split(*model, scalar_device(1), {1, 1}), {.head = true, .tokens = 15});
+}
+
+// This holds the smaller model's own cache, positions and noise to those of the target.
+TEST(Drafts, AModelThatDraftsForItselfIsAlwaysRight) {
+    for (const char* name : {"llama", "qwen3_5", "gpt_oss"}) {
+        const std::unique_ptr<Model> model = Fixture(name).describe();
+        Engine engine(plan_of(*model, whole(*model, scalar_device(1)), {.model = model.get(), .tokens = 4}), {});
+        for (const Spoken& reply : speak(engine, {{.temperature = 1, .top_k = 20, .seed = 5}, {}})) {
+            EXPECT_GE(reply.stats.drafted, kReply * 2 / 3) << name;
+            EXPECT_EQ(reply.stats.accepted, reply.stats.drafted) << name;
+        }
+    }
+}
+
+TEST(Drafts, APoolTooSmallForBothRepliesChangesNeither) {
+    const std::unique_ptr<Model> model = Fixture("qwen3_5").describe();
+    Engine plain(plan_of(*model, whole(*model, scalar_device(1)), {}), {});
+    const std::vector<Spoken> expected = speak(plain, {kPenalized, kGreedy});
+    Engine tight(plan_of(*model, whole(*model, scalar_device(1)), {.head = true, .tokens = 7}, 3), {});
+    const std::vector<Spoken> got = speak(tight, {kPenalized, kGreedy});
+    for (size_t i = 0; i < got.size(); ++i) EXPECT_EQ(got[i].tokens, expected[i].tokens);
+}
+
+// Rounding may change a draw, so the scalar backend is fed the tokens that came, and must agree on their odds.
+void expect_the_odds_of_the_scalar_backend(const Model& model, const Partition& partition, const DraftOptions& drafts) {
+    Engine engine(plan_of(model, partition, drafts), {});
+    for (const std::vector<Sampling>& samplings : {std::vector{kPenalized}, {kPenalized, kGreedy}}) {
+        const std::vector<Spoken> replies = speak(engine, samplings);
+        expect_mixed_luck(replies[0].stats);
+        for (int i = 0; i < std::ssize(replies); ++i) {
+            std::vector<int> tokens = prompt_of(30 + 20 * i, i);
+            const size_t first = tokens.size() - 1, width = model.info().vocabulary;
+            tokens.insert(tokens.end(), replies[i].tokens.begin(), replies[i].tokens.end());
+            const std::vector<float> logits = logits_of(model, scalar_device(1), tokens, {int(tokens.size())});
+            std::vector<float> expected;
+            for (size_t row = first; row < first + kReply; ++row) {
+                const std::span choices(&logits[row * width], kChoices);
+                for (int id = 0; id < kChoices; ++id) expected.push_back(logprobs_of(choices, id, 0).drawn.logprob);
+            }
+            const std::vector<double> errors = row_errors(replies[i].logprobs, expected, kChoices);
+            EXPECT_LT(model.info().has_experts ? median(errors) : worst(errors), kTunedTolerance) << "reply " << i;
+        }
+    }
+}
+
+TEST_P(TunedBackend, DraftedRepliesHaveTheOddsOfPlainOnes) {
+    const std::unique_ptr<Model> small = Fixture("qwen3_next").describe();
+    const std::pair<const char*, DraftOptions> cases[] = {
+        {"qwen3_5", {.head = true, .tokens = 1}},      {"qwen3_5", {.head = true, .tokens = 3}},
+        {"qwen3_5_moe", {.head = true, .tokens = 7}},  {"qwen3_5", {.lookup = true, .tokens = 15}},
+        {"gemma4", {.lookup = true, .tokens = 7}},     {"qwen3_windowed", {.lookup = true, .tokens = 3}},
+        {"llama", {.model = small.get(), .tokens = 3}}};
+    for (const auto& [name, drafts] : cases) {
+        SCOPED_TRACE(testing::Message() << name << " with " << drafts.tokens);
+        const std::unique_ptr<Model> model = Fixture(name).describe();
+        expect_the_odds_of_the_scalar_backend(*model, whole(*model, device()), drafts);
+    }
+    const std::unique_ptr<Model> model = model_with_blocks();
+    expect_the_odds_of_the_scalar_backend(*model, whole(*model, device()), {.head = true, .tokens = 5});
+}
+
+TEST_P(EveryBackend, SoHaveThoseOfASplitAndOfExpertsInRam) {
+    const std::unique_ptr<Model> model = Fixture("qwen3_5_moe").describe();
+    const Device host = device().kind == Device::cuda ? cpu_device() : device();
+    const std::pair<const char*, Partition> cases[] = {
+        {"by tensors", tensor_split(*model, device(), {1, 1})},
+        {"by layers", {.devices = {host, device()}, .stages = {{{0}, {1}, 1}, {{1}, {1}, 1}}}},
+        {"experts", {.devices = {device(), host}, .stages = {{{0}, {1}, 2}}, .expert_layers = 2, .expert_device = 1}}};
+    for (auto [name, partition] : cases) {
+        if (partition.expert_layers && device().kind == Device::cpu) continue;  // it never leaves them to another
+        SCOPED_TRACE(name);
+        for (Device& each : partition.devices) each.threads = 1;
+        expect_the_odds_of_the_scalar_backend(*model, partition, {.head = true, .tokens = 3});
+        if (device().kind == Device::scalar) expect_the_same_bits(*model, partition, {.head = true, .tokens = 3});
+    }
+}
+
+Request text_request(std::vector<int> prompt, const GenerationOptions& options) {
+    return {std::move(prompt), ReplyParser::create(ReplyFormat::qwen, "", {}), options};
+}
+
+// The model drafts for itself, so every cut falls inside a round whose drafts are all right.
+TEST(Drafts, ARoundThatIsCutShortLeavesACacheThatTheNextRequestReuses) {
+    constexpr Sampling kLetters{.temperature = 1, .vocabulary = 90, .seed = 2};
+    const ChatModel files("qwen3_5");
+    const std::unique_ptr<Model> drafter = describe(files.path());
+    Talker plain(files.path()),
+        drafting(files.path(), {.precise = true, .draft = {.model = drafter.get(), .tokens = 7}});
+    const auto say = [&](Talker& talker, const std::vector<int>& prompt, GenerationOptions options) {
+        options.sampling = kLetters;
+        options.top_logprobs = kChoices;
+        return talker.engine.submit(talker.language, text_request(prompt, options)).drain();
+    };
+    const std::vector<int> prompt = prompt_of(58, 1);
+    const ReplyOutcome uncut = say(plain, prompt, {.max_tokens = 20});
+    const std::vector<int> all = Spoken(uncut).tokens;
+    for (int length = 3; length <= 12; ++length) {
+        const Tokenizer& tokenizer = plain.language.tokenizer();
+        const std::string stop = text("{}{}", tokenizer.bytes(all[length - 2]), tokenizer.bytes(all[length - 1]));
+        for (const GenerationOptions& cut : {GenerationOptions{.max_tokens = length}, {.stop = {stop}}}) {
+            SCOPED_TRACE(testing::Message() << length << " tokens, stop " << cut.stop.size());
+            plain.forget();
+            drafting.forget();
+            const ReplyOutcome expected = say(plain, prompt, cut), got = say(drafting, prompt, cut);
+            EXPECT_EQ(got.reply, expected.reply);
+            EXPECT_EQ(got.finish, expected.finish);
+            ASSERT_EQ(got.stats.generated, expected.stats.generated);
+
+            std::vector<int> longer = prompt;
+            longer.insert(longer.end(), all.begin(), all.begin() + got.stats.generated);
+            longer.push_back(7);
+            const Spoken next(say(drafting, longer, {.max_tokens = 2}));
+            EXPECT_GE(next.stats.reused, std::ssize(longer) - 2);
+            EXPECT_TRUE(next.logprobs == Spoken(say(plain, longer, {.max_tokens = 2})).logprobs);
+        }
+    }
+}
+
+// The prompt has the whole reply, so that lookup drafts across its stop token and the end of its reasoning.
+TEST(Drafts, AStopTokenAndABudgetOfReasoningCutARound) {
+    const ScriptedModel model(kThinkingScript);
+    constexpr int kOne = ScriptedModel::first_piece, kYes = kOne + 3;
+    const std::vector<int> prompt = {'a',
+                                     'b',
+                                     'c',
+                                     ScriptedModel::think_start,
+                                     kOne,
+                                     kOne + 1,
+                                     kOne + 2,
+                                     ScriptedModel::think_end,
+                                     '\n',
+                                     kYes,
+                                     ScriptedModel::turn_end,
+                                     ScriptedModel::think_start,
+                                     kOne,
+                                     'a',
+                                     'b',
+                                     'c'};
+    Talker plain(model.path()), drafting(model.path(), {.precise = true, .draft = {.lookup = true, .tokens = 15}});
+    for (const std::optional<int> budget : {std::optional<int>(), {0}, {1}, {2}}) {
+        const auto say = [&](Talker& talker) {
+            return talker.engine.submit(talker.language, text_request(prompt, {.think_budget = budget})).drain();
+        };
+        const ReplyOutcome expected = say(plain), got = say(drafting);
+        EXPECT_EQ(got.reply, expected.reply);
+        EXPECT_EQ(got.finish, Finish::stop);
+        EXPECT_EQ(got.stats.generated, expected.stats.generated);
+        EXPECT_EQ(got.stats.reasoning, expected.stats.reasoning);
+        if (budget) continue;
+        EXPECT_EQ(got.stats.rounds, 1);
+        EXPECT_EQ(got.stats.accepted, 6);
+    }
+}
+
+TEST(Drafts, TheHeadChangesNoReplyToAnImage) {
+    const ChatModel files("qwen3_5_vision");
+    Fixture donor("qwen3_5");
+    std::erase_if(donor.tensors, [](const auto& entry) { return !entry.first.starts_with("mtp."); });
+    const TempFolder folder;
+    donor.files().write(folder.path());
+    std::filesystem::copy(folder.path() / "model.safetensors", files.path() / "mtp.safetensors");
+
+    const auto say = [&](const DraftOptions& drafts) {
+        Talker talker(files.path(), {.precise = true, .draft = drafts});
+        Conversation conversation = talker.new_conversation();
+        conversation.add({Role::user, {image_named("wide.png"), "What is this?"}});
+        const GenerationOptions options{.sampling = kPenalized, .max_tokens = 30, .top_logprobs = kChoices};
+        return Spoken(reply_to(conversation, talker.prompts, talker.engine, talker.language, options, {}));
+    };
+    const Spoken expected = say({}), got = say({.head = true, .tokens = 3});
+    EXPECT_EQ(got.tokens, expected.tokens);
+    EXPECT_TRUE(got.logprobs == expected.logprobs);
+    expect_mixed_luck(got.stats);
+}
+
+}  // namespace
+}  // namespace kerf::test

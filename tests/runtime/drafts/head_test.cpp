@@ -1,0 +1,287 @@
+// The MTP head and DFlash: their logits against those of transformers and of the dflash package
+// (tests/tools/draft_head_fixtures.py and dflash_fixtures.py), their files, and their plans.
+#include <algorithm>
+#include <cstring>
+
+#include "base/os/files.h"
+#include "runtime/engine/drafters/built_in.h"
+#include "runtime/loaded_model.h"
+#include "tests/models/fixture.h"
+#include "tests/models/logits.h"
+#include "tests/support/json.h"
+#include "tests/support/mentions.h"
+#include "tests/support/support.h"
+
+namespace kerf::test {
+namespace {
+
+constexpr int kChainAfter = 70, kChain = 3;  // as in the script
+const std::vector<std::string> kHybrids = {"qwen3_5", "qwen3_5_moe", "qwen3_next"};
+
+// A row for each token but the first, and then those of a greedy chain after the first kChainAfter tokens.
+std::vector<float> recorded_logits(const Fixture& fixture) {
+    const std::string bytes = read_file(fixture.folder / "head_logits.f32");
+    std::vector<float> rows(bytes.size() / sizeof(float));
+    std::memcpy(rows.data(), bytes.data(), bytes.size());
+    return rows;
+}
+
+Plan plan_on(const Model& model, const Device& device, int slots = 1) {
+    const int layers = static_cast<int>(model.info().sizes.layers.size());
+    const SplitModel split = model.split({.devices = {device}, .stages = {{{0}, {1}, layers}}, .draft_head = true});
+    const Capacity capacity{.tokens = 80, .outputs = 10, .slots = slots, .context = 128, .pages = 4, .drafts = 6};
+    Plan plan{compile_split(split.split, capacity, compile).program, split.logits, split.sampled};
+    plan.drafting = {.guesses = split.guesses, .head_logits = split.head_logits};
+    return plan;
+}
+
+std::vector<double> head_errors(const Model& model, const Fixture& fixture, const Device& device = scalar_device(1)) {
+    Stepper stepper(plan_on(model, device), {});
+    PrefixCache cache(stepper.program(), 0);
+    std::vector<float> got;
+    score_with_head(stepper, cache, fixture.tokens,
+                    [&](std::span<const float> row) { got.insert(got.end(), row.begin(), row.end()); });
+    const std::vector<float> expected = recorded_logits(fixture);
+    return row_errors(got, std::span(expected).first(expected.size() - kChain * stepper.vocabulary()),
+                      stepper.vocabulary());
+}
+
+std::vector<std::string> drafters_of(const std::string& model, const std::string& choice) {
+    LoadOptions options{.plan = {.devices = "cpu"}};
+    options.set_draft(choice);
+    return DescribedModel::open(model, options, {}).plan(options).drafting.drafters();
+}
+
+// A near-tie between two experts may go either way on a tuned backend, in a few rows.
+TEST_P(EveryBackend, TheHeadsLogitsMatchTransformersFromEitherContainer) {
+    for (const std::string& name : kHybrids) {
+        const Fixture fixture(name);
+        for (const auto& model : {fixture.describe(), describe(fixture.folder / "model.gguf")}) {
+            const std::vector<double> errors = head_errors(*model, fixture, device());
+            if (device().kind == Device::scalar)
+                EXPECT_LT(worst(errors), kPreciseTolerance) << name;
+            else
+                EXPECT_LT(model->info().has_experts ? median(errors) : worst(errors), kTunedTolerance) << name;
+        }
+    }
+}
+
+// Allows only the given tokens, one for each draw.
+class Dictation : public TokenMasks {
+public:
+    explicit Dictation(std::span<const int> tokens) : tokens_(tokens) {}
+    void accept(int /*token*/) override {}
+    void fill(std::span<const int> drafts, std::span<uint32_t> masks) noexcept override {
+        const size_t words = masks.size() / (drafts.size() + 1);
+        std::ranges::fill(masks, 0);
+        for (size_t i = 0; i <= drafts.size(); ++i) masks[i * words + tokens_[i] / 32] = 1U << tokens_[i] % 32;
+    }
+    void check() const override {}
+
+private:
+    std::span<const int> tokens_;
+};
+
+// After a round with two right drafts and two wrong ones, whose last draw that counts is token kChainAfter - 1. Another
+// sequence shares the step, and comes first. `expected_logits` are the last pass's.
+void expect_guesses(const Model& model, const Device& device, std::span<const int> tokens,
+                    const std::vector<int>& expected, std::span<const float> expected_logits) {
+    Stepper stepper(plan_on(model, device, 2), {});
+    const std::vector<int> pages = {2, 0}, others_pages = {1};
+    const int start = kChainAfter - 4, ahead = static_cast<int>(expected.size());
+    const auto run = [&](const std::vector<Feed>& feeds) {
+        stepper.launch(feeds);
+        stepper.collect();
+    };
+    run({{.tokens = tokens.first(start), .pages = pages, .outputs = 1}});
+    const std::vector<int> fed = {tokens[start], tokens[start + 1], tokens[start + 2], tokens[start + 3] ^ 1, 5};
+    Dictation dictation(tokens.subspan(start + 1));
+    run({{.slot = 1, .tokens = tokens.last(2), .pages = others_pages, .outputs = 1, .ahead = ahead},
+         {.start = start,
+          .tokens = fed,
+          .pages = pages,
+          .outputs = 5,
+          .steering = {.masks = &dictation},
+          .drafts = 4,
+          .ahead = ahead}});
+
+    EXPECT_EQ(stepper.guesses(0), expected);
+    std::vector<float> both(2 * expected_logits.size());
+    stepper.program().read(stepper.drafting().head_logits, both);
+    EXPECT_LT(worst_error(std::span(both).last(expected_logits.size()), expected_logits, stepper.vocabulary()),
+              device.kind == Device::scalar ? kPreciseTolerance : kTunedTolerance);
+}
+
+TEST_P(EveryBackend, GuessesGoOnFromTheLastRightDraftAsTransformersChainsThem) {
+    const Fixture fixture("qwen3_5");
+    const std::unique_ptr<Model> model = fixture.describe();
+    const int width = model->info().vocabulary;
+    const std::vector<float> recorded = recorded_logits(fixture);
+    std::vector<int> expected;
+    for (auto row = recorded.end() - kChain * width; row != recorded.end(); row += width)
+        expected.push_back(static_cast<int>(std::max_element(row, row + width) - row));
+    expect_guesses(*model, device(), fixture.tokens, expected, std::span(recorded).last(width));
+}
+
+TEST_P(EveryBackend, ABlocksGuessesAndLogitsMatchTheDflashPackage) {
+    for (const char* name : {"../drafters/dflash", "../drafters/dflash2"}) {
+        SCOPED_TRACE(name);
+        const Fixture drafter(name);
+        const TempFolder folder;
+        drafter.files().write(folder.path());
+        const Json guesses = read_json(drafter.folder / "guesses.json");
+        std::vector<int> expected;
+        for (const Json& guess : guesses.array("guesses"))
+            expected.push_back(static_cast<int>(guess.integer("a guess")));
+        expect_guesses(*Fixture("smollm3").describe({.draft_head = Checkpoint::open(folder.path())}), device(),
+                       drafter.tokens, expected, drafter.logits);
+    }
+}
+
+TEST(Dflash, IsToldFromASmallerModelAndRefusedForAnotherModel) {
+    const TempFolder drafter, own, other;
+    Fixture("../drafters/dflash2").files().write(drafter.path());
+    Fixture("smollm3").files().write(own.path());
+    Fixture("llama").files().write(other.path());
+    EXPECT_EQ(drafters_of(own.path(), drafter.path()), (std::vector<std::string>{"dflash", "lookup"}));
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {drafter.path().native(), "4 layers", "this one has 2 layers"},
+                           [&] { drafters_of(other.path(), drafter.path()); }));
+}
+
+TEST_P(TunedBackend, SequencesThatKeepToCommonTokensGetTheScalarBackendsGuesses) {
+    constexpr int kVocabulary = kCommonTokens + 2000;
+    Fixture fixture("qwen3_5");
+    Json decoder = fixture.config["text_config"];
+    decoder.set("vocab_size", kVocabulary);
+    fixture.config.set("text_config", decoder);
+    FloatTensor& table = fixture.tensors.at("model.language_model.embed_tokens.weight");
+    table = seeded_floats("a large vocabulary", 0, 1, {kVocabulary, table.shape[1]});
+    for (size_t i = kCommonTokens * table.shape[1]; i < table.values.size(); ++i) table.values[i] *= 4;
+    const std::unique_ptr<Model> model = fixture.describe();
+
+    const auto guesses_on = [&](const Device& on) {
+        Stepper stepper(plan_on(*model, on, 2), {});
+        const std::vector<int> pages[] = {{0}, {1}};
+        std::vector<std::vector<int>> all;
+        for (const auto& [sequences, common] : {std::pair{1, false}, {1, true}, {2, true}}) {
+            std::vector<Feed> feeds(sequences);
+            for (int slot = 0; slot < sequences; ++slot)
+                feeds[slot] = {.slot = slot,
+                               .tokens = std::span(fixture.tokens).subspan(slot, 3),
+                               .pages = pages[slot],
+                               .outputs = 1,
+                               .sampling = {.temperature = 1, .presence_penalty = 0.5F, .seed = 4},
+                               .ahead = 2,
+                               .follows = 7,
+                               .guesses_common = common};
+            for (const Feed& feed : feeds)
+                stepper.program().write_history(feed.slot, std::vector<uint16_t>(kVocabulary));
+            stepper.launch(feeds);
+            stepper.collect();
+            for (const Feed& feed : feeds) all.push_back(stepper.guesses(feed.slot));
+        }
+        return all;
+    };
+    const std::vector<std::vector<int>> expected = guesses_on(scalar_device(1));
+    EXPECT_GE(std::ranges::max(expected[0]), kCommonTokens);
+    EXPECT_LT(std::ranges::max(expected[1]), kCommonTokens);
+    EXPECT_EQ(guesses_on(device()), expected);
+}
+
+TEST(DraftHead, OnlyALanguageWithRareTokensGetsTheWholeVocabulary) {
+    constexpr int kVocabulary = 248320, kChinese = 109266, kEndOfTurn = 248046;
+    std::vector<int> tokens(100, 264);
+    std::fill_n(tokens.begin(), 30, kChinese);
+    std::fill_n(tokens.end() - 10, 6, kEndOfTurn);
+    EXPECT_TRUE(keeps_to_common_tokens(tokens, kVocabulary));
+    tokens.insert(tokens.end(), 3, kChinese);
+    EXPECT_FALSE(keeps_to_common_tokens(tokens, kVocabulary));
+}
+
+// Removes the head's tensors, and returns them as files of their own.
+CheckpointFiles take_head(Fixture& fixture, const std::string& prefix = "") {
+    CheckpointFiles head{fixture.config};
+    for (const auto& [name, tensor] : fixture.tensors)
+        if (name.starts_with("mtp.")) head.tensors[prefix + name] = stored(tensor);
+    std::erase_if(fixture.tensors, [](const auto& entry) { return entry.first.starts_with("mtp."); });
+    return head;
+}
+
+TEST(DraftHead, LoadsUnderTheModelsPrefixAndFromAFileThatTheIndexLeavesOut) {
+    Fixture fixture("qwen3_5_moe");
+    CheckpointFiles head = take_head(fixture, "model."), whole = fixture.files();
+    const TempFolder folder, other;
+    whole.write(folder.path());
+    head.write(other.path());
+    std::filesystem::copy(other.path() / "model.safetensors", folder.path() / "model_mtp.safetensors");
+    EXPECT_LT(worst(head_errors(*describe(folder.path()), fixture)), kPreciseTolerance);
+    whole.tensors.merge(head.tensors);
+    EXPECT_LT(worst(head_errors(*whole.describe(), fixture)), kPreciseTolerance);
+}
+
+TEST(DraftHead, MayBeQuantized) {
+    const Fixture fixture("qwen3_5");
+    EXPECT_LT(median(head_errors(*fixture.describe({.quantize = Quantize::int8}), fixture)), kEightBitMedian);
+}
+
+// The fixture's GGUF, with one tensor's name changed so that it is not found.
+std::string gguf_without(const std::string& fixture, const std::string& tensor) {
+    std::string bytes = read_file(Fixture(fixture).folder / "model.gguf");
+    bytes[bytes.find(tensor) + tensor.size() - 1] = '_';
+    return bytes;
+}
+
+TEST(DraftHead, AGgufSidecarIsFoundOrNamedAndAnotherModelsIsRefused) {
+    const Fixture fixture("qwen3_5");
+    const TempFolder folder;
+    const std::filesystem::path model = folder.write("model.gguf", gguf_without("qwen3_5", "nextn.eh_proj"));
+    const auto plan_with = [&](const std::string& drafter) { return drafters_of(model, drafter); };
+    const std::vector<std::string> both = {"mtp", "lookup"};
+    const std::string head = gguf_without("qwen3_5", "blk.0.attn_norm");
+    EXPECT_EQ(plan_with("auto"), std::vector<std::string>{"lookup"});
+    EXPECT_EQ(plan_with(folder.write("head.gguf", head)), both);
+
+    const std::string foreign = folder.write("mtp-a.gguf", gguf_without("qwen3_5_moe", "blk.0.attn_norm"));
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"mtp-a.gguf", "a qwen3_5_moe model", "this is a qwen3_5 model"},
+                           [&] { plan_with(foreign); }));
+    folder.write("mtp-b.gguf", head);
+    EXPECT_EQ(plan_with("auto"), both);
+    EXPECT_LT(worst(head_errors(*describe(model), fixture)), kPreciseTolerance);
+}
+
+TEST(DraftHead, OneThatIsMissingOrMisshapenIsANoteUntilItIsDemanded) {
+    Fixture lacking("qwen3_5"), misshapen("qwen3_5");
+    take_head(lacking);
+    misshapen.tensors.at("mtp.norm.weight") = seeded_floats("short", 0, 1, {7});
+    for (const auto& [fixture, reason] : {std::pair{&lacking, "the files lack it"}, {&misshapen, "mtp.norm.weight"}}) {
+        const std::unique_ptr<Model> model = fixture->describe();
+        EXPECT_TRUE(mentions(join(model->info().notes, "\n"), {"no MTP head", reason}));
+        EXPECT_TRUE(make_plan(*model, {.devices = "cpu", .draft = {.head = true, .optional = true}}).fits());
+        EXPECT_TRUE(fails_with(Status::invalid_argument, {"needs an MTP head", reason},
+                               [&] { make_plan(*model, {.devices = "cpu", .draft = {.head = true}}); }));
+    }
+}
+
+TEST(DraftHead, ByDefaultDraftsGiveWayToTheContext) {
+    const std::unique_ptr<Model> model = Fixture("qwen3_5").describe();
+    const auto plan_with = [&](const DraftOptions& drafts, uint64_t budget = 1 << 30) {
+        return make_plan(*model, {.devices = "cpu", .memory = {budget}, .threads = 1, .chunk = 64, .draft = drafts});
+    };
+    const DraftOptions usual{.lookup = true, .head = true, .optional = true};
+    const uint64_t plain = plan_with({}).memory(), lookup = plan_with({.lookup = true}).memory();
+    const uint64_t all = plan_with(usual).memory();
+    EXPECT_EQ(plan_with(usual, all).drafting.drafters().size(), 2);
+
+    const Plan headless = plan_with(usual, all - 1);
+    EXPECT_EQ(headless.memory(), lookup);
+    ASSERT_EQ(headless.warnings.size(), 1);
+    EXPECT_EQ(headless.warnings[0].kind, Advice::Kind::unused_draft_head);
+    EXPECT_EQ(plan_with(usual, lookup - 1).memory(), plain);
+
+    const Plan refused = plan_with({.head = true}, lookup);
+    ASSERT_FALSE(refused.fits());
+    EXPECT_EQ(std::ranges::count(refused.refusal->remedies, Remedy{Setting::draft, "lookup"}), 1);
+}
+
+}  // namespace
+}  // namespace kerf::test
