@@ -8,12 +8,12 @@
 namespace kerf {
 namespace {
 
-Tokenizer folder_tokenizer(const std::filesystem::path& folder) {
-    const std::filesystem::path file = folder / "tokenizer.json";
-    if (!std::filesystem::exists(file))
+Tokenizer folder_tokenizer(const std::filesystem::path& folder, const Json& config) {
+    if (!std::filesystem::exists(folder / "tokenizer.json"))
         throw Error(Status::not_found, "{} has no tokenizer.json; copy it from the model that this one is based on",
                     folder.string());
-    return Tokenizer::from_file(file);
+    const Json& type = config["model_type"];
+    return Tokenizer::from_folder(folder, type.is_string() ? type.string("") : "");
 }
 
 bool is_gguf(const Checkpoint& checkpoint) { return checkpoint.container() == Checkpoint::Container::gguf; }
@@ -36,7 +36,8 @@ std::variant<ChatTemplate, Error> read_template(const Checkpoint& checkpoint,
 }  // namespace
 
 Language::Language(const Checkpoint& checkpoint, const std::filesystem::path& chat_template)
-    : tokenizer_(is_gguf(checkpoint) ? Tokenizer::from_gguf(checkpoint.config()) : folder_tokenizer(checkpoint.path())),
+    : tokenizer_(is_gguf(checkpoint) ? Tokenizer::from_gguf(checkpoint.config())
+                                     : folder_tokenizer(checkpoint.path(), checkpoint.config())),
       defaults_(is_gguf(checkpoint) ? GenerationDefaults::from_gguf(checkpoint.config(), tokenizer_)
                                     : GenerationDefaults::from_folder(checkpoint.path(), tokenizer_)),
       template_(read_template(checkpoint, chat_template)) {

@@ -3,6 +3,7 @@
 
 #include "models/dialects/experts.h"
 #include "models/dialects/gguf_config.h"
+#include "models/dialects/tensor_names.h"
 #include "models/views.h"
 
 namespace kerf {
@@ -70,6 +71,13 @@ constexpr std::pair<std::string_view, std::string_view> kNames[] = {
     {"mtp.lm_head", "nextn.shared_head_head"},
 };
 
+// Where Ollama's own converter departs from those.
+constexpr std::pair<std::string_view, std::string_view> kOllamaNames[] = {
+    {"self_attn.o_proj", "attn_out"},
+    {"self_attn.sinks", "attn_sinks"},
+    {"linear_attn.dt_bias", "ssm_dt"},
+};
+
 // The converter interleaves the halves of each of Llama's query and key heads, so that RoPE turns adjacent elements.
 // The last `value_rows` rows are values, which it leaves alone.
 Projection with_halves_restored(const Projection& projection, int head_dim, int value_rows) {
@@ -90,7 +98,11 @@ public:
           checkpoint_(checkpoint),
           type_(config()["model_type"].string("model_type")),
           layers_(config().layers()),
-          draft_layers_(config().count("nextn_predict_layers", kMaxLayers, 0)) {}
+          draft_layers_(config().count("nextn_predict_layers", kMaxLayers, 0)),
+          is_ollamas_gpt_oss_(checkpoint.config()["general.architecture"] == Json("gptoss")) {
+        if (const std::vector<std::string> keys = unknown_gguf_keys(checkpoint); !keys.empty())
+            note(abridged("not known, and so not used: " + join(keys, ", ")));
+    }
 
     bool has(const std::string& module) const override { return checkpoint_.has_matrix(stored(module)); }
 
@@ -123,7 +135,9 @@ public:
     ConstantPtr decay(const std::string& module, int heads) override { return floats(module + ".A_log", {heads}); }
 
     // The heads stay where the converter moved them: a block of a quantized output projection may span two.
-    bool tiles_value_heads() const override { return type_.starts_with("qwen3_5"); }
+    bool tiles_value_heads() const override {
+        return config().flag("ssm.v_head_reordered", type_.starts_with("qwen3_5"));
+    }
 
     ConstantPtr frequency_divisors(int count) override {
         const std::string name = "rope_freqs.weight";
@@ -140,7 +154,9 @@ public:
         const std::vector<Projection> down = stack(".down_proj", shape.width, shape.hidden);
         if (checkpoint_.has_stack(stored(module + ".gate_up_proj"))) {
             const std::vector<Projection> gate_up = stack(".gate_up_proj", 2 * shape.hidden, shape.width);
-            for (int e = 0; e < shape.count; ++e) experts[e] = unfuse(gate_up[e], down[e], ExpertShape::halves);
+            // llama.cpp's converter sorts the rows, and Ollama's leaves them as they were.
+            const ExpertShape::Fusion fusion = is_ollamas_gpt_oss_ ? shape.fusion : ExpertShape::halves;
+            for (int e = 0; e < shape.count; ++e) experts[e] = unfuse(gate_up[e], down[e], fusion);
         } else {
             const std::vector<Projection> gate = stack(".gate_proj", shape.hidden, shape.width);
             const std::vector<Projection> up = stack(".up_proj", shape.hidden, shape.width);
@@ -150,6 +166,11 @@ public:
     }
 
     std::string explain(const std::string& tensor) const override {
+        // Ollama keeps these in the model's own file.
+        if (tensor.starts_with("v.") || tensor.starts_with("mm.")) return kVisionTower;
+        if (tensor.starts_with("a.")) return kAudioTower;
+        if (tensor.starts_with("mtp.")) return kDraftHead;
+        if (is_runtime_scale(tensor)) return kRuntimeScales;
         constexpr std::string_view kBlock = "blk.";
         int block = -1;
         if (tensor.starts_with(kBlock)) std::from_chars(&tensor[kBlock.size()], tensor.data() + tensor.size(), block);
@@ -172,6 +193,10 @@ private:
         // The older architectures have another name for the same norm. Gemma has two norms there.
         if (name == "post_attention_layernorm" && type_ != "gemma4" && checkpoint_.has(block + "ffn_norm.weight"))
             return block + "ffn_norm";
+        for (const auto& [transformers, gguf] : kOllamaNames)
+            if (const std::string own = block + std::string(gguf);
+                name == transformers && checkpoint_.has(name.ends_with("_proj") ? own + ".weight" : own))
+                return own;
         for (const auto& [transformers, gguf] : kNames)
             if (name == transformers) return block.append(gguf);
         throw Error(Status::internal, "internal error: {} has no name in GGUF", name);
@@ -180,6 +205,7 @@ private:
     Checkpoint& checkpoint_;
     std::string type_;
     int layers_, draft_layers_;
+    bool is_ollamas_gpt_oss_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "models/dialects/gguf_config.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace kerf {
 namespace {
@@ -12,7 +13,7 @@ struct Synonym {
 constexpr Synonym kArchitectures[] = {
     {"llama", "llama"},          {"qwen2", "qwen2"},     {"qwen3", "qwen3"},           {"qwen3moe", "qwen3_moe"},
     {"qwen3next", "qwen3_next"}, {"qwen35", "qwen3_5"},  {"qwen35moe", "qwen3_5_moe"}, {"gpt-oss", "gpt_oss"},
-    {"gemma4", "gemma4"},        {"smollm3", "smollm3"},
+    {"gemma4", "gemma4"},        {"smollm3", "smollm3"}, {"gptoss", "gpt_oss"},
 };
 
 // In the file each follows the architecture's name. Those with no counterpart keep their own, for the code below.
@@ -41,6 +42,7 @@ constexpr Synonym kKeys[] = {
     {"expert_count", "num_experts"},
     {"expert_used_count", "num_experts_per_tok"},
     {"expert_weights_norm", "norm_topk_prob"},
+    {"norm_top_k_prob", "norm_topk_prob"},
     {"expert_feed_forward_length", "moe_intermediate_size"},
     {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"},
     {"ssm.conv_kernel", "linear_conv_kernel_dim"},
@@ -48,6 +50,8 @@ constexpr Synonym kKeys[] = {
     {"ssm.group_count", "linear_num_key_heads"},
     {"ssm.time_step_rank", "linear_num_value_heads"},
     {"ssm.inner_size", "ssm.inner_size"},
+    {"ssm.v_head_reordered", "ssm.v_head_reordered"},
+    {"rope.mrope_interleaved", "rope.mrope_interleaved"},
     {"rope.freq_base", "rope.rope_theta"},
     {"rope.freq_base_swa", "rope.freq_base_swa"},
     {"rope.dimension_count_swa", "rope.dimension_count_swa"},
@@ -64,6 +68,41 @@ constexpr Synonym kKeys[] = {
     {"rope.scaling.yarn_attn_factor", "rope.attention_factor"},
     {"rope.scaling.yarn_log_multiplier", "rope.yarn_log_multiplier"},
 };
+
+// Keys of other architectures, which would change the result at any value but 0 and this one.
+constexpr std::pair<const char*, double> kNeutralValues[] = {
+    {"attention.clamp_kqv", 0},
+    {"attention.max_alibi_bias", 0},
+    {"attention.output_scale", 1},
+    {"attention.temperature_scale", 0},
+    {"attn_logit_softcapping", 0},
+    {"embedding_scale", 1},
+    {"expert_gating_func", 1},
+    {"expert_group_count", 1},
+    {"expert_weights_scale", 1},
+    {"logit_scale", 1},
+    {"residual_scale", 1},
+    {"rope.scaling.alpha", 1},
+    {"rope.scaling.yarn_ext_factor", 1},
+    {"router_logit_softcapping", 0},
+    {"swiglu_clamp_exp", 0},
+    {"swiglu_clamp_shexp", 0},
+    {"use_parallel_residual", 0},
+};
+
+// The starts of keys that the tensors settle, or that are about something else than the decoder.
+constexpr std::string_view kIrrelevantKeys[] = {"vocab_size",
+                                                "pooling_type",
+                                                "rope.scaling.finetuned",
+                                                "rope.mrope_section",
+                                                "mrope_sections",
+                                                "vision",
+                                                "image_",
+                                                "video_",
+                                                "audio",
+                                                "mm."};
+
+constexpr const char* kScaleKey = "attention.scale";
 
 // Gives a key a value that the file states in other terms. Messages go on naming the key that it has in the file.
 void derive(Config& config, const std::string& key, Json value, const std::string& from) {
@@ -84,11 +123,45 @@ void refuse_variants(const Config& config, const std::string& type) {
     refuse_if(config.size("attention.value_length", kMaxHeadDim, config.head_dim()) != config.head_dim(),
               "attention.value_length", "keys and values of different sizes");
     refuse_if(config.has("rope.yarn_log_multiplier"), "rope.yarn_log_multiplier", "this form of YaRN");
+    refuse_if(
+        type != "gemma4" && config.has("final_logit_softcapping") && config["final_logit_softcapping"] != Json(0.0),
+        "final_logit_softcapping", "capped logits");
+    refuse_if(type.starts_with("qwen3_5") && !config.flag("rope.mrope_interleaved", true), "rope.mrope_interleaved",
+              "RoPE's axes in sections");
     refuse_if(type != "smollm3" && config.has("no_rope_layers"), "no_rope_layers", "layers that have no RoPE");
 }
 
 bool is_set(const Json& flag, const std::string& where) {
     return flag.is_bool() ? flag.boolean(where) : flag.integer(where) != 0;
+}
+
+void refuse_unless_neutral(const Checkpoint& checkpoint, const std::string& key, double neutral) {
+    const Json& stated = checkpoint.config()[key];
+    if (stated.is_null()) return;
+    const std::string where = text("{}: {}", checkpoint.path().string(), key);
+    for (const Json& entry : stated.is_array() ? stated.array(where) : Json::Array{stated}) {
+        const double value = entry.is_bool() ? entry.boolean(where) : entry.number(where);
+        if (value != 0 && !(std::fabs(value - neutral) <= 1e-6 * neutral))
+            throw Error(Status::unsupported, "{} is {}, which kerf does not apply to this architecture", where, value);
+    }
+}
+
+// A size may be given for each layer. Ollama tells the delta nets by their having no heads.
+void derive_from_list(Config& config, const std::string& key, bool is_hybrid) {
+    if (!config[key].is_array()) return;
+    const std::string where = config.where(key);
+    Json::Array has_none;
+    int64_t size = 0;
+    for (const Json& entry : config[key].array(where)) {
+        const int64_t own = entry.integer(where);
+        if (own == 0 ? !is_hybrid : size != 0 && own != size)
+            throw Error(Status::unsupported, "{} differs between layers, which kerf does not run", where);
+        has_none.emplace_back(own == 0);
+        size = own ? own : size;
+    }
+    if (!config.has("layer_types") && std::ranges::count(has_none, Json(true)) > 0 && key == "num_key_value_heads")
+        derive(config, "layer_types", std::move(has_none), key);
+    derive(config, key, size, key);
 }
 
 void derive_layers(Config& config) {
@@ -109,9 +182,10 @@ void derive_rope(Config& config, const std::string& type) {
     derive(config, "rope.partial_rotary_factor",
            static_cast<double>(config.size("rope.dimension_count", head_dim, head_dim)) / head_dim,
            "rope.dimension_count");
-    // A factor without a type is linear, and llama.cpp reads a factor of 0 as none.
+    // A factor without a type is linear, and llama.cpp reads a factor of 0 as none. Ollama leaves GPT-OSS's out.
     const bool scaled = config.has("rope.factor") && config["rope.factor"] != Json(0.0);
-    const std::string scaling = config.choice("rope.rope_type", {"none", "linear", "yarn"}, scaled ? "linear" : "none");
+    const char* implied = type == "gpt_oss" ? "yarn" : "linear";
+    const std::string scaling = config.choice("rope.rope_type", {"none", "linear", "yarn"}, scaled ? implied : "none");
     derive(config, "rope.rope_type", scaling == "none" ? "default" : scaling, "rope.rope_type");
     // Older files do not say that GPT-OSS leaves YaRN's range unrounded.
     derive(config, "rope.truncate", config.flag("rope.truncate", type != "gpt_oss"), "rope.truncate");
@@ -192,7 +266,14 @@ Config gguf_config(const Checkpoint& checkpoint) {
         config.set(key.transformers, metadata[spelling], spelling);
     }
     config.set("hadamard", metadata["prism.hadamard.version"], "prism.hadamard.version");
+    if (type != "gemma4")
+        for (const char* key : {"num_key_value_heads", "num_attention_heads", "intermediate_size"})
+            derive_from_list(config, key, config.has("linear_num_value_heads"));
     refuse_variants(config, type);
+    for (const auto& [key, neutral] : kNeutralValues)
+        refuse_unless_neutral(checkpoint, text("{}.{}", name, key), neutral);
+    refuse_unless_neutral(checkpoint, text("{}.{}", name, kScaleKey),
+                          type == "gemma4" ? 1 : 1 / std::sqrt(config.head_dim()));
     derive_layers(config);
     derive_rope(config, type);
     derive_from_tensors(config, checkpoint);
@@ -209,6 +290,22 @@ Config gguf_config(const Checkpoint& checkpoint) {
         derive(config, "linear_value_head_dim", values / heads, "ssm.inner_size");
     }
     return config;
+}
+
+std::vector<std::string> unknown_gguf_keys(const Checkpoint& checkpoint) {
+    const Json& metadata = checkpoint.config();
+    const std::string prefix = metadata["general.architecture"].string("general.architecture") + '.';
+    std::vector<std::string> unknown;
+    for (const auto& member : metadata.object("the metadata")) {
+        if (!member.first.starts_with(prefix)) continue;
+        const std::string_view key = std::string_view(member.first).substr(prefix.size());
+        const bool is_known =
+            key == kScaleKey || std::ranges::any_of(kKeys, [&](const Synonym& read) { return key == read.gguf; }) ||
+            std::ranges::any_of(kNeutralValues, [&](const auto& checked) { return key == checked.first; }) ||
+            std::ranges::any_of(kIrrelevantKeys, [&](std::string_view start) { return key.starts_with(start); });
+        if (!is_known) unknown.push_back(member.first);
+    }
+    return unknown;
 }
 
 }  // namespace kerf

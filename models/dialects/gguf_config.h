@@ -9,4 +9,7 @@ namespace kerf {
 // What the converter leaves out (biases, tying, the vocabulary) is read off the tensors.
 Config gguf_config(const Checkpoint& checkpoint);
 
+// The keys of the file's architecture that `gguf_config` neither reads nor knows to be of no account.
+std::vector<std::string> unknown_gguf_keys(const Checkpoint& checkpoint);
+
 }  // namespace kerf

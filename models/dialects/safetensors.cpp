@@ -1,15 +1,23 @@
 // Checkpoints as transformers and the quantizers write them.
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <cstring>
 
 #include "base/setting.h"
 #include "models/dialects/experts.h"
+#include "models/dialects/tensor_names.h"
 #include "models/views.h"
 #include "quant/tensor.h"
 
 namespace kerf {
 namespace {
+
+// transformers prefers `rope_type` to its older name, and reads some zeros as absent.
+bool is_overridden_or_unset(const Json& group, const std::string& key, const Json& value) {
+    if (key == "type") return !group["rope_type"].is_null();
+    return (key.starts_with("mscale") || key.starts_with("beta_")) && value.is_number() && value.number(key) == 0;
+}
 
 // Those of one type of layer are an object among the others.
 void add_rope(Config& config, const Json& group, const std::string& prefix, const std::string& path,
@@ -19,7 +27,7 @@ void add_rope(Config& config, const Json& group, const std::string& prefix, cons
         if (value.is_object()) {
             config.check_spelling(spelling);
             add_rope(config, value, prefix + key + ".", spelling, file);
-        } else {
+        } else if (!is_overridden_or_unset(group, key, value)) {
             config.set(prefix + (key == "type" ? "rope_type" : key), value, spelling);
         }
     }
@@ -50,17 +58,49 @@ void add_level(Config& config, const Json& level, const std::string& path, const
         if (level[group].is_null()) continue;
         add_rope(config, level[group], "rope.", path.empty() ? group : text("{}.{}", path, group), file);
     }
+    if (const char* key = "original_max_position_embeddings"; !level[key].is_null())
+        config.set(text("rope.{}", key), level[key], path.empty() ? key : text("{}.{}", path, key));
 }
 
-std::string decoder_prefix(const Checkpoint& checkpoint) {
-    if (checkpoint.has("hidden_norm.weight")) return "";  // DFlash
-    return checkpoint.has_matrix("model.language_model.embed_tokens") ? "model.language_model." : "model.";
+// What transformers assumes for a key that is left out. Sizes need none: the tensors would contradict a wrong guess.
+void add_defaults(Config& config, const std::string& type, const Json& level) {
+    const auto assume = [&](const std::string& key, const Json& value) {
+        const auto is_key = [&](const auto& member) { return member.first == key; };
+        // A null that is written out is no omission: it turns a window off.
+        if (!config.has(key) && std::ranges::none_of(level.object(""), is_key)) config.set(key, value, key);
+    };
+    const bool gpt_oss = type == "gpt_oss", gemma = type == "gemma4";
+    assume("rms_norm_eps", gpt_oss ? 1e-5 : 1e-6);
+    assume("max_position_embeddings", type == "llama" ? 2048 : gpt_oss || gemma ? 131'072 : 32'768);
+    if (gpt_oss || gemma || type.starts_with("qwen")) assume("sliding_window", gpt_oss ? 128 : gemma ? 512 : 4096);
+    if (!gpt_oss || config.has("rope_parameters") || config.has("rope_scaling")) return;
+    assume("rope.rope_type", "yarn");
+    assume("rope.factor", 32);
+    assume("rope.truncate", false);
+    assume("rope.original_max_position_embeddings", 4096);
 }
 
-std::string draft_head_prefix(const Checkpoint& checkpoint) {
-    for (const char* prefix : {"model.", "model.language_model."})
-        if (checkpoint.has_matrix(text("{}mtp.fc", prefix))) return prefix;
-    return "";
+// Keys that any architecture may have.
+void refuse_variants(const Config& config, const std::string& type) {
+    const auto refuse_if = [&](bool condition, const char* key, const char* what) {
+        if (condition)
+            throw Error(Status::unsupported, "{}: kerf does not run {:.60} with {}", config.where(key), type, what);
+    };
+    refuse_if(!config.flag("is_causal", true), "is_causal", "bidirectional attention");
+    refuse_if(config["use_bidirectional_attention"] == Json(true), "use_bidirectional_attention",
+              "bidirectional attention");
+    refuse_if(!type.starts_with("gemma4") && config.has("per_layer_config") &&
+                  config["per_layer_config"] != Json(Json::Object()),
+              "per_layer_config", "layers that differ in their settings");
+}
+
+void rename_older_layer_types(Config& config) {
+    const std::string key = "layer_types";
+    if (!config[key].is_array()) return;
+    Json::Array types = config[key].array(key);
+    std::ranges::replace(types, Json("attention"), Json("full_attention"));
+    std::ranges::replace(types, Json("mamba"), Json("linear_attention"));
+    config.set(key, std::move(types), config.spelling(key));
 }
 
 // Every byte is compared, since training may have changed only the rows of a few added tokens.
@@ -81,11 +121,12 @@ bool is_copy(const Checkpoint& checkpoint, const std::string& name, const std::s
 // As in transformers 5, a stored head that differs from the embedding wins over a config that ties the two.
 void settle_tying(Config& config, const Checkpoint& checkpoint) {
     const std::string tie = "tie_word_embeddings";
-    const bool has_head = checkpoint.has_matrix("lm_head");
+    const std::string head = head_module(checkpoint);
+    const bool has_head = checkpoint.has_matrix(head);
     if (const Json& top = checkpoint.config()[tie]; top.is_bool() && top != config[tie])
         config.set(tie, !has_head, tie);
     if (has_head && config.flag(tie, true) &&
-        !is_copy(checkpoint, "lm_head.weight", decoder_prefix(checkpoint) + "embed_tokens.weight"))
+        !is_copy(checkpoint, head + ".weight", decoder_prefix(checkpoint) + "embed_tokens.weight"))
         config.set(tie, false, tie);
 }
 
@@ -102,6 +143,11 @@ Config read_config(const Checkpoint& checkpoint) {
     if (type == "qwen3_5_text" || type == "qwen3_5_moe_text" || type == "gemma4_text") type.resize(type.rfind('_'));
     config.set("model_type", type, "model_type");
 
+    if (!is_dflash(checkpoint)) {
+        refuse_variants(config, type);
+        add_defaults(config, type, nested.is_null() ? top : nested);
+    }
+    rename_older_layer_types(config);
     settle_tying(config, checkpoint);
     if (config.has("num_local_experts")) config.set("num_experts", config["num_local_experts"], "num_local_experts");
     if (config.has("top_k_experts"))
@@ -116,8 +162,12 @@ public:
         : Dialect(read_config(checkpoint)),
           checkpoint_(checkpoint),
           prefix_(decoder_prefix(checkpoint)),
-          head_prefix_(draft_head_prefix(checkpoint)),
-          expert_rows_(expert_rows) {}
+          head_(head_module(checkpoint)),
+          draft_head_prefix_(prefix_of(checkpoint, "mtp.fc").value_or("")),
+          expert_rows_(expert_rows) {
+        if (!config()["auto_map"]["AutoModelForCausalLM"].is_null())
+            note("the config's auto_map names Python code, which is not run: the model is taken for its model_type");
+    }
 
     bool has(const std::string& module) const override { return checkpoint_.has_matrix(stored(module)); }
 
@@ -165,22 +215,22 @@ public:
     }
 
     std::string explain(const std::string& tensor) const override {
-        const auto is_under = [&](const std::string& module) {
-            return tensor.starts_with(module) || tensor.starts_with("model." + module) ||
-                   tensor.starts_with(prefix_ + module);
-        };
-        if (is_under("visual.") || is_under("vision_tower.") || is_under("embed_vision.")) return "the vision tower";
-        if (is_under("audio_tower.") || is_under("embed_audio.")) return "the audio tower";
-        if (is_under("mtp.")) return kDraftHead;
-        return tensor.ends_with(".rotary_emb.inv_freq") ? "RoPE's tables, which the config determines" : "";
+        const std::string_view name = unwrapped(tensor);
+        if (is_of_vision_tower(name)) return kVisionTower;
+        if (is_of_audio_tower(name)) return kAudioTower;
+        if (name.starts_with("mtp.")) return kDraftHead;
+        if (name.starts_with("v_head.")) return "the value head of its training";
+        if (is_runtime_scale(name)) return kRuntimeScales;
+        const bool is_table = name.ends_with("rotary_emb.inv_freq") || name.ends_with("rotary_emb.original_inv_freq");
+        return is_table ? "RoPE's tables, which the config determines" : "";
     }
 
     bool needed_expert_rows() const override { return needed_expert_rows_; }
 
 private:
     std::string stored(const std::string& name) const {
-        if (name == "lm_head") return name;
-        return (name.starts_with("mtp.") ? head_prefix_ : prefix_) + name;
+        if (name == "lm_head") return head_;
+        return (name.starts_with("mtp.") ? draft_head_prefix_ : prefix_) + name;
     }
 
     std::vector<Mlp> fused_experts(const std::string& module, const ExpertShape& shape) {
@@ -226,7 +276,7 @@ private:
     }
 
     Checkpoint& checkpoint_;
-    std::string prefix_, head_prefix_;
+    std::string prefix_, head_, draft_head_prefix_;
     ExpertRows expert_rows_;
     bool needed_expert_rows_ = false;
 };

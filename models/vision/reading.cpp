@@ -5,6 +5,7 @@
 
 #include "base/setting.h"
 #include "models/config.h"
+#include "models/dialects/tensor_names.h"
 #include "models/views.h"
 #include "models/vision/mmproj.h"
 #include "models/vision/tower.h"
@@ -183,7 +184,7 @@ Config processor_settings(const std::filesystem::path& folder) {
 }
 
 VisionTower read_from_folder(Checkpoint& checkpoint, int text_width) {
-    const std::string prefix = checkpoint.has("visual.pos_embed.weight") ? "visual." : "model.visual.";
+    const std::string prefix = prefix_of(checkpoint, "visual.pos_embed").value_or("model.") + "visual.";
     const Json& top = checkpoint.config();
     if (!top["vision_config"].is_object() || !checkpoint.has(prefix + "patch_embed.proj.weight"))
         throw Error(Status::unsupported, "{} has no vision weights; use a release that has them",

@@ -37,7 +37,7 @@ Json quantization_config(const Json& config, const std::filesystem::path& folder
     for (const Json* place :
          {&config["compression_config"], &config["text_config"]["quantization_config"], &config["quantization_config"]})
         if (!place->is_null()) own = *place;
-    if (own["quant_method"].is_null() && config["quantization"]["bits"].is_integer())
+    if (own["quant_method"].is_null() && config["quantization"]["bits"].is_number())
         own = Json::Object{{"quant_method", "mlx"}};
     Json side = read_side_file(folder);
     if (own.is_null()) return side;

@@ -144,8 +144,8 @@ GenerationDefaults GenerationDefaults::from_folder(const std::filesystem::path& 
 
 GenerationDefaults GenerationDefaults::from_gguf(const Json& metadata, const Tokenizer& tokenizer) {
     GenerationDefaults defaults;
-    for (const char* stem : {"eos", "eot", "eom"}) {
-        const std::string key = text("tokenizer.ggml.{}_token_id", stem);
+    for (const char* name : {"eos_token_id", "eot_token_id", "eom_token_id", "eos_token_ids"}) {
+        const std::string key = text("tokenizer.ggml.{}", name);
         add_ids(defaults.stop_tokens, metadata[key], key, tokenizer);
     }
     complete_stops(defaults.stop_tokens, tokenizer);

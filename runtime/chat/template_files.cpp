@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "runtime/chat/chat_template.h"
 #include "runtime/chat/checkpoint_text.h"
+#include "runtime/chat/formats/harmony_prompt.h"
 #include "runtime/jinja/limits.h"
 
 namespace kerf {
@@ -64,7 +65,10 @@ std::optional<ChatTemplate> ChatTemplate::from_folder(const std::filesystem::pat
 
 std::optional<ChatTemplate> ChatTemplate::from_gguf(const Json& metadata, const std::filesystem::path& replacement) {
     const std::string key = "tokenizer.chat_template", tool_key = key + ".tool_use";
-    if (metadata[key].is_null() && replacement.empty()) return std::nullopt;
+    if (metadata[key].is_null() && replacement.empty()) {
+        if (metadata["general.architecture"] != Json("gptoss")) return std::nullopt;
+        return ChatTemplate(std::string(kGptOssTemplate), "kerf's template for GPT-OSS", Json());
+    }
     constexpr std::pair<const char*, const char*> names[] = {
         {"bos_token", "bos"}, {"eos_token", "eos"}, {"unk_token", "unknown"}, {"pad_token", "padding"}};
     Json tokens;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/chat/formats/harmony_prompt.h"
 #include "runtime/chat/openai_messages.h"
 
 namespace kerf {
@@ -77,7 +78,8 @@ TemplateTraits::TemplateTraits(std::string_view source, const jinja::Template& c
     const Messages question = {user(kMark)};
     needs_parts = !Prober{compiled, constants}.shows(question) && Prober{compiled, constants, true}.shows(question);
     const Prober probe{compiled, constants, needs_parts};
-    is_gpt_oss = format == ReplyFormat::harmony && mentions(source, "render_typescript_type") && !needs_parts &&
+    is_gpt_oss = format == ReplyFormat::harmony &&
+                 (mentions(source, "render_typescript_type") || source == kGptOssTemplate) && !needs_parts &&
                  probe.render(question).value_or("").starts_with("<|start|>system<|message|>");
     drops_messages = probe.drops(question);
     drops_system = probe.shows(question) && !mentions(probe.render({system(kMark), user("a")}).value_or(""), kMark);

@@ -20,9 +20,9 @@ constexpr const char* kSmallFiles[] = {"config.json",           "generation_conf
                                        "chat_template.json",    "special_tokens_map.json",  "tokenizer_config.json",
                                        "tokenizer.json"};
 // The last four are those of sentence-transformers.
-constexpr const char* kExtraFiles[] = {"additional_chat_templates/tool_use.jinja", "modules.json",
-                                       "1_Pooling/config.json", "config_sentence_transformers.json",
-                                       "sentence_bert_config.json"};
+constexpr const char* kExtraFiles[] = {
+    "additional_chat_templates/tool_use.jinja", "added_tokens.json",        "modules.json", "1_Pooling/config.json",
+    "config_sentence_transformers.json",        "sentence_bert_config.json"};
 constexpr const char* kDefaultQuant = "Q4_K_M";
 constexpr const char* kCompanionPrefixes[] = {"mtp-", "dflash-", "dspark-", "eagle3-", "imatrix"};
 

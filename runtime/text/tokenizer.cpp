@@ -126,6 +126,23 @@ Tokenizer Tokenizer::from_file(const std::filesystem::path& tokenizer_json) {
     }
 }
 
+Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder, std::string_view model_type) {
+    const auto read = [&](const char* name) {
+        return is_file(folder / name) ? read_model_json(folder / name) : Json();
+    };
+    const TokenizerContext context{.config = read("tokenizer_config.json"),
+                                   .special_tokens_map = read("special_tokens_map.json"),
+                                   .added_tokens = read("added_tokens.json"),
+                                   .model_type = std::string(model_type)};
+    const std::filesystem::path file = folder / "tokenizer.json";
+    std::string document = read_model_text(file);
+    try {
+        return Tokenizer(parse_tokenizer_json(std::move(document), context));
+    } catch (const Error& error) {
+        throw Error(error.status(), "{}: {}", file.string(), error.what());
+    }
+}
+
 Tokenizer Tokenizer::from_gguf(const Json& metadata) {
     try {
         return Tokenizer(parse_gguf_tokenizer(metadata));

@@ -45,19 +45,21 @@ constexpr std::string_view kGemmaSpecials[] = {"<pad>",
                                                "<audio|>",
                                                "<|video|>"};
 
+constexpr const char* kContraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
+constexpr const char* kLead = R"([^\r\n\p{L}\p{N}]?)";
+constexpr const char* kSpaces = R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+std::string words(const char* letters, const char* number) {
+    return text(R"({0}|{1}[{2}]+|{3}| ?[^\s{2}\p{{N}}]+[\r\n]*{4})", kContraction, kLead, letters, number, kSpaces);
+}
+
 std::vector<Family> families() {
-    const std::string contraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
-    const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
-    const std::string spaces = R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
-    const auto words = [&](const std::string& letters, const std::string& number) {
-        return text(R"({0}|{1}[{2}]+|{3}| ?[^\s{2}\p{{N}}]+[\r\n]*{4})", contraction, lead, letters, number, spaces);
-    };
     const std::string cased_words =
-        text(R"({0}{1}*{2}+{3}?|{0}{1}+{2}*{3}?|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*{4})", lead,
-             R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])", contraction, spaces);
+        text(R"({0}{1}*{2}+{3}?|{0}{1}+{2}*{3}?|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*{4})", kLead,
+             R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])", kContraction, kSpaces);
     return {
         {.names = {"qwen2", "deepseek-r1-qwen"}, .pattern = words(R"(\p{L})", R"(\p{N})"), .nfc = true},
-        {.names = {"qwen35"}, .pattern = words(R"(\p{L}\p{M})", R"(\p{N})"), .nfc = true},
+        {.names = {"qwen35"}, .pattern = qwen3_5_pattern(), .nfc = true},
         {.names = {"llama-bpe", "llama3", "llama-v3"},
          .pattern = words(R"(\p{L})", R"(\p{N}{1,3})"),
          .ignore_merges = true,
@@ -74,6 +76,21 @@ bool flag(const Json& metadata, std::string_view key, bool otherwise) {
     return metadata[key].is_null() ? otherwise : metadata[key].boolean(key);
 }
 
+// Ollama's converter writes "default" for one that it does not know. llama.cpp's takes a Qwen3.5 for a Qwen2 if an old
+// transformers has saved it, with Qwen2's pattern.
+std::string family_name(const Json& metadata) {
+    const Json &pre = metadata["tokenizer.ggml.pre"], &stated = metadata["general.architecture"];
+    const std::string architecture = stated.is_string() ? stated.string("") : "";
+    const bool is_unknown = pre.is_null() || pre == Json("default");
+    if (architecture.starts_with("qwen35") && (is_unknown || pre == Json("qwen2"))) return "qwen35";
+    if (architecture.starts_with("qwen") && is_unknown) return "qwen2";
+    if ((architecture == "gptoss" || architecture == "gpt-oss") && is_unknown) return "gpt-4o";
+    if (pre.is_null())
+        throw Error(Status::unsupported,
+                    "tokenizer.ggml.pre is missing, so it is unknown how to split text; use a newer conversion");
+    return pre.string("tokenizer.ggml.pre");
+}
+
 Family family_of(const Json& metadata) {
     const std::string& model = metadata["tokenizer.ggml.model"].string("tokenizer.ggml.model");
     if (model == "gemma4") {
@@ -83,11 +100,7 @@ Family family_of(const Json& metadata) {
     }
     if (model != "gpt2")
         throw Error(Status::unsupported, "the model {} is not supported; kerf reads gpt2 and gemma4", excerpt(model));
-    const Json& pre = metadata["tokenizer.ggml.pre"];
-    if (pre.is_null())
-        throw Error(Status::unsupported,
-                    "tokenizer.ggml.pre is missing, so it is unknown how to split text; use a newer conversion");
-    const std::string& name = pre.string("tokenizer.ggml.pre");
+    const std::string name = family_name(metadata);
     std::vector<std::string> known;
     for (const Family& family : families()) {
         if (std::find(family.names.begin(), family.names.end(), name) != family.names.end()) return family;
@@ -124,6 +137,8 @@ Vocabulary read_tokens(const Json& metadata, const Family& family, std::vector<A
 }
 
 }  // namespace
+
+std::string qwen3_5_pattern() { return words(R"(\p{L}\p{M})", R"(\p{N})"); }
 
 TokenizerSpec parse_gguf_tokenizer(const Json& metadata) {
     const Family family = family_of(metadata);

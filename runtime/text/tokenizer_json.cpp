@@ -176,10 +176,11 @@ std::vector<int> read_prefix(const Json& component) {
 
 }  // namespace
 
-TokenizerSpec parse_tokenizer_json(std::string document) {
-    const TokenizerFile file = TokenizerFile::parse(document);
-    const Json& settings = file.settings;
+TokenizerSpec parse_tokenizer_json(std::string document, const TokenizerContext& context) {
+    TokenizerFile file = TokenizerFile::parse(document);
     TokenizerSpec spec{read_model(file)};
+    apply_context(context, spec.model.vocabulary(), file.settings);
+    const Json& settings = file.settings;
     const bool byte_fallback = spec.model.has_byte_fallback();
     spec.normalizer = read_normalizer(settings["normalizer"], byte_fallback);
     spec.pre_tokenizer = read_pre_tokenizer(settings["pre_tokenizer"], byte_fallback);

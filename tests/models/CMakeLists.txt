@@ -1,4 +1,4 @@
-kerf_library(test_models SOURCES tensors.cpp fixture.cpp logits.cpp builder.cpp packers.cpp synthetic.cpp
+kerf_library(test_models SOURCES tensors.cpp fixture.cpp logits.cpp builder.cpp gguf_file.cpp packers.cpp synthetic.cpp
              LINK kerf_models kerf_test_backends)
 target_compile_options(kerf_test_models PRIVATE -O2)  # it makes weights by the million
 

@@ -28,6 +28,8 @@ TEST(Refusal, OfWhatKerfDoesNotRunNamesItAndWhatItDoesRun) {
     EXPECT_TRUE(refused("gpt_oss", R"({"swiglu_alpha": 1.0})", {"swiglu_alpha", "1.702"}));
     EXPECT_TRUE(refused("qwen3_5", R"({"output_gate_type": "sigmoid"})", {"output_gate_type \"sigmoid\"", "swish"}));
     EXPECT_TRUE(refused("smollm3", R"({"use_sliding_window": true, "sliding_window": 8})", {"use_sliding_window"}));
+    EXPECT_TRUE(refused("qwen3", R"({"is_causal": false})", {"is_causal", "bidirectional"}));
+    EXPECT_TRUE(refused("qwen3", R"({"per_layer_config": {"1": {"rms_norm_eps": 1}}})", {"per_layer_config"}));
     const char* gemma = "gemma4_moe";
     EXPECT_TRUE(refused(gemma, R"({"model_type": "gemma4_unified"})", {"model_type", "gemma4_unified"}));
     EXPECT_TRUE(refused(gemma, R"({"hidden_size_per_layer_input": 256})", {"hidden_size_per_layer_input", "E2B"}));

@@ -24,7 +24,8 @@ TEST(Formats, WhatIsNotReadIsRefusedByName) {
              {"gptq", R"({"pack_dtype": "int16"})", "int16"},
              {"gptq", R"({"bits": 9})", "bits 9"},
              {"awq", R"({"version": "GEMV"})", "gemv"},
-             {"auto_round", R"({"data_type": "mx_fp"})", "mx_fp"},
+             {"auto_round", R"({"data_type": "mx_int"})", "mx_int"},
+             {"auto_round", R"({"spinquant_config": {"r1": true}})", "spinquant_config"},
              {"auto_round", R"({"act_bits": 8})", "act_bits"},
              {"auto_round", R"({"rotation_config": {"size": 32}})", "rotation_config"},
              {"auto_round", R"({"packing_format": "auto_round:mlx"})", "auto_round:mlx"},
@@ -38,6 +39,20 @@ TEST(Formats, WhatIsNotReadIsRefusedByName) {
         files.configure(each.settings);
         EXPECT_TRUE(fails_with(Status::unsupported, {each.word}, [&] { files.open(); })) << each.settings;
     }
+}
+
+TEST(Formats, AutoRoundsFloatsAreLaidOutAsThoseOfCompressedTensors) {
+    const EditableCheckpoint original("compressed_tensors");
+    EditableCheckpoint files = original;
+    files.quantization = nullptr;
+    files.configure(R"({"quant_method": "auto-round", "packing_format": "auto_round:llm_compressor", "sym": true,
+        "data_type": "mx_fp", "bits": 4, "group_size": 32, "act_bits": 4, "extra_config": {"model.mxfp8": {"bits": 8.0},
+        "model.nvfp4": {"data_type": "nv_fp", "group_size": 16}, "model.w4": {"data_type": "mx_int"}}})");
+    for (const auto& [module, rows, inputs] :
+         {std::tuple{"model.mxfp4", 3, 2880}, {"model.mxfp8", 7, 96}, {"model.nvfp4", 7, 80}})
+        EXPECT_EQ(read(files, module, rows, inputs), read(original, module, rows, inputs)) << module;
+    EXPECT_EQ(files.open()->notes().size(), 1);
+    EXPECT_TRUE(fails_with(Status::unsupported, {"mx_int"}, [&] { read(files, "model.w4", 7, 80); }));
 }
 
 TEST(Formats, ATensorThatContradictsItsConfigIsNamed) {

@@ -5,10 +5,22 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "base/json.h"
 
 namespace kerf {
+
+// For Ollama's file, which has no template. Its loop serves only to show what the model takes.
+constexpr std::string_view kGptOssTemplate =
+    "<|start|>system<|message|>"
+    "{{ model_identity | default('You are ChatGPT, a large language model trained by OpenAI.') }}\n"
+    "Knowledge cutoff: 2024-06\nCurrent date: {{ strftime_now('%Y-%m-%d') }}\n\n"
+    "Reasoning: {{ reasoning_effort | default('medium') }}\n\n"
+    "# Valid channels: analysis, commentary, final. Channel must be included for every message."
+    "{{ \"\\nCalls to these tools must go to the commentary channel: 'functions'.\" if tools else '' }}<|end|>"
+    "{% for turn in messages %}<|start|>{{ turn.role }}<|channel|>final<|message|>{{ turn.content }}<|end|>{% endfor "
+    "%}";
 
 // All that follows the system turn. `messages` are as a template takes them, with text for content, with results paired
 // with their calls, and with no system message but the first. Throws Status::invalid_argument for a result that

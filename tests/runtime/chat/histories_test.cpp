@@ -1,6 +1,7 @@
 // Histories that clients send, and cannot be told to send otherwise.
 #include <algorithm>
 
+#include "base/os/files.h"
 #include "runtime/chat/openai_messages.h"
 #include "runtime/chat/tool_results.h"
 #include "tests/runtime/chat/chat_support.h"
@@ -205,6 +206,19 @@ TEST(Harmony, IsWrittenAsOpenAisLibraryWritesIt) {
         EXPECT_TRUE(mentions(chat.render(request(kUser, R"(, 'reasoning_effort': 'low', 'tools': [{'name': 'f'}],
                                                             'chat_template_kwargs': {'model_identity': 'A saw.'})")),
                              {"<|start|>system<|message|>A saw.", "Reasoning: low", "functions"}));
+    }
+}
+
+TEST(Harmony, NeedsNoTemplateInOllamasFile) {
+    const ChatTemplate own = ChatTemplate::from_gguf(Json::Object{{"general.architecture", "gptoss"}}).value();
+    const Json recorded = read_json("tests/data/chat/harmony.json");
+    for (const auto& [title, conversation] : recorded.object("")) {
+        const ChatRequest asked = ChatRequest::from_openai(conversation["request"]);
+        const std::string prompt = own.render(asked);
+        EXPECT_EQ(prompt.substr(prompt.find("<|start|>", 1)), conversation["prompt"].string("")) << title;
+        if (const auto published = reference_file("templates/gpt-oss.jinja")) {
+            EXPECT_EQ(prompt, ChatTemplate(read_text_file(*published), "published").render(asked)) << title;
+        }
     }
 }
 

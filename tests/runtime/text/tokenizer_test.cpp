@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include <map>
 #include <thread>
 
 #include "base/json.h"
@@ -114,6 +115,46 @@ TEST(Tokenizer, GivesTheSameIdsFromGguf) {
     Json without_bos = variants["llama-bpe"];
     without_bos.set("prefix", Json::Array());
     expect_variant(Tokenizer::from_gguf(gguf_metadata("smaug-bpe")), without_bos);
+}
+
+TEST(Tokenizer, AGgufsArchitectureMendsThePreTokenizerThatItNames) {
+    for (const auto& [architecture, stated, meant] :
+         {std::tuple{"gptoss", "default", "gpt-4o"}, {"qwen35moe", "qwen2", "qwen35"}, {"qwen3", "default", "qwen2"}}) {
+        Json metadata = gguf_metadata(stated);
+        metadata.set("general.architecture", architecture);
+        expect_variant(Tokenizer::from_gguf(metadata), fixture("variants.json")[meant]);
+    }
+}
+
+// The fixture with Qwen2's settings, beside these other files.
+Tokenizer in_folder(const char* model_type, const std::map<std::string, std::string>& files) {
+    Json document = fixture("tokenizer.json");
+    const Json variants = fixture("variants.json");
+    for (const auto& [key, value] : variants["qwen2"]["changes"].object("changes")) document.set(key, value);
+    const test::TempFolder folder;
+    folder.write("tokenizer.json", document.dump());
+    for (const auto& [name, content] : files) folder.write(name, content);
+    return Tokenizer::from_folder(folder.path(), model_type);
+}
+
+TEST(Tokenizer, AQwen35ThatWasSavedWithQwen2sPatternGetsItsOwn) {
+    const Json variants = fixture("variants.json");
+    for (const char* type : {"qwen3_5", "qwen3_5_moe_text"}) expect_variant(in_folder(type, {}), variants["qwen35"]);
+    expect_variant(in_folder("qwen3", {}), variants["qwen2"]);
+}
+
+TEST(Tokenizer, TakesTheTokensThatOnlyTheFilesBesideItAdd) {
+    const Tokenizer listed = in_folder("qwen3", {{"tokenizer_config.json", R"({"pad_token": {"content": "z"},
+        "eos_token": "<nowhere>", "added_tokens_decoder": {"936": {"content": "<b>", "special": true, "lstrip": true},
+        "935": {"content": "<a>", "special": false}, "932": {"content": "<|im_end|>", "special": true}}})"}});
+    EXPECT_EQ(listed.encode("<a> <b><|im_end|>"), (Ids{935, 936, 932}));
+    EXPECT_EQ(listed.size(), 937);
+    EXPECT_TRUE(listed.is_special(936) && !listed.is_special(935) && listed.is_special(listed.find("z").value()));
+    EXPECT_EQ(in_folder("qwen3", {{"added_tokens.json", R"({"<b>": 936, "<a>": 935})"}}).encode("<a><b>"),
+              (Ids{935, 936}));
+    EXPECT_TRUE(fails_with(Status::unsupported, {"split_special_tokens"}, [] {
+        in_folder("qwen3", {{"tokenizer_config.json", R"({"split_special_tokens": true})"}});
+    }));
 }
 
 TEST(Tokenizer, GivesTheIdsOfSmolLM2) {

@@ -1,0 +1,67 @@
+#include "models/dialects/tensor_names.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace kerf {
+namespace {
+
+constexpr std::string_view kWrappers[] = {"model.", "language_model.", "base_model.", "module.", "_orig_mod."};
+
+}  // namespace
+
+std::string_view unwrapped(std::string_view name) {
+    for (;;) {
+        const auto* wrapper = std::ranges::find_if(kWrappers, [&](auto prefix) { return name.starts_with(prefix); });
+        if (wrapper == std::end(kWrappers)) return name;
+        name.remove_prefix(wrapper->size());
+    }
+}
+
+std::optional<std::string> prefix_of(const Checkpoint& checkpoint, const std::string& module) {
+    constexpr int kMostWrappers = 5;
+    std::vector<std::string> prefixes{""};
+    for (size_t next = 0; next < prefixes.size(); ++next) {
+        const std::string prefix = prefixes[next];
+        if (checkpoint.has_matrix(prefix + module)) return prefix;
+        if (std::ranges::count(prefix, '.') < kMostWrappers)
+            for (const std::string_view wrapper : kWrappers) prefixes.push_back(prefix + std::string(wrapper));
+    }
+    return std::nullopt;
+}
+
+std::string decoder_prefix(const Checkpoint& checkpoint) {
+    return is_dflash(checkpoint) ? "" : prefix_of(checkpoint, "embed_tokens").value_or("model.");
+}
+
+std::string head_module(const Checkpoint& checkpoint) {
+    return prefix_of(checkpoint, "lm_head").value_or("") + "lm_head";
+}
+
+bool is_of_vision_tower(std::string_view name) {
+    return name.starts_with("visual.") || name.starts_with("vision_tower.") || name.starts_with("embed_vision.");
+}
+
+bool is_of_audio_tower(std::string_view name) {
+    return name.starts_with("audio_tower.") || name.starts_with("embed_audio.");
+}
+
+bool is_runtime_scale(std::string_view name) {
+    constexpr std::string_view kEndings[] = {".q_scale",
+                                             ".k_scale",
+                                             ".v_scale",
+                                             ".kv_scale",
+                                             ".prob_scale",
+                                             ".q_zero_point",
+                                             ".k_zero_point",
+                                             ".v_zero_point",
+                                             "input_scale",
+                                             "input_global_scale",
+                                             "input_zero_point",
+                                             "activation_scale",
+                                             "input_quantizer._amax",
+                                             "_bmm_quantizer._amax"};
+    return std::ranges::any_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); });
+}
+
+}  // namespace kerf
