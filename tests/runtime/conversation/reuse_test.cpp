@@ -34,10 +34,11 @@ public:
 
     // Generates a reply, which it discards.
     GenerationStats answer(const Conversation& conversation) {
-        auto [prompt, parser] = warm.prompts.chat(conversation);
+        PreparedPrompt prepared = warm.prompts.chat(conversation);
+        const Prompt& prompt = prepared.prompt;
         std::vector<float> logits;
         Request request{.prompt = prompt,
-                        .parser = std::move(parser),
+                        .parser = std::move(prepared.parser),
                         .options = {.max_tokens = 9},
                         .on_logits =
                             [&](int, std::span<const float> row) {
@@ -197,7 +198,8 @@ TEST(Snapshots, ACancelledPromptLosesNothingThatWasThereBefore) {
         model.answer(conversation);
         conversation.add({Role::assistant, {"A kerf."}});
         conversation.add({Role::user, {question(2)}});
-        auto [prompt, parser] = model.warm.prompts.chat(conversation);
+        PreparedPrompt prepared = model.warm.prompts.chat(conversation);
+        const Prompt& prompt = prepared.prompt;
 
         // It leaves as soon as it has been admitted.
         std::optional<Stream> stream;
@@ -209,7 +211,7 @@ TEST(Snapshots, ACancelledPromptLosesNothingThatWasThereBefore) {
         {
             const Scheduler::Pause paused = model.warm.engine.pause();
             stream.emplace(model.warm.engine.submit(
-                model.warm.language, {.prompt = prompt, .parser = std::move(parser), .on_progress = leave}));
+                model.warm.language, {.prompt = prompt, .parser = std::move(prepared.parser), .on_progress = leave}));
         }
         left.get_future().wait();
         const GenerationStats stats = model.answer(conversation);

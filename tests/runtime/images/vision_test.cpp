@@ -315,7 +315,8 @@ TEST_F(ImageChat, ASavedChatKeepsItsImagesAndTheirState) {
 
 TEST_F(ImageChat, CancellingBeforeTheTowerLosesNothing) {
     Conversation conversation = showing("wide.png");
-    auto [prompt, parser] = warm_.prompts.chat(conversation);
+    PreparedPrompt prepared = warm_.prompts.chat(conversation);
+    const Prompt& prompt = prepared.prompt;
     std::optional<Stream> stream;
     std::promise<int> held;
     const auto leave_after_a_step = [&] {  // which ends before the user's message
@@ -327,7 +328,8 @@ TEST_F(ImageChat, CancellingBeforeTheTowerLosesNothing) {
     {
         const Scheduler::Pause paused = warm_.engine.pause();
         stream.emplace(warm_.engine.submit(
-            warm_.language, {.prompt = prompt, .parser = std::move(parser), .on_progress = leave_after_a_step}));
+            warm_.language,
+            {.prompt = prompt, .parser = std::move(prepared.parser), .on_progress = leave_after_a_step}));
     }
     const int expected = held.get_future().get();
     EXPECT_EQ(reply(conversation), expected);
