@@ -9,9 +9,15 @@ namespace kerf {
 namespace {
 
 // docs/speculation.md has the measurements that these are fitted to.
-constexpr double kCpuBandwidth = 50e9, kCoreBandwidth = 10e9;  // two channels of DDR4 or DDR5; what one core draws
-constexpr double kCoreProducts = 30e9;                         // of a weight and an activation, in a second
-constexpr double kCardOpSeconds = 2e-6;                        // for which a card's memory rests between two ops
+constexpr double kCpuBandwidth = 50e9, kCoreBandwidth = 12.5e9;  // two channels of DDR4 or DDR5; what one core draws
+constexpr double kFloatProducts = 36e9,
+                 kIntegerProducts = 80e9;  // of a weight and an activation, on a core in a second
+constexpr double kCardOpSeconds = 2e-6;    // for which a card's memory rests between two ops
+
+// For several tokens a CPU unpacks the weights first, and then hides a part of the arithmetic behind the reading.
+double cpu_seconds(double reading, double arithmetic, int tokens) {
+    return tokens == 1 ? reading : std::max(1.3 * reading + 0.4 * tokens * arithmetic, tokens * arithmetic);
+}
 
 double card_growth(int tokens) {
     constexpr int kGemvTokens = 8;
@@ -20,11 +26,13 @@ double card_growth(int tokens) {
 }
 
 struct Weights {
-    double bytes = 0, count = 0;
+    double bytes = 0, core_seconds = 0;
 
     void add(const Weight& weight, double times) {
         bytes += times * bytes_of(weight);
-        count += times * weight.rows() * weight.cols();
+        const Codes codes = weight.type().codes;
+        const bool takes_floats = code_bits(codes) >= 16 || codes == Codes::e4m3;
+        core_seconds += times * weight.rows() * weight.cols() / (takes_floats ? kFloatProducts : kIntegerProducts);
     }
     void add(const Mlp& mlp, double times) {
         for (const Projection* part : {&mlp.gate, &mlp.up, &mlp.down}) add(*part->weight, times);
@@ -64,7 +72,7 @@ void StepCost::add(const Program& program, OpRange ops) {
     } else if (device.kind == Device::scalar) {  // which gains nothing from longer steps
         cpu_arithmetic_ += (dense.bytes + routed.bytes) / bandwidth;
     } else {
-        cpu_arithmetic_ += (dense.count + routed.count) / (threads * kCoreProducts);
+        cpu_arithmetic_ += (dense.core_seconds + routed.core_seconds) / threads;
     }
 }
 
@@ -72,8 +80,8 @@ double StepCost::operator()(int tokens) const {
     // How many experts the tokens choose between them, if each chooses at random, over what one token does.
     const double share = static_cast<double>(chosen_) / experts_;
     const double expert_growth = (1 - std::pow(1 - share, tokens)) / share;
-    return on_cards_.dense * card_growth(tokens) + on_cpu_.dense + (tokens - 1) * cpu_arithmetic_ +
-           (on_cards_.routed + on_cpu_.routed) * expert_growth;
+    return on_cards_.dense * card_growth(tokens) + on_cards_.routed * expert_growth +
+           cpu_seconds(on_cpu_.dense + on_cpu_.routed * expert_growth, cpu_arithmetic_, tokens);
 }
 
 }  // namespace kerf
