@@ -23,8 +23,8 @@ std::string speed_line(const GenerationStats& stats, const Device& device) {
     return text("[{}: prompt {} tokens{}{}, reply {} tokens{}{}]", device.name(), stats.prompt,
                 stats.reused ? text(" ({} reused)", stats.reused) : "",
                 rate(stats.generated ? stats.prompt - stats.reused : 0, stats.prompt_seconds), stats.generated,
-                rate(stats.generated - 1, stats.generation_seconds),
-                stats.drafted ? text(", {} of {} drafts accepted", stats.accepted, stats.drafted) : "");
+                stats.drafted ? text(" ({} of {} drafts accepted)", stats.accepted, stats.drafted) : "",
+                rate(stats.generated - 1, stats.generation_seconds));
 }
 
 void GenerationFlags::declare(Flags& flags) {

@@ -56,6 +56,8 @@ template <>
 inline constexpr size_t kFirstSize<kerf_model_options> = offsetof(kerf_model_options, parallel);
 template <>
 inline constexpr size_t kFirstSize<kerf_model_info> = offsetof(kerf_model_info, cache_tokens);
+template <>
+inline constexpr size_t kFirstSize<kerf_reply_info> = offsetof(kerf_reply_info, drafted_tokens);
 
 void check_size(size_t size, size_t first_size, const char* name);
 void read_fields(const void* given, size_t given_size, void* known, size_t known_size, const char* name);

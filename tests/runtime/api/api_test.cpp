@@ -470,9 +470,10 @@ TEST(Api, StructsFromALaterReleaseWorkUnlessTheySetWhatIsNew) {
 }
 
 // Programs that are already built depend on these. A struct may grow only at its end, and then kFirstSize needs them.
-static_assert(sizeof(kerf_device) == 48 && sizeof(kerf_model_options) == 168 && sizeof(kerf_model_info) == 176);
+static_assert(sizeof(kerf_device) == 48 && offsetof(kerf_model_options, draft) == 168 &&
+              sizeof(kerf_model_info) == 176);
 static_assert(offsetof(kerf_sampling, repeat_last_n) == 40 && sizeof(kerf_reply_options) == 88 &&
-              sizeof(kerf_reply_info) == 40);
+              offsetof(kerf_reply_info, drafted_tokens) == 40);
 static_assert(sizeof(kerf_chat_options) == 40 && sizeof(kerf_message) == 40 && sizeof(kerf_image) == 16);
 
 TEST(Api, MistakesAreStatusesThatNameTheArgument) {
