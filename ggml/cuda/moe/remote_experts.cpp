@@ -80,7 +80,7 @@ std::vector<Upload> RemoteExperts::load() {
     for (const Layer& layer : layers_) {
         uint8_t* const image = image_memory_.get() + layer.offset;
         for (size_t index = 0; index < layer.entries.size(); ++index) {
-            const auto& [weight, bias] = *layer.entries[index].projection;
+            const auto& [weight, bias, updates] = *layer.entries[index].projection;
             uploads.push_back({weight.get(), layer.matrix(index, image), true});
             if (bias) std::ranges::copy(bias->read(), reinterpret_cast<float*>(image + layer.entries[index].bias));
         }
