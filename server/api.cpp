@@ -11,9 +11,6 @@ constexpr auto kKeepAlive = std::chrono::seconds(2);
 constexpr size_t kLargeBodyBytes = 1 << 20;
 constexpr size_t kMaxLoggedIgnored = 256;
 
-constexpr const Protocol* kProtocols[] = {&kChatCompletions, &kCompletions, &kResponses, &kMessages,
-                                          &kCountTokens,     &kTokenize,    &kDetokenize};
-
 const Protocol* protocol_at(std::string_view path) {
     const auto* found = std::ranges::find(kProtocols, path, &Protocol::path);
     return found == std::end(kProtocols) ? nullptr : *found;

@@ -36,7 +36,7 @@ Generation::Generation(Request request, const Language* language, int context)
                 .salt = std::move(request.cache_salt)},
       written_(sequence_.length()) {
     stats_.prompt = sequence_.prompt_length = sequence_.length();
-    if (options_.max_tokens == 0) finish_ = Finish::length;
+    if (options_.max_tokens == 0 && !is_scoring()) finish_ = Finish::length;
     if (!language) return;
     writer_.emplace(language->tokenizer(), std::move(request.parser), options_);
     sequence_.turns = find_turns(*language, sequence_.tokens);
@@ -115,6 +115,10 @@ int Generation::accept(const Feed& feed, std::span<const int> drawn, std::span<c
     const int first_draw = feed.outputs - feed.drafts - 1, end = feed.start + feed.certain();
     if (is_scoring()) on_logits_(std::exchange(first_logits_, end), logits.first((first_draw + 1) * width));
     if (end < sequence_.length()) return 0;
+    if (options_.max_tokens == 0) {  // only the prompt's logits were wanted
+        finish_ = Finish::length;
+        return 0;
+    }
 
     stats_.rounds += stats_.generated > 0;
     stats_.drafted += feed.drafts;

@@ -1,7 +1,7 @@
 #include "runtime/engine/logprobs.h"
 
 #include <algorithm>
-#include <numeric>
+#include <cmath>
 
 #include "runtime/engine/softmax.h"
 
@@ -12,13 +12,17 @@ TokenLogprobs logprobs_of(std::span<const float> logits, int drawn, int top_coun
         return TokenLogprobs::Entry{token, static_cast<float>(logits[token] - log_sum)};
     };
 
-    std::vector<int> tokens(logits.size());
-    std::iota(tokens.begin(), tokens.end(), 0);
-    const auto top_end = tokens.begin() + std::min<ptrdiff_t>(top_count, std::ssize(tokens));
-    std::partial_sort(tokens.begin(), top_end, tokens.end(),
-                      [&](int a, int b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; });
+    std::vector<int> top;  // likeliest first, and among equals the lower id
+    float lowest_kept = -INFINITY;
+    const auto is_likelier = [&](int a, int b) { return logits[a] > logits[b]; };
+    for (int token = 0; top_count > 0 && token < std::ssize(logits); ++token) {
+        if (logits[token] <= lowest_kept) continue;
+        if (std::ssize(top) == top_count) top.pop_back();
+        top.insert(std::ranges::upper_bound(top, token, is_likelier), token);
+        if (std::ssize(top) == top_count) lowest_kept = logits[top.back()];
+    }
     TokenLogprobs result{entry(drawn), {}};
-    std::transform(tokens.begin(), top_end, std::back_inserter(result.top), entry);
+    std::ranges::transform(top, std::back_inserter(result.top), entry);
     return result;
 }
 

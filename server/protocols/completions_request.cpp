@@ -10,6 +10,9 @@ namespace {
 
 constexpr int kMaxTopLogprobs = 20, kDefaultTextTokens = 16, kMaxChoices = 128;
 
+// Tokens and their alternatives. Unlike a reply, an echo can be long at no cost to the client.
+constexpr size_t kMaxEchoed = 2 << 20;
+
 bool read_stream_usage(const Json& options) {
     if (options.is_null()) return false;
     for (const auto& [name, value] : options.object(""))
@@ -46,7 +49,7 @@ GenerationOptions for_choice(GenerationOptions options, size_t choice) {
 Work work_for(const Call& call, CompletionsWriter::Form form, const GenerationOptions& options) {
     form.logprobs = options.top_logprobs.has_value();
     return {.stream = form.stream,
-            .writer = std::make_shared<CompletionsWriter>(form, call.model.language.tokenizer())};
+            .writer = std::make_shared<CompletionsWriter>(std::move(form), call.model.language.tokenizer())};
 }
 
 GenerationOptions read_chat_options(const Call& call) {
@@ -81,28 +84,54 @@ std::vector<int> read_prompt(const Json& prompt, const Call& call) {
     return read_token_ids(prompt, "prompt", call.model.loaded->engine().vocabulary());
 }
 
+std::string spelled(std::span<const int> tokens, const Tokenizer& tokenizer) {
+    std::string bytes;
+    for (const int token : tokens) bytes += tokenizer.bytes(token);
+    return valid_utf8(bytes);
+}
+
+CompletionsWriter::Echo echo_of(const Json& prompt, Request& reply, const ServedModel& model) {
+    const Tokenizer& tokenizer = model.language.tokenizer();
+    CompletionsWriter::Echo echo{prompt.is_string() ? prompt.string("") : spelled(reply.prompt.tokens, tokenizer)};
+    if (std::string prefix = spelled(tokenizer.prefix(), tokenizer);
+        prompt.is_string() && !echo.text.starts_with(prefix))
+        echo.unwritten = std::move(prefix);
+    if (reply.options.top_logprobs)
+        echo.scores = PromptScores::attach(reply, model.loaded->engine().vocabulary(), model.scores);
+    return echo;
+}
+
 Work read_text(const Call& call) {
     const Json& given = call.fields["prompt"];
     const bool is_list = given.is_array() && !given.array("").empty() && !given.array("")[0].is_number();
     const std::span<const Json> prompts = is_list ? std::span(given.array("")) : std::span(&given, 1);
-    const CompletionsWriter::Form form = read_form(call, /*chat=*/false, prompts.size());
+    CompletionsWriter::Form form = read_form(call, /*chat=*/false, prompts.size());
     GenerationOptions options = read_completion_options(call);
     if (options.max_tokens == INT32_MAX && call.fields["max_tokens"].is_null() &&
         call.fields["max_completion_tokens"].is_null())
         options.max_tokens = kDefaultTextTokens;
     options.top_logprobs = call.fields.integer("logprobs", 0, kMaxTopLogprobs);
+    const bool echoes = call.fields.flag("echo");
     call.fields.check_unread();
 
-    Work work = work_for(call, form, options);
+    std::vector<Request> replies;
+    size_t echoed = 0;
     for (const Json& prompt : prompts) {
         const std::vector<int> tokens = read_prompt(prompt, call);
         check_length(tokens, "prompt", call.model);
-        for (size_t choice = 0; choice < form.choices_per_prompt; ++choice)
-            work.replies.push_back({.prompt = tokens,
-                                    .parser = ReplyParser::create(ReplyFormat::plain, "", {}),
-                                    .options = for_choice(options, choice),
-                                    .cache_salt = call.salt});
+        echoed += tokens.size() * form.choices_per_prompt * (1 + options.top_logprobs.value_or(0));
+        if (echoes && echoed > kMaxEchoed)
+            refuse("echo", text("would give more than {} tokens and alternatives; ask for fewer at once", kMaxEchoed));
+        for (size_t choice = 0; choice < form.choices_per_prompt; ++choice) {
+            replies.push_back({.prompt = tokens,
+                               .parser = ReplyParser::create(ReplyFormat::plain, "", {}),
+                               .options = for_choice(options, choice),
+                               .cache_salt = call.salt});
+            if (echoes) form.echoes.push_back(echo_of(prompt, replies.back(), call.model));
+        }
     }
+    Work work = work_for(call, std::move(form), options);
+    work.replies = std::move(replies);
     return work;
 }
 

@@ -1,6 +1,7 @@
 #include "server/protocols/completions_writer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ctime>
 #include <utility>
 
@@ -36,18 +37,23 @@ std::string text_spelling(std::string_view bytes) {
     return spelling;
 }
 
-Json text_logprobs(std::span<const TokenLogprobs> tokens, const Tokenizer& tokenizer, size_t& offset) {
+int64_t characters_in(std::string_view bytes) {
+    return std::ranges::count_if(bytes, [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+Json text_logprobs(std::span<const TokenLogprobs> tokens, const Tokenizer& tokenizer, int64_t& offset) {
     Json::Array spellings, values, tops, offsets;
     for (const TokenLogprobs& token : tokens) {
         const std::string_view bytes = tokenizer.bytes(token.drawn.token);
         spellings.emplace_back(text_spelling(bytes));
-        values.emplace_back(token.drawn.logprob);
-        Json& top = tops.emplace_back();
+        offsets.emplace_back(std::max<int64_t>(offset, 0));
+        offset += characters_in(bytes);
+        Json &value = values.emplace_back(), &top = tops.emplace_back();
+        if (std::isnan(token.drawn.logprob)) continue;
+        value = token.drawn.logprob;
         for (const TokenLogprobs::Entry& entry : token.top)
             top.set(text_spelling(tokenizer.bytes(entry.token)), entry.logprob);
         top.set(text_spelling(bytes), token.drawn.logprob);
-        offsets.emplace_back(offset);
-        offset += std::ranges::count_if(bytes, [](char byte) { return (byte & 0xc0) != 0x80; });
     }
     return Json::Object{{"tokens", std::move(spellings)},
                         {"token_logprobs", std::move(values)},
@@ -72,6 +78,8 @@ std::string CompletionsWriter::opening() {
 
 std::string CompletionsWriter::add(size_t index, const Progress& progress) {
     Choice& choice = choices_[index];
+    const bool has_read_prompt = progress.stats.generated > 0 || progress.finish != Finish::not_yet;
+    std::string out = has_read_prompt ? echo(index) : "";
     for (const TokenLogprobs& token : progress.logprobs) {
         if (form_.chat) {
             choice.answer_tokens.add(token, tokenizer_.bytes(token.drawn.token));
@@ -79,7 +87,6 @@ std::string CompletionsWriter::add(size_t index, const Progress& progress) {
             choice.logprobs.push_back(token);
         }
     }
-    std::string out;
     for (const ReplyEvent& event : progress.events) {
         choice.reply.add(event);
         if (form_.chat && form_.logprobs) choice.answer_tokens.take(event, choice.logprobs);
@@ -104,13 +111,23 @@ Json CompletionsWriter::whole() const {
     Json::Array written;
     for (const Choice& choice : choices_) {
         const size_t index = written.size();
-        size_t offset = 0;
+        int64_t offset = choice.text_offset;
         written.push_back(choice_entry(index, form_.chat ? message(index) : choice.reply.answer,
                                        form_.logprobs ? logprobs(choice.logprobs, offset) : Json()));
     }
     Json body = envelope(std::move(written));
     body.set("usage", usage());
     return body;
+}
+
+std::string CompletionsWriter::echo(size_t index) {
+    Choice& choice = choices_[index];
+    if (form_.echoes.empty() || std::exchange(choice.has_echoed, true)) return "";
+    const Echo& prompt = form_.echoes[index];
+    choice.reply.answer = prompt.text;
+    choice.text_offset = -characters_in(prompt.unwritten);
+    if (prompt.scores) choice.logprobs = prompt.scores->all();
+    return form_.stream ? chunk(index, prompt.text) : "";
 }
 
 // A token whose text was held back has its log-probabilities sent with the next chunk.
@@ -152,7 +169,7 @@ Json CompletionsWriter::tool_call(size_t index, size_t number, const std::string
                         {"function", Json::Object{{"name", name}, {"arguments", arguments}}}};
 }
 
-Json CompletionsWriter::logprobs(std::span<const TokenLogprobs> tokens, size_t& offset) const {
+Json CompletionsWriter::logprobs(std::span<const TokenLogprobs> tokens, int64_t& offset) const {
     return form_.chat ? chat_logprobs(tokens, tokenizer_) : text_logprobs(tokens, tokenizer_, offset);
 }
 

@@ -4,6 +4,7 @@
 
 #include "runtime/loaded_model.h"
 #include "server/protocols/fields.h"
+#include "server/protocols/prompt_scores.h"
 #include "server/protocols/response_writer.h"
 
 namespace kerf::server {
@@ -16,6 +17,7 @@ struct ServedModel {
     std::optional<Conversation> new_conversation;  // with what --system and --think say
     std::string why_no_conversation;
     std::function<GenerationOptions()> default_options;
+    std::shared_ptr<ScoreCache> scores = std::make_shared<ScoreCache>(size_t{32} << 20);
 
     // Throws Refusal if that is another model.
     void check_name(const std::string& requested) const;
@@ -50,6 +52,9 @@ struct Protocol {
 extern const Protocol kChatCompletions, kCompletions, kResponses;  // OpenAI's
 extern const Protocol kMessages, kCountTokens;                     // Anthropic's
 extern const Protocol kTokenize, kDetokenize;                      // vLLM's
+
+inline constexpr const Protocol* kProtocols[] = {&kChatCompletions, &kCompletions, &kResponses, &kMessages,
+                                                 &kCountTokens,     &kTokenize,    &kDetokenize};
 
 // Throws Refusal for a prompt that is empty, or leaves no room for a reply.
 void check_length(const std::vector<int>& prompt, std::string_view field, const ServedModel& model);

@@ -15,7 +15,7 @@ import lm_eval
 from server_process import serving
 
 # f32 on both sides with --precise. The tuned kernels round the activations and the cache.
-PRECISE_TOLERANCE, TUNED_TOLERANCE = 1e-3, 5e-2
+PRECISE_TOLERANCE, TUNED_TOLERANCE = 1e-3, 2e-2
 
 # Model-written. The opening is longer than two pages of the cache, so that later requests reuse some of it.
 OPENING = """Complete each sentence with the word that makes it true.

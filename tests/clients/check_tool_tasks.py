@@ -15,7 +15,7 @@ from pathlib import Path
 from server_process import Server, serving
 from tool_tasks import MAX_TOKENS, TASKS, TOOLS, Json, Task
 
-CONSTRAINED = {"tool_choice": "required", "parallel_tool_calls": False}
+RUNS: dict[str, Json] = {"kerf": {}, "kerf with constraints": {"tool_choice": "required", "parallel_tool_calls": False}}
 
 
 def post(server: Server, path: str, task: Task, **fields: object) -> Json:
@@ -51,7 +51,7 @@ def main() -> None:
     with serving(kerf, model, *flags) as server, ThreadPoolExecutor(len(TASKS)) as pool:
         for task, record in zip(TASKS, records, strict=True):
             assert post(server, "/tokenize", task)["tokens"] == record["prompt"], task
-        for title, fields in ("kerf", {}), ("kerf with constraints", CONSTRAINED):
+        for title, fields in RUNS.items():
             replies = [pool.submit(calls_for, server, task, fields) for task in TASKS]
             report(title, [reply.result() for reply in replies], reference)
 
