@@ -170,6 +170,20 @@ __device__ __forceinline__ void copy_async(uint32_t to, const void* from, uint64
                  : "memory");
 }
 
+// These two take no branch.
+__device__ __forceinline__ void copy_async_if(bool wanted, uint32_t to, const void* from, uint64_t policy) {
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;}"
+                 :
+                 : "r"(to), "l"(from), "l"(policy), "r"(uint32_t{wanted})
+                 : "memory");
+}
+__device__ __forceinline__ void copy_async_if(bool wanted, uint32_t to, const void* from) {
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}"
+                 :
+                 : "r"(to), "l"(from), "r"(uint32_t{wanted})
+                 : "memory");
+}
+
 // 16 bytes from global to shared memory, in the background; zeros if not `present`.
 __device__ __forceinline__ void copy_async(void* to, const void* from, bool present = true) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
@@ -240,6 +254,24 @@ __device__ __forceinline__ uint4 load_matrices(const uint4* row) {
                      : "memory");
     }
     return m;
+}
+
+// From shared memory. The compiler would move a plain load past the next branch, to where it is needed at once.
+__device__ __forceinline__ uint4 load_early(const uint4* from) {
+    uint4 bits;
+    asm volatile("ld.volatile.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "r"(shared_address(from))
+                 : "memory");
+    return bits;
+}
+__device__ __forceinline__ float2 load_early(const float2* from) {
+    float2 pair;
+    asm volatile("ld.volatile.shared.v2.f32 {%0, %1}, [%2];"
+                 : "=f"(pair.x), "=f"(pair.y)
+                 : "r"(shared_address(from))
+                 : "memory");
+    return pair;
 }
 
 // The low (0) or high (1) one of a pair.

@@ -14,7 +14,8 @@ struct TokenFragment {
     __device__ __forceinline__ TokenFragment(const uint8_t* first, int token_bytes) {
 #pragma unroll
         for (int i = 0; i < 2 * Eights; ++i)
-            halves[i / 2][i % 2] = reinterpret_cast<const uint4*>(first + i / 2 * 8 * token_bytes)[i % 2];
+            halves[i % Eights][i / Eights] =
+                load_early(reinterpret_cast<const uint4*>(first + i % Eights * 8 * token_bytes) + i / Eights);
     }
 };
 
@@ -44,7 +45,7 @@ template <int Tokens, class D>
 __device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& tile, const D& dequantizer,
                                          Format format, int first, int end, Sums<Tokens>& sums) {
     constexpr int kKTiles = stage_k_tiles(Tokens, false, D::kPanelKTiles);
-    using Pipeline = GemmPipeline<kKTiles, D::kKTileBytes, false, D::kFixedSize>;
+    using Pipeline = GemmPipeline<Tokens, kKTiles, D::kKTileBytes, false, D::kFixedSize>;
     format.panel_k_tiles = D::kPanelKTiles;  // the same values, but as constants
     format.k_tile_bytes = dequantizer.k_tile_bytes();
     Pipeline(args, tile, format, first, end).run([&](const Stage& stage) KERF_INLINE_LAMBDA {
@@ -57,14 +58,15 @@ __device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& t
             for (int i = 0; i < 2; ++i)
                 dequantizer.k_tile(stage.weights + (i * kKTiles + k) * dequantizer.k_tile_bytes(), lane(),
                                    affine[i * kKTiles + k], w[i]);
-            multiply_k_tile<Tokens, Pipeline::kTokenBytes>(w, stage.tokens + k * 2 * kTileCols, tile.tokens, sums);
+            if (k == 0) stage.await_tokens();
+            multiply_k_tile<Tokens, Pipeline::kTokenBytes>(w, stage.tokens + k * 2 * kTileCols, tile.live_tokens(),
+                                                           sums);
         }
     });
 }
 
 template <int Tokens>
-__global__ void __launch_bounds__(32 * most_gemm_warps(Tokens, false), 1)
-    f16_gemm(const __grid_constant__ GemmArgs args) {
+__global__ void __launch_bounds__(32 * most_gemm_warps(Tokens), 1) f16_gemm(const __grid_constant__ GemmArgs args) {
     run_gemm_block<Tokens>(args, [&](const WarpTile& tile, int first, int end, Sums<Tokens>& sums) KERF_INLINE_LAMBDA {
         const Format format = tile.format();
         with_dequantizer(format, [&](const auto& dequantizer) KERF_INLINE_LAMBDA {

@@ -10,142 +10,167 @@
 namespace kerf::cuda {
 namespace {
 
-using Pipeline = GemmPipeline<2, Dequantizer<Codes::int8>::kKTileBytes, true, false>;
-constexpr int kTokenBytes = Pipeline::kTokenBytes;
+constexpr int kTokenBytes = token_stage_bytes(1, true);
 
-// Converting an integer to a float is slow. An mma that starts from these bits instead leaves the float 1.5 * 2^23 +
-// sum, and the multiply-add that applies the weights' scale takes the constant away again, exactly.
-constexpr int kFloatBits = 0x4b400000;
-constexpr float kFloatBias = 0x1.8p23F;
-
-// One K-tile of one row tile, in `Groups` groups of columns.
-template <int Groups>
+// One K-tile of one row tile. Each of its halves has `Groups` groups of columns.
+template <int Groups, class D>
 struct Int8Fragment {
-    uint32_t codes[4][2];  // [16 columns][row g, row g + 8]: four neighbouring columns
-    float scales[Groups][2], biases[Groups][2];
+    using Products = int[Groups][4];
+
+    // Converting an integer to a float is slow. An mma that starts from the bits of this constant instead leaves the
+    // float kBias + sum * unit, and the multiply-add that applies the weights' scale takes the constant away again.
+    static constexpr float kBias = 0x1.8p23F * D::kSignedUnit;
+    static constexpr int kBiasBits = __builtin_bit_cast(int, kBias);
+
+    uint32_t codes[4][2];                      // [16 columns][row g, row g + 8]: four neighbouring columns
+    float scales[2][Groups][2], biases[2][2];  // [half]...[row g, row g + 8]
 
     // A lane unpacks the 16 columns that it holds. The mma wants four of every 16 instead, which ldmatrix deals out.
-    template <class D>
-    __device__ __forceinline__ void load(const D& dequantizer, const uint8_t* packed, const Affine* affine,
-                                         uint4* transposing) {
-        uint32_t quads[8];
-        dequantizer.signed_codes(packed, lane(), quads);
+    __device__ __forceinline__ void transpose(const uint32_t (&quads)[8], uint4* buffer) {
         const int g = lane() / 4, t = lane() % 4;
         __syncwarp();
         for (int r = 0; r < 2; ++r)
-            transposing[32 * r + 8 * t + (g ^ 2 * t)] = {quads[4 * r], quads[4 * r + 1], quads[4 * r + 2],
-                                                         quads[4 * r + 3]};
+            buffer[32 * r + 8 * t + (g ^ 2 * t)] = {quads[4 * r], quads[4 * r + 1], quads[4 * r + 2], quads[4 * r + 3]};
         __syncwarp();
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const int sixteen = 2 * half + lane() / 16;
             const uint4 m =
-                load_matrices<false>(transposing + 32 * (lane() / 8 % 2) + 8 * sixteen + (lane() % 8 ^ 2 * sixteen));
+                load_matrices<false>(buffer + 32 * (lane() / 8 % 2) + 8 * sixteen + (lane() % 8 ^ 2 * sixteen));
             codes[2 * half][0] = m.x, codes[2 * half][1] = m.y;
             codes[2 * half + 1][0] = m.z, codes[2 * half + 1][1] = m.w;
         }
+    }
+
+    // Lane 4g + t has the scales of the unit's t-th 32 columns.
+    __device__ __forceinline__ void set_scales(const Affine* own, int k_tile_in_unit) {
 #pragma unroll
-        for (int i = 0; i < 2 * Groups; ++i) {
-            const float scale = half_of(affine[i / 2].scale, i % 2);
-            scales[i / 2][i % 2] = scale * D::kSignedUnit;
-            biases[i / 2][i % 2] = scale * (-kFloatBias * D::kSignedUnit);
+        for (int half = 0; half < 2; ++half) {
+            for (int group = 0; group < Groups; ++group) {
+                const Half2 pair = __shfl_sync(kWholeWarp, own[group].scale, 2 * k_tile_in_unit + half, 4);
+                for (int r = 0; r < 2; ++r) scales[half][group][r] = half_of(pair, r);
+            }
+            for (int r = 0; r < 2; ++r)
+                biases[half][r] =
+                    -kBias * (Groups == 1 ? scales[half][0][r] : scales[half][0][r] + scales[half][Groups - 1][r]);
         }
     }
 
-    // `x` has the K-tile's columns of eight tokens, and `x_scales` [token 2t, 2t + 1] their two scales.
-    __device__ __forceinline__ void multiply(const uint4& x, const float2 (&x_scales)[2], float (&sums)[4]) const {
-        const uint32_t columns[4] = {x.x, x.y, x.z, x.w};
+    // `x` has the K-tile's columns of eight tokens.
+    __device__ __forceinline__ void multiply(int half, const uint4& x, Products& products) const {
+        const uint32_t first = half ? x.z : x.x, second = half ? x.w : x.y;
+        const auto &low = codes[2 * half], &high = codes[2 * half + 1];
+        if constexpr (Groups == 1) {
+            mma_int8(products[0], low[0], low[1], high[0], high[1], first, second, kBiasBits);
+        } else {
+            mma_int8(products[0], low[0], low[1], first, kBiasBits);
+            mma_int8(products[1], high[0], high[1], second, kBiasBits);
+        }
+    }
+
+    // `x_scales` has both halves' scales of tokens 2t and 2t + 1.
+    __device__ __forceinline__ void accumulate(int half, const Products& products, const float2 (&x_scales)[2],
+                                               float (&sums)[4]) const {
 #pragma unroll
-        for (int group = 0; group < Groups; ++group) {
-            int biased[4];
-            if constexpr (Groups == 2) {
-                const auto &low = codes[2 * group], &high = codes[2 * group + 1];
-                mma_int8(biased, low[0], low[1], high[0], high[1], columns[2 * group], columns[2 * group + 1],
-                         kFloatBits);
-            } else {
-                mma_int8(biased, codes[group][0], codes[group][1], columns[group], kFloatBits);
-            }
-#pragma unroll
-            for (int i = 0; i < 4; ++i) {
-                const float product = fmaf(__int_as_float(biased[i]), scales[group][i / 2], biases[group][i / 2]);
-                sums[i] = fmaf(product, group < Groups / 2 ? x_scales[i % 2].x : x_scales[i % 2].y, sums[i]);
-            }
+        for (int i = 0; i < 4; ++i) {
+            float product = biases[half][i / 2];
+            for (int group = 0; group < Groups; ++group)
+                product = fmaf(__int_as_float(products[group][i]), scales[half][group][i / 2], product);
+            sums[i] = fmaf(product, half ? x_scales[i % 2].y : x_scales[i % 2].x, sums[i]);
         }
     }
 };
 
-// Calls use(n) for each eight of the tokens, rounded up to 16. With all of them there is no branch, so that the
-// compiler can overlap one product with the scaling of the last.
-template <int Tokens, class Use>
-__device__ __forceinline__ void for_each_eight(int tokens, Use use) {
-    if (tokens > Tokens - 16) {
+// Step s is half s / 2 % 2 of row tile s % 2, for the (s / 4)-th eight tokens. A step's product is begun a few steps
+// before it is scaled, which covers the tensor core's latency, and the tokens are loaded earlier still. Past `tokens`
+// those are stale bytes, whose products are dropped.
+template <int Tokens, int Groups, class D>
+__device__ __forceinline__ void multiply_k_tile(const Int8Fragment<Groups, D> (&w)[2], const uint8_t* x, int tokens,
+                                                Sums<Tokens>& sums) {
+    constexpr int kEights = Tokens / 8, kSteps = 4 * kEights, kAhead = Groups == 1 && Tokens > 32 ? 3 : 2 / Groups;
+    const uint8_t* codes_at = x + lane() % 8 * kTokenBytes + lane() / 8 * 16;
+    const uint8_t* scales_at = x + lane() % 4 * 2 * kTokenBytes + offsetof(Int8KTile, scales);
+    uint4 codes[kEights];
+    float2 scales[kEights][2];
+    typename Int8Fragment<Groups, D>::Products products[kSteps];
 #pragma unroll
-        for (int n = 0; n < Tokens / 8; ++n) use(n);
-        return;
-    }
-#pragma unroll
-    for (int n = 0; n < Tokens / 8 - 2; n += 2) {
-        if (n > 0 && 8 * n >= tokens) break;
-        use(n);
-        use(n + 1);
+    for (int step = -kAhead - 3; step < kSteps; ++step) {
+        if (step > 0 && step % 8 == 0 && 2 * step >= tokens) break;
+        const int begun = step + kAhead;
+        if (const int n = (begun + 3) / 4; (begun + 3) % 4 == 0 && n < kEights)
+            codes[n] = load_matrices<false>(reinterpret_cast<const uint4*>(codes_at + 8 * n * kTokenBytes));
+        if (const int n = (step + 3) / 4; step >= -3 && (step + 3) % 4 == 0 && n < kEights)
+            for (int i = 0; i < 2; ++i)
+                scales[n][i] = load_early(reinterpret_cast<const float2*>(scales_at + (8 * n + i) * kTokenBytes));
+        if (begun >= 0 && begun < kSteps) w[begun % 2].multiply(begun / 2 % 2, codes[begun / 4], products[begun]);
+        if (step >= 0) w[step % 2].accumulate(step / 2 % 2, products[step], scales[step / 4], sums[step % 2][step / 4]);
     }
 }
 
-template <int Tokens, int Groups>
-__device__ __forceinline__ void multiply_stage(const GemmArgs& args, const Format& format, const Stage& stage,
-                                               int tokens, Sums<Tokens>& sums) {
-    auto* const transposing = shared_at<uint4>(args.block.transposes_at + uniform(warp()) * kWeightTransposeBytes);
-    const bool has_offsets = format.offsets != Offsets::none;
-    Half2 offsets[4] = {};  // [row tile][K-tile], of this lane's 16 columns
-#pragma unroll 1
-    for (int k = 0; k < 2; ++k) {
-        Int8Fragment<Groups> w[2];
-        with_dequantizer(format, [&]<class D>(const D& dequantizer) KERF_INLINE_LAMBDA {
-            if constexpr (has_signed_codes(D::kCodes)) {
-                Affine affine[2 * Groups] = {};
-                D::template scales_at<2>(format, stage.headers, (stage.k_tile + k) * kTileCols, kTileCols / Groups,
-                                         lane(), affine);
-#pragma unroll
-                for (int i = 0; i < 2; ++i)
-                    w[i].load(dequantizer, stage.weights + (2 * i + k) * dequantizer.k_tile_bytes(),
-                              affine + i * Groups, transposing);
-                if (has_offsets && k == 1)
-                    D::template signed_offsets<2>(format, stage.headers, stage.k_tile, lane(), offsets);
-            } else {
-                __builtin_unreachable();
-            }
-        });
-        const uint8_t* codes = stage.tokens + lane() % 8 * kTokenBytes + k * kTileCols + lane() / 8 * 16;
-        const uint8_t* scales = stage.tokens + lane() % 4 * 2 * kTokenBytes + offsetof(Int8Unit, scales) + k * 8;
-        for_each_eight<Tokens>(tokens, [&](int n) KERF_INLINE_LAMBDA {
-            const uint4 x = load_matrices<false>(reinterpret_cast<const uint4*>(codes + 8 * n * kTokenBytes));
-            const float2 x_scales[2] = {load_at<float2>(scales + 8 * n * kTokenBytes, 0),
-                                        load_at<float2>(scales + (8 * n + 1) * kTokenBytes, 0)};
-            w[0].multiply(x, x_scales, sums[0][n]);
-            w[1].multiply(x, x_scales, sums[1][n]);
-        });
-    }
-    if (!has_offsets) return;
+// Of a whole unit. `affine` is [row tile][group], of this lane's 32 columns.
+template <int Tokens, int Groups, class D>
+__device__ __forceinline__ void add_offsets(const Affine (&affine)[2 * Groups], const uint8_t* x, int tokens,
+                                            Sums<Tokens>& sums) {
     Half2 by_row[2][2];
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-        by_row[i / 2][i % 2] = permute(offsets[i / 2 * 2], offsets[i / 2 * 2 + 1], i % 2 ? 0x7632 : 0x5410);
-    const uint8_t* means = stage.tokens + lane() / 4 * kTokenBytes + offsetof(Int8Unit, means);
-    for_each_eight<Tokens>(tokens, [&](int n) KERF_INLINE_LAMBDA {
-        const Half2 own = load_at<Half2>(means + 8 * n * kTokenBytes, lane() % 4);
-        mma(sums[0][n], by_row[0][0], by_row[0][1], own);
-        mma(sums[1][n], by_row[1][0], by_row[1][1], own);
+    for (int i = 0; i < 4; ++i) {
+        const Affine* const own = affine + i / 2 * Groups;
+        by_row[i / 2][i % 2] =
+            permute(D::signed_offset(own[0]), D::signed_offset(own[Groups - 1]), i % 2 ? 0x7632 : 0x5410);
+    }
+    x += lane() * kTokenBytes + offsetof(Int8KTile, means);
+#pragma unroll
+    for (int n = 0; n < Tokens / 8; n += 4) {
+        if (n > 0 && 8 * n >= tokens) break;
+        const uint4 four = load_matrices<false>(reinterpret_cast<const uint4*>(x + 8 * n * kTokenBytes));
+        const Half2 means[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+        for (int i = 0; i < 8; ++i) mma(sums[i % 2][n + i / 2], by_row[i % 2][0], by_row[i % 2][1], means[i / 2]);
+    }
+}
+
+template <int Tokens, int Groups, class D>
+__device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& tile, const D& dequantizer,
+                                         Format format, int first, int end, Sums<Tokens>& sums) {
+    using Pipeline = GemmPipeline<Tokens, 1, D::kKTileBytes, true, D::kFixedSize>;
+    format.panel_k_tiles = D::kPanelKTiles;  // the same values, but as constants
+    format.k_tile_bytes = dequantizer.k_tile_bytes();
+    auto* const transposing = shared_at<uint4>(args.block.transposes_at + uniform(warp()) * kWeightTransposeBytes);
+    // The scales are decoded and the offsets added once for each unit, so the last one is completed.
+    Affine affine[2 * Groups] = {};
+    Pipeline(args, tile, format, first, end + end % 2).run([&](const Stage& stage) KERF_INLINE_LAMBDA {
+        const int k_tile_in_unit = stage.k_tile % 2;
+        if (k_tile_in_unit == 0)
+            D::template scales_at<2>(format, stage.headers, stage.k_tile * kTileCols + lane() % 4 * 32, 16, lane(),
+                                     affine);
+        Int8Fragment<Groups, D> w[2];
+        uint32_t quads[2][8];
+        for (int i = 0; i < 2; ++i)
+            dequantizer.signed_codes(stage.weights + i * dequantizer.k_tile_bytes(), lane(), quads[i]);
+        for (int i = 0; i < 2; ++i) w[i].set_scales(affine + i * Groups, k_tile_in_unit);
+        for (int i = 0; i < 2; ++i) w[i].transpose(quads[i], transposing);
+        stage.await_tokens();
+        multiply_k_tile<Tokens>(w, stage.tokens, tile.live_tokens(), sums);
+        if constexpr (D::kHasOffset)
+            if (format.offsets != Offsets::none && k_tile_in_unit == 1)
+                add_offsets<Tokens, Groups, D>(affine, stage.tokens, tile.live_tokens(), sums);
     });
 }
 
 template <int Tokens>
-__global__ void __launch_bounds__(32 * most_gemm_warps(Tokens, true), 1)
-    int8_gemm(const __grid_constant__ GemmArgs args) {
+__global__ void __launch_bounds__(32 * most_gemm_warps(Tokens), 1) int8_gemm(const __grid_constant__ GemmArgs args) {
     run_gemm_block<Tokens>(args, [&](const WarpTile& tile, int first, int end, Sums<Tokens>& sums) KERF_INLINE_LAMBDA {
         const Format format = tile.format();
-        Pipeline(args, tile, format, first, end).run([&](const Stage& stage) KERF_INLINE_LAMBDA {
-            if (format.group_shift >= 5) return multiply_stage<Tokens, 2>(args, format, stage, tile.tokens, sums);
-            multiply_stage<Tokens, 4>(args, format, stage, tile.tokens, sums);
+        with_dequantizer(format, [&]<class D>(const D& dequantizer) KERF_INLINE_LAMBDA {
+            if constexpr (has_signed_codes(D::kCodes)) {
+                constexpr Int8Groups kGroups = int8_groups(D::kCodes);
+                if constexpr (kGroups.of_32)
+                    if (!kGroups.of_16 || format.group_shift >= 5)
+                        return multiply<Tokens, 1>(args, tile, dequantizer, format, first, end, sums);
+                if constexpr (kGroups.of_16) multiply<Tokens, 2>(args, tile, dequantizer, format, first, end, sums);
+            } else {
+                __builtin_unreachable();
+            }
         });
     });
 }

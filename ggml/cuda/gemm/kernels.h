@@ -7,16 +7,14 @@
 namespace kerf::cuda {
 
 // Activations as the tensor cores take them, a row for each token, padded with zeros to whole units. A row is scaled to
-// the range of f16, and then is either f16 in operand order (format.h) or a list of Int8Unit.
+// the range of f16, and then is either f16 in operand order (format.h) or a list of Int8KTile.
 struct Operand {
     uint8_t* values;
     float* scales;  // [rows]: what to multiply a row's results by
     int units;
     bool int8;
 
-    KERF_HOST_DEVICE int row_bytes() const {
-        return units * (int8 ? static_cast<int>(sizeof(Int8Unit)) : 2 * kUnitCols);
-    }
+    KERF_HOST_DEVICE int row_bytes() const { return 2 * units * operand_k_tile_bytes(int8); }
 };
 
 // Row i of an operand is row rows[i] of the input, in the column order of `matrix` or of table[3 * experts[i]].

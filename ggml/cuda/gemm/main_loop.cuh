@@ -59,7 +59,6 @@ __device__ __forceinline__ void write_sums(const GemmArgs& args, const WarpTile&
 // The whole of a kernel, but for multiply(tile, first K-tile, end, sums).
 template <int Tokens, class Multiply>
 __device__ __forceinline__ void run_gemm_block(const GemmArgs& args, Multiply multiply) {
-    release_next_kernel();
     const GemmGrid& grid = args.grid;
     const int split_block = static_cast<int>(blockIdx.x) - grid.whole_tiles;
     int tile_index = blockIdx.x, unit = 0, units_left = grid.units;
@@ -78,6 +77,8 @@ __device__ __forceinline__ void run_gemm_block(const GemmArgs& args, Multiply mu
         fetch_terms(args, tile);
         Sums<Tokens> sums = {};
         multiply(tile, 2 * unit, min(2 * (unit + units), uniform(tile.matrices[0]->k_tiles)), sums);
+        // Any sooner, a small kernel that follows would crowd onto the few multiprocessors that have room.
+        if (units_left == 0) release_next_kernel();
         __syncthreads();
         write_sums<Tokens>(args, tile, sums,
                            units == grid.units ? -1 : grid.partial_of(split_block, tile_index - grid.whole_tiles));

@@ -86,7 +86,7 @@ __device__ __forceinline__ uint4 to_f16(const Eight& x, float up) {
 }
 
 // By a whole warp. Each 32 columns have a scale of their own, so an outlier coarsens only its 31 neighbours.
-__device__ __forceinline__ void store_int8(const Eight& x, float up, int col, Int8Unit* unit) {
+__device__ __forceinline__ void store_int8(const Eight& x, float up, int col, Int8KTile* row) {
     float invalid = 0;  // a NaN or an infinity travels in the scale
 #pragma unroll
     for (const float value : x.value) invalid += value * 0;
@@ -101,21 +101,22 @@ __device__ __forceinline__ void store_int8(const Eight& x, float up, int col, In
         sum += code;
     }
     sum += __shfl_xor_sync(kWholeWarp, sum, 1);
-    if (!unit) return;
-    col %= kUnitCols;
-    *reinterpret_cast<uint2*>(unit->codes + col) = {words[0], words[1]};
-    if (col % 32 == 0) unit->scales[col / 32] = scale;
-    if (col % 16 == 0)
-        unit->means[col / 16 % 4 * 2 + col / kTileCols] = __half_as_ushort(__float2half_rn(sum * scale / 16));
+    if (!row) return;
+    const int k_tile = col / kTileCols, within = col % kTileCols;
+    *reinterpret_cast<uint2*>(row[k_tile].codes + within) = {words[0], words[1]};
+    if (within % 32 == 0) row[k_tile].scales[within / 32] = scale;
+    if (within % 16 == 0)
+        row[k_tile | 1].means[col % kUnitCols / 16] = __half_as_ushort(__float2half_rn(sum * scale / 16));
 }
 
 template <bool Aligned>
 __global__ void __launch_bounds__(kMostThreads)
     make_operand(const __grid_constant__ OperandSource source, const Operand out) {
     if (!source.holds_next) release_next_kernel();
+    const Input& input = source.input;
+    if (kMayStartEarly && blockIdx.x == 0) prefetch_floats(input.norm.gain, input.norm.size);
     await_inputs();
     release_next_kernel();
-    const Input& input = source.input;
     const RowReader<Aligned> reader(input,
                                     source.experts ? source.table[3 * source.experts[blockIdx.x]] : source.matrix,
                                     source.rows ? source.rows[blockIdx.x] : blockIdx.x);
@@ -143,9 +144,7 @@ __global__ void __launch_bounds__(kMostThreads)
 
     uint8_t* const row = out.values + int64_t{blockIdx.x} * out.row_bytes();
     const auto store = [&](const Eight& x, int col) {
-        if (out.int8)
-            return store_int8(x, range.up, col,
-                              col < cols ? reinterpret_cast<Int8Unit*>(row) + col / kUnitCols : nullptr);
+        if (out.int8) return store_int8(x, range.up, col, col < cols ? reinterpret_cast<Int8KTile*>(row) : nullptr);
         if (col < cols) reinterpret_cast<uint4*>(row)[col / 8] = to_f16(x, range.up);
     };
 #pragma unroll
@@ -158,9 +157,11 @@ __global__ void __launch_bounds__(kMostThreads)
 }  // namespace
 
 void launch_make_operand(const Stream& stream, const OperandSource& source, int rows, const Operand& out) {
-    // With few rows only latency counts, so a thread takes as few columns as it can.
-    const int rounds = rows <= 256 ? 1 : kHeldRounds;
-    const int threads = std::min(32 * blocks_for(out.units * kUnitCols, 8 * 32 * rounds), kMostThreads);
+    // With few rows only latency counts, so a thread takes fewer columns. The block leaves half of the registers to
+    // the GEMM, which then starts beside it.
+    const auto threads_for = [&](int rounds) { return 32 * blocks_for(out.units * kUnitCols, 8 * 32 * rounds); };
+    const int threads =
+        std::min(std::max(threads_for(kHeldRounds), rows <= 256 ? std::min(threads_for(1), 256) : 0), kMostThreads);
     if (source.experts || source.matrix.order || source.input.width % 8)
         return launch<make_operand<false>>(stream, rows, threads, 0, source, out);
     launch<make_operand<true>>(stream, rows, threads, 0, source, out);

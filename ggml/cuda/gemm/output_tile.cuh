@@ -47,6 +47,8 @@ struct WarpTile {
         idle = row_tiles[0] * kTileRows >= rows;
     }
 
+    __device__ __forceinline__ int live_tokens() const { return idle ? 0 : tokens; }
+
     __device__ __forceinline__ Format format() const {
         struct Words {
             uint32_t word[sizeof(Format) / 4];

@@ -96,11 +96,11 @@ void multiply_together(Pass& pass, const DenseProducts& products, bool int8) {
 
 int cublas_tokens(const Device& device) {
     // Only the data-centre cards since Hopper have tensor-core instructions that outrun mma.sync.
-    return device.architecture == 90 || device.architecture / 10 == 10 ? 1024 : INT32_MAX;
+    return device.architecture == 90 || device.architecture / 10 == 10 ? 576 : INT32_MAX;
 }
 
 bool rounds_to_int8(const Device& device, const Format& format, int tokens) {
-    return device.int8_activations && tokens > kMostUnroundedTokens && has_signed_codes(format.codes);
+    return device.int8_activations && tokens > kMostUnroundedTokens && has_int8_gemm(format);
 }
 
 Input with_simple_prologue(Pass& pass, const Input& input, int tokens, bool heads_allowed) {

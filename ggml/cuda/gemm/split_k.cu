@@ -4,14 +4,27 @@
 namespace kerf::cuda {
 namespace {
 
-constexpr int kWarps = 4;
+constexpr int kWarps = 4, kAtOnce = 8;
 
-// A warp takes eight tokens of one warp of the GEMM. Grid: (tokens, the GEMM's warp, split tile).
-__global__ void __launch_bounds__(32 * kWarps) reduce_split_k(const __grid_constant__ GemmArgs args) {
+// Zeros if not `present`. It takes no branch, so that many are in flight together.
+__device__ __forceinline__ float4 load_if(bool present, const float* from) {
+    float4 quad{};
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];}"
+                 : "+f"(quad.x), "+f"(quad.y), "+f"(quad.z), "+f"(quad.w)
+                 : "l"(from), "r"(uint32_t{present})
+                 : "memory");
+    return quad;
+}
+
+// Eight tokens of one warp of the GEMM go to `sharers` warps, which take turns at its partial sums.
+// Grid: (tokens, the GEMM's warp, split tile).
+template <int AtOnce>
+__global__ void __launch_bounds__(32 * kWarps) reduce_split_k(const __grid_constant__ GemmArgs args, int sharers) {
+    __shared__ Quads by_thread[32 * kWarps];
     release_next_kernel();
     const GemmGrid& grid = args.grid;
-    const int split_tile = blockIdx.z, token = (blockIdx.x * kWarps + warp()) * 8 + lane() / 4,
-              own_row = lane() % 4 * 4;
+    const int split_tile = blockIdx.z, turn = warp() % sharers, own_row = lane() % 4 * 4;
+    const int token = (blockIdx.x * kWarps + warp()) / sharers * 8 + lane() / 4;
     const int first = grid.block_of(split_tile * grid.units), last = grid.block_of((split_tile + 1) * grid.units - 1);
     const WarpTile tile(args, grid.whole_tiles + split_tile, blockIdx.y);
     Quads biases;
@@ -22,32 +35,54 @@ __global__ void __launch_bounds__(32 * kWarps) reduce_split_k(const __grid_const
         biases.values[i / 4][i % 4] = bias && row < tile.rows ? bias[row] : 0;
     }
     const int first_partial = grid.partial_of(first, split_tile);  // each later block begins in this tile
+    const bool real = token < tile.tokens && !tile.idle;
     await_inputs();
-    if (first == last || token >= tile.tokens || tile.idle) return;
+    if (first == last) return;
 
-    constexpr int kAtOnce = 4;
     Quads results[1] = {};
+    const auto add = [&](int half, const float4& quad) {
+        float(&sums)[4] = results[0].values[half];
+        sums[0] += quad.x, sums[1] += quad.y, sums[2] += quad.z, sums[3] += quad.w;
+    };
 #pragma unroll 1
-    for (int block = first; block <= last; block += kAtOnce) {
-        Quads parts[kAtOnce];
+    for (int block = first + turn * AtOnce; block <= last; block += sharers * AtOnce) {
+        float4 parts[2 * AtOnce];
 #pragma unroll
-        for (int j = 0; j < kAtOnce; ++j) {
-            const float* sums = partial_sums(args, block + j == first ? first_partial : 2 * (block + j), blockIdx.y);
-            parts[j] = block + j <= last ? Quads::load(sums + token * kWarpRows + own_row) : Quads{};
+        for (int i = 0; i < 2 * AtOnce; ++i) {
+            const int own = block + i / 2;
+            const float* sums = partial_sums(args, own == first ? first_partial : 2 * own, blockIdx.y);
+            parts[i] = load_if(real && own <= last, sums + token * kWarpRows + i % 2 * kTileRows + own_row);
         }
 #pragma unroll
-        for (int i = 0; i < 8 * kAtOnce; ++i)
-            results[0].values[i / 4 % 2][i % 4] += parts[i / 8].values[i / 4 % 2][i % 4];
+        for (int i = 0; i < 2 * AtOnce; ++i) add(i % 2, parts[i]);
     }
-    Epilogue(args, tile, biases).write(results, token);
+    if (sharers > 1) {
+        by_thread[threadIdx.x] = results[0];
+        __syncthreads();
+        if (turn > 0) return;
+#pragma unroll 1
+        for (int i = 1; i < sharers; ++i)
+            for (int half = 0; half < 2; ++half) add(half, by_thread[threadIdx.x + 32 * i].quad(half));
+    }
+    if (real) Epilogue(args, tile, biases).write(results, token);
 }
 
 }  // namespace
 
 void launch_split_k_reduction(const Stream& stream, const GemmArgs& args) {
-    const int eights = args.block.tokens / 8;
-    const dim3 grid(blocks_for(eights, kWarps), args.block.warps, args.grid.tiles - args.grid.whole_tiles);
-    launch<reduce_split_k>(stream, grid, 32 * min(eights, kWarps), 0, args);
+    const int tiles = args.grid.tiles - args.grid.whole_tiles, splits = blocks_for(args.grid.split_blocks, tiles);
+    const int sharers = splits <= kAtOnce       ? 1
+                        : splits <= 2 * kAtOnce ? 2
+                                                : kWarps,
+              warps = args.block.tokens / 8 * sharers;
+    const dim3 grid(blocks_for(warps, kWarps), args.block.warps, tiles);
+    const int threads = 32 * min(warps, kWarps);
+    // A kernel that starts early goes to the emptiest multiprocessors. The memory that a block asks for, and never
+    // uses, keeps a small grid from crowding onto the few that the GEMM left idle.
+    constexpr int kFewBlocks = 512, kSpreadingBytes = 24 << 10;
+    const int bytes = stream.overlap && grid.x * grid.y * grid.z <= kFewBlocks ? kSpreadingBytes : 0;
+    splits < 4 ? launch<reduce_split_k<4>>(stream, grid, threads, bytes, args, sharers)
+               : launch<reduce_split_k<kAtOnce>>(stream, grid, threads, bytes, args, sharers);
 }
 
 }  // namespace kerf::cuda

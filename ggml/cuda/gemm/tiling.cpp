@@ -48,14 +48,12 @@ GemmBlock deepest(const Device& device, const GemmNeeds& needs, int warps, int t
 
 GemmBlock fit_gemm_block(const Device& device, const GemmNeeds& needs) {
     const int wanted = round_up(std::min(needs.tokens, kMostGemmTokens), 16);
-    // Wide blocks read the tokens least often. Experts' blocks are short, so several smaller ones hide each other's
-    // start.
-    constexpr int kDenseWarps = 8, kGroupedWarps = 4;
-    const int best_warps = needs.grouped ? kGroupedWarps : kDenseWarps;
-    const int most_blocks = most_gemm_warps(wanted, needs.int8) / best_warps;
-    for (int blocks = most_blocks; blocks > 1; --blocks)
-        if (const GemmBlock block = deepest(device, needs, best_warps, wanted, blocks); block.stages) return block;
-    for (int warps = kDenseWarps; warps > 0; warps /= 2)
+    // Wide blocks read the tokens least often. Experts' blocks are short, so two hide each other's start and end. A
+    // second block of a dense product would only double the partial sums.
+    constexpr int kDenseWarps = 8;
+    for (int warps = most_gemm_warps(wanted) / 2; needs.grouped && warps >= kLeadingWarps; warps /= 2)
+        if (const GemmBlock block = deepest(device, needs, warps, wanted, 2); block.stages) return block;
+    for (int warps = kDenseWarps; warps >= kLeadingWarps; warps /= 2)
         for (int tokens = wanted; tokens >= std::min(wanted, 64); tokens -= 16)
             if (const GemmBlock block = deepest(device, needs, warps, tokens, 1); block.stages) return block;
     throw Error(Status::unsupported, "{} has too little shared memory for a matrix product", device.name());

@@ -15,32 +15,49 @@ namespace kerf::cuda {
 
 constexpr int kWarpRows = 2 * kTileRows;
 constexpr int kMostGemmTokens = 128, kMostGemmStages = 4;
+constexpr int kLeadingWarps = 4;  // that copy the tokens, and so the fewest in a block
 
 // K is split, and activations are padded, in units of two K-tiles.
 constexpr int kUnitCols = 2 * kTileCols;
 
-// One unit of one token's activations in 8 bits.
-struct Int8Unit {
-    int8_t codes[kUnitCols];
-    float scales[kUnitCols / 32];
-    uint16_t means[kUnitCols / 16];  // f16, of each 16 rounded values: [group within a K-tile][K-tile]
+// One K-tile of one token's activations in 8 bits.
+struct Int8KTile {
+    int8_t codes[kTileCols];
+    alignas(16) float scales[kTileCols / 32];
+    // Only in a unit's second K-tile. In f16, of each 16 rounded values of the unit.
+    alignas(16) uint16_t means[kUnitCols / 16];
 };
+
+constexpr int operand_k_tile_bytes(bool int8) { return int8 ? static_cast<int>(sizeof(Int8KTile)) : 2 * kTileCols; }
+
+// The int8 GEMM's loops for some codes, by the columns that share a scale. That for 16 is slower, and takes any group.
+// Only those that published formats use are compiled.
+struct Int8Groups {
+    bool of_16, of_32;
+};
+constexpr Int8Groups int8_groups(Codes codes) {
+    const bool fine = codes == Codes::int2 || codes == Codes::int3 || codes == Codes::int6 ||
+                      (has_table(codes) && codes != Codes::iq3_xxs && codes != Codes::iq3_s);
+    return {.of_16 = fine || codes == Codes::e2m1, .of_32 = has_signed_codes(codes) && !fine};
+}
+constexpr bool has_int8_gemm(const Format& format) {
+    const Int8Groups groups = int8_groups(format.codes);
+    return groups.of_16 || (groups.of_32 && format.group_shift >= 5);
+}
 
 // There is a kernel for each of 16, 32, 64 and 128 tokens, which takes any number up to that.
 constexpr int kernel_tokens(int tokens) { return tokens <= 16 ? 16 : tokens <= 32 ? 32 : tokens <= 64 ? 64 : 128; }
 
 // What the registers of a multiprocessor hold.
-constexpr int most_gemm_warps(int tokens, bool int8) { return tokens <= 32 && !int8 ? 16 : 8; }
+constexpr int most_gemm_warps(int tokens) { return tokens <= 32 ? 16 : 8; }
 
 // The K-tiles in one pipeline stage, which never spans two panels.
 constexpr int stage_k_tiles(int tokens, bool int8, int panel_k_tiles) {
-    return int8 || (tokens <= 32 && panel_k_tiles > 1) ? 2 : 1;
+    return !int8 && tokens <= 32 && panel_k_tiles > 1 ? 2 : 1;
 }
 
 // One token's share of a stage. The padding puts neighbouring tokens in different banks.
-constexpr int token_stage_bytes(int k_tiles, bool int8) {
-    return (int8 ? static_cast<int>(sizeof(Int8Unit)) : 2 * kTileCols * k_tiles) + 16;
-}
+constexpr int token_stage_bytes(int k_tiles, bool int8) { return k_tiles * operand_k_tile_bytes(int8) + 16; }
 
 // A panel's header is loaded once, beside the stages. This many are in use at a time.
 constexpr int header_buffers(int stages, int stages_per_panel) {
@@ -55,7 +72,7 @@ constexpr int kTokenTermsBytes = 8 * kMostGemmTokens, kWarpTermsBytes = 8 * kWar
 constexpr int kWeightTransposeBytes = kTileRows * kTileCols;
 constexpr int kResultStride = kWarpRows + 4, kResultTokens = 32;
 
-// A stage of two K-tiles is copied whole even if the matrix ends inside it, so this much memory must follow any weight.
+// A unit may be copied whole even if the matrix ends inside it, so this much memory must follow any weight.
 constexpr int kWeightOverreadBytes = kTileRows * kTileCols;
 
 // A thread block and its shared memory.

@@ -94,15 +94,9 @@ struct Dequantizer {
         for (int quad = 0; quad < 8; ++quad) quads[quad] = signed_quad(words, quad);
     }
 
-    // For the same columns as `scales`, if the format has offsets.
-    template <int Headers, int Count>
-    static KERF_INLINE void signed_offsets(const Format& format, const uint8_t* headers, int first, int lane,
-                                           Half2 (&out)[Count]) {
+    static KERF_INLINE Half2 signed_offset(Affine affine) {
         constexpr Half2 kMidpoint = kMinusMidpoint ^ both_halves(0x8000), kSixteen = both_halves(0x4c00);
-        Affine affine[Count] = {};
-        scales<Headers>(format, headers, first, lane, affine);
-        KERF_UNROLL
-        for (int i = 0; i < Count; ++i) out[i] = mul2(fma2(affine[i].scale, kMidpoint, affine[i].offset), kSixteen);
+        return mul2(fma2(affine.scale, kMidpoint, affine.offset), kSixteen);
     }
 
 private:
@@ -224,6 +218,7 @@ private:
             return select_bits(negative, (kSigns - sizes) ^ kSigns, sizes);
         } else {
             // At the top of its byte, a code less its midpoint is the code with its first bit flipped.
+            if (kBits == 4) return flip_masked(quad % 2 ? word : word << 4, 0xf0f0f0f0, kSigns);
             return integer_quad(words, quad) << (8 - kBits) ^ kSigns;
         }
     }

@@ -44,9 +44,6 @@ public:
         });
     }
 
-    template <int Headers, int Count>
-    static KERF_INLINE void signed_offsets(const Format&, const uint8_t*, int, int, Half2 (&)[Count]) {}  // has none
-
     KERF_INLINE void k_tile(const uint8_t* codes, int lane, Affine affine, Fragment& out) const {
         codes_only(codes, lane, out);
         KERF_UNROLL

@@ -34,6 +34,13 @@ KERF_INLINE uint32_t select_bits(uint32_t mask, uint32_t a, uint32_t b) {
     return result;
 }
 
+// (bits & mask) ^ flipped, in one instruction.
+KERF_INLINE uint32_t flip_masked(uint32_t bits, uint32_t mask, uint32_t flipped) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(result) : "r"(bits), "r"(mask), "r"(flipped));
+    return result;
+}
+
 KERF_INLINE Half2 fma2(Half2 a, Half2 b, Half2 c) {
     Half2 result;
     asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
@@ -74,6 +81,8 @@ inline uint32_t permute(uint32_t a, uint32_t b, uint32_t selector) {
 }
 
 inline uint32_t select_bits(uint32_t mask, uint32_t a, uint32_t b) { return (a & mask) | (b & ~mask); }
+
+inline uint32_t flip_masked(uint32_t bits, uint32_t mask, uint32_t flipped) { return (bits & mask) ^ flipped; }
 
 inline Half2 pack2(float low, float high) { return to_f16(low) | uint32_t{to_f16(high)} << 16; }
 

@@ -69,15 +69,15 @@ TEST(CudaLayout, SignedCodesWithTheirScalesAndOffsetsAreTheWeights) {
             const uint8_t* header = matrix.panel(0, k_tile / format.panel_k_tiles);
             uint32_t quads[8];
             cuda::Affine affine[1] = {};
-            cuda::Half2 offset[1] = {};
             dequantizer.signed_codes(header + format.header_bytes + within * format.k_tile_bytes, lane, quads);
             D::scales(format, header, within, lane, affine);
-            if (format.offsets != Offsets::none) D::template signed_offsets<1>(format, header, within, lane, offset);
+            cuda::Half2 offset = 0;
+            if constexpr (D::kHasOffset) offset = format.offsets == Offsets::none ? 0 : D::signed_offset(affine[0]);
             for (int i = 0; i < 32; ++i) {
                 const int row = lane / 4 + i / 16 * 8, half = i / 16 * 16;
                 const float code = static_cast<int8_t>(quads[i / 4] >> i % 4 * 8);
                 got[row * kCols + k_tile * cuda::kTileCols + lane % 4 * 16 + i % 16] =
-                    (code * from_f16(affine[0].scale >> half) * D::kSignedUnit + from_f16(offset[0] >> half) / 16) *
+                    (code * from_f16(affine[0].scale >> half) * D::kSignedUnit + from_f16(offset >> half) / 16) *
                     *matrix.factor(row);
             }
         };
