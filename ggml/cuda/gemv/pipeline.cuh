@@ -2,19 +2,12 @@
 // order in which they were loaded.
 #pragma once
 
-#include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/device/bulk_copy.cuh"
 #include "ggml/cuda/gemv/kernels.h"
 
 namespace kerf::cuda {
 
 #if __CUDA_ARCH__ >= 900
-
-// Before CUDA 12.8 only the cluster's form exists. On sm_120, which needs 12.8, that form is a call into the driver.
-#if CUDART_VERSION >= 12080
-#define KERF_OWN_SHARED "shared::cta"
-#else
-#define KERF_OWN_SHARED "shared::cluster"
-#endif
 
 // The copy engine does the work, in one instruction a panel. Each stage has a barrier that opens when its bytes are in.
 class PanelPipeline {
@@ -25,13 +18,7 @@ public:
           memory_(memory),
           stage_bytes_(stage_bytes),
           policy_(read_again ? read_often() : read_once()) {
-        if (elected()) {
-#pragma unroll
-            for (int stage = 0; stage < kGemvMaxStages; ++stage)
-                asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(barrier(stage)) : "memory");
-        }
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // so that the copy engine sees them
-        __syncwarp();
+        init_barriers<kGemvMaxStages>(barriers_);
     }
 
     __device__ __forceinline__ const uint8_t* stage(int index) const { return memory_ + index * stage_bytes_; }
@@ -40,21 +27,12 @@ public:
     __device__ __forceinline__ void load(int index, const uint8_t* from, uint32_t bytes) {
         const uint32_t to = shared_address(stage(index));
         if (!elected()) return;
-        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier(index)), "r"(bytes) : "memory");
-        asm volatile("cp.async.bulk." KERF_OWN_SHARED
-                     ".global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(to),
-                     "l"(from), "r"(bytes), "r"(barrier(index)), "l"(policy_)
-                     : "memory");
+        arrive_expecting(barrier(index), bytes);
+        copy_bulk(to, from, bytes, barrier(index), policy_);
     }
 
-    // `lap` is 0 for a stage's first load, 1 for its second, 0 for its third.
-    __device__ __forceinline__ void await(int index, int lap) {
-        for (uint32_t open = 0; !open;)
-            asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
-                         : "=r"(open)
-                         : "r"(barrier(index)), "r"(lap)
-                         : "memory");
-    }
+    // `lap` is as await_barrier takes it.
+    __device__ __forceinline__ void await(int index, int lap) { await_barrier(barrier(index), lap); }
 
     // Waits for the copies that this thread committed before the first load.
     __device__ __forceinline__ void await_tables() const { await_copies<0>(); }

@@ -9,11 +9,13 @@
 // Decays are only ever multiplied, so none overflows.
 #include <algorithm>
 
+#include "ggml/cuda/device/bulk_copy.cuh"
 #include "ggml/cuda/recurrent/chunks.cuh"
 
 namespace kerf::cuda {
 namespace {
 
+// The code below spells out a chunk's two squares of 16 tokens.
 constexpr int kChunk = 32, kWarps = kChunkedColumns / 16, kThreads = 32 * kWarps;
 
 // A matrix of f16 as `Terms` planes whose sum is its value. The padding puts neighbouring rows in different banks.
@@ -88,15 +90,19 @@ struct Square {
     }
 };
 
-// (left, right) += a b, less the product of the two small terms.
-template <int Terms>
-__device__ __forceinline__ void add_product(float (&left)[4], float (&right)[4], const Square<Terms>& a,
-                                            const Square<Terms>& b) {
+// Adds a b[n] to the n-th pair of `sums`, less the product of the two small terms. Going term by term keeps products
+// that depend on each other far apart.
+template <int Terms, int Count>
+__device__ __forceinline__ void add_products(float (*sums)[4], const Square<Terms>& a,
+                                             const Square<Terms> (&b)[Count]) {
 #pragma unroll
     for (int i = 0; i < 2 * Terms - 1; ++i) {
-        const uint4 &x = a.term[i / 2], &y = b.term[i % 2];
-        mma(left, x.x, x.y, x.z, x.w, y.x, y.y);
-        mma(right, x.x, x.y, x.z, x.w, y.z, y.w);
+#pragma unroll
+        for (int n = 0; n < Count; ++n) {
+            const uint4 &x = a.term[i / 2], &y = b[n].term[i % 2];
+            mma(sums[2 * n], x.x, x.y, x.z, x.w, y.x, y.y);
+            mma(sums[2 * n + 1], x.x, x.y, x.z, x.w, y.z, y.w);
+        }
     }
 }
 
@@ -171,9 +177,9 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int k = 0; k < kDeltaKeyDim / 16; ++k) {
         const auto rows = Operand::template load<Operand::kLeft>(of_queries ? heads.q : heads.k, half, k);
-#pragma unroll
-        for (int n = 0; n < kChunk / 16; ++n)
-            add_product(sums[2 * n], sums[2 * n + 1], rows, Operand::template load<Operand::kRight>(heads.k, n, k));
+        add_products(sums, rows,
+                     {Operand::template load<Operand::kRight>(heads.k, 0, k),
+                      Operand::template load<Operand::kRight>(heads.k, 1, k)});
     }
 #pragma unroll
     for (int i = 0; i < kChunk / 2; ++i)
@@ -208,33 +214,28 @@ template <int Terms>
 __device__ __forceinline__ void advance(float (&state)[kDeltaKeyDim / 8][4], const ChunkStage<Terms>& stage,
                                         ByToken& v) {
     using Operand = Square<Terms>;
+    const KeyHeadChunk<Terms>& key = stage.key;
     const ValueHeadChunk<Terms>& value = stage.value;
-    ByToken remembered = {}, out = {}, updates = {};
+    const auto right = [](const auto& planes, int row, int col) {
+        return Operand::template load<Operand::kRight>(planes, row, col);
+    };
+    float read[2 * kChunk / 8][4] = {};  // from the state: by the keys, and then by the queries
+    float(*const out)[4] = read + kChunk / 8;
 #pragma unroll
-    for (int k = 0; k < kDeltaKeyDim / 16; ++k) {
-        const auto s = Operand::of(state[2 * k], state[2 * k + 1]);
-#pragma unroll
-        for (int n = 0; n < kChunk / 16; ++n) {
-            add_product(remembered[2 * n], remembered[2 * n + 1], s,
-                        Operand::template load<Operand::kRight>(stage.key.k, n, k));
-            add_product(out[2 * n], out[2 * n + 1], s, Operand::template load<Operand::kRight>(stage.key.q, n, k));
-        }
-    }
+    for (int k = 0; k < kDeltaKeyDim / 16; ++k)
+        add_products(read, Operand::of(state[2 * k], state[2 * k + 1]),
+                     {right(key.k, 0, k), right(key.k, 1, k), right(key.q, 0, k), right(key.q, 1, k)});
 #pragma unroll
     for (int i = 0; i < kChunk / 2; ++i) {
         const float decay = value.since_start[token_of(i)];
-        v[i / 4][i % 4] -= decay * remembered[i / 4][i % 4];
+        v[i / 4][i % 4] -= decay * read[i / 4][i % 4];
         out[i / 4][i % 4] *= decay;
     }
-    const auto add_triangular = [](ByToken& sums, const ByToken& x, const Planes<Terms, kChunk>& lower) {
-#pragma unroll
-        for (int k = 0; k < kChunk / 16; ++k) {
-            const auto own = Operand::of(x[2 * k], x[2 * k + 1]);
-#pragma unroll
-            for (int n = k; n < kChunk / 16; ++n)
-                add_product(sums[2 * n], sums[2 * n + 1], own, Operand::template load<Operand::kRight>(lower, n, k));
-        }
+    const auto add_triangular = [&](float(*sums)[4], const ByToken& x, const Planes<Terms, kChunk>& lower) {
+        add_products(sums, Operand::of(x[0], x[1]), {right(lower, 0, 0), right(lower, 1, 0)});
+        add_products(sums + 2, Operand::of(x[2], x[3]), {right(lower, 1, 1)});
     };
+    ByToken updates = {};
     add_triangular(updates, v, value.t);
     add_triangular(out, updates, value.p);
 
@@ -249,21 +250,73 @@ __device__ __forceinline__ void advance(float (&state)[kDeltaKeyDim / 8][4], con
 #pragma unroll
     for (int k = 0; k < kChunk / 16; ++k) {
         const auto u = Operand::of(updates[2 * k], updates[2 * k + 1]);
+        const auto keys = [&](int n) { return Operand::template load<Operand::kRightTransposed>(key.k, k, n); };
 #pragma unroll
-        for (int n = 0; n < kDeltaKeyDim / 16; ++n)
-            add_product(state[2 * n], state[2 * n + 1], u,
-                        Operand::template load<Operand::kRightTransposed>(stage.key.k, k, n));
+        for (int n = 0; n < kDeltaKeyDim / 16; n += 4)
+            add_products(state + 2 * n, u, {keys(n), keys(n + 1), keys(n + 2), keys(n + 3)});
     }
 }
 
-template <class T>
-__device__ __forceinline__ void copy_by_block(T& to, const T& from) {
-    constexpr int kPieces = sizeof(T) / 16;
+// Two stages, which the block fills in turn. A warp that issues this many copies itself stands still for a third of
+// the chunk's time, so the copy engine does it where there is one.
+template <int Terms>
+class ChunkStages {
+public:
+    // The first load comes after a barrier.
+    __device__ __forceinline__ ChunkStages() {
+#if __CUDA_ARCH__ >= 900
+        if (warp() == 0) init_barriers<2>(barrier(0));
+#endif
+    }
+
+    __device__ __forceinline__ void load(int chunk, const KeyHeadChunk<Terms>& key,
+                                         const ValueHeadChunk<Terms>& value) {
+#if __CUDA_ARCH__ >= 900
+        if (uniform(warp()) != 0 || !elected()) return;
+        arrive_expecting(barrier(chunk), sizeof key + sizeof value);
+        copy_bulk(shared_address(&stage(chunk).key), &key, sizeof key, barrier(chunk), read_often());
+        copy_bulk(shared_address(&stage(chunk).value), &value, sizeof value, barrier(chunk), read_often());
+#else
+        copy_by_block(stage(chunk).key, key);
+        copy_by_block(stage(chunk).value, value);
+        commit_copies();
+#endif
+    }
+
+    // After this, the other stage is free.
+    __device__ __forceinline__ const ChunkStage<Terms>& await(int chunk) {
+#if __CUDA_ARCH__ >= 900
+        await_barrier(barrier(chunk), chunk / 2 % 2);
+#else
+        await_copies<0>();
+#endif
+        __syncthreads();
+        return stage(chunk);
+    }
+
+private:
+    static __device__ __forceinline__ ChunkStage<Terms>& stage(int chunk) {
+        return shared_at<ChunkStage<Terms>>(0)[chunk % 2];
+    }
+
+#if __CUDA_ARCH__ >= 900
+    static __device__ __forceinline__ uint32_t barrier(int chunk) {
+        __shared__ uint64_t barriers[2];
+        return shared_address(barriers + chunk % 2);
+    }
+#else
+    template <class T>
+    static __device__ __forceinline__ void copy_by_block(T& to, const T& from) {
+        constexpr int kPieces = sizeof(T) / 16;
+        const uint32_t own_to = shared_address(&to) + 16 * threadIdx.x;
+        const uint4* const own_from = reinterpret_cast<const uint4*>(&from) + threadIdx.x;
 #pragma unroll
-    for (int first = 0; first < kPieces; first += kThreads)
-        if (const int i = first + threadIdx.x; i < kPieces)
-            copy_async(reinterpret_cast<uint4*>(&to) + i, reinterpret_cast<const uint4*>(&from) + i);
-}
+        for (int first = 0; first < kPieces; first += kThreads)
+            copy_async_if(first + kThreads <= kPieces || first + threadIdx.x < kPieces, own_to + 16 * first,
+                          own_from + first);
+    }
+#endif
+};
 
 // A warp keeps 16 columns of a head's state in its accumulators for a whole run. Grid: (columns, value head, run).
 template <int Terms>
@@ -274,43 +327,46 @@ __global__ void __launch_bounds__(kThreads)
     const int length = run.length, head = blockIdx.y, width = args.value_heads * args.value_dim;
     if (length <= kLongestSequentialRun) return await_inputs();
     const int column = (blockIdx.x * kWarps + warp()) * 16 + lane() / 4;
-    const auto is_real = [&](int i) { return column + i / 2 % 2 * 8 < args.value_dim; };
+    // Columns past the head's last repeat it, and so do tokens past the run's. Neither is stored, or changes the
+    // others.
+    const bool real[2] = {column < args.value_dim, column + 8 < args.value_dim};
+    const int columns[2] = {head * args.value_dim + min(column, args.value_dim - 1),
+                            head * args.value_dim + min(column + 8, args.value_dim - 1)};
 
     // No other kernel of this step touches this slot's state, so it can be read before the wait.
-    auto* const stored = reinterpret_cast<float2*>(args.state) +
-                         (int64_t{run.slot} * width + head * args.value_dim + column) * (kDeltaKeyDim / 2) + lane() % 4;
-    const auto stored_at = [&](int i) { return stored + i / 2 % 2 * 8 * (kDeltaKeyDim / 2) + i / 4 * 4; };
-    float state[kDeltaKeyDim / 8][4];
+    const auto stored_at = [&, slot = int64_t{run.slot}](int i) {
+        return reinterpret_cast<float2*>(args.state + (slot * width + columns[i / 2 % 2]) * kDeltaKeyDim) + lane() % 4 +
+               i / 4 * 4;
+    };
+    float state[kDeltaKeyDim / 8][4] = {};
+    if (run.start > 0) {
 #pragma unroll
-    for (int i = 0; i < kDeltaKeyDim / 2; i += 2) {
-        const float2 pair = is_real(i) && run.start > 0 ? *stored_at(i) : float2{};
-        state[i / 4][i % 4] = pair.x;
-        state[i / 4][i % 4 + 1] = pair.y;
+        for (int i = 0; i < kDeltaKeyDim / 2; i += 2) {
+            const float2 pair = *stored_at(i);
+            state[i / 4][i % 4] = pair.x;
+            state[i / 4][i % 4 + 1] = pair.y;
+        }
     }
     const int64_t first_chunk = first_chunk_of(args.runs, blockIdx.z, kChunk);
     const KeyHeadChunk<Terms>* keys = prepared.keys + first_chunk * args.key_heads + args.key_head(head);
     const ValueHeadChunk<Terms>* values = prepared.values + first_chunk * args.value_heads + head;
-    const float* v =
-        args.qkv + int64_t{run.first_token + 1} * args.qkv_width() - width + head * args.value_dim + column;
-    float* out = args.out + int64_t{run.first_token} * width + head * args.value_dim + column;
+    const int qkv_width = args.qkv_width();
+    const float* v = args.qkv + int64_t{run.first_token + 1} * qkv_width - width;
+    float* out = args.out + int64_t{run.first_token} * width;
     const float scale = rsqrtf(args.key_dim);
+    ChunkStages<Terms> stages;
+    __syncthreads();
     await_inputs();
 
-    ChunkStage<Terms>* const stages = shared_at<ChunkStage<Terms>>(0);
     ByToken next;
     const auto load = [&](int begin) {
-        ChunkStage<Terms>& stage = stages[begin / kChunk % 2];
-        copy_by_block(stage.key, *keys);
-        copy_by_block(stage.value, *values);
-        commit_copies();
+        stages.load(begin / kChunk, *keys, *values);
 #pragma unroll
         for (int i = 0; i < kChunk / 2; ++i)
-            next[i / 4][i % 4] = is_real(i) && begin + token_of(i) < length
-                                     ? __ldcg(v + token_of(i) * args.qkv_width() + i / 2 % 2 * 8)
-                                     : 0;
+            next[i / 4][i % 4] = __ldcg(v + (min(token_of(i), length - begin - 1) * qkv_width + columns[i / 2 % 2]));
         keys += args.key_heads;
         values += args.value_heads;
-        v += kChunk * args.qkv_width();
+        v += kChunk * qkv_width;
     };
     load(0);
 #pragma unroll 1
@@ -318,18 +374,19 @@ __global__ void __launch_bounds__(kThreads)
         ByToken own;
 #pragma unroll
         for (int i = 0; i < kChunk / 2; ++i) own[i / 4][i % 4] = next[i / 4][i % 4];
-        await_copies<0>();
-        __syncthreads();
+        const ChunkStage<Terms>& stage = stages.await(begin / kChunk);
         if (begin + kChunk < length) load(begin + kChunk);
-        advance(state, stages[begin / kChunk % 2], own);
+        advance(state, stage, own);
 #pragma unroll
-        for (int i = 0; i < kChunk / 2; ++i)
-            if (is_real(i) && begin + token_of(i) < length)
-                out[token_of(i) * width + i / 2 % 2 * 8] = own[i / 4][i % 4] * scale;
+        for (int i = 0; i < kChunk / 2; ++i) {
+            const int token = min(token_of(i), length - begin - 1);
+            if (real[i / 2 % 2] && token == token_of(i))
+                out[token * width + columns[i / 2 % 2]] = own[i / 4][i % 4] * scale;
+        }
     }
 #pragma unroll
     for (int i = 0; i < kDeltaKeyDim / 2; i += 2)
-        if (is_real(i)) *stored_at(i) = {state[i / 4][i % 4], state[i / 4][i % 4 + 1]};
+        if (real[i / 2 % 2]) *stored_at(i) = {state[i / 4][i % 4], state[i / 4][i % 4 + 1]};
 }
 
 template <int Terms>
