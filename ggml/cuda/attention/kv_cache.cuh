@@ -17,11 +17,14 @@ struct HeadCache {
     const int* pages;
     int slot, head;
 
-    __device__ __forceinline__ int64_t entry(int position) const {
+    __device__ __forceinline__ int page_of(int position) const {
         const int index = position / kPageTokens;
-        const int64_t page = view.ring_pages ? slot * view.ring_pages + index % view.ring_pages : pages[index];
+        return view.ring_pages ? slot * view.ring_pages + index % view.ring_pages : pages[index];
+    }
+    __device__ __forceinline__ int64_t entry(int position, int64_t page) const {
         return (page * view.kv_heads + head) * kPageTokens + position % kPageTokens;
     }
+    __device__ __forceinline__ int64_t entry(int position) const { return entry(position, page_of(position)); }
 };
 
 // That of the step's token number `token`, in PrefillArgs::fresh.

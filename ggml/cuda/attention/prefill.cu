@@ -40,16 +40,17 @@ public:
           to_token_(work.first_token - run.position) {}
 
     // Looking up a page takes a load, so it is done a tile ahead.
-    __device__ __forceinline__ void look_up(int base) { entry_ = base < end_ ? cache_.entry(base) : 0; }
+    __device__ __forceinline__ void look_up(int base) { page_ = cache_.page_of(min(base, end_ - 1)); }
 
     __device__ __forceinline__ void load(int base, int stage) {
+        const int64_t entry = cache_.entry(base, page_);
         if (base >= first_ && base + kKeys <= min(end_, first_fresh_)) {
-            copy_rows(stage, [&](int row) { return Source{args_.cache, entry_ + row, true}; });
+            copy_rows(stage, [&](int row) { return Source{args_.cache, entry + row, true}; });
         } else if (base < end_) {
             copy_rows(stage, [&](int row) {
                 const int position = base + row;
                 if (position < first_ || position >= end_) return Source{args_.cache, 0, false};
-                if (position < first_fresh_) return Source{args_.cache, entry_ + row, true};
+                if (position < first_fresh_) return Source{args_.cache, entry + row, true};
                 return Source{args_.fresh, fresh_entry(args_.fresh, cache_.head, position + to_token_), true};
             });
         }
@@ -104,7 +105,7 @@ private:
     const PrefillArgs& args_;
     const HeadCache cache_;
     const int first_, end_, first_fresh_, to_token_;
-    int64_t entry_;
+    int page_;
 };
 
 // A warp's running attention of 16 rows, for its part of the head.
@@ -240,7 +241,8 @@ __global__ void __launch_bounds__(kThreads, attention_blocks_per_multiprocessor(
     const AttentionWork work = args.schedule->work(blockIdx.x);
     const TokenInfo run = args.tokens[work.first_token];
     const int first_row = warp() / parts_of(Dim) * 16;
-    const bool idle = first_row >= work.rows;  // but for loading
+    const bool idle = uniform(first_row >= work.rows);  // but for loading
+    const bool loads_first = idle || uniform(warp()) < kAttentionWarps / 2;
 
     // A row sees the `window` positions up to its horizon.
     const unsigned window = args.unmasked ? run.later + 1 : args.window ? args.window : INT32_MAX;
@@ -261,10 +263,12 @@ __global__ void __launch_bounds__(kThreads, attention_blocks_per_multiprocessor(
     for (int base = work.first_key, stage = 0; base < work.end_key; base += kKeys, stage ^= 1) {
         await_copies<0>();
         __syncthreads();
-        loader.load(base + kKeys, stage ^ 1);
+        // Issuing copies stalls a warp, so the two that share a tensor core do that at different times.
+        if (loads_first) loader.load(base + kKeys, stage ^ 1);
         const auto& tiles = loader.tiles(stage);
         float scores[kKeys / 8][4] = {};
         if (!idle) rows.score(tiles[0], scores);
+        if (!loads_first) loader.load(base + kKeys, stage ^ 1);
         if constexpr (parts_of(Dim) > 1) {
             auto& posted = shared_at<SharedTiles<Dim, Fp8>>(0)->scores;
 #pragma unroll
