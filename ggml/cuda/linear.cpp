@@ -14,6 +14,9 @@ constexpr int kPreparedTokens = 3;
 // Every block copies its part of the input from L2. Beyond this many segments, splitting K further takes less time.
 constexpr int kMostSegments = 192;
 
+// The router for a few tokens reads the input again for each pair of rows. With more logits the GEMM is quicker.
+constexpr int kMostFewTokensLogits = 4096;
+
 // With fewer, K is better split.
 constexpr int kFewestWarps = 8;
 
@@ -136,6 +139,8 @@ void run_gemv(Pass& pass, const op::Linear& op, const Input& input, int tokens) 
 bool run_few_tokens_router(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
     if (!op.routes || op.parts.size() > 2 || op.pair || op.residual != kNoValue || input.gate) return false;
     if (input.width % 4 || input.width > kMostRouterCols || (op.norm && input.norm.size != input.width)) return false;
+    if (tokens > kGemvTokens && tokens * std::max(op.parts[0].projection.weight->rows(), 64) > kMostFewTokensLogits)
+        return false;
     FewTokensRouterArgs args{input};
     for (size_t i = 0; i < op.parts.size(); ++i) {
         if (op.parts[i].conv || op.parts[i].projection.weight->reordered()) return false;
@@ -182,8 +187,8 @@ void run(Pass& pass, const op::Linear& op) {
     const Input input{pass.storage.value(op.x), pass.width(op.x), pass.norm(op.norm), pass.storage.value(op.input_gate),
                       op.input_gating};
     if (op.routes && pass.split) return run_split_router(pass, op, input, tokens);
-    if (tokens > kGemvTokens) return run_gemm(pass, op, input, tokens);
-    if (!run_few_tokens_router(pass, op, input, tokens)) run_gemv(pass, op, input, tokens);
+    if (run_few_tokens_router(pass, op, input, tokens)) return;
+    tokens > kGemvTokens ? run_gemm(pass, op, input, tokens) : run_gemv(pass, op, input, tokens);
 }
 
 }  // namespace kerf::cuda

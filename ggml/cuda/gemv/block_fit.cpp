@@ -87,8 +87,11 @@ std::optional<OneTokenLayout> fit_one_token(const Device& device, const GemvNeed
     constexpr int kFewestWarpsOfTwo = 8;
     const int stages = best_stages(needs);
     if (needs.blocks > device.multiprocessors) {
+        // The registers hold no more warps than one block of the largest size has.
+        GemvNeeds halved = needs;
+        halved.best_warps = std::min(needs.best_warps, kGemvMaxWarps / 2 / needs.matrices * needs.matrices);
         if (auto block =
-                fit(device, needs, shared_memory_per_block(device, 2), kFewestWarpsOfTwo, stages, lay_out_one_token))
+                fit(device, halved, shared_memory_per_block(device, 2), kFewestWarpsOfTwo, stages, lay_out_one_token))
             return block;
     }
     return alone(device, fit(device, needs, device.shared_memory, fewest_warps, stages, lay_out_one_token));

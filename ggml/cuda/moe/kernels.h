@@ -47,7 +47,7 @@ struct ExpertArgs {
 void launch_experts_up(const Stream& stream, const ExpertArgs& args);
 void launch_experts_down(const Stream& stream, const ExpertArgs& args);
 
-// The router for up to kGemvTokens tokens.
+// The router for a few tokens.
 constexpr int kMostRouterCols = 8192;
 
 // One or two matrices with no order. The input has no gate and no norm over heads, and its width is a multiple of 4.

@@ -7,10 +7,12 @@
 namespace kerf::cuda {
 namespace {
 
-// A block takes rows g and g + 8 of a tile, and a thread 16 columns of them. Grid: (pair of rows, token).
+// A block takes rows g and g + 8 of a tile, and a thread 16 columns of them, for `Tokens` tokens.
+// Grid: (pair of rows, tokens).
+template <int Tokens>
 __global__ void __launch_bounds__(kMostRouterCols / 16)
-    few_tokens_router(const __grid_constant__ FewTokensRouterArgs args) {
-    __shared__ float4 by_warp[kMostRouterCols / 16 / 32];
+    few_tokens_router(const __grid_constant__ FewTokensRouterArgs args, int tokens) {
+    __shared__ float4 by_warp[Tokens][kMostRouterCols / 16 / 32];
     release_next_kernel();
     const bool second = blockIdx.x >= args.first_pairs;
     const Matrix& matrix = args.matrices[second];
@@ -27,8 +29,13 @@ __global__ void __launch_bounds__(kMostRouterCols / 16)
             out[i] = quad.x, out[i + 1] = quad.y, out[i + 2] = quad.z, out[i + 3] = quad.w;
         }
     };
-    float gains[16], weights[2][16], x[16];
-    if (!kMayStartEarly) load(input.x + blockIdx.y * input.width, x, 0);
+    float gains[16], weights[2][16], x[Tokens][16];
+    const auto load_inputs = [&] {
+#pragma unroll
+        for (int i = 0; i < Tokens; ++i)
+            load(input.x + min(blockIdx.y * Tokens + i, tokens - 1) * input.width, x[i], 0);
+    };
+    if (!kMayStartEarly) load_inputs();
     load(input.norm.gain, gains, 1);
     Fragment w;
     dequantize(matrix, tile, min(first_col / kTileCols, matrix.k_tiles - 1), 4 * g + threadIdx.x % 4, w);
@@ -39,21 +46,27 @@ __global__ void __launch_bounds__(kMostRouterCols / 16)
     }
     await_inputs();
 
-    if (kMayStartEarly) load(input.x + blockIdx.y * input.width, x, 0);
-    float upper = 0, lower = 0, squares = 0;
+    if (kMayStartEarly) load_inputs();
 #pragma unroll
-    for (int i = 0; i < 16; ++i) upper += weights[0][i] * x[i], lower += weights[1][i] * x[i], squares += x[i] * x[i];
-    const float4 sums = {warp_sum(upper), warp_sum(lower), warp_sum(squares)};
-    if (lane() == 0) by_warp[warp()] = sums;
+    for (int token = 0; token < Tokens; ++token) {
+        float upper = 0, lower = 0, squares = 0;
+#pragma unroll
+        for (int i = 0; i < 16; ++i) {
+            const float value = x[token][i];
+            upper += weights[0][i] * value, lower += weights[1][i] * value, squares += value * value;
+        }
+        const float4 sums = {warp_sum(upper), warp_sum(lower), warp_sum(squares)};
+        if (lane() == 0) by_warp[token][warp()] = sums;
+    }
     __syncthreads();
-    if (threadIdx.x >= 2 || row != tile * kTileRows + g + 8 * threadIdx.x) return;
-    float sum = 0;
-    squares = 0;
+    const int own = threadIdx.x / 2, token = blockIdx.y * Tokens + own, is_lower = threadIdx.x % 2;
+    if (own >= Tokens || token >= tokens || row != tile * kTileRows + g + 8 * is_lower) return;
+    float sum = 0, squares = 0;
 #pragma unroll
     for (int i = 0; i < kMostRouterCols / 16 / 32; ++i)
-        if (32 * i < blockDim.x) sum += threadIdx.x ? by_warp[i].y : by_warp[i].x, squares += by_warp[i].z;
+        if (32 * i < blockDim.x) sum += is_lower ? by_warp[own][i].y : by_warp[own][i].x, squares += by_warp[own][i].z;
     const float norm = input.norm.gain ? rsqrtf(__fdividef(squares, input.width) + input.norm.eps) : 1;
-    args.out[second][blockIdx.y * matrix.rows + row] = sum * factor * norm + bias;
+    args.out[second][token * matrix.rows + row] = sum * factor * norm + bias;
 }
 
 int row_pairs(const Matrix& matrix) { return matrix.rows / kTileRows * 8 + min(matrix.rows % kTileRows, 8); }
@@ -62,8 +75,11 @@ int row_pairs(const Matrix& matrix) { return matrix.rows / kTileRows * 8 + min(m
 
 void launch_few_tokens_router(const Stream& stream, FewTokensRouterArgs args, int tokens) {
     args.first_pairs = row_pairs(args.matrices[0]);
-    launch<few_tokens_router>(stream, dim3(args.first_pairs + row_pairs(args.matrices[1]), tokens),
-                              32 * blocks_for(args.input.width, 16 * 32), 0, args);
+    const int pairs = args.first_pairs + row_pairs(args.matrices[1]),
+              threads = 32 * blocks_for(args.input.width, 16 * 32);
+    if (tokens <= kGemvTokens)
+        return launch<few_tokens_router<1>>(stream, dim3(pairs, tokens), threads, 0, args, tokens);
+    launch<few_tokens_router<4>>(stream, dim3(pairs, blocks_for(tokens, 4)), threads, 0, args, tokens);
 }
 
 }  // namespace kerf::cuda

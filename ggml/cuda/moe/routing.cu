@@ -1,4 +1,7 @@
 // Choosing experts, and the bookkeeping that turns their work on many tokens into one grouped product.
+#include <algorithm>
+#include <bit>
+
 #include "ggml/cuda/moe/top_k.cuh"
 
 namespace kerf::cuda {
@@ -13,56 +16,70 @@ __global__ void __launch_bounds__(32 * kRouteWarps) route(const __grid_constant_
         WarpTopK(args, token, shared_at<uint8_t>(warp() * args.top_k_bytes())).publish();
 }
 
-// By one warp. Turns each expert's count into its first row, and cuts its rows into groups of about one size. Returns
-// the number of groups.
-__device__ int make_groups(int* counts, int experts, const SortedPairs& sorted) {
-    int rows = 0, groups = 0;
-    for (int expert = lane(); expert - lane() <= experts; expert += 32) {
-        const int count = expert < experts ? counts[expert] : 0, own_groups = blocks_for(count, sorted.group_tokens);
-        const int row = rows + sum_through_lane(count) - count,
-                  group = groups + sum_through_lane(own_groups) - own_groups;
-        if (expert <= experts) counts[expert] = row;
-        const int size = own_groups > 1 ? 16 * blocks_for(count, 16 * own_groups) : count;
-        for (int i = 0; i < own_groups; ++i)
-            sorted.groups[group + i] = {.expert = expert,
-                                        .first = row + i * size,
-                                        .count = min(size, count - i * size),
-                                        .alone = own_groups == 1};
-        rows = __shfl_sync(kWholeWarp, row + count, 31);
-        groups = __shfl_sync(kWholeWarp, group + own_groups, 31);
-    }
-    return groups;
+// The sums of `own` over the threads before this one. `totals` gains those over all.
+__device__ int2 sums_before(int2 own, int2& totals) {
+    __shared__ int2 by_warp[kSortThreads / 32];
+    const int2 through = {sum_through_lane(own.x), sum_through_lane(own.y)};
+    __syncthreads();
+    if (lane() == 31) by_warp[warp()] = through;
+    __syncthreads();
+    const auto add_warps = [](int2 start, int warps) {
+        const int2 one = lane() < warps ? by_warp[lane()] : int2{};
+        return int2{start.x + __reduce_add_sync(kWholeWarp, one.x), start.y + __reduce_add_sync(kWholeWarp, one.y)};
+    };
+    const int2 earlier = add_warps(totals, warp());
+    totals = add_warps(totals, blockDim.x / 32);
+    return {earlier.x + through.x - own.x, earlier.y + through.y - own.y};
 }
 
-// A counting sort, in one block. The pairs of tokens that only pad the step come last, and join no group.
+// Turns each expert's count into its first row, and cuts its rows into groups of about one size.
+__device__ void make_groups(int* counts, int experts, const SortedPairs& sorted) {
+    int2 totals{};  // of rows and of groups
+    for (int expert = threadIdx.x; expert - threadIdx.x < experts; expert += blockDim.x) {
+        const int count = expert < experts ? counts[expert] : 0;
+        const int groups = quotient(count + sorted.group_tokens - 1, sorted.group_tokens);
+        const auto [row, group] = sums_before({count, groups}, totals);
+        if (expert < experts) counts[expert] = row;
+        const int size = groups > 1 ? 16 * quotient(count + 16 * groups - 1, 16 * groups) : count;
+        for (int i = 0; i < groups && blockIdx.x == 0; ++i)
+            sorted.groups[group + i] = {
+                .expert = expert, .first = row + i * size, .count = min(size, count - i * size), .alone = groups == 1};
+    }
+    for (int i = totals.y + threadIdx.x; i < sorted.group_count && blockIdx.x == 0; i += blockDim.x)
+        sorted.groups[i] = {};
+}
+
+// A counting sort. Every block counts all pairs, and then places those of its own experts, since the scattered stores
+// take the time. The pairs of tokens that only pad the step come last.
 __global__ void __launch_bounds__(kSortThreads)
-    sort_pairs(const RouteArgs route, int pairs, const StepHeader* step, int choices, const SortedPairs sorted) {
-    __shared__ int groups;
+    sort_pairs(const RouteArgs route, int tokens, const StepHeader* step, int choices, const SortedPairs sorted) {
     release_next_kernel();
     int* const counts = shared_at<int>(0);
-    const int experts = route.experts + 1, real_pairs = min(pairs, step->tokens * choices);
-    for (int i = threadIdx.x; i <= experts; i += kSortThreads) counts[i] = 0;
+    const int shared = route.experts, real_tokens = min(tokens, step->tokens);
+    for (int i = threadIdx.x; i <= shared; i += blockDim.x)
+        counts[i] = i == shared && choices > route.count ? real_tokens : 0;
     __syncthreads();
     await_inputs();
-    const auto expert_of = [&](int pair) {
-        const int token = pair / choices, choice = pair - token * choices;
-        if (pair >= real_pairs) return experts;
-        return choice < route.count ? static_cast<int>(route.ids[token * route.count + choice]) : route.experts;
+    const int routed = real_tokens * route.count;
+#pragma unroll 8
+    for (int i = threadIdx.x; i < routed; i += blockDim.x) atomicAdd(&counts[static_cast<int>(route.ids[i])], 1);
+    __syncthreads();
+    make_groups(counts, shared + 1, sorted);
+    __syncthreads();
+    const auto place = [&](int token, int choice, int expert, int row) {
+        sorted.row[token * choices + choice] = row;
+        sorted.token[row] = token;
+        sorted.expert[row] = expert;
     };
-#pragma unroll 4
-    for (int pair = threadIdx.x; pair < pairs; pair += kSortThreads) atomicAdd(&counts[expert_of(pair)], 1);
-    __syncthreads();
-    if (warp() == 0)
-        if (const int count = make_groups(counts, experts, sorted); lane() == 0) groups = count;
-    __syncthreads();
-    for (int i = groups + threadIdx.x; i < sorted.group_count; i += kSortThreads) sorted.groups[i] = {};
-#pragma unroll 4
-    for (int pair = threadIdx.x; pair < pairs; pair += kSortThreads) {
-        const int expert = expert_of(pair), row = atomicAdd(&counts[expert], 1);
-        sorted.row[pair] = row;
-        sorted.token[row] = pair / choices;
-        sorted.expert[row] = expert < experts ? expert : 0;
-    }
+#pragma unroll 8
+    for (int i = threadIdx.x; i < routed; i += blockDim.x)
+        if (const int expert = static_cast<int>(route.ids[i]); (expert & (gridDim.x - 1)) == blockIdx.x)
+            place(i / route.count, i % route.count, expert, atomicAdd(&counts[expert], 1));
+    const int first = blockIdx.x * blockDim.x + threadIdx.x, stride = gridDim.x * blockDim.x;
+    for (int token = first; token < real_tokens && choices > route.count; token += stride)
+        place(token, route.count, shared, counts[shared] + token);
+    for (int pair = real_tokens * choices + first; pair < tokens * choices; pair += stride)
+        place(pair / choices, pair % choices, 0, pair);
 }
 
 // A thread takes four columns of a token. Grid: (token, columns).
@@ -90,11 +107,27 @@ __global__ void __launch_bounds__(kCombineThreads)
     };
     const float shared_weight = args.shared_gate ? sigmoid(args.shared_gate[token]) : 0;
     if (results.shared) add(shared_weight, load(results.shared, token));
-#pragma unroll 5
-    for (int choice = 0; choice < results.choices; ++choice)
-        add(choice < args.route.count ? args.route.weights[token * args.route.count + choice] : shared_weight,
-            load_routed(results.row_of_pair[token * results.choices + choice]));
-    if (args.residual) add(1, load(args.residual, token));
+    // Each round's loads are in flight together.
+    constexpr int kAtOnce = 9;
+    const float4 residual = args.residual ? load(args.residual, token) : float4{};
+    for (int first = 0; first < results.choices; first += kAtOnce) {
+        int rows[kAtOnce];
+        float weights[kAtOnce];
+        float4 routed[kAtOnce];
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+            const int choice = min(first + i, results.choices - 1);
+            rows[i] = results.row_of_pair[token * results.choices + choice];
+            weights[i] = args.route.weights[token * args.route.count + min(choice, args.route.count - 1)];
+        }
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i)
+            if (first + i < results.choices) routed[i] = load_routed(rows[i]);
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i)
+            if (first + i < results.choices) add(first + i < args.route.count ? weights[i] : shared_weight, routed[i]);
+    }
+    add(1, residual);
     float* const out = args.out + token * width + col;
     if (width % 4 == 0) {
         *reinterpret_cast<float4*>(out) = {sums[0], sums[1], sums[2], sums[3]};
@@ -114,8 +147,12 @@ void launch_route(const Stream& stream, const RouteArgs& args, int tokens) {
 
 void launch_sort_pairs(const Stream& stream, const RouteArgs& route, int tokens, const StepHeader* step, int choices,
                        const SortedPairs& sorted) {
-    launch<sort_pairs>(stream, 1, kSortThreads, sizeof(int) * (route.experts + 2), route, tokens * choices, step,
-                       choices, sorted);
+    constexpr int kMostBlocks = 32;
+    const int pairs = tokens * choices,
+              threads = std::min(32 * blocks_for(std::max(pairs, route.experts + 1), 32), kSortThreads);
+    const int blocks = std::min<int>(std::bit_ceil<unsigned>(blocks_for(pairs, kSortThreads)), kMostBlocks);
+    launch<sort_pairs>(stream, blocks, threads, sizeof(int) * (route.experts + 1), route, tokens, step, choices,
+                       sorted);
 }
 
 void launch_combine_experts(const Stream& stream, const ExpertArgs& args, const ExpertResults& results) {
