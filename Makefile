@@ -96,7 +96,7 @@ bench:
 install: all
 	cmake --install $(BUILD) --prefix '$(patsubst ~/%,$(HOME)/%,$(PREFIX))' >&2
 
-package: CUDA_ARCH := $(or $(CUDA_ARCH),80-real$(comma)90)
+package: CUDA_ARCH := $(or $(CUDA_ARCH),80-real$(comma)86-real$(comma)89-real$(comma)90-real$(comma)120)
 package: all
 	cpack --config $(BUILD)/CPackConfig.cmake >&2
 

@@ -6,6 +6,7 @@ endforeach()
 
 add_subdirectory(markdown)
 kerf_library(cli SOURCES *.cpp chat/*.cpp LINK kerf_server kerf_markdown ${line_editing})
+set_source_files_properties(check.cpp PROPERTIES COMPILE_DEFINITIONS KERF_VERSION="${PROJECT_VERSION}")
 
 add_executable(kerf ${PROJECT_SOURCE_DIR}/main.cpp)
 target_compile_definitions(kerf PRIVATE KERF_VERSION="${PROJECT_VERSION}")

@@ -47,16 +47,27 @@ public:
     // One more run of a test, with each op timed.
     std::string profile(const Test& test, double tokens_per_second) {
         start_at_depth(test.depth);
-        if (!engine_.pause().program().time_ops(&op_seconds_)) return "--profile times the kernels of a GPU alone\n";
+        const std::vector<Program*> parts = engine_.pause().program().parts();
+        std::vector<std::vector<double>> op_seconds(parts.size());
+        const auto time_ops = [&](bool on) {
+            const Scheduler::Pause paused = engine_.pause();
+            for (size_t part = 0; part < parts.size(); ++part) parts[part]->time_ops(on ? &op_seconds[part] : nullptr);
+        };
+        time_ops(true);
         run(test);
-        const Scheduler::Pause paused = engine_.pause();
-        paused.program().time_ops(nullptr);
+        time_ops(false);
         const int parallel = engine_.parallel();
         const int steps =
             test.prompt ? parallel * ceil_div(test.prompt, engine_.capacity().tokens) : rounds_ / parallel;
         const int tokens = parallel * (test.prompt + test.generated) / steps;
-        for (double& time : op_seconds_) time /= steps;
-        return profile_table(paused.program(), std::exchange(op_seconds_, {}), tokens, tokens / tokens_per_second);
+        std::string tables;
+        for (size_t part = 0; part < parts.size(); ++part) {
+            if (op_seconds[part].empty()) continue;  // the CPU, while the card fetches its experts
+            for (double& time : op_seconds[part]) time /= steps;
+            if (parts.size() > 1) tables += text("on {}:\n", parts[part]->device().name());
+            tables += profile_table(*parts[part], op_seconds[part], tokens, tokens / tokens_per_second);
+        }
+        return tables;
     }
 
 private:
@@ -115,7 +126,6 @@ private:
     const int vocabulary_;
     int rounds_ = 0;  // of the last run
     std::vector<std::vector<int>> sequences_;
-    std::vector<double> op_seconds_;
     std::mt19937 random_;
 };
 

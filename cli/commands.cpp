@@ -19,6 +19,7 @@ constexpr Command kCommands[] = {
     {"list", list, "List the downloaded models", "kerf list --json"},
     {"rm", rm, "Remove a downloaded model", "kerf rm org/name:Q8_0"},
     {"devices", devices, "List the devices", "kerf devices"},
+    {"check", check, "Test and time this machine's devices, and print a report to share", "kerf check org/name > report.md"},
     {"bench", bench, "Measure prefill and decode speed", "kerf bench org/name -p 512,4096 -n 128"},
     {"perplexity", perplexity, "Measure perplexity over a text", "kerf perplexity org/name -f article.txt"},
     {"tokenize", tokenize, "Print the token ids of a text or a conversation", "kerf tokenize org/name -f prompt.txt"},

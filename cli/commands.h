@@ -31,6 +31,7 @@ void pull(Flags& flags);
 void list(Flags& flags);
 void rm(Flags& flags);
 void devices(Flags& flags);
+void check(Flags& flags);
 void bench(Flags& flags);
 void perplexity(Flags& flags);
 void tokenize(Flags& flags);

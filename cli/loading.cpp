@@ -13,9 +13,9 @@ void warn(const std::string& line) { note("warning: " + line); }
 
 }  // namespace
 
-void add_model_argument(Flags& flags, std::string& model) {
+void add_model_argument(Flags& flags, std::string& model, bool required) {
     flags.option("MODEL", "", "A checkpoint folder, a .gguf file, org/name[@REVISION][:QUANT], or ollama:NAME",
-                 text_into(model), true);
+                 text_into(model), required);
 }
 
 void add_template_option(Flags& flags, std::filesystem::path& file) {
@@ -48,12 +48,12 @@ void Loader::add_options(Flags& flags) {
                  [&plan](const std::string& list) {
                      for (const std::string& size : split(list, ',')) plan.memory.push_back(parse_size(size));
                  });
-    flags.option("--split", "LIST", "The devices' shares, such as 3,1 (default: equal if that fits, else by budget)",
+    flags.option("--split", "LIST", "The devices' shares, such as 3,1 (default: by speed if that fits, else by budget)",
                  [&plan](const std::string& list) {
                      for (const std::string& share : split(list, ','))
                          plan.shares.push_back(parse_number(share, 0, 1e6F));
                  });
-    flags.option("--split-mode", "tensor|layer", "Cut every layer (default), or give each device whole layers",
+    flags.option("--split-mode", "tensor|layer", "Cut every layer, or give each device whole ones (default: the faster)",
                  [&plan](const std::string& mode) {
                      plan.mode = static_cast<SplitMode>(parse_choice(mode, {"tensor", "layer"}));
                  });

@@ -6,7 +6,7 @@
 
 namespace kerf::cli {
 
-void add_model_argument(Flags& flags, std::string& model);
+void add_model_argument(Flags& flags, std::string& model, bool required = true);
 void add_template_option(Flags& flags, std::filesystem::path& file);
 
 // Shows a bar, which is erased when this is destroyed, or a line per file where stderr is no terminal; and warnings.
@@ -18,8 +18,8 @@ ImageFile read_image_file(const std::filesystem::path& file);
 class Loader {
 public:
     // Declares MODEL. The options come later in the help, so they are declared apart.
-    explicit Loader(Flags& flags) {
-        add_model_argument(flags, name_);
+    explicit Loader(Flags& flags, bool needs_model = true) {
+        add_model_argument(flags, name_, needs_model);
         options_.set_draft("auto");
     }
     void add_options(Flags& flags);

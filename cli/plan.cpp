@@ -45,6 +45,44 @@ void for_each_shard(const Plan& plan, Visit visit) {
             for (const Placement& placement : part->placements()) visit(device, placement);
 }
 
+std::string mode_name(const Estimate& estimate) {
+    return !estimate.mode ? "whole" : estimate.mode == SplitMode::tensor ? "tensor" : "layer";
+}
+
+Json estimates_json(const Plan& plan) {
+    Json::Array all;
+    for (const Estimate& estimate : plan.estimates)
+        all.emplace_back(Json::Object{{"devices", estimate.devices},
+                                      {"split_mode", mode_name(estimate)},
+                                      {"prefill", estimate.prefill},
+                                      {"decode", estimate.decode},
+                                      {"chosen", plan.chosen_estimate == all.size()}});
+    return all;
+}
+
+// Why the planner took the cards as it did, if it had a choice.
+std::string estimates_table(const Plan& plan) {
+    if (plan.estimates.size() < 2) return "";
+    std::vector<std::vector<std::string>> rows = {{"cards", "split", "prefill", "decode", "a round", ""}};
+    for (size_t at = 0; at < plan.estimates.size(); ++at) {
+        const Estimate& estimate = plan.estimates[at];
+        rows.push_back({estimate.devices, mode_name(estimate), text("{:.0f}/s", estimate.prefill), text("{:.0f}/s", estimate.decode),
+                        text("{:.2f} s", estimate.round_seconds()),
+                        at == plan.chosen_estimate ? "chosen" : at < plan.chosen_estimate.value_or(SIZE_MAX) ? "does not fit" : ""});
+    }
+    std::vector<std::string> links;
+    for (const Plan::Use& use : plan.devices)
+        if (!is_cpu(use) && !use.parts.empty()) links.push_back(text("{:.1f} GB/s", use.device.speeds.link / 1e9));
+    return text("\nestimates for an agent's round of {} prompt and {} reply tokens{}:\n{}", Estimate::kPromptTokens, Estimate::kReplyTokens,
+                links.empty() ? "" : ", with links of " + join(links, " and "), table(rows));
+}
+
+std::string describe_mail(const Plan& plan) {
+    const int most = plan.thresholds.mailed_tokens;
+    if (!std::ranges::any_of(plan.devices, &Plan::Use::expert_layers) || most >= plan.program->capacity().tokens) return "";
+    return text("experts in RAM: the CPU runs them in steps of up to {} tokens; in longer ones fetching them is quicker\n", most);
+}
+
 Json as_json(const Plan& plan, const ModelInfo& info, const std::vector<std::string>& warnings) {
     const std::vector<uint64_t> replicated = replicated_on(plan);
     Json::Array devices, tensors;
@@ -78,6 +116,7 @@ Json as_json(const Plan& plan, const ModelInfo& info, const std::vector<std::str
                         {"drafters", messages(plan.drafting.drafters())},
                         {"warnings", messages(warnings)},
                         {"notes", messages(info.notes)},
+                        {"estimates", estimates_json(plan)},
                         {"devices", std::move(devices)},
                         {"tensors", std::move(tensors)}};
 }
@@ -147,6 +186,7 @@ std::string as_text(const Plan& plan, const ModelInfo& info, const std::vector<s
         is_one_context ? "" : text(", {} at once in a cache of {}", plan.parallel, plan.cache_tokens());
     std::string out = text("{}: a context of {} tokens{}, prompts in steps of {}\n\n{}\n{}", info.architecture,
                            capacity.context, cache, capacity.tokens, weights_table(plan), devices_table(plan));
+    out += estimates_table(plan) + describe_mail(plan);
     if (const std::vector<std::string> drafters = plan.drafting.drafters(); !drafters.empty())
         out += text("drafts: {}\n", join(drafters, ", "));
     for (const std::string& line : info.notes) out += text("note: {}\n", with_flags(line));
@@ -160,6 +200,8 @@ void plan(Flags& flags) {
     Loader loader(flags);
     bool json = false;
     flags.flag("--json", "Print JSON, with a row for every shard of every weight", json);
+    flags.option("--link-speed", "GB/S", "Of each card's link, such as 5.5 for PCIe 3 x8 (default: timed; 10 for an absent card)",
+                 [&](const std::string& speed) { loader.options().plan.link_speed = 1e9 * parse_number(speed, 0.01F, 1e4F); });
     loader.add_options(flags);
     flags.parse();
     loader.plan_only();

@@ -48,7 +48,8 @@ struct Line {
         std::vector<std::string> row = {label, std::to_string(calls), text("{:.1f}", 1e6 * seconds / calls),
                                         text("{:.3f}", 1e3 * seconds)};
         if (bytes > 0)
-            row.insert(row.end(), {text("{:.1f}", bytes / 1e6), text("{:.0f}%", 100 * bytes / seconds / bandwidth)});
+            row.insert(row.end(), {text("{:.1f}", bytes / 1e6), text("{:.1f}", bytes / seconds / 1e9)});
+        if (bytes > 0 && bandwidth > 0) row.push_back(text("{:.0f}%", 100 * bytes / seconds / bandwidth));
         return row;
     }
 };
@@ -62,7 +63,7 @@ std::string profile_table(const Program& program, const std::vector<double>& op_
     const Graph& graph = program.graph();
     std::vector<Line> lines;
     Line whole{"the whole step, untimed", 1, step_seconds};
-    for (size_t at = 0; at < graph.trunk_ops(); ++at) {
+    for (size_t at = 0; at < std::min(op_seconds.size(), graph.trunk_ops()); ++at) {
         const std::string name = label(graph.ops[at]);
         auto line = std::find_if(lines.begin(), lines.end(), [&](const Line& other) { return other.label == name; });
         if (line == lines.end()) line = lines.insert(line, {name});
@@ -74,7 +75,8 @@ std::string profile_table(const Program& program, const std::vector<double>& op_
     }
     lines.push_back(whole);
     std::vector<std::vector<std::string>> rows = {
-        {"op", "calls", "us each", "ms a step", "MB of weights", "of the bandwidth"}};
+        {"op", "calls", "us each", "ms a step", "MB of weights", "GB/s"}};
+    if (program.device().bandwidth > 0) rows[0].emplace_back("of the bandwidth");
     for (const Line& line : lines) rows.push_back(line.cells(program.device().bandwidth));
     return table(rows);
 }

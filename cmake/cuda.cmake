@@ -1,56 +1,37 @@
 # Finds a CUDA compiler that can build the backend, and sets KERF_HAS_CUDA.
 set(KERF_HAS_CUDA OFF)
 set(KERF_CUDA_ARCH "" CACHE STRING "CUDA architectures, such as 86;90 or 86-virtual. Empty: those of this machine's cards")
-
-find_program(KERF_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
-find_program(KERF_NVIDIA_SMI nvidia-smi PATHS /usr/lib/wsl/lib)
-
-set(local_cards "")
-if(KERF_NVIDIA_SMI)
-  execute_process(COMMAND ${KERF_NVIDIA_SMI} --query-gpu=compute_cap --format=csv,noheader
-                  OUTPUT_VARIABLE listing ERROR_QUIET TIMEOUT 20)
-  string(REGEX MATCHALL "[0-9]+\\.[0-9]" local_cards "${listing}")
-  string(REPLACE "." "" local_cards "${local_cards}")
-  list(REMOVE_DUPLICATES local_cards)
-endif()
-
-# A distribution's old nvcc may come first on the PATH, and hide a newer toolkit.
-set(nvcc_release 0)
-foreach(nvcc ${KERF_NVCC} /usr/local/cuda/bin/nvcc)
-  if(KERF_CUDA AND nvcc_release LESS 12)
-    execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE banner ERROR_QUIET)
-    if(banner MATCHES "release ([0-9]+)")
-      set(nvcc_release ${CMAKE_MATCH_1})
-      set_property(CACHE KERF_NVCC PROPERTY VALUE ${nvcc})
-    endif()
-  endif()
-endforeach()
-if(nvcc_release LESS 12)
-  unset(KERF_NVCC CACHE)  # look again next time
-  if(KERF_CUDA AND local_cards)
-    message(NOTICE "kerf: this machine has an NVIDIA GPU but no nvcc from CUDA 12 or later, so this is a CPU build. "
-                   "Install the CUDA toolkit and run make again to use the GPU.")
-  endif()
+set(KERF_NVCC "" CACHE FILEPATH "The nvcc to build with. Empty: the one that suits this machine's cards and driver")
+if(NOT KERF_CUDA)
   return()
 endif()
 
-set(CMAKE_CUDA_ARCHITECTURES ${KERF_CUDA_ARCH})
-if(NOT KERF_CUDA_ARCH)
-  execute_process(COMMAND ${KERF_NVCC} --list-gpu-arch OUTPUT_VARIABLE known)
-  foreach(card ${local_cards})
-    if(card GREATER_EQUAL 80 AND known MATCHES "compute_${card}\n")
-      list(APPEND CMAKE_CUDA_ARCHITECTURES ${card}-real)
-    else()
-      list(APPEND CMAKE_CUDA_ARCHITECTURES 80-virtual)
-    endif()
-  endforeach()
-  if(NOT local_cards)
-    set(CMAKE_CUDA_ARCHITECTURES 80-virtual)  # the driver compiles this for any card that kerf supports
-  endif()
-  list(REMOVE_DUPLICATES CMAKE_CUDA_ARCHITECTURES)
+find_program(KERF_NVIDIA_SMI nvidia-smi PATHS /usr/lib/wsl/lib)
+set(KERF_NVCC_CANDIDATES ${KERF_NVCC})
+if(NOT KERF_NVCC)
+  find_program(preferred_nvcc nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin NO_CACHE)
+  file(GLOB installed /usr/local/cuda-*/bin/nvcc)
+  list(SORT installed COMPARE NATURAL ORDER DESCENDING)
+  set(KERF_NVCC_CANDIDATES ${preferred_nvcc} /usr/local/cuda/bin/nvcc ${installed} /opt/cuda/bin/nvcc /usr/bin/nvcc)
+  list(REMOVE_DUPLICATES KERF_NVCC_CANDIDATES)
+endif()
+set(KERF_HOST_CANDIDATES $ENV{CUDAHOSTCXX} g++ g++-14 g++-13 g++-12 g++-11)
+set(KERF_TRIAL_FOLDER ${PROJECT_BINARY_DIR})
+include(${CMAKE_CURRENT_LIST_DIR}/choose_nvcc.cmake)
+if(NOT chosen_nvcc)
+  return()
+endif()
+# Before 12.8 there is no machine code for the RTX 50 series, and what the driver makes of the PTX copies slowly.
+if(chosen_release VERSION_LESS 12.8 AND chosen_architectures MATCHES "(^|;)12[01]")
+  message(FATAL_ERROR "kerf: building for sm_120, as a package does, needs CUDA 12.8 or later, and ${chosen_nvcc} is "
+                      "${chosen_release}. CUDA_ARCH names other cards.")
 endif()
 
-set(CMAKE_CUDA_COMPILER ${KERF_NVCC})
+set(CMAKE_CUDA_ARCHITECTURES ${chosen_architectures})
+set(CMAKE_CUDA_COMPILER ${chosen_nvcc})
+if(NOT chosen_host STREQUAL g++)  # which nvcc takes anyway
+  find_program(CMAKE_CUDA_HOST_COMPILER ${chosen_host})
+endif()
 enable_language(CUDA)
 # CMake before 3.25.2 does not know that nvcc has C++20.
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

@@ -30,7 +30,7 @@ Device scalar_device(int threads) {
     return device;
 }
 
-std::vector<Device> cuda_devices() { return cuda::devices(); }
+std::vector<Device> cuda_devices(const std::string& list) { return cuda::devices(list); }
 
 std::unique_ptr<Program> compile(const Graph& graph, const Device& device, const Capacity& capacity) {
     if (device.kind == Device::scalar) return scalar::compile(graph, device, capacity);

@@ -12,7 +12,7 @@ constexpr const char* kRemedy =
 
 }  // namespace
 
-std::vector<Device> devices() {
+std::vector<Device> devices(const std::string& /*list*/) {
     std::error_code ignored;
     const auto exists = [&](const char* path) { return std::filesystem::exists(path, ignored); };
     if (!exists("/dev/nvidia0") && !exists("/usr/lib/wsl/lib/libcuda.so.1")) return {};

@@ -1,14 +1,18 @@
 #include "ggml/cuda/backend.h"
 
 #include <algorithm>
+#include <chrono>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "base/numeric.h"
 #include "ggml/cuda/gemm/products.h"
+#include "ggml/cuda/link/overlapped_half.h"
 #include "ggml/cuda/link/transport.h"
 #include "ggml/cuda/steering_buffer.h"
 #include "ggml/cuda/step_buffer.h"
+#include "ggml/graph/step_pieces.h"
 
 namespace kerf::cuda {
 namespace {
@@ -28,14 +32,17 @@ public:
         : Program(std::move(fused), card, limits),
           attention_(AttentionGeometry::all_of(graph(), device())),
           storage_(graph(), capacity(), sampled_width(), StepBuffer::largest(capacity(), attention_)),
-          traffic_(Traffic::of(graph())) {
+          traffic_(Traffic::of(graph(), capacity())) {
+        if (overlaps(capacity().tokens)) storage_.reserve_leading_half();
         storage_.reserve_scratch(most_scratch());
         if (sampled_width()) steering_.add(steering_bytes(capacity(), sampled_width()));
         if (may_use_cublas()) workspace_.add(Cublas::kWorkspaceBytes);
     }
 
     ~CudaProgram() override {
-        if (stream_) cudaStreamSynchronize(stream_);
+        if (!stream_) return;
+        const DeviceScope scope(device().index, std::nothrow);
+        cudaStreamSynchronize(stream_);
     }
 
     Footprint footprint() const override {
@@ -105,6 +112,11 @@ public:
         }
     }
 
+    std::vector<std::string> warnings() const override {
+        const std::string warning = storage_.remote_experts().warning();
+        return warning.empty() ? std::vector<std::string>() : std::vector{warning};
+    }
+
     void finish() override {
         const DeviceScope scope(device().index);
         synchronize();
@@ -138,12 +150,10 @@ public:
         copy(storage_.history() + slot * history.size(), history.data(), history.size_bytes());
     }
 
-    bool time_ops(std::vector<double>* seconds) override {
-        if (traffic_) return false;
+    void time_ops(std::vector<double>* seconds) override {
         const DeviceScope scope(device().index);
-        op_seconds_ = seconds;
+        Program::time_ops(seconds);
         timestamps_ = seconds ? allocate(sizeof(uint64_t) * (graph().ops.size() + 1), "timing") : nullptr;
-        return true;
     }
 
 private:
@@ -156,7 +166,8 @@ private:
     OpRange trunk() const { return {0, graph().trunk_ops()}; }
     bool has_draft_pass() const { return trunk().end < graph().ops.size(); }
     OpRange draft_ops() const { return {trunk().end + 1, graph().ops.size()}; }  // those after op::BeginDraft
-    uint64_t staging_bytes() const { return storage_.step_bytes() * (has_draft_pass() ? 2 : 1); }
+    uint64_t staging_bytes() const { return storage_.step_bytes() * (1 + has_draft_pass() + overlaps(capacity().tokens)); }
+    bool overlaps(int tokens) const { return traffic_ && tokens >= traffic_->rank.link->overlap_tokens(); }
 
     int most_draft_tokens() const {
         if (!has_draft_pass()) return 0;
@@ -229,7 +240,7 @@ private:
     // Null for a step that is better launched by itself: one without outputs spares the head.
     const Captured* captured_for(const Step& step, const StepShape& shape) const {
         const bool embeds = std::ranges::any_of(step.embeddings, [](const float* row) { return row != nullptr; });
-        if (embeds || shape.outputs == 0 || sliced() || op_seconds_) return nullptr;
+        if (embeds || shape.outputs == 0 || sliced() || op_seconds()) return nullptr;
         return first_holding(captured_, shape);
     }
 
@@ -239,16 +250,21 @@ private:
         return found == all.end() ? nullptr : &*found;
     }
 
-    void execute(const Step& step) override {
+    void execute(const Step& whole) override {
         const DeviceScope scope(device().index);
+        const bool cuts = overlaps(static_cast<int>(whole.tokens.size())) && !op_seconds();
+        const std::vector<Step> halves = cuts ? cut_step(whole, 2) : std::vector<Step>();
+        const Step& step = halves.empty() ? whole : halves.back();
         const StepShape shape = StepShape::of(step);
-        const Captured* captured = captured_for(step, shape);
+        const Captured* captured = cuts ? nullptr : captured_for(step, shape);
         const StepBuffer buffer = captured ? captured->buffer : StepBuffer(shape, attention_);
         upload(step, buffer);
         const std::optional<DraftPasses> drafts = prepare_drafts(step);
         if (captured) {
             if (transport_) transport_->start_together(rank_);
             check(cudaGraphLaunch(captured->graph.get(), stream_), "starting a step");
+        } else if (halves.size() == 2) {
+            launch_halves(halves[0], step, buffer);
         } else {
             launch_uncaptured(step, buffer);
         }
@@ -293,10 +309,30 @@ private:
     }
 
     void launch_uncaptured(const Step& step, const StepBuffer& buffer) const {
-        if (op_seconds_ && !sliced()) return run_timed(buffer, step);
+        if (op_seconds() && !sliced()) return run_timed(buffer, step);
         Pass pass = make_pass(buffer, &step, Mode::direct);
         if (sliced() || (cancellable() && buffer.shape().tokens >= kLongStepTokens)) return launch_paced(pass);
         launch(pass, trunk());
+    }
+
+    // Each half in turn runs up to its next sum and starts that exchange, which the other's work then hides.
+    void launch_halves(const Step& leading, const Step& last, const StepBuffer& last_buffer) {
+        const StepBuffer leading_buffer(StepShape::of(leading), attention_);
+        uint8_t* const staging = step_staging_.get() + staging_bytes() - storage_.step_bytes();
+        const auto make_half = [&](const StepBuffer& buffer, const Step& step) {
+            return OverlappedHalf(make_pass(buffer, &step, Mode::direct));
+        };
+        OverlappedHalf second = make_half(last_buffer, last);
+        OverlappedHalf first = storage_.in_leading_half([&] {
+            check(cudaMemcpyAsync(storage_.step(), staging, leading_buffer.write(leading, staging), cudaMemcpyHostToDevice, stream_),
+                  "starting a step");
+            return make_half(leading_buffer, leading);
+        });
+        for (bool goes_on = true; goes_on;) {
+            pace();
+            storage_.in_leading_half([&] { return first.run_to_next_sum(); });
+            goes_on = second.run_to_next_sum();
+        }
     }
 
     // The step's own sampler has passed over the steered runs. The host makes their masks while the card computes the
@@ -328,17 +364,16 @@ private:
 
     // What is in the stream cannot be taken back, so a long step that may be cancelled goes in a few ops at a time. The
     // host waits for the batch before the last, so that the card never runs dry.
+    void pace() const {
+        if (!cancellable()) return;
+        transport_ ? transport_->await(paced_) : check(cudaEventSynchronize(paced_.get()), "computing");
+        check(cudaEventRecord(paced_.get(), stream_), "computing");
+        throw_if_cancelled();
+    }
+
     void launch_paced(Pass& pass) const {
         for (size_t i = op_range().first; i < op_range().end; ++i) {
-            if (i % kPacedOps == 0) {
-                if (transport_) {
-                    synchronize();
-                } else {
-                    check(cudaEventSynchronize(paced_.get()), "computing");
-                    check(cudaEventRecord(paced_.get(), stream_), "computing");
-                }
-                throw_if_cancelled();
-            }
+            if (i % kPacedOps == 0) pace();
             pass.launch(i);
         }
     }
@@ -351,10 +386,10 @@ private:
                 .buffer = buffer,
                 .step = step,
                 .view = buffer.view(storage_.step()),
-                .stream = {.handle = stream_, .device = device().index, .overlap = overlap, .dry = mode == Mode::dry},
+                .stream = {.handle = stream_, .device = device().index, .multiprocessors = device().multiprocessors, .shared_memory = device().shared_memory, .overlap = overlap, .dry = mode == Mode::dry},
                 .has_cublas = cublas_ != nullptr,
                 .cublas = cublas_.get(),
-                .split = traffic_.has_value(),
+                .link = traffic_ ? traffic_->rank.link.get() : nullptr,
                 .transport = transport_,
                 .spins = mode == Mode::captured};
     }
@@ -363,7 +398,7 @@ private:
         Pass pass = make_pass(buffer, nullptr, mode);
         pass.view = buffer.view(storage_.draft_step());
         pass.drafts = true;
-        pass.split = false;  // this rank drafts alone
+        pass.link = nullptr;  // this rank drafts alone
         return pass;
     }
 
@@ -379,14 +414,22 @@ private:
     }
 
     // Captured afresh, so that the host's launching stays out of the times. Kernels still overlap as they otherwise do.
+    // What a rank exchanges by the copy engines cannot be captured.
     void run_timed(const StepBuffer& buffer, const Step& step) const {
-        const Executable timed = capture(make_pass(buffer, &step, Mode::captured), trunk());
-        check(cudaGraphLaunch(timed.get(), stream_), "starting a step");
+        Executable timed;
+        if (transport_ && (!transport_->spins() || buffer.shape().tokens > kGemvTokens)) {
+            Pass pass = make_pass(buffer, &step, Mode::direct);
+            launch(pass, trunk());
+        } else {
+            timed = capture(make_pass(buffer, &step, Mode::captured), trunk());
+            if (transport_) transport_->start_together(rank_);
+            check(cudaGraphLaunch(timed.get(), stream_), "starting a step");
+        }
+        synchronize();
         std::vector<uint64_t> clock(trunk().end + 1);
         copy(clock.data(), timestamps_.get(), clock.size() * sizeof(uint64_t));
-        op_seconds_->resize(graph().ops.size());
         for (size_t op = 0; op + 1 < clock.size(); ++op)
-            (*op_seconds_)[op] += 1e-9 * static_cast<double>(clock[op + 1] - clock[op]);
+            (*op_seconds())[op] += 1e-9 * static_cast<double>(clock[op + 1] - clock[op]);
     }
 
     Executable capture(Pass pass, OpRange ops) const {
@@ -399,10 +442,10 @@ private:
             throw;
         }
         check(cudaStreamEndCapture(stream_, &recorded), "capturing a step");
-        const OwnedGraph owner(recorded);
+        const auto owner = own<OwnedGraph>(recorded);
         cudaGraphExec_t instance = nullptr;
         check(cudaGraphInstantiateWithFlags(&instance, recorded, 0), "capturing a step");
-        Executable executable(instance);
+        auto executable = own<Executable>(instance);
         check(cudaGraphUpload(instance, stream_), "capturing a step");
         return executable;
     }
@@ -412,6 +455,7 @@ private:
     void copy(void* to, const void* from, size_t bytes) const override {
         const DeviceScope scope(device().index);
         copy_now(to, from, bytes, stream_);
+        std::this_thread::sleep_for(std::chrono::duration<double>(static_cast<double>(bytes) * device().link_throttle));
     }
 
     void copy_on_device(void* to, const void* from, size_t bytes) const override {
@@ -433,7 +477,6 @@ private:
     std::vector<Captured> captured_, captured_drafts_;
     Step draft_step_;
     OwnedEvent paced_;
-    std::vector<double>* op_seconds_ = nullptr;
     DeviceMemory timestamps_;
 };
 

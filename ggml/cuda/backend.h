@@ -4,7 +4,7 @@
 
 namespace kerf::cuda {
 
-std::vector<Device> devices();
+std::vector<Device> devices(const std::string& list);
 
 std::unique_ptr<Program> compile(Graph fused, const Device& device, const Capacity& capacity);
 

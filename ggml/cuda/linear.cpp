@@ -4,6 +4,7 @@
 #include "base/numeric.h"
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/gemv/block_fit.h"
+#include "ggml/multi/link.h"
 
 namespace kerf::cuda {
 namespace {
@@ -151,8 +152,21 @@ bool run_few_tokens_router(Pass& pass, const op::Linear& op, const Input& input,
     return true;
 }
 
+bool are_alike(const Device& a, const Device& b) {
+    return a.model == b.model && a.architecture == b.architecture && a.multiprocessors == b.multiprocessors &&
+           a.shared_memory == b.shared_memory;
+}
+
+// All ranks must get the same bits. Cards that are alike do so in the GEMM, if each matrix has a launch to itself.
 void run_split_router(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
+    constexpr int kMostScalarTokens = 64;
     KERF_ASSERT(op.input_gate == kNoValue && op.residual == kNoValue && !op.pair);
+    const auto like_this = [&](const Device& card) { return are_alike(card, pass.device()); };
+    if (tokens > kMostScalarTokens && std::ranges::all_of(pass.link->devices(), like_this)) {
+        for (const op::Linear::Part& part : op.parts)
+            multiply(pass, {.input = input, .tokens = tokens, .parts = {{pass.storage.matrix(part.projection), pass.storage.value(part.out)}}, .may_round = false});
+        return;
+    }
     SplitRouterArgs args{with_simple_prologue(pass, input, tokens, false), tokens};
     for (const op::Linear::Part& part : op.parts) {
         KERF_ASSERT(!part.conv);
@@ -186,7 +200,7 @@ void run(Pass& pass, const op::Linear& op) {
     const int tokens = pass.rows(op.x);
     const Input input{pass.storage.value(op.x), pass.width(op.x), pass.norm(op.norm), pass.storage.value(op.input_gate),
                       op.input_gating};
-    if (op.routes && pass.split) return run_split_router(pass, op, input, tokens);
+    if (op.routes && pass.link) return run_split_router(pass, op, input, tokens);
     if (run_few_tokens_router(pass, op, input, tokens)) return;
     tokens > kGemvTokens ? run_gemm(pass, op, input, tokens) : run_gemv(pass, op, input, tokens);
 }

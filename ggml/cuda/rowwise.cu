@@ -161,11 +161,4 @@ void launch_rope(const Stream& stream, const float* x, const TokenInfo* tokens, 
                  out);
 }
 
-int kernel_architecture() {
-    cudaFuncAttributes attributes{};
-    if (cudaFuncGetAttributes(&attributes, select_rows) == cudaSuccess) return attributes.ptxVersion;
-    cudaGetLastError();
-    return 0;
-}
-
 }  // namespace kerf::cuda

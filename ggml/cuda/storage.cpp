@@ -64,6 +64,20 @@ Storage::Storage(const Graph& graph, const Capacity& capacity, int sampled_width
     op_scratch_ = scratch_.size();
 }
 
+void Storage::reserve_leading_half() {
+    MemoryPlan plan = plan_memory(graph_, {.tokens = capacity_.tokens / 2, .outputs = 0});
+    const uint64_t first = scratch_.add(plan.size);
+    other_values_ = std::move(plan.offsets);
+    for (uint64_t& offset : other_values_) offset += first;
+    other_step_ = scratch_.add(step_bytes_);
+    op_scratch_ = scratch_.size();
+}
+
+void Storage::swap_halves() {
+    std::swap(values_, other_values_);
+    std::swap(step_, other_step_);
+}
+
 void Storage::place_weights() {
     for (const ConstantPtr& constant : graph_.constants())
         constants_[constant] = weights_.add(constant->size * sizeof(float));

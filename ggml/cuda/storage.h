@@ -46,6 +46,18 @@ class Storage {
 public:
     Storage(const Graph& graph, const Capacity& capacity, int sampled_width, uint64_t step_bytes);
 
+    // Sets aside a second place for the values and the step, for the first half of a step that is cut in two (see
+    // cut_step). It comes before reserve_scratch.
+    void reserve_leading_half();
+
+    // Returns use(), during which `value` and `step` are that half's.
+    template <class Use>
+    auto in_leading_half(Use use) {
+        const std::unique_ptr<Storage, void (*)(Storage*)> restorer(this, [](Storage* own) { own->swap_halves(); });
+        swap_halves();
+        return use();
+    }
+
     // Sets aside the scratch that the busiest op uses.
     void reserve_scratch(uint64_t bytes);
     Footprint footprint() const;
@@ -80,6 +92,7 @@ public:
     uint8_t* op_scratch() const { return scratch_.at(op_scratch_); }
 
 private:
+    void swap_halves();
     void place_weights();
     std::vector<const Projection*> table_projections(const op::Experts& op) const;
     Matrix table_entry(const op::Experts& op, const Projection& projection, size_t index) const;
@@ -103,6 +116,8 @@ private:
     std::unordered_map<ConstantPtr, uint64_t> constants_;
     std::unordered_map<ValueId, ExpertTable> tables_;  // by the output of an Experts op
     std::vector<uint64_t> values_, states_, draft_logs_;
+    std::vector<uint64_t> other_values_;  // of the half that is not in use
+    uint64_t other_step_ = 0;
     std::vector<int64_t> state_floats_;  // per slot, padded
     uint64_t small_bytes_ = 0;           // constants and tables, which lead the weights region
     uint64_t grids_ = 0, history_ = 0, step_ = 0, draft_step_ = 0, step_bytes_ = 0, op_scratch_ = 0;

@@ -7,6 +7,14 @@
 
 namespace kerf {
 
+// What a card does in a second: as timed, or by the data sheet if it is not here or has no room for the test.
+struct Speeds {
+    double memory = 0;         // bytes read
+    double f16 = 0, int8 = 0;  // multiply-adds, by mma.sync
+    double link = 0;           // bytes to the host, and as many from it meanwhile
+    bool timed = false;
+};
+
 struct Device {
     enum Kind : uint8_t {
         scalar,  // the CPU with plain f32 kernels: the reference for the others
@@ -29,6 +37,9 @@ struct Device {
     double bandwidth = 0;             // of its memory by the data sheet, in bytes per second
     bool shares_host_memory = false;  // it has none of its own, like the GB10
     bool int8_activations = false;    // long steps round activations to 8 bits, for the integer tensor cores
+    bool watchdog = false;            // it drives a display, so the system ends any kernel that runs for seconds
+    Speeds speeds;
+    double link_throttle = 0;  // for tests of slower links: the seconds added to each byte that crosses it
 
     std::string label;  // the name of what is not one device of this machine: "sm_86", "cuda:0,cuda:1"
 
@@ -47,7 +58,9 @@ std::string names_of(const std::vector<Device>& devices);
 Device cpu_device(int threads = 0);
 Device scalar_device(int threads = 0);
 
-// Every NVIDIA card, usable or not. KERF_CUDA_LIKE=sm_86 describes each as a card of that architecture.
-std::vector<Device> cuda_devices();
+// Every NVIDIA card, usable or not. Opening one takes some of its memory for as long as the process lives, so only
+// those in `list` ("cuda:1,cpu") are opened and timed. The others are described from their properties alone.
+// KERF_CUDA_LIKE=sm_86 describes each as a card of that architecture.
+std::vector<Device> cuda_devices(const std::string& list = "auto");
 
 }  // namespace kerf

@@ -1,6 +1,7 @@
 #include "ggml/exec/host_program.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "base/error.h"
 #include "ggml/multi/host_transport.h"
@@ -62,7 +63,13 @@ void HostProgram::execute(const Step& step) {
     const auto run_ops = [this](size_t first, size_t end, const Step& of) {
         for (size_t i = first; i < end; ++i) {
             throw_if_cancelled();
+            if (!op_seconds() || i >= op_seconds()->size()) {
+                run_op(i, of);
+                continue;
+            }
+            const auto start = std::chrono::steady_clock::now();
             run_op(i, of);
+            (*op_seconds())[i] += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
         }
     };
     run_ops(op_range().first, op_range().end, step);

@@ -4,18 +4,19 @@
 #include <string>
 #include <string_view>
 
+#include "ggml/exec/device.h"
+
 namespace kerf {
 
 constexpr int kDependentLaunchArchitecture = 90;
 
-struct KnownCard {
-    int architecture;
-    const char* model;
-    int gibibytes, multiprocessors, shared_memory;
-    bool shares_host_memory = false;
-};
+// A guess at what a new process does not find free on an idle card.
+constexpr uint64_t kDriversOwnBytes = uint64_t{1} << 30;
 
 // By a name such as "sm_86". `source` is the flag or variable that gave it.
-const KnownCard& known_card(const std::string& name, std::string_view source);
+Device known_card(const std::string& name, std::string_view source);
+
+// For a card that cannot be timed: those of the known card that is most like it, scaled to its size.
+Speeds nominal_speeds(const Device& card);
 
 }  // namespace kerf

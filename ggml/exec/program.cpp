@@ -165,6 +165,7 @@ void Program::run_slice(const Step& step, OpRange ops, const std::atomic<bool>* 
         KERF_ASSERT(entries == 0 || entries == step.tokens.size());
     cancel_ = cancel;
     op_range_ = ops;
+    if (op_seconds_) op_seconds_->resize(graph_.trunk_ops());
     // A backend may leave a Route to the op after it.
     const auto routes = [](const Op& op) { return std::holds_alternative<op::Route>(op); };
     KERF_ASSERT(!sliced() || std::ranges::none_of(graph_.ops, routes));

@@ -103,9 +103,12 @@ public:
     // Replaces what a slot's penalties remember: an entry per column of the logits (see kInPrompt).
     virtual void write_history(int slot, std::span<const uint16_t> history) = 0;
 
-    // While `seconds` is set, every step adds the time of each of graph().ops to its entry, and is a little slower for
-    // it. False if the backend cannot do that.
-    virtual bool time_ops(std::vector<double>* /*seconds*/) { return false; }
+    // Those that run on one device each, which for all but a split is just this one.
+    virtual std::vector<Program*> parts() { return {this}; }
+
+    // Of such a part. While `seconds` is set, every step adds the time of each of the trunk's ops to its entry, and is a
+    // little slower for it. All parts of a split are timed, or none.
+    virtual void time_ops(std::vector<double>* seconds) { op_seconds_ = seconds; }
 
     // The state of one slot or page of a loaded program, less the history, in a layout of the backend's own.
     virtual uint64_t state_bytes(StateOf owner) const;
@@ -131,6 +134,7 @@ protected:
     // Of the step that is executing.
     bool cancellable() const { return cancel_ != nullptr; }
     const std::atomic<bool>* cancel_flag() const { return cancel_; }
+    std::vector<double>* op_seconds() const { return op_seconds_; }
     OpRange op_range() const { return op_range_; }
     bool sliced() const { return op_range_.end - op_range_.first < graph_.trunk_ops(); }
 
@@ -159,6 +163,7 @@ private:
     Device device_;
     Capacity capacity_;
     int embedded_tokens_ = INT32_MAX;
+    std::vector<double>* op_seconds_ = nullptr;
     const std::atomic<bool>* cancel_ = nullptr;  // of the step that is executing
     OpRange op_range_;                           // likewise
 };

@@ -18,9 +18,9 @@ constexpr std::chrono::milliseconds kLastProbeTime{30'000};
 // Of a decode step and of a prefill, which may travel differently. Three rounds reuse even a double buffer.
 constexpr size_t kProbeSizes[] = {2048, 2048, 2048, size_t{1} << 19, 7};
 
-// A whole number of 20 bits, so that sums are exact in any order.
+// A whole number of 14 bits, so that it crosses any link unrounded, and sums are exact in any order.
 float pattern(int rank, size_t round, size_t index) {
-    return static_cast<float>(mix_bits((index * std::size(kProbeSizes) + round) * kMaxRanks + rank) >> 44);
+    return static_cast<float>(mix_bits((index * std::size(kProbeSizes) + round) * kMaxRanks + rank) >> 50);
 }
 
 // A rank that gets a wrong sum goes on, or its peers would be left waiting. They may read `buffer` after it has thrown.
@@ -67,7 +67,7 @@ void probe(Transport& transport, int ranks, size_t largest, std::chrono::millise
 
 }  // namespace
 
-Link::Link(std::vector<Device> devices) : devices_(std::move(devices)) {
+Link::Link(std::vector<Device> devices, int overlap_tokens) : devices_(std::move(devices)), overlap_tokens_(overlap_tokens) {
     KERF_ASSERT(ranks() > 1 && ranks() <= kMaxRanks);
 }
 
@@ -78,6 +78,7 @@ Transport& Link::connect(const std::vector<Route>& routes) {
         try {
             std::unique_ptr<Transport> candidate = route.open();
             probe(*candidate, ranks(), route.largest, &route == &routes.back() ? kLastProbeTime : kProbeTime);
+            candidate->confirm();
             transport_ = std::move(candidate);
         } catch (const Error& error) {
             failures.push_back(text("{} ({})", route.name, error.what()));

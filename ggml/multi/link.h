@@ -30,6 +30,9 @@ public:
     // Makes every wait give up at once, now and until `reset`. Any thread may call it.
     virtual void interrupt() noexcept = 0;
 
+    // It has passed the probe, and will be used.
+    virtual void confirm() {}
+
     // Forgets a step that was broken off. No rank is running.
     virtual void reset() = 0;
 };
@@ -45,7 +48,10 @@ public:
     // How long a probe may take if there is another route to fall back to.
     static constexpr std::chrono::milliseconds kProbeTime{1500};
 
-    explicit Link(std::vector<Device> devices);
+    // Cards cut a step of `overlap_tokens` or more in two, and exchange one half while they compute the other.
+    explicit Link(std::vector<Device> devices, int overlap_tokens = INT32_MAX);
+
+    int overlap_tokens() const { return overlap_tokens_; }
 
     const std::vector<Device>& devices() const { return devices_; }  // by rank; a device may appear more than once
     int ranks() const { return static_cast<int>(devices_.size()); }
@@ -61,6 +67,7 @@ public:
 
 private:
     std::vector<Device> devices_;
+    int overlap_tokens_;
     std::unique_ptr<Transport> transport_;
     std::string warning_;
 };

@@ -41,13 +41,18 @@ void Mailbox::open(uint8_t* memory, int tokens) {
 
 void Mailbox::clear() const {
     KERF_ASSERT(fields_.asked != nullptr);
-    for (uint32_t* flag : {fields_.asked, fields_.answered, fields_.interrupted}) raise(flag, 0);
+    for (uint32_t* flag : {fields_.asked, fields_.answered, fields_.interrupted}) std::atomic_ref(*flag).store(0);
 }
 
-void Mailbox::interrupt() const noexcept { raise(fields_.interrupted, 1); }
+void Mailbox::interrupt() const noexcept {
+    constexpr uint32_t kPastEveryNumber = 1 << 30;  // a card compares by the sign of the difference
+    raise(fields_.interrupted, 1);
+    raise(fields_.answered, kPastEveryNumber);
+}
 
 void Mailbox::raise(uint32_t* flag, uint32_t number) noexcept {
-    std::atomic_ref(*flag).store(number, std::memory_order_release);
+    for (uint32_t seen = read(flag); seen < number && !std::atomic_ref(*flag).compare_exchange_weak(seen, number);) {
+    }
 }
 
 void Mailbox::await(uint32_t* flag, uint32_t number) const {

@@ -19,7 +19,10 @@ public:
         float *ids, *weights;   // [tokens, chosen]
     };
 
-    Mailbox(int width, int chosen) : width_(width), chosen_(chosen) {}
+    // A card fetches the experts instead, and runs them itself, in steps of more than `most_tokens`.
+    Mailbox(int width, int chosen, int most_tokens) : width_(width), chosen_(chosen), most_tokens_(most_tokens) {}
+
+    int most_tokens() const { return most_tokens_; }
 
     // The client provides the memory as it loads: `bytes` of it, aligned to 256, for its Program::mailed_tokens().
     uint64_t bytes(int tokens) const;
@@ -29,10 +32,10 @@ public:
     // Between steps.
     void clear() const;
 
-    // From any thread.
+    // From any thread. It also raises `answered` past every number, which releases a card that waits for one.
     void interrupt() const noexcept;
 
-    // For whichever side runs on the host. A wait is bounded, and throws Status::device if it gives up.
+    // For whichever side runs on the host. A flag never falls. A wait is bounded, and throws Status::device if it gives up.
     static void raise(uint32_t* flag, uint32_t number) noexcept;
     void await(uint32_t* flag, uint32_t number) const;
 
@@ -40,7 +43,7 @@ private:
     // Returns the bytes that the fields take, and points them into `memory` unless that is null.
     uint64_t lay_out(uint8_t* memory, int tokens, Fields& fields) const;
 
-    int width_, chosen_;
+    int width_, chosen_, most_tokens_;
     Fields fields_{};
 };
 

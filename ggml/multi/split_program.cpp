@@ -1,10 +1,13 @@
 #include "ggml/multi/split_program.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "base/thread_pool.h"
+#include "ggml/graph/step_pieces.h"
 #include "ggml/multi/link.h"
 #include "ggml/multi/mailbox.h"
 
@@ -21,12 +24,15 @@ struct Stage {
     std::vector<Part> parts;  // the ranks, then the mailbox's server if there is one
     std::shared_ptr<Link> link;
     std::shared_ptr<Mailbox> mailbox;
+
+    // What it hands to the next stage, which reads one piece while this one writes another.
+    std::array<std::vector<float>, 2> handed;
 };
 
 class SplitProgram final : public Program {
 public:
     SplitProgram(const Split& split, Device device, const Capacity& capacity, std::vector<Stage> stages)
-        : Program(split.whole, std::move(device), capacity), stages_(std::move(stages)), cut_(split.cut) {
+        : Program(split.whole, std::move(device), capacity), stages_(std::move(stages)), cut_(split.cut), pipeline_tokens_(split.pipeline_tokens) {
         for (const Stage& stage : stages_)
             for (const Part& part : stage.parts) programs_.push_back(part.program.get());
     }
@@ -56,19 +62,23 @@ public:
             });
             before += own;
         }
-        size_t threads = 0, handed = 0;
-        for (const Stage& stage : stages_) {
+        size_t threads = pipeline_tokens_ ? programs_.size() : 0;
+        for (Stage& stage : stages_) {
             threads = std::max(threads, stage.parts.size());
-            handed = std::max(handed, handed_floats(stage, capacity().tokens));
+            stage.handed[0].resize(handed_floats(stage, capacity().tokens));
+            if (pipeline_tokens_) stage.handed[1].resize(stage.handed[0].size());
         }
         threads_ = std::make_unique<ThreadPool>(static_cast<int>(threads));
-        handed_.resize(handed);
     }
+
+    std::vector<Program*> parts() override { return programs_; }
 
     std::vector<std::string> warnings() const override {
         std::vector<std::string> all;
         for (const Stage& stage : stages_)
             if (stage.link && !stage.link->warning().empty()) all.push_back(stage.link->warning());
+        for (const Program* program : programs_)
+            for (std::string& warning : program->warnings()) all.push_back(std::move(warning));
         return all;
     }
 
@@ -118,41 +128,67 @@ public:
     }
 
 private:
+    // One part's work on one piece of a step.
+    struct Task {
+        size_t stage, part, piece;
+    };
+
+    // In each beat, every stage works on the piece that the one before it had in the last.
     void execute(const Step& step) override {
         KERF_ASSERT(!sliced());
-        std::span<float> handed;
-        for (const Stage& stage : stages_) {
-            run_stage(stage, step, handed);
-            handed = std::span(handed_).first(handed_floats(stage, step.tokens.size()));
-            if (!handed.empty()) stage.parts[0].program->read(stage.parts[0].out, handed);
+        const int count = pipeline_pieces(static_cast<int>(step.tokens.size()), pipeline_tokens_);
+        const std::vector<Step> cut = count > 1 ? cut_step(step, count) : std::vector<Step>();
+        const std::span<const Step> pieces = cut.empty() ? std::span(&step, 1) : cut;
+        std::vector<Task> tasks;
+        for (size_t beat = 0; beat + 1 < pieces.size() + stages_.size(); ++beat) {
+            tasks.clear();
+            for (size_t piece = 0; piece < pieces.size() && piece <= beat; ++piece)
+                if (beat - piece < stages_.size()) begin_stage(beat - piece, piece, pieces[piece], tasks);
+            run_together(tasks, pieces);
         }
     }
 
-    // The first part that fails releases the others from their waits, and its error is the one that is thrown.
-    void run_stage(const Stage& stage, const Step& step, std::span<const float> handed) const {
-        int parts = static_cast<int>(stage.parts.size());
+    void begin_stage(size_t index, size_t piece, const Step& step, std::vector<Task>& tasks) const {
+        const Stage& stage = stages_[index];
+        size_t parts = stage.parts.size();
         if (stage.mailbox) {
             stage.mailbox->clear();
             if (std::ssize(step.tokens) > stage.parts.back().program->capacity().tokens) --parts;
         }
+        for (size_t part = 0; part < parts; ++part) tasks.push_back({.stage = index, .part = part, .piece = piece});
+    }
+
+    // The first part that fails releases the others of its stage from their waits, and its error is the one that is thrown.
+    void run_together(const std::vector<Task>& tasks, std::span<const Step> pieces) {
         std::atomic<bool> failed = false;
         std::exception_ptr cause;
-        threads_->for_each(parts, [&](int index, int /*thread*/) {
-            const Part& part = stage.parts[index];
+        threads_->for_each(static_cast<int>(tasks.size()), [&](int index, int /*thread*/) {
+            const Task& task = tasks[index];
             try {
-                if (part.in != kNoValue) part.program->write(part.in, handed);
-                part.program->run(step, cancel_flag());
-                part.program->finish();
+                run_task(task, pieces[task.piece]);
             } catch (...) {
+                const Stage& stage = stages_[task.stage];
                 if (!failed.exchange(true)) cause = std::current_exception();
                 if (stage.link) stage.link->transport().interrupt();
                 if (stage.mailbox) stage.mailbox->interrupt();
-                drain(*part.program);
+                drain(*stage.parts[task.part].program);
             }
         });
         if (!cause) return;
-        if (stage.link) stage.link->transport().reset();
+        for (const Stage& stage : stages_)
+            if (stage.link) stage.link->transport().reset();
         std::rethrow_exception(cause);
+    }
+
+    void run_task(const Task& task, const Step& step) {
+        const auto handed_by = [&](Stage& stage) {
+            return std::span(stage.handed[task.piece % 2]).first(handed_floats(stage, step.tokens.size()));
+        };
+        const Part& part = stages_[task.stage].parts[task.part];
+        if (part.in != kNoValue) part.program->write(part.in, handed_by(stages_[task.stage - 1]));
+        part.program->run(step, cancel_flag());
+        part.program->finish();
+        if (task.part == 0 && part.out != kNoValue) part.program->read(part.out, handed_by(stages_[task.stage]));
     }
 
     // Lets what a failed step had already given to the device run out.
@@ -193,11 +229,15 @@ private:
     std::vector<Stage> stages_;
     std::vector<Program*> programs_;  // of all parts, in order
     std::string cut_;
+    int pipeline_tokens_;
     std::unique_ptr<ThreadPool> threads_;
-    std::vector<float> handed_;  // from one stage to the next
 };
 
 }  // namespace
+
+int pipeline_pieces(int tokens, int pipeline_tokens) {
+    return pipeline_tokens ? std::max(1, static_cast<int>(std::sqrt(tokens / pipeline_tokens))) : 1;
+}
 
 CompiledSplit compile_split(const Split& split, const Capacity& capacity, const Compiler& compiler) {
     CompiledSplit compiled{nullptr, std::vector<std::vector<const Program*>>(split.devices.size())};

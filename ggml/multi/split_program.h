@@ -7,7 +7,7 @@
 
 namespace kerf {
 
-// A graph cut into stages, which run one after another and hand on one value through the host. The ranks of a stage
+// A graph cut into stages, each of which hands on one value through the host to the next. The ranks of a stage
 // run at once, each on a thread of its own, and exchange values through their link.
 struct Split {
     // An external value of `whole`, and a part's own id for it.
@@ -32,8 +32,15 @@ struct Split {
     Graph whole;  // what one device would run
     std::vector<Device> devices;
     std::vector<Stage> stages;
+
+    // If set, the stages work at once, on a pipeline of sqrt(tokens / pipeline_tokens) pieces of a step. More pieces
+    // fill the pipeline sooner, and each reads all the weights again.
+    int pipeline_tokens = 0;
+
     std::string cut;  // differs between splits whose devices remember different things
 };
+
+int pipeline_pieces(int tokens, int pipeline_tokens);
 
 using Compiler = std::function<std::unique_ptr<Program>(const Graph&, const Device&, const Capacity&)>;
 

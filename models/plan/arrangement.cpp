@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "base/numeric.h"
 #include "ggml/multi/link.h"
+#include "models/plan/estimate.h"
 
 namespace kerf {
 namespace {
@@ -37,10 +39,16 @@ std::vector<int> divide_layers(std::span<const double> layers, double before, do
     return counts;
 }
 
+// A further card has to shorten a round by a twentieth, or it stays free for other work.
+double rank_of(const Arrangement& arrangement) {
+    constexpr double kPriceOfACard = 1.05;
+    return arrangement.estimate ? arrangement.estimate->round_seconds() * std::pow(kPriceOfACard, arrangement.devices.size()) : 0;
+}
+
 class Lister {
 public:
-    Lister(const Inventory& inventory, const ModelInfo& model, const PlanOptions& options)
-        : inventory_(inventory), model_(model), options_(options) {}
+    Lister(const Inventory& inventory, const ModelInfo& model, const Workload& work, const PlanOptions& options)
+        : inventory_(inventory), model_(model), work_(work), options_(options) {}
 
     std::vector<Arrangement> list() {
         const std::vector<int> cards = inventory_.cards(), cpus = inventory_.cpus();
@@ -53,19 +61,53 @@ public:
         } else if (!inventory_.named && !cards.empty()) {
             std::ranges::stable_sort(all.devices, std::greater(), [&](int card) { return inventory_.budget(card); });
             all.devices.resize(std::min<size_t>(all.devices.size(), kMaxRanks));
-            add_fewer_cards(all.devices);
+            for (const std::vector<int>& fewer : smaller_sets(all.devices)) add({fewer});
         }
         add(all);
+        if (!cards.empty()) std::ranges::stable_sort(list_, {}, rank_of);
         if (has_spare_cpu && options_.shares.size() < inventory_.devices.size()) add_last_resorts(all);
         return std::move(list_);
     }
 
 private:
-    void add(Arrangement arrangement) {
-        arrangement.mode = options_.mode.value_or(SplitMode::tensor);
-        list_.push_back(arrangement);
-        arrangement.mode = SplitMode::layer;
-        if (!options_.mode && arrangement.devices.size() > 1) list_.push_back(arrangement);
+    // In each mode that is open, the faster first.
+    void add(const Arrangement& arrangement) {
+        Arrangement first = in_mode(arrangement, options_.mode.value_or(SplitMode::tensor));
+        if (options_.mode || arrangement.devices.size() == 1) return list_.push_back(first);
+        Arrangement second = in_mode(arrangement, SplitMode::layer);
+        if (rank_of(second) < rank_of(first)) std::swap(first, second);
+        second.second_mode = true;
+        list_.insert(list_.end(), {first, second});
+    }
+
+    Arrangement in_mode(Arrangement arrangement, SplitMode mode) const {
+        constexpr int kCpuPipelineTokens = 16;
+        arrangement.mode = mode;
+        const std::vector<Device> devices = inventory_.pick(arrangement.devices);
+        const int stages = (mode == SplitMode::layer ? static_cast<int>(devices.size()) : 1) + (arrangement.spill == Spill::layers);
+        if (devices[0].kind != Device::cuda) {
+            arrangement.shares.resize(devices.size(), 1);
+            if (stages > 1) arrangement.thresholds.pipeline_tokens = kCpuPipelineTokens;
+            return arrangement;
+        }
+        if (!arrangement.shares_given) arrangement.shares = shares_by_speed(work_, devices);
+        arrangement.thresholds = thresholds_for(work_, devices, stages);
+        arrangement.estimate = estimate(work_, devices, mode, likely_shares(arrangement));
+        return arrangement;
+    }
+
+    // They add up to 1. What a card's budget cannot hold will go to the others.
+    std::vector<double> likely_shares(const Arrangement& arrangement) const {
+        std::vector<double> shares = arrangement.shares;
+        for (size_t round = 0; round <= 4 * shares.size(); ++round) {
+            for (size_t at = 0; at < shares.size() && round > 0 && !arrangement.shares_given; ++at) {
+                const auto budget = static_cast<double>(inventory_.budget(arrangement.devices[at]));
+                shares[at] = std::min(shares[at], (budget + 1) / weight_bytes_);
+            }
+            const double total = total_of(shares);
+            for (double& share : shares) share /= total;
+        }
+        return shares;
     }
 
     // A device whose share is 0 is left out. The CPU's share beside cards is one of the layers.
@@ -73,9 +115,11 @@ private:
         const std::vector<double>& shares = options_.shares;
         std::erase_if(arrangement.devices, [&](int device) { return shares[device] == 0; });
         for (const int device : arrangement.devices) arrangement.shares.push_back(shares[device]);
+        arrangement.shares_given = true;
         if (!has_spare_cpu || arrangement.cpu >= std::ssize(shares) || shares[arrangement.cpu] == 0) return;
         if (arrangement.devices.empty()) {
             arrangement.devices = {arrangement.cpu};
+            arrangement.shares = {1};
             return;
         }
         const ModelSizes& sizes = model_.sizes;
@@ -84,24 +128,24 @@ private:
                                             {shares[arrangement.cpu], total_of(arrangement.shares)})[0];
     }
 
-    // A dense model gains from every card that keeps pace with the best. One with experts reads too little for that.
-    void add_fewer_cards(const std::vector<int>& largest_first) {
-        const int best = largest_first[0];
-        std::vector<int> equals = largest_first;
-        std::erase_if(equals, [&](int card) {
-            return inventory_.devices[card].model != inventory_.devices[best].model ||
-                   inventory_.budget(card) < inventory_.budget(best) / 4 * 3;
-        });
-        if (!model_.has_experts && equals.size() > 1)
-            list_.push_back({equals, options_.mode.value_or(SplitMode::tensor)});
-
+    // The largest cards and the fastest ones, however many, as far as they might hold the weights.
+    std::set<std::vector<int>> smaller_sets(const std::vector<int>& largest_first) const {
         constexpr double kEstimateSlack = 0.9;
-        const double weights = kEstimateSlack * (total_of(layer_bytes(model_.sizes, 0)) + model_.sizes.head);
-        double budget = 0;
-        for (auto end = largest_first.begin() + 1; end != largest_first.end(); ++end) {
-            budget += static_cast<double>(inventory_.budget(end[-1]));
-            if (budget >= weights) add({{largest_first.begin(), end}});
+        const std::vector<double> speeds = shares_by_speed(work_, inventory_.pick(largest_first));
+        std::vector<size_t> order(largest_first.size());
+        std::iota(order.begin(), order.end(), 0);
+        std::set<std::vector<int>> sets;
+        for (const bool by_speed : {false, true}) {
+            if (by_speed) std::ranges::stable_sort(order, std::greater(), [&](size_t at) { return speeds[at]; });
+            std::set<int> cards;
+            double budget = 0;
+            for (const size_t at : std::span(order).first(order.size() - 1)) {
+                cards.insert(largest_first[at]);
+                budget += static_cast<double>(inventory_.budget(largest_first[at]));
+                if (budget >= kEstimateSlack * weight_bytes_) sets.emplace(cards.begin(), cards.end());
+            }
         }
+        return sets;
     }
 
     // Spilling frees nothing on a card that shares the CPU's memory.
@@ -113,19 +157,21 @@ private:
             cards.spill = Spill::layers;
             add(cards);
         }
-        if (options_.shares.empty()) list_.push_back({.devices = {cards.cpu}, .last_resort = true});
+        if (options_.shares.empty()) add({.devices = {cards.cpu}, .last_resort = true});
     }
 
     const Inventory& inventory_;
     const ModelInfo& model_;
+    const Workload& work_;
     const PlanOptions& options_;
+    const double weight_bytes_ = work_.dense_bytes + work_.expert_bytes;
     std::vector<Arrangement> list_;
 };
 
 }  // namespace
 
-std::vector<Arrangement> arrangements(const Inventory& inventory, const ModelInfo& model, const PlanOptions& options) {
-    return Lister(inventory, model, options).list();
+std::vector<Arrangement> arrangements(const Inventory& inventory, const ModelInfo& model, const Workload& work, const PlanOptions& options) {
+    return Lister(inventory, model, work, options).list();
 }
 
 int spillable(const Arrangement& arrangement, const ModelSizes& sizes) {
@@ -137,7 +183,7 @@ int spillable(const Arrangement& arrangement, const ModelSizes& sizes) {
 // The CPU comes first, so that it has the embedding, which costs no time, and the cards have the head and the sampler.
 Partition partition_of(const Arrangement& arrangement, const std::vector<double>& shares, int spilled,
                        const Inventory& inventory, const ModelSizes& sizes) {
-    Partition partition{.devices = inventory.devices, .expert_device = arrangement.cpu};
+    Partition partition{.devices = inventory.devices, .expert_device = arrangement.cpu, .thresholds = arrangement.thresholds};
     const int cpu_layers = arrangement.spill == Spill::layers ? spilled : 0;
     if (arrangement.spill == Spill::experts) partition.expert_layers = spilled;
     if (cpu_layers > 0 || (arrangement.spill != Spill::none && !sizes.tied))

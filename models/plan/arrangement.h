@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/plan/inventory.h"
+#include "models/plan/workload.h"
 
 namespace kerf {
 
@@ -14,7 +15,8 @@ struct Arrangement {
 
     std::vector<int> devices;  // of the inventory: cards, or else CPUs
     SplitMode mode = SplitMode::tensor;
-    std::vector<double> shares;  // if the user has given them
+    std::vector<double> shares;  // the user's, or else by speed
+    bool shares_given = false;
 
     Spill spill = Spill::none;
     int cpu = 0;
@@ -22,9 +24,13 @@ struct Arrangement {
 
     // Whether it gives the CPU only what is too much for the cards: some layers, or everything.
     bool last_resort = false;
+
+    Thresholds thresholds;
+    std::optional<Estimate> estimate;  // of cards, as if nothing were spilled
+    bool second_mode = false;          // the same devices come before it in the other mode
 };
 
-std::vector<Arrangement> arrangements(const Inventory& inventory, const ModelInfo& model, const PlanOptions& options);
+std::vector<Arrangement> arrangements(const Inventory& inventory, const ModelInfo& model, const Workload& work, const PlanOptions& options);
 
 // The most layers that it can spill.
 int spillable(const Arrangement& arrangement, const ModelSizes& sizes);

@@ -137,15 +137,14 @@ Attempt Fitter::spill_least(const Arrangement& arrangement, const Capacity& capa
     return best;
 }
 
-// Equal shares if they fit. Else each is scaled by how much more its device could take, a few times over: what is
+// The arrangement's shares if they fit. Else each is scaled by how much more its device could take, a few times over: what is
 // replicated, and what comes in whole heads or layers, does not follow the shares exactly.
 Attempt Fitter::balance(const Arrangement& arrangement, int spilled, const Capacity& capacity) const {
     constexpr int kCorrections = 4;
     constexpr double kResolution = 1000;
     const std::vector<int>& devices = arrangement.devices;
-    const bool free_to_choose = arrangement.shares.empty() && devices.size() > 1;
-    std::vector<double> shares =
-        arrangement.shares.empty() ? std::vector<double>(devices.size(), 1) : arrangement.shares;
+    const bool free_to_choose = !arrangement.shares_given && devices.size() > 1;
+    std::vector<double> shares = arrangement.shares;
     for (int corrections = 0;; ++corrections) {
         Attempt tried = attempt(partition_of(arrangement, shares, spilled, inventory_, model_.info().sizes), capacity);
         if (!free_to_choose || fit_on(tried, devices) || corrections == kCorrections) return tried;

@@ -14,27 +14,17 @@
 namespace kerf {
 namespace {
 
-// For what the driver and cuBLAS take for themselves, and on the host for the tokenizer and the loader's strips.
-constexpr uint64_t kMargin = uint64_t{512} << 20;
+// For what the driver and cuBLAS take for themselves, and on the host for the tokenizer and the loader's strips. A card
+// with a display also keeps room for the next window, and one that shares the host's memory for the whole system.
+uint64_t margin_of(const Device& device) {
+    constexpr uint64_t kMiB = 1 << 20;
+    return (device.shares_host_memory ? 4096 : device.watchdog ? 1024 : 512) * kMiB;
+}
 
 bool is_cpu(const std::string& name) { return name == "cpu"; }
 bool is_absent(const std::string& name) { return name.starts_with("sm_"); }
 
-Device absent_card(const std::string& name) {
-    constexpr uint64_t kDriversOwn = uint64_t{1} << 30;  // a guess at what a new process does not find free
-    const KnownCard& card = known_card(name, setting(Setting::devices));
-    const uint64_t bytes = static_cast<uint64_t>(card.gibibytes) << 30;
-    return {.kind = Device::cuda,
-            .model = card.model,
-            .free_bytes = bytes - kDriversOwn,
-            .total_bytes = bytes,
-            .architecture = card.architecture,
-            .multiprocessors = card.multiprocessors,
-            .shared_memory = card.shared_memory,
-            .dependent_launch = card.architecture >= kDependentLaunchArchitecture,
-            .shares_host_memory = card.shares_host_memory,
-            .label = name};
-}
+Device absent_card(const std::string& name) { return known_card(name, setting(Setting::devices)); }
 
 std::vector<std::string> listed_names(const PlanOptions& options) {
     if (options.devices == "auto") return {};
@@ -122,11 +112,12 @@ Inventory::Inventory(const PlanOptions& options, const CardFinder& find_cards) :
     if (named) {
         take_listed(options, find_cards);
     } else {
-        take_all(options, options.precise ? std::vector<Device>() : find_cards());
+        take_all(options, options.precise ? std::vector<Device>() : find_cards(options.devices));
     }
     const int sharers = static_cast<int>(cpus().size());
     for (Device& device : devices) {
         if (options.threads) device.threads = options.threads;
+        if (options.link_speed > 0) device.speeds.link = options.link_speed;
         device.int8_activations = options.activations == Activations::automatic
                                       ? device.favours_int8()
                                       : options.activations == Activations::int8 && device.kind == Device::cuda;
@@ -162,7 +153,7 @@ void Inventory::take_listed(const PlanOptions& options, const CardFinder& find_c
             if (devices.size() > options.memory.size() && !std::ranges::count(warnings, assumption))
                 warnings.push_back(assumption);
         } else {
-            if (!cards) cards = find_cards();
+            if (!cards) cards = find_cards(options.devices);
             devices.push_back(present_card(name, *cards));
         }
     }
@@ -204,15 +195,24 @@ void Inventory::set_budgets(const std::vector<uint64_t>& given) {
         pools[pool_of[at]].budget = given[at];
         if (!devices[at].label.empty()) pools[pool_of[at]].free = given[at];
     }
+    std::vector<uint64_t> margins(pools.size(), margin_of(Device()));
+    for (const int card : cards()) margins[pool_of[card]] = margin_of(devices[card]);
     for (auto& [memory, sharers] : pools_by_memory) {
         uint64_t left = pools[sharers[0]].free;
-        left -= std::min(left, kMargin);
+        left -= std::min(left, margins[sharers[0]]);
         // Threads' stacks and the allocator's arenas take much address space and little memory.
         if (memory == "cpu") left = std::min(left, available_address_space() / 4 * 3);
         for (const int pool : sharers) left -= std::min(left, pools[pool].budget);
         std::erase_if(sharers, [&](int pool) { return pools[pool].given; });
         for (const int pool : sharers) pools[pool].budget = left / sharers.size();
     }
+}
+
+std::vector<Device> Inventory::pick(const std::vector<int>& chosen) const {
+    std::vector<Device> picked;
+    picked.reserve(chosen.size());
+    for (const int device : chosen) picked.push_back(devices[device]);
+    return picked;
 }
 
 std::vector<int> Inventory::cards() const {

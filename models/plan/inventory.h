@@ -24,6 +24,7 @@ struct Inventory {
     Inventory(const PlanOptions& options, const CardFinder& find_cards);
 
     uint64_t budget(int device) const { return pools[pool_of[device]].budget; }
+    std::vector<Device> pick(const std::vector<int>& chosen) const;
     std::vector<int> cards() const;
     std::vector<int> cpus() const;
 

@@ -61,6 +61,7 @@ public:
             warn_of_memory_and_idleness(outcome.attempt, warnings);
         }
         Plan plan = plan_of(std::move(outcome.attempt));
+        add_estimates(outcome.arrangement, plan);
         plan.refusal = std::move(refusal);
         plan.warnings = std::move(warnings);
         return plan;
@@ -131,7 +132,7 @@ private:
                 return text("{} of {} layers run on the CPU", partition.stages[0].layers, layers);
             if (cpu_first) return "the embedding stays in RAM";
         }
-        if (arrangement.mode == SplitMode::layer && !options_.mode) return "the split is by layers";
+        if (arrangement.second_mode) return text("the split is by {}", arrangement.mode == SplitMode::layer ? "layers" : "tensors");
         if (!arrangement.last_resort && outcome.unsupported.empty()) return "";
         return "running on " + outcome.attempt.compiled.program->device().name();
     }
@@ -207,7 +208,16 @@ private:
             if (inventory_.named || !options_.shares.empty())
                 warnings.push_back({Kind::idle_device, name + " stays idle: its share comes to nothing"});
             else
-                warnings.push_back({Kind::idle_device, name + " stays idle", {{Setting::devices, with_it}}});
+                warnings.push_back({Kind::idle_device, name + " stays idle, since it would add little speed or none", {{Setting::devices, with_it}}});
+        }
+    }
+
+    void add_estimates(const Arrangement& chosen, Plan& plan) const {
+        for (const Arrangement& each : search_.arrangements()) {
+            if (!each.estimate || each.spill != Arrangement::Spill::none) continue;
+            if (each.devices == chosen.devices && each.mode == chosen.mode && each.spill == chosen.spill)
+                plan.chosen_estimate = plan.estimates.size();
+            plan.estimates.push_back(*each.estimate);
         }
     }
 
@@ -217,6 +227,7 @@ private:
         plan.no_images = std::move(attempt.no_images);
         plan.drafting = std::move(attempt.drafting);
         const Partition& partition = attempt.partition;
+        plan.thresholds = partition.thresholds;
         for (int device = 0; device < std::ssize(inventory_.devices); ++device)
             plan.devices.push_back({inventory_.devices[device], attempt.compiled.parts[device],
                                     attempt.footprints[device], inventory_.budget(device)});
@@ -270,8 +281,8 @@ uint64_t Plan::memory() const {
 }
 
 Plan make_plan(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler) {
-    std::optional<std::vector<Device>> found;  // once: every remedy is tried on the same machine
-    const CardFinder remembered = [&] { return found ? *found : found.emplace(cards()); };
+    std::optional<std::vector<Device>> found;  // once: every remedy is tried on the same machine, and opens no more cards
+    const CardFinder remembered = [&](const std::string& /*list*/) { return found ? *found : found.emplace(cards(options.devices)); };
     PlanOptions chosen = options;
     chosen.draft = chosen_drafts(model, options, remembered, compiler);
     if (options.grow_context && options.context == 0)

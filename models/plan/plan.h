@@ -32,17 +32,30 @@ struct PlanOptions {
     bool all_logits = false;                 // for every token of a step, not just each sequence's last
     int image_tokens = kDefaultImageTokens;  // the most for one image; 0 leaves the vision tower out
 
-    std::vector<double> shares;     // in the order of the devices; none is equal if that fits, and else by budget
-    std::optional<SplitMode> mode;  // none is by tensors if that can be done, and else by layers
+    std::vector<double> shares;     // in the order of the devices; none is by speed if that fits, and else by budget
+    std::optional<SplitMode> mode;  // none is whichever should be faster
     int cache_tokens = 0;           // the pool that all sequences share; 0 is what fits, up to context x parallel
     Activations activations = Activations::automatic;
     bool snapshot_slots = false;  // whether cards get spare slots for snapshots, if they have room
     bool grow_context = false;    // whether a `context` of 0 grows beyond the default, if memory is to spare
     bool absent_cards = false;    // the plan will not be loaded, so the list may hold cards such as "sm_86"
     DraftOptions draft;
+    double link_speed = 0;  // of every card, in bytes per second; 0 is as timed, or for an absent card as is usual
 
     // Throws Status::invalid_argument if they make no sense, whatever the model and the machine.
     void check() const;
+};
+
+// The tokens per second that one way to use some cards should give.
+struct Estimate {
+    // A coding agent's usual round, as `kerf bench --agent` has it. The planner makes that as short as it can.
+    static constexpr int kPromptTokens = 1400, kReplyTokens = 160;
+
+    std::string devices;
+    std::optional<SplitMode> mode;  // none for one card
+    double prefill = 0, decode = 0;
+
+    double round_seconds() const { return kPromptTokens / prefill + kReplyTokens / decode; }
 };
 
 // A compiled program and its budget. The loader takes this very program, so it cannot disagree with the plan.
@@ -63,6 +76,11 @@ struct Plan {
     uint64_t budget = 0;       // of all devices together
     std::vector<Use> devices;  // those that were named, or else those that were chosen
 
+    // The ways to use the cards alone, in the order in which they were tried, and the one that was taken, if any was.
+    std::vector<Estimate> estimates;
+    std::optional<size_t> chosen_estimate;
+    Thresholds thresholds;
+
     std::optional<Advice> refusal;  // why it does not fit, and what would
     std::vector<Advice> warnings;   // what the user would not expect: a smaller context, an idle card, a slow kernel
 
@@ -77,7 +95,7 @@ struct Plan {
 };
 
 // Gives what cuda_devices() does, and is called only if a GPU might be used.
-using CardFinder = std::function<std::vector<Device>()>;
+using CardFinder = std::function<std::vector<Device>(const std::string& list)>;
 
 Plan make_plan(const Model& model, const PlanOptions& options, const CardFinder& cards = cuda_devices,
                const Compiler& compiler = compile);

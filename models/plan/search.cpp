@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ggml/check/timing.h"
+#include "models/plan/estimate.h"
 
 namespace kerf {
 namespace {
@@ -28,9 +30,19 @@ Search::Search(const Model& model, const PlanOptions& options, const CardFinder&
       options_(options),
       inventory_(options, cards),
       fitter_(model, options, inventory_, compiler),
-      wanted_(context_wanted(model, options)) {}
+      wanted_(context_wanted(model, options)),
+ work_(Workload::of(model)),
+ arrangements_(kerf::arrangements(inventory_, model.info(), work_, options)) {}
 
 int Search::least_context() const { return options_.context ? wanted_ : smallest_halving(wanted_); }
+
+// The CPU is timed only once it comes to that.
+Arrangement Search::with_mail_limit(Arrangement arrangement) const {
+    if (arrangement.spill == Arrangement::Spill::experts)
+        arrangement.thresholds.mailed_tokens = most_mailed_tokens(work_, inventory_.devices[arrangement.devices[0]],
+                                                                  cpu_multiply_adds_per_second(inventory_.devices[arrangement.cpu]));
+    return arrangement;
+}
 
 Outcome Search::at(int context, Resorts resorts) const {
     Outcome outcome;
@@ -49,7 +61,7 @@ Outcome Search::at(int context, Resorts resorts) const {
         }
         return outcome.fits();
     };
-    for (const Arrangement& arrangement : arrangements(inventory_, model_.info(), options_)) {
+    for (const Arrangement& arrangement : arrangements_) {
         if (arrangement.last_resort) {
             if (resorts == Resorts::all) last_resorts.push_back(arrangement);
         } else if (fits(arrangement, kRoomyChunk)) {
@@ -58,7 +70,7 @@ Outcome Search::at(int context, Resorts resorts) const {
     }
     for (const std::vector<Arrangement>* others : {&cramped, &last_resorts})
         for (const Arrangement& arrangement : *others)
-            if (fits(arrangement, Fitter::kShortestChunk)) return outcome;
+            if (fits(with_mail_limit(arrangement), Fitter::kShortestChunk)) return outcome;
     return outcome;
 }
 

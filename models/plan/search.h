@@ -26,6 +26,7 @@ public:
 
     const Inventory& inventory() const { return inventory_; }
     const Fitter& fitter() const { return fitter_; }
+    const std::vector<Arrangement>& arrangements() const { return arrangements_; }
     int wanted_context() const { return wanted_; }
 
     Outcome at(int context, Resorts resorts = Resorts::all) const;
@@ -42,12 +43,15 @@ public:
 
 private:
     int least_context() const;
+    Arrangement with_mail_limit(Arrangement arrangement) const;
 
     const Model& model_;
     const PlanOptions& options_;
     const Inventory inventory_;
     const Fitter fitter_;
     const int wanted_;
+    const Workload work_;
+    const std::vector<Arrangement> arrangements_;
 };
 
 }  // namespace kerf

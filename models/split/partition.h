@@ -5,6 +5,13 @@
 
 namespace kerf {
 
+// The lengths of step at which a split changes its method. They follow from the speeds of the devices and their links.
+struct Thresholds {
+    int overlap_tokens = INT32_MAX;  // Link::overlap_tokens, if there is one stage and no mail
+    int pipeline_tokens = 0;         // Split::pipeline_tokens, if there is no mail
+    int mailed_tokens = 64;          // Mailbox::most_tokens
+};
+
 struct Partition {
     // Consecutive layers, each cut over these devices. The first stage also has the embedding, and the last the head.
     struct Stage {
@@ -21,6 +28,7 @@ struct Partition {
 
     // Whether the last stage's first device also has the draft head, with all of the embedding and of the output head.
     bool draft_head = false;
+    Thresholds thresholds;
 };
 
 struct SplitModel {

@@ -20,13 +20,13 @@ auto* mixture_of(auto& layer) {
 }
 
 // Leaves the routed experts of up to `wanted` layers to the stage's mailbox. Returns how many layers that were.
-int mail_experts(Decoder& decoder, int wanted, int device, Split::Stage& stage) {
-    Split::Part server{.device = device};
+int mail_experts(Decoder& decoder, int wanted, const Partition& partition, Split::Stage& stage) {
+    Split::Part server{.device = partition.expert_device};
     int count = 0;
     for (Layer& layer : decoder.layers) {
         Mixture* mixture = mixture_of(layer);
         if (!mixture || count == wanted) continue;
-        if (!stage.mailbox) stage.mailbox = std::make_shared<Mailbox>(decoder.width, mixture->chosen);
+        if (!stage.mailbox) stage.mailbox = std::make_shared<Mailbox>(decoder.width, mixture->chosen, partition.thresholds.mailed_tokens);
         mixture->ticket = {stage.mailbox, static_cast<uint32_t>(++count)};
         serve_experts(server.graph, mixture->ticket, mixture->routed, mixture->chosen, mixture->gating);
     }
@@ -72,14 +72,13 @@ Split::Part build_part(const Decoder& shard, const BuiltInDrafter* head, int dev
     return part;
 }
 
-void build_ranks(const Decoder& decoder, const BuiltInDrafter* head, const Partition::Stage& described,
-                 const SplitModel& model, Split::Stage& stage) {
-    if (described.devices.size() == 1)
-        return stage.ranks.push_back(build_part(decoder, head, described.devices[0], model));
+void build_ranks(const Decoder& decoder, const BuiltInDrafter* head, const Partition::Stage& described, int overlap_tokens, const SplitModel& model,
+                 Split::Stage& stage) {
+    if (described.devices.size() == 1) return stage.ranks.push_back(build_part(decoder, head, described.devices[0], model));
     std::vector<Device> devices;
     devices.reserve(described.devices.size());
     for (const int device : described.devices) devices.push_back(model.split.devices[device]);
-    stage.link = std::make_shared<Link>(std::move(devices));
+    stage.link = std::make_shared<Link>(std::move(devices), overlap_tokens);
     for (Decoder& shard : cut_decoder(decoder, described.shares)) {
         shard.rank = {stage.link, static_cast<int>(stage.ranks.size())};
         stage.ranks.push_back(build_part(shard, head, described.devices[shard.rank.index], model));
@@ -116,6 +115,12 @@ SplitModel split_decoder(const Decoder& whole, const BuiltInDrafter* head, const
     std::tie(model.logits, model.sampled, model.guesses, model.head_logits) =
         std::tie(outputs[0], outputs[1], outputs[2], outputs[3]);
 
+    // Each piece of a step would fetch the experts in RAM again.
+    const bool may_cut_steps = partition.expert_layers == 0;
+    const auto with_layers = std::ranges::count_if(partition.stages, &Partition::Stage::layers);
+    if (may_cut_steps && with_layers > 1) model.split.pipeline_tokens = partition.thresholds.pipeline_tokens;
+    const int overlap_tokens = may_cut_steps && partition.stages.size() == 1 ? partition.thresholds.overlap_tokens : INT32_MAX;
+
     auto next_layer = whole.layers.begin();
     int to_mail = partition.expert_layers;
     for (const Partition::Stage& described : partition.stages) {
@@ -129,8 +134,8 @@ SplitModel split_decoder(const Decoder& whole, const BuiltInDrafter* head, const
         if (&described == &partition.stages.back()) decoder.head = whole.head;
 
         Split::Stage stage;
-        to_mail -= mail_experts(decoder, to_mail, partition.expert_device, stage);
-        build_ranks(decoder, head, described, model, stage);
+        to_mail -= mail_experts(decoder, to_mail, partition, stage);
+        build_ranks(decoder, head, described, overlap_tokens, model, stage);
         model.split.stages.push_back(std::move(stage));
     }
     KERF_ASSERT(next_layer == whole.layers.end() && to_mail == 0);

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "ggml/check/row_errors.h"
 #include "ggml/graph/ops.h"
 #include "ggml/multi/split_program.h"
 
@@ -32,10 +33,6 @@ std::vector<std::string> backend_names(bool with_scalar);
 #define KERF_INSTANTIATE_BACKENDS(Suite, with_scalar)                                                \
     INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(::kerf::test::backend_names(with_scalar)), \
                              [](const auto& backend) { return backend.param; })
-
-// The relative L2 error of each row of `width` values; infinite if it is NaN.
-std::vector<double> row_errors(std::span<const float> got, std::span<const float> expected, int width);
-double worst_error(std::span<const float> got, std::span<const float> expected, int width);
 
 // A loaded program, with the bookkeeping of positions and pages. Each slot's pages are scattered over the pool.
 class Runner {

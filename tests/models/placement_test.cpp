@@ -29,8 +29,10 @@ SyntheticModel model_with(bool experts) {
     return model;
 }
 
-Device card(int index, uint64_t budget, const std::string& model = "a test card") {
-    return {.kind = Device::cuda, .index = index, .model = model, .free_bytes = budget + kMargin};
+// It is as slow as the model is small, so that the same costs decide as at full size. Its link costs nothing.
+Device card(int index, uint64_t budget, double speed = 1) {
+    return {.kind = Device::cuda, .index = index, .model = "a test card", .free_bytes = budget + kMargin,
+            .speeds = {.memory = speed * 6e8, .f16 = speed * 5e9, .int8 = speed * 2e10, .link = 1e15}};
 }
 
 std::string warnings(const Plan& plan) { return cli::with_flags(join(messages_of(plan.warnings), "\n")); }
@@ -63,7 +65,7 @@ protected:
             return compile(graph, stand_in, capacity);
         };
         Plan made = make_plan(
-            model, options, [&] { return cards; }, compiler);
+            model, options, [&](const std::string&) { return cards; }, compiler);
         for (const Plan::Use& use : made.devices) EXPECT_TRUE(!made.fits() || use.footprint.total() <= use.budget);
         return made;
     }
@@ -89,25 +91,54 @@ protected:
     std::function<bool(const Op&)> cards_lack_ = [](const Op&) { return false; };
 };
 
-TEST_F(Placing, ADenseModelTakesAllEqualCardsInEqualShares) {
-    const Plan chosen = plan(dense_, {card(0, kPlenty - 999), card(1, kPlenty / 3, "a small card"), card(2, kPlenty)});
+TEST_F(Placing, TakesTheCardsThatAddSpeedAndEqualOnesInEqualShares) {
+    const Plan chosen = plan(dense_, {card(0, kPlenty - 999), card(1, kPlenty / 3, 0.01), card(2, kPlenty)});
     EXPECT_EQ(names(chosen), "cuda:0,cuda:2");
     EXPECT_EQ(chosen.program->device().name(), "cuda:0,cuda:2");
     EXPECT_EQ(chosen.devices[0].share, 0.5);
-    EXPECT_EQ(warnings(chosen), "cuda:1 stays idle; --devices cuda:0,cuda:2,cuda:1 uses it too");
+    EXPECT_TRUE(mentions(warnings(chosen), {"cuda:1 stays idle", "--devices cuda:0,cuda:2,cuda:1 uses it too"}));
     expect_right_logits(dense_, chosen);
 }
 
-TEST_F(Placing, ACardThatIsMostlyInUseIsNoEqual) {
-    EXPECT_EQ(names(plan(dense_, {card(0, kPlenty / 10), card(1, kPlenty)})), "cuda:1");
+TEST_F(Placing, AFasterCardGetsMoreOfTheWork) {
+    const Plan chosen = plan(dense_, {card(0, kPlenty), card(1, kPlenty, 2)});
+    EXPECT_NEAR(chosen.devices.at(1).share, 2.0 / 3, 0.01);
+    expect_right_logits(dense_, chosen);
 }
 
-TEST_F(Placing, AModelWithExpertsTakesAsFewCardsAsHoldIt) {
-    for (const auto& [size, expected] :
-         {std::pair{100, "cuda:0"}, {60, "cuda:0,cuda:1"}, {45, "cuda:0,cuda:1,cuda:2"}}) {
-        const uint64_t budget = percent(sparse_, size);
-        EXPECT_EQ(names(plan(sparse_, {card(0, budget), card(1, budget), card(2, budget)})), expected);
+TEST_F(Placing, TheLinkDecidesBetweenTensorsAndLayersAndThePlanSaysWhy) {
+    for (const auto& [link, mode] : {std::pair{1e8, SplitMode::tensor}, {1e6, SplitMode::layer}}) {
+        const Plan chosen = plan(dense_, {card(0, kPlenty), card(1, kPlenty)}, {.devices = "cuda:0,cuda:1", .link_speed = link});
+        ASSERT_EQ(chosen.estimates.size(), 2);
+        EXPECT_EQ(chosen.estimates.at(chosen.chosen_estimate.value()).mode, mode);
+        EXPECT_LT(chosen.estimates[0].round_seconds(), chosen.estimates[1].round_seconds());
+        EXPECT_EQ(chosen.devices[0].layers, mode == SplitMode::layer ? kLayers / 2 : kLayers);
+        EXPECT_EQ(warnings(chosen), "");
     }
+}
+
+TEST_F(Placing, CardsThatAddNoSpeedAreTakenOnlyForTheirMemory) {
+    for (const auto& [size, expected] : {std::pair{100, "cuda:0"}, {60, "cuda:0,cuda:1"}, {45, "cuda:0,cuda:1,cuda:2"}}) {
+        const uint64_t budget = percent(sparse_, size);
+        EXPECT_EQ(names(plan(sparse_, {card(0, budget, 1e6), card(1, budget, 1e6), card(2, budget, 1e6)})), expected);
+    }
+}
+
+TEST_F(Placing, ACardWithADisplayKeepsAWiderMargin) {
+    Device display = card(0, 2 * kPlenty);
+    display.watchdog = true;
+    EXPECT_EQ(plan(dense_, {display}).budget, 2 * kPlenty - kMargin);
+}
+
+TEST_F(Placing, OnlyTheNamedCardsAreOpened) {
+    std::vector<std::string> lists;
+    const CardFinder finder = [&](const std::string& list) {
+        lists.push_back(list);
+        return std::vector{card(0, kPlenty), card(1, 0)};
+    };
+    const auto compiler = [](const Graph& graph, const Device&, const Capacity& capacity) { return compile(graph, scalar_device(1), capacity); };
+    EXPECT_FALSE(make_plan(dense_, {.devices = "cuda:1"}, finder, compiler).fits());
+    EXPECT_EQ(lists, std::vector<std::string>{"cuda:1"});
 }
 
 TEST_F(Placing, SharesAreEqualIfThatFitsAndElseFollowTheBudgets) {
@@ -211,7 +242,7 @@ TEST_F(Placing, ABudgetBeyondWhatIsFreeIsWarnedOf) {
 }
 
 TEST_F(Placing, ACardThatSharesTheHostsMemorySharesItsBudget) {
-    Device unified = card(0, kPlenty);
+    Device unified = card(0, 5 * kPlenty);
     unified.shares_host_memory = true;
     const uint64_t budget = percent(sparse_, 80);
     EXPECT_TRUE(plan(sparse_, {card(0, kPlenty)}, {.memory = {budget}}).fits());

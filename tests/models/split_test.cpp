@@ -169,11 +169,6 @@ TEST(AnySplit, OfRandomHeadsWidthsTypesAndSharesGivesTheLogitsOfOneDevice) {
     }
 }
 
-// `first` takes layer 0 and the embedding.
-Partition two_stages(const Model& model, const Device& first, const Device& second) {
-    return {{first, second}, {{{0}, {1}, 1}, {{1}, {1}, static_cast<int>(model.info().sizes.layers.size()) - 1}}};
-}
-
 Partition experts_in_ram(const Model& model, const Device& device, const std::vector<double>& shares,
                          const Device& cpu) {
     Partition partition = tensor_split(model, device, shares);

@@ -122,6 +122,10 @@ SyntheticModel gpt_oss_20b() {
     return model;
 }
 
+Partition two_stages(const Model& model, const Device& first, const Device& second) {
+    return {{first, second}, {{{0}, {1}, 1}, {{1}, {1}, static_cast<int>(model.info().sizes.layers.size()) - 1}}};
+}
+
 Partition tensor_split(const Model& model, const Device& device, const std::vector<double>& shares) {
     Partition::Stage stage{std::vector<int>(shares.size()), shares, static_cast<int>(model.info().sizes.layers.size())};
     std::iota(stage.devices.begin(), stage.devices.end(), 0);

@@ -47,6 +47,9 @@ SyntheticModel gpt_oss_20b();
 // Every layer cut over as many of `device` as there are shares.
 Partition tensor_split(const Model& model, const Device& device, const std::vector<double>& shares);
 
+// `first` takes layer 0 and the embedding.
+Partition two_stages(const Model& model, const Device& first, const Device& second);
+
 // Over 2, 3, 4 and 5 devices: even, and with the first device's share three times the others'.
 std::vector<std::vector<double>> common_shares();
 

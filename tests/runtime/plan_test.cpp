@@ -1,6 +1,7 @@
 #include "models/plan/plan.h"
 
 #include "cli/wording.h"
+#include "ggml/exec/known_cards.h"
 #include "tests/runtime/scripted_model.h"
 #include "tests/support/mentions.h"
 
@@ -12,15 +13,10 @@ using test::fails_with, test::mentions, test::ScriptedModel;
 constexpr uint64_t kGiB = uint64_t{1} << 30;
 
 Device card(int index, uint64_t free_bytes, std::string unusable = "") {
-    return {.kind = Device::cuda,
-            .index = index,
-            .model = "a test card",
-            .free_bytes = free_bytes,
-            .total_bytes = 24 * kGiB,
-            .unusable = std::move(unusable),
-            .architecture = 86,
-            .multiprocessors = 82,
-            .shared_memory = 101376};
+    Device card = known_card("sm_86", "the test");
+    card.index = index, card.model = "a test card", card.unusable = std::move(unusable);
+    card.free_bytes = free_bytes, card.total_bytes = 24 * kGiB;
+    return card;
 }
 
 std::string warnings(const Plan& plan) { return cli::with_flags(join(messages_of(plan.warnings), "\n")); }
@@ -31,7 +27,7 @@ int context_of(const Plan& plan) { return plan.program->capacity().context; }
 class Planning : public ::testing::Test {
 protected:
     Plan plan(const PlanOptions& options, const std::vector<Device>& cards = {}) const {
-        return make_plan(*model_, options, [&] { return cards; });
+        return make_plan(*model_, options, [&](const std::string&) { return cards; });
     }
 
     Footprint footprint(const PlanOptions& options) const { return plan(options).program->footprint(); }

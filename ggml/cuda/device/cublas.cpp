@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/os/machine.h"
 #include "base/os/shared_library.h"
+#include "ggml/cuda/device/api.h"
 
 namespace kerf::cuda {
 namespace {
@@ -49,20 +50,27 @@ void check(int status, std::string_view doing) {
 std::unique_ptr<Cublas> Cublas::open(cudaStream_t stream, void* workspace) {
     if (environment("KERF_CUBLAS") == "0" || !functions()) return nullptr;
     std::unique_ptr<Cublas> cublas(new Cublas);
-    cudaGetDevice(&cublas->device_);
-    check(functions()->create(&cublas->handle_), "starting");
-    check(functions()->set_stream(cublas->handle_, stream), "starting");
-    check(functions()->set_workspace(cublas->handle_, workspace, kWorkspaceBytes), "starting");
+    cublas->device_ = current_device();
+    try {
+        check(functions()->create(&cublas->handle_), "starting");
+        check(functions()->set_stream(cublas->handle_, stream), "starting");
+        // A release that is older than the card may start, and yet have no kernel for it.
+        constexpr int kSide = 64;
+        auto* const zeros = static_cast<float*>(workspace);
+        cuda::check(cudaMemsetAsync(zeros, 0, sizeof(float) * kSide * kSide, stream), "trying cuBLAS");
+        cublas->multiply({.w = zeros, .x = zeros, .out = zeros + kSide * kSide, .rows = kSide, .cols = kSide, .tokens = kSide, .x_stride = kSide, .out_stride = kSide});
+        check(functions()->set_workspace(cublas->handle_, workspace, kWorkspaceBytes), "starting");
+    } catch (const Error&) {
+        cudaGetLastError();
+        return nullptr;
+    }
     return cublas;
 }
 
 Cublas::~Cublas() {
     if (!handle_) return;
-    int current = device_;
-    cudaGetDevice(&current);
-    cudaSetDevice(device_);
+    const DeviceScope scope(device_, std::nothrow);
     functions()->destroy(handle_);
-    cudaSetDevice(current);
 }
 
 void Cublas::multiply(const Product& product) const {

@@ -12,7 +12,7 @@ class Cublas {
 public:
     static constexpr uint64_t kWorkspaceBytes = 32 << 20;
 
-    // Null if the library is not installed, or KERF_CUBLAS is 0.
+    // Null if the library is not installed or does not work on this card, or KERF_CUBLAS is 0.
     static std::unique_ptr<Cublas> open(cudaStream_t stream, void* workspace);
     Cublas(const Cublas&) = delete;
     Cublas& operator=(const Cublas&) = delete;

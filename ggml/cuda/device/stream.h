@@ -9,11 +9,9 @@ namespace kerf::cuda {
 struct Stream {
     cudaStream_t handle = nullptr;
     int device = 0;
+    int multiprocessors = 0, shared_memory = 0;  // the device's; in bytes, the most that a block may have
     bool overlap = false;  // programmatic dependent launch: a kernel may start while the one before it finishes
     bool dry = false;      // launch nothing: the step is only being planned
 };
-
-// The architecture that the current device's kernels were compiled for (86 for compute_86), or 0 if the build has none.
-int kernel_architecture();
 
 }  // namespace kerf::cuda

@@ -8,42 +8,103 @@ namespace {
 
 constexpr int kThreads = 256;
 
+// The values from `first` on, with zeros for those past `count`, and for a null x.
+template <int Count>
+__device__ __forceinline__ void load_values(const float* x, int first, int count, float (&values)[Count]) {
+    if constexpr (Count % 4 == 0) {
+        if (x && first + Count <= count) {
+#pragma unroll
+            for (int i = 0; i < Count; i += 4) {
+                const float4 four = *reinterpret_cast<const float4*>(x + first + i);
+                values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
+            }
+            return;
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < Count; ++i) values[i] = x && first + i < count ? x[first + i] : 0;
+}
+
+template <int Count>
+__device__ __forceinline__ void store_values(const float (&values)[Count], int first, int count, float* out) {
+    if constexpr (Count % 4 == 0) {
+        if (first + Count <= count) {
+#pragma unroll
+            for (int i = 0; i < Count; i += 4)
+                *reinterpret_cast<float4*>(out + first + i) = {values[i], values[i + 1], values[i + 2], values[i + 3]};
+            return;
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < Count; ++i)
+        if (first + i < count) out[first + i] = values[i];
+}
+
+template <class Values>
+__device__ __forceinline__ Values rounded(const float* x, int index, int count) {
+    float values[Values::kValues];
+    load_values(x, index * Values::kValues, count, values);
+    return Values::of(values);
+}
+
+// Group `index` of out = the sum over ranks of part_of(rank), plus the residual.
+template <class Values, class PartOf>
+__device__ __forceinline__ void add_in_order(int ranks, PartOf part_of, const float* residual, int index, int count,
+                                             float* out) {
+    constexpr int kValues = Values::kValues;
+    float sums[kValues] = {}, last[kValues];
+    load_values(residual, index * kValues, count, last);
+#pragma unroll
+    for (int rank = 0; rank < kMaxRanks; ++rank) {
+        if (rank == ranks) break;
+        const Values part = part_of(rank);
+#pragma unroll
+        for (int i = 0; i < kValues; ++i) sums[i] += part[i];
+    }
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) sums[i] += last[i];
+    store_values(sums, index * kValues, count, out);
+}
+
 // A word always belongs to the same block. That block comes back to a buffer two rounds later, when it has every
-// peer's words of the round between; and a peer sends those only after it has read the buffer.
+// peer's words of the round between; and a peer sends those only after it has read the buffer. What is left of a longer
+// message is emptied, so no word is older than that, and a short tag is enough.
 __global__ void __launch_bounds__(kThreads)
     all_reduce(const __grid_constant__ WordLanes lanes, const float* x, const float* residual, int count, float* out) {
     await_inputs();
-    const uint32_t round = __ldcg(lanes.rounds + blockIdx.x) + 1;
-    const int buffer = round % 2 * lanes.capacity;
-    const int first = blockIdx.x * kThreads + threadIdx.x, stride = gridDim.x * kThreads;
-    for (int i = first; i < count; i += stride) {
-        const uint64_t word = uint64_t{round} << 32 | __float_as_uint(x ? __ldcg(x + i) : 0);
+    ExchangeProgress& progress = lanes.progress[blockIdx.x];
+    const uint32_t round = __ldcg(&progress.rounds) + 1, tag = Word::tag_of_round(round);
+    const int buffer = round % 2 * lanes.capacity, words = blocks_for(count, Word::Values::kValues);
+    const int first = blockIdx.x * kThreads + threadIdx.x, stride = lanes.blocks * kThreads;
+    const int written = max(words, __ldcg(&progress.words[round % 2]));
+    const auto own_word = [&](int i) { return Word::of(rounded<Word::Values>(x, i, count), tag); };
+    for (int i = first; i < written; i += stride) {
+        const uint64_t word = i < words ? own_word(i) : Word::kEmpty;
 #pragma unroll
         for (uint64_t* to : lanes.to)
             if (to) store_through(to + buffer + i, word);
     }
-    Patience patience(lanes.interrupted);
-    for (int i = first; i < count; i += stride) {
-        const float own = x ? __ldcg(x + i) : 0, last = residual ? __ldcg(residual + i) : 0;
-        uint64_t words[kMaxRanks] = {};
+    Patience patience(lanes.limit);
+    for (int i = first; i < words; i += stride) {
+        const uint64_t own = own_word(i);
+        uint64_t parts[kMaxRanks];
         bool complete;
         do {
 #pragma unroll
             for (int rank = 0; rank < kMaxRanks; ++rank)
-                if (lanes.from[rank]) words[rank] = load_fresh(lanes.from[rank] + buffer + i);
+                parts[rank] = lanes.from[rank] ? load_fresh(lanes.from[rank] + buffer + i) : own;
             complete = true;
 #pragma unroll
-            for (int rank = 0; rank < kMaxRanks; ++rank) complete &= !lanes.from[rank] || words[rank] >> 32 == round;
+            for (const uint64_t part : parts) complete &= Word::tag(part) == tag;
         } while (!complete && patience.lasts());
-        float sum = 0;
-#pragma unroll
-        for (int rank = 0; rank < kMaxRanks; ++rank)
-            if (rank < lanes.ranks) sum += lanes.from[rank] ? __uint_as_float(static_cast<uint32_t>(words[rank])) : own;
-        out[i] = sum + last;
+        add_in_order<Word::Values>(
+            lanes.ranks, [&](int rank) { return Word::values(parts[rank]); }, residual, i, count, out);
     }
     __syncthreads();
     release_next_kernel();
-    if (threadIdx.x == 0) lanes.rounds[blockIdx.x] = round;
+    if (threadIdx.x != 0) return;
+    progress.rounds = round;
+    progress.words[round % 2] = words;
 }
 
 // Logits are too many to send each with a number, so a block sends its share and then a flag.
@@ -57,7 +118,7 @@ __global__ void __launch_bounds__(kThreads)
     gather_columns(const __grid_constant__ GatherLanes lanes, const float* x, int rows, float* out) {
     await_inputs();
     for (int rank = 0; rank < lanes.ranks; out += lanes.widths[rank++]) {
-        if (rank > 0) await_flag(lanes.ready[rank] + blockIdx.x, 1, lanes.interrupted);
+        if (rank > 0) await_flag(lanes.ready[rank] + blockIdx.x, 1, lanes.limit);
         if (rank == lanes.ranks - 1) release_next_kernel();
         const int width = lanes.widths[rank];
         for_each_float(rank > 0 ? lanes.columns[rank] : x, rows * width,
@@ -65,14 +126,24 @@ __global__ void __launch_bounds__(kThreads)
     }
 }
 
+__global__ void __launch_bounds__(kThreads) pack_part(const float* x, int count, Packet* out) {
+    begin_kernel();
+    const int i = blockIdx.x * kThreads + threadIdx.x;
+    if (i * Packet::Values::kValues < count) out[i] = Packet::of(rounded<Packet::Values>(x, i, count));
+}
+
 __global__ void __launch_bounds__(kThreads)
     add_parts(const __grid_constant__ Parts parts, const float* residual, int count, float* out) {
     begin_kernel();
     const int i = blockIdx.x * kThreads + threadIdx.x;
-    if (i >= count) return;
-    float sum = 0;
-    for (int rank = 0; rank < parts.ranks; ++rank) sum += parts.of[rank][i];
-    out[i] = sum + (residual ? residual[i] : 0);
+    const auto part_of = [&](int rank) { return Packet(parts.of[rank][i]).values(); };
+    if (i * Packet::Values::kValues < count) add_in_order<Packet::Values>(parts.ranks, part_of, residual, i, count, out);
+}
+
+__global__ void hold_stream(int64_t duration) {
+    await_inputs();
+    for (const int64_t end = nanoseconds() + duration; nanoseconds() < end;) {
+    }
 }
 
 __global__ void __launch_bounds__(kThreads)
@@ -86,8 +157,8 @@ __global__ void __launch_bounds__(kThreads)
 
 void launch_all_reduce(const Stream& stream, const WordLanes& lanes, const float* x, const float* residual, int count,
                        float* out) {
-    launch<all_reduce>(stream, std::min(blocks_for(count, kThreads), lanes.blocks), kThreads, 0, lanes, x, residual,
-                       count, out);
+    const int blocks = std::min(blocks_for(count, kThreads * Word::Values::kValues), lanes.blocks);
+    launch<all_reduce>(stream, blocks, kThreads, 0, lanes, x, residual, count, out);
 }
 
 void launch_send_columns(const Stream& stream, const GatherLanes& lanes, int rank, const float* x, int rows) {
@@ -99,8 +170,16 @@ void launch_gather_columns(const Stream& stream, const GatherLanes& lanes, const
     launch<gather_columns>(stream, lanes.blocks, kThreads, 0, lanes, x, rows, out);
 }
 
+void launch_pack_part(const Stream& stream, const float* x, int count, Packet* out) {
+    launch<pack_part>(stream, blocks_for(count, kThreads * Packet::Values::kValues), kThreads, 0, x, count, out);
+}
+
+void launch_pause(const Stream& stream, double seconds) {
+    if (seconds > 0) launch<hold_stream>(stream, 1, 1, 0, static_cast<int64_t>(1e9 * seconds));
+}
+
 void launch_add_parts(const Stream& stream, const Parts& parts, const float* residual, int count, float* out) {
-    launch<add_parts>(stream, blocks_for(count, kThreads), kThreads, 0, parts, residual, count, out);
+    launch<add_parts>(stream, blocks_for(count, kThreads * Packet::Values::kValues), kThreads, 0, parts, residual, count, out);
 }
 
 void launch_place_columns(const Stream& stream, const float* piece, int64_t first, int count, int width, int stride,

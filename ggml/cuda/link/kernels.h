@@ -1,29 +1,39 @@
 // The arguments and launchers of the kernels that a split model needs.
 #pragma once
 
+#include "ggml/cuda/link/wire.h"
 #include "ggml/cuda/moe/kernels.h"
 #include "ggml/multi/link.h"
 #include "ggml/multi/mailbox.h"
 
 namespace kerf::cuda {
 
-// A kernel that waits for another device gives up once an `interrupted` flag in pinned memory is not 0. After this long
-// it stores kTimedOut there itself, which ends every other wait of the step.
-constexpr int kSpinSeconds = 30;
+// A kernel that waits for another card gives up once `*interrupted`, in pinned memory, is not 0. After `seconds` it
+// stores kTimedOut there itself, which ends every other wait of the step.
+struct WaitLimit {
+    uint32_t* interrupted;
+    int seconds;
+};
 constexpr uint32_t kInterrupted = 1, kTimedOut = 2;
 
 // ---- Exchanges in which kernels wait for each other (exchange.cu)
 
 constexpr int kMaxExchangeBlocks = 32;
 
-// One rank's ends of an all-reduce. A word is a float and the number of its round, so it needs no flag and no fence.
+// What a block has done so far. A replayed graph goes on from there.
+struct ExchangeProgress {
+    uint32_t rounds;
+    int words[2];  // that the last round in each buffer sent
+};
+
+// One rank's ends of an all-reduce, in which values travel as Words.
 struct WordLanes {
     int ranks, blocks;
     int capacity;                     // words in each of a lane's two buffers, which rounds take in turn
     uint64_t* to[kMaxRanks];          // null where there is nothing to write
     const uint64_t* from[kMaxRanks];  // by sender; null for the rank itself
-    uint32_t* rounds;                 // [blocks]: how many each block has done. A replayed graph counts on from there.
-    uint32_t* interrupted;
+    ExchangeProgress* progress;       // [blocks]
+    WaitLimit limit;
 };
 
 // out = the x of all ranks in order, plus `residual`. Either may be null, and `out` may be x.
@@ -36,21 +46,27 @@ struct GatherLanes {
     int widths[kMaxRanks], width;
     float* columns[kMaxRanks];   // [rows, widths[rank]]
     uint32_t* ready[kMaxRanks];  // [blocks], 0 before the step
-    uint32_t* interrupted;
+    WaitLimit limit;
 };
 
 void launch_send_columns(const Stream& stream, const GatherLanes& lanes, int rank, const float* x, int rows);
 void launch_gather_columns(const Stream& stream, const GatherLanes& lanes, const float* x, int rows, float* out);
 
-// ---- What follows an exchange by the copy engines (exchange.cu)
+// ---- Around an exchange by the copy engines (exchange.cu)
+
+// A null x counts as zeros.
+void launch_pack_part(const Stream& stream, const float* x, int count, Packet* out);
 
 struct Parts {
     int ranks;
-    const float* of[kMaxRanks];
+    const Packet* of[kMaxRanks];
 };
 
-// Adds as launch_all_reduce does. `out` may be one of the parts.
+// Adds as launch_all_reduce does.
 void launch_add_parts(const Stream& stream, const Parts& parts, const float* residual, int count, float* out);
+
+// Holds the stream up, for Device::link_throttle.
+void launch_pause(const Stream& stream, double seconds);
 
 // `piece` is elements [first, first + count) of a matrix of `width` columns. They go to `out`, in rows of `stride`.
 void launch_place_columns(const Stream& stream, const float* piece, int64_t first, int count, int width, int stride,
@@ -62,8 +78,7 @@ void launch_place_columns(const Stream& stream, const float* piece, int64_t firs
 void launch_ask(const Stream& stream, const Mailbox::Fields& mail, uint32_t number, const Input& input,
                 const RouteArgs& route, int tokens);
 
-// Waits for answer `number`. out = its `count` floats plus `residual`, which may be null or `out`.
-void launch_take_answer(const Stream& stream, const Mailbox::Fields& mail, uint32_t number, const float* residual,
-                        int count, float* out);
+// out = the answer's `count` floats plus `residual`, which may be null or `out`. The stream has waited for the answer.
+void launch_take_answer(const Stream& stream, const Mailbox::Fields& mail, const float* residual, int count, float* out);
 
 }  // namespace kerf::cuda

@@ -30,10 +30,8 @@ __global__ void __launch_bounds__(kAskThreads)
 }
 
 __global__ void __launch_bounds__(kTakeThreads)
-    take_answer(const Mailbox::Fields mail, uint32_t number, const float* residual, int count, float* out) {
-    await_inputs();
-    await_flag(mail.answered, number, mail.interrupted);
-    release_next_kernel();
+    take_answer(const Mailbox::Fields mail, const float* residual, int count, float* out) {
+    begin_kernel();
     for_each_float(mail.result, count, [&](int i, float value) { out[i] = value + (residual ? residual[i] : 0); });
 }
 
@@ -44,10 +42,11 @@ void launch_ask(const Stream& stream, const Mailbox::Fields& mail, uint32_t numb
     launch<ask>(stream, 1, kAskThreads, 0, mail, number, input, route, tokens);
 }
 
-void launch_take_answer(const Stream& stream, const Mailbox::Fields& mail, uint32_t number, const float* residual,
-                        int count, float* out) {
-    launch<take_answer>(stream, std::min(blocks_for(count, kTakeThreads), kMostTakeBlocks), kTakeThreads, 0, mail,
-                        number, residual, count, out);
+void launch_take_answer(const Stream& stream, const Mailbox::Fields& mail, const float* residual, int count, float* out) {
+    Stream after_wait = stream;
+    after_wait.overlap = false;
+    launch<take_answer>(after_wait, std::min(blocks_for(count, kTakeThreads), kMostTakeBlocks), kTakeThreads, 0, mail,
+                        residual, count, out);
 }
 
 }  // namespace kerf::cuda

@@ -15,14 +15,15 @@
 
 namespace kerf::cuda {
 
-// What the graph of any one rank says about the messages of all. It depends on neither the capacity nor the route.
+// What the graph of any one rank says about the messages of all. It does not depend on the route.
 struct Traffic {
     Rank rank;
     int widest_sum = 0;
     std::vector<int> gathered;  // the widths of the gather, if there is one
+    int message_tokens = 0;     // whose parts of a sum fit in one message: the larger half of the longest step
 
     // Nothing for a graph that exchanges no values.
-    static std::optional<Traffic> of(const Graph& graph);
+    static std::optional<Traffic> of(const Graph& graph, const Capacity& capacity);
 
     // What the transport allocates for this rank.
     Footprint footprint() const;
@@ -41,6 +42,7 @@ public:
 
     void sum(int rank, std::span<const float> part, std::span<float> total) override;
     void interrupt() noexcept override;
+    void confirm() override { opened_peers_.clear(); }
     void reset() override;
 
     // False if every step is to be ordered by events, as sanitizers and profilers need.
@@ -57,6 +59,9 @@ public:
     // Waits for the rank's stream, and throws if a wait has given up.
     void finish(int rank);
 
+    // The same for an event of that stream.
+    void await(const OwnedEvent& event) const;
+
     // One of a rank's exchanges, of up to kGemvTokens rows if it spins.
     struct Call {
         int rank;
@@ -66,16 +71,29 @@ public:
     void all_reduce(const Call& call, const float* x, const float* residual, int64_t count, float* out);
     void gather(const Call& call, const float* x, int rows, float* out);
 
+    // The two ends of an all-reduce of up to `message_tokens` rows by the copy engines, between which the stream is free
+    // for other work. Two may be under way at a time, and end in the order in which they began.
+    struct Pending {
+        int slot, count;
+    };
+    Pending begin_all_reduce(const Call& call, const float* x, int count);
+    void end_all_reduce(const Call& call, const Pending& pending, const float* residual, float* out);
+
 private:
-    // A rank's resources. Copies take two slots in turn.
+    // A long message is copied in pieces, so that the bus carries one out while it carries the one before in.
+    static constexpr int kPieces = 4;
+
+    // A rank's resources. Messages take two slots in turn.
     struct End {
         int device = 0;
-        OwnedStream stream, sender;
-        OwnedEvent computed;
-        std::array<OwnedEvent, 2> sent, consumed;  // by slot
+        double throttle = 0;
+        OwnedStream stream, sender, receiver;
+        OwnedEvent staged;
+        std::array<std::array<OwnedEvent, kPieces>, 2> sent;
+        std::array<OwnedEvent, 2> arrived;
         DeviceMemory memory;
         PinnedMemory pinned;
-        uint64_t pieces = 0;       // that it has relayed
+        uint64_t messages = 0;
         bool awaits_peer = false;  // its stream may hold a wait for another rank's event
     };
 
@@ -86,26 +104,30 @@ private:
     int ranks() const { return static_cast<int>(ends_.size()); }
     uint32_t* interrupted() const;
     uint64_t* words(int sender, int receiver) const;
-    float* inbox(int sender, int receiver, int slot) const;
-    float* outbox(int sender, int slot) const;
+    uint8_t* message(int sender, int holder, int slot) const;  // on the holder's card
+    uint8_t* outbox(int sender, int slot) const;               // where receivers copy it from
     WordLanes word_lanes(int rank) const;
     GatherLanes gather_lanes() const;
 
-    void enable_peer_access() const;
+    void open_peers();
+    void close_peers() noexcept;
     void clear();
-    void drain(cudaStream_t stream) const;
+    void drain(const std::function<cudaError_t()>& query) const;
+    void drain_all() const;
 
-    // Moves counts[r] floats of each rank r's x to the ranks below `receivers`, a piece at a time. On those it calls
-    // `use` with the index of each piece's first float, and with where the card has every rank's piece.
-    using Counts = std::array<int64_t, kMaxRanks>;
-    void relay(int rank, const float* x, const Counts& counts, int receivers,
-               const std::function<void(int64_t first, const Parts& pieces)>& use);
+    // The slot of a rank's next message, which its stream may then fill.
+    int claim_slot(int rank);
+
+    // Starts to move bytes[r] of each rank r's message to the ranks below `receivers`.
+    using Sizes = std::array<uint64_t, kMaxRanks>;
+    void post(int rank, int slot, const Sizes& bytes, int receivers);
 
     const Options options_;
     const std::vector<int> gathered_;
     std::vector<Map> maps_;  // by rank
     std::vector<End> ends_;
-    int blocks_;
+    std::vector<std::pair<int, int>> opened_peers_;  // the cards' access that is to be withdrawn if the probe fails
+    int blocks_, spin_seconds_;
     HostTransport threads_;  // where the ranks' threads meet
 };
 

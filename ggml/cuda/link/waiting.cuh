@@ -1,4 +1,4 @@
-// Waiting, inside a kernel, for another card or for the host.
+// Waiting, inside a kernel, for another card.
 //
 // Such a kernel has few blocks, and releases the next kernel only when its wait is over. Otherwise it, or the kernels
 // queued behind it, could hold the multiprocessors that a rank on the same card needs in order to answer.
@@ -20,26 +20,31 @@ __device__ __forceinline__ void store_through(T* address, T value) {
     *static_cast<volatile T*>(address) = value;
 }
 
+__device__ __forceinline__ int64_t nanoseconds() {
+    int64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
 class Patience {
 public:
-    __device__ __forceinline__ explicit Patience(uint32_t* interrupted) : interrupted_(interrupted) {}
+    __device__ __forceinline__ explicit Patience(const WaitLimit& limit) : limit_(limit) {}
 
     // Whether to poll again. The flag lies across the bus, so a short wait never reads it.
     __device__ __forceinline__ bool lasts() {
         if (++polls_ % kPollsBetweenChecks != 0) return true;
-        if (load_fresh(interrupted_)) return false;
-        int64_t now;
-        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+        if (load_fresh(limit_.interrupted)) return false;
+        const int64_t now = nanoseconds();
         if (since_ == 0) since_ = now;
-        if (now - since_ < kSpinSeconds * int64_t{1'000'000'000}) return true;
-        store_through(interrupted_, kTimedOut);
+        if (now - since_ < limit_.seconds * int64_t{1'000'000'000}) return true;
+        store_through(limit_.interrupted, kTimedOut);
         return false;
     }
 
 private:
     static constexpr uint32_t kPollsBetweenChecks = 64;
 
-    uint32_t* const interrupted_;
+    const WaitLimit limit_;
     uint32_t polls_ = 0;
     int64_t since_ = 0;
 };
@@ -53,9 +58,9 @@ __device__ __forceinline__ void raise_flag(uint32_t* flag, uint32_t number) {
 }
 
 // By the whole block, which may then read what was written before the flag, with load_fresh.
-__device__ __forceinline__ void await_flag(const uint32_t* flag, uint32_t number, uint32_t* interrupted) {
+__device__ __forceinline__ void await_flag(const uint32_t* flag, uint32_t number, const WaitLimit& limit) {
     if (threadIdx.x == 0) {
-        for (Patience patience(interrupted); load_fresh(flag) != number && patience.lasts();) {
+        for (Patience patience(limit); load_fresh(flag) != number && patience.lasts();) {
         }
         __threadfence_system();
     }

@@ -74,7 +74,8 @@ private:
             if (tokens_ > kGemvTokens || !run_gemv())
                 launch_combine_experts(pass_.stream, args_, {.shared = run_shared_expert(pass_, op_, args_)});
         }
-        launch_take_answer(pass_.stream, mail, op_.ticket.number, op_.shared ? args_.out : args_.residual,
+        pass_.storage.remote_experts().await_answer(pass_.stream, op_.ticket);
+        launch_take_answer(pass_.stream, mail, op_.shared ? args_.out : args_.residual,
                            tokens_ * args_.input.width, args_.out);
     }
 

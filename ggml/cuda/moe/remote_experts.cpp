@@ -4,31 +4,24 @@
 #include <atomic>
 
 #include "base/error.h"
-#include "ggml/cuda/link/kernels.h"
+#include "ggml/cuda/device/driver.h"
+#include "ggml/cuda/gemm/tiling.h"
 #include "ggml/cuda/weights/pack.h"
 
 namespace kerf::cuda {
-namespace {
 
-// Fetching costs the same however few the tokens. A CPU computes about this many in that time.
-constexpr int kMostMailedTokens = 64;
-
-}  // namespace
-
-RemoteExperts::RemoteExperts(const Graph& graph, const Capacity& capacity)
-    : mailed_tokens_(std::min(capacity.tokens, kMostMailedTokens)) {
+RemoteExperts::RemoteExperts(const Graph& graph, const Capacity& capacity) : mailed_tokens_(capacity.tokens) {
     for (const Op& op : graph.ops) {
         const auto* experts = std::get_if<op::Experts>(&op);
         if (!experts || !experts->ticket) continue;
         mailbox_ = experts->ticket.mailbox.get();
+        mailed_tokens_ = std::min(capacity.tokens, mailbox_->most_tokens());
         if (capacity.tokens > mailed_tokens_) place(*experts);
     }
     if (streams()) buffer_.add(std::ranges::max_element(layers_, {}, &Layer::bytes)->bytes + kWeightOverreadBytes);
 }
 
-RemoteExperts::~RemoteExperts() {
-    if (fetcher_) cudaStreamSynchronize(fetcher_.get());
-}
+RemoteExperts::~RemoteExperts() { run_out(fetcher_); }
 
 void RemoteExperts::place(const op::Experts& op) {
     Layer& layer = layers_.emplace_back(Layer{op.out});
@@ -43,7 +36,6 @@ void RemoteExperts::place(const op::Experts& op) {
         }
     }
     layer.bytes = image.size();
-    layer.offset = images_.add(layer.bytes);
 }
 
 Matrix RemoteExperts::Layer::matrix(size_t index, const uint8_t* image) const {
@@ -62,7 +54,32 @@ const RemoteExperts::Layer& RemoteExperts::layer(const op::Experts& op) const {
 }
 
 Footprint RemoteExperts::footprint() const {
-    return {.scratch = buffer_.size(), .host = images_.size() + (mailbox_ ? mailbox_->bytes(mailed_tokens_) : 0)};
+    uint64_t host = mailbox_ ? mailbox_->bytes(mailed_tokens_) : 0;
+    for (const Layer& layer : layers_) host += layer.bytes;
+    return {.scratch = buffer_.size(), .host = host};
+}
+
+// The driver sends pageable memory through small pinned buffers of its own, at about half the speed.
+void RemoteExperts::allocate_images() {
+    constexpr uint64_t kReserveBytes = 256 << 20;  // left to what is loaded later, which cannot do without pinning
+    const PinnedMemory reserve = try_to_pin(kReserveBytes);
+    bool may_pin = reserve != nullptr;
+    for (Layer& layer : layers_) {
+        if (may_pin) layer.pinned = try_to_pin(layer.bytes);
+        may_pin = layer.pinned != nullptr;
+        if (!may_pin) layer.pageable = HostMemory(layer.bytes);
+    }
+}
+
+std::string RemoteExperts::warning() const {
+    uint64_t all = 0, pageable = 0;
+    for (const Layer& layer : layers_) {
+        all += layer.bytes;
+        pageable += layer.pinned ? 0 : layer.bytes;
+    }
+    if (pageable == 0) return "";
+    return text("long prompts are slower, because {} of the {} of experts in RAM cannot be pinned: the system is out of memory "
+                "that it lets a card reach", bytes_text(pageable), bytes_text(all));
 }
 
 std::vector<Upload> RemoteExperts::load() {
@@ -72,13 +89,13 @@ std::vector<Upload> RemoteExperts::load() {
     }
     if (!streams()) return {};
     buffer_.allocate("a layer of the experts in RAM");
-    image_memory_ = allocate_pinned(images_.size());
+    allocate_images();
     fetcher_ = create_stream();
     vacated_ = create_event();
     fetched_ = create_event();
     std::vector<Upload> uploads;
     for (const Layer& layer : layers_) {
-        uint8_t* const image = image_memory_.get() + layer.offset;
+        uint8_t* const image = layer.image();
         for (size_t index = 0; index < layer.entries.size(); ++index) {
             const auto& [weight, bias, updates] = *layer.entries[index].projection;
             uploads.push_back({weight.get(), layer.matrix(index, image), true});
@@ -88,18 +105,23 @@ std::vector<Upload> RemoteExperts::load() {
     return uploads;
 }
 
+void RemoteExperts::await_answer(const Stream& stream, const Ticket& ticket) const {
+    if (stream.dry) return;
+    const auto answered = reinterpret_cast<CUdeviceptr>(mailbox_->fields().answered);
+    const CUresult result = driver().wait_for_value(stream.handle, answered, ticket.number, CU_STREAM_WAIT_VALUE_GEQ);
+    check(static_cast<cudaError_t>(result), "waiting for the experts in RAM");  // the two number their errors alike
+}
+
 void RemoteExperts::check_mail() const {
-    const uint32_t cause = mail_memory_ ? std::atomic_ref(*mailbox_->fields().interrupted).load() : 0;
-    if (cause == kTimedOut)
-        throw Error(Status::device, "the CPU that runs the experts in RAM has not answered for {} s", kSpinSeconds);
-    if (cause != 0) throw Error(Status::device, "another of the split's devices has failed");
+    if (mail_memory_ && std::atomic_ref(*mailbox_->fields().interrupted).load())
+        throw Error(Status::device, "another of the split's devices has failed");
 }
 
 void RemoteExperts::fetch(const Layer& layer, cudaStream_t stream) const {
     constexpr std::string_view kDoing = "fetching experts";
     check(cudaEventRecord(vacated_.get(), stream), kDoing);
     check(cudaStreamWaitEvent(fetcher_.get(), vacated_.get(), 0), kDoing);
-    check(cudaMemcpyAsync(buffer_.at(0), image_memory_.get() + layer.offset, layer.bytes, cudaMemcpyHostToDevice,
+    check(cudaMemcpyAsync(buffer_.at(0), layer.image(), layer.bytes, cudaMemcpyHostToDevice,
                           fetcher_.get()),
           kDoing);
     check(cudaEventRecord(fetched_.get(), fetcher_.get()), kDoing);

@@ -1,7 +1,9 @@
 // The experts that stay in RAM. A short step mails its tokens to the CPU. For a long one it is quicker to bring the
-// experts to the card, a layer at a time, from a pinned copy in the card's own layout.
+// experts to the card, a layer at a time, from a copy in the card's own layout, which is pinned as far as the system allows.
 #pragma once
 
+#include "base/os/host_memory.h"
+#include "ggml/cuda/device/stream.h"
 #include "ggml/cuda/region.h"
 #include "ggml/cuda/weights/upload.h"
 #include "ggml/multi/mailbox.h"
@@ -24,7 +26,13 @@ public:
     // Allocates, opens the mailbox, and returns the weights that are still to be packed.
     std::vector<Upload> load();
 
-    // Throws if one of the card's waits for an answer has given up.
+    // Once loaded: that part of the copy could not be pinned. Empty if all was.
+    std::string warning() const;
+
+    // Holds the stream until the CPU has answered. No kernel runs meanwhile, so a display's watchdog has nothing to end.
+    void await_answer(const Stream& stream, const Ticket& ticket) const;
+
+    // Throws if the mailbox has been interrupted, so that some answer is missing.
     void check_mail() const;
 
     // If it streams: the gate, up and down of each routed expert in turn, where they lie once they are fetched.
@@ -44,21 +52,24 @@ private:
         };
         ValueId out;
         std::vector<Entry> entries;
-        uint64_t offset = 0, bytes = 0;  // in the pinned copy
+        uint64_t bytes = 0;
+        PinnedMemory pinned;  // holds the copy, or else `pageable` does
+        HostMemory pageable;
 
+        uint8_t* image() const { return pinned ? pinned.get() : pageable.data(); }
         Matrix matrix(size_t index, const uint8_t* image) const;
     };
 
     void place(const op::Experts& op);
+    void allocate_images();
     const Layer& layer(const op::Experts& op) const;
     void fetch(const Layer& layer, cudaStream_t stream) const;
 
     Mailbox* mailbox_ = nullptr;
     int mailed_tokens_;
     std::vector<Layer> layers_;
-    Layout images_;
     Region buffer_;  // holds one layer
-    PinnedMemory mail_memory_, image_memory_;
+    PinnedMemory mail_memory_;
     OwnedStream fetcher_;
     OwnedEvent vacated_, fetched_;
 };

@@ -162,8 +162,12 @@ __global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ D
 template <int Each>
 void launch_delta_rule(const Stream& stream, const DeltaArgs& args) {
     const dim3 grid(blocks_for(args.value_dim, kColumns), args.value_heads, args.runs.count);
-    args.log ? launch<delta_rule<Each, true>>(stream, grid, kThreads, 0, args)
-             : launch<delta_rule<Each, false>>(stream, grid, kThreads, 0, args);
+    // Blocks that start early pair up on idle multiprocessors, and halve each other's speed. Where each can have its
+    // own, it asks for over half of the shared memory, and leaves that unused.
+    const bool spread = Each > 1 && stream.overlap && int(grid.x * grid.y * grid.z) <= stream.multiprocessors;
+    const int bytes = spread ? stream.shared_memory / 2 : 0;
+    args.log ? launch<delta_rule<Each, true>>(stream, grid, kThreads, bytes, args)
+             : launch<delta_rule<Each, false>>(stream, grid, kThreads, bytes, args);
 }
 
 }  // namespace

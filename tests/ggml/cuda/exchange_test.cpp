@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/os/machine.h"
+#include "ggml/cuda/link/wire.h"
 #include "ggml/multi/link.h"
 #include "tests/ggml/backends.h"
 #include "tests/ggml/random_weights.h"
@@ -101,20 +102,34 @@ Tensor three_sums(const Rank& rank, Tensor x) {
     return all_reduce(rank, x, second);
 }
 
+template <class Values>
+std::vector<float> as_sent(std::vector<float> part) {
+    for (size_t first = 0; first < part.size(); first += Values::kValues) {
+        const size_t count = std::min<size_t>(Values::kValues, part.size() - first);
+        float values[Values::kValues] = {};
+        std::copy_n(&part[first], count, values);
+        for (size_t i = 0; i < count; ++i) part[first + i] = Values::of(values)[static_cast<int>(i)];
+    }
+    return part;
+}
+
 void expect_three_sums(Ranks& ranks, Runner& runner, const std::vector<Runner::Feed>& feeds) {
     const std::vector<std::vector<float>> got = ranks.step(runner, feeds);
+    const bool spins = !environment("KERF_CUDA_LINK").value_or("").ends_with("events") && got[0].size() <= size_t{8} * ranks.inputs[0].width();
+    std::vector<std::vector<float>> parts = ranks.given;
+    for (std::vector<float>& part : parts) part = spins ? as_sent<cuda::Word::Values>(part) : as_sent<cuda::Packet::Values>(part);
     std::vector<float> expected(got[0].size());
     for (size_t i = 0; i < expected.size(); ++i) {
         float but_last = 0;
-        for (size_t rank = 0; rank + 1 < got.size(); ++rank) but_last += ranks.given[rank][i];
-        const float all = but_last + ranks.given.back()[i];
+        for (size_t rank = 0; rank + 1 < got.size(); ++rank) but_last += parts[rank][i];
+        const float all = but_last + parts.back()[i];
         expected[i] = all + (but_last + all);
     }
     for (size_t rank = 0; rank < got.size(); ++rank)
         EXPECT_TRUE(got[rank] == expected) << "rank " << rank << " of " << got.size() << ", " << expected.size();
 }
 
-TEST_P(CardExchange, EveryRankGetsTheSumInRankOrderBitForBit) {
+TEST_P(CardExchange, EveryRankGetsTheSumOfTheRoundedPartsInRankOrderBitForBit) {
     for (const int count : {2, 3}) {
         Ranks ranks(cards(count), std::vector(count, 2051), three_sums);
         Runner runner(ranks.split, kCapacity);
@@ -165,18 +180,29 @@ TEST_P(CardExchange, AnInterruptedLinkFailsOneStepAndThenWorksAgain) {
     }
 }
 
-// One rank is described as a smaller card, and only the other joins a second projection to its router.
-TEST_P(CardExchange, RoutersGiveTheSameBitsOnUnlikeRanks) {
+// More steps than there are tags, whose short and long messages leave each other's words behind.
+TEST_P(CardExchange, AStaleWordIsNeverTakenForANewOne) {
+    Ranks ranks(cards(2), {2051, 2051}, three_sums);
+    Runner runner(ranks.split, kCapacity);
+    for (const int short_steps : {0, 84, 169, 170}) {
+        expect_three_sums(ranks, runner, {{1, 8}});
+        for (int step = 0; step < short_steps && !HasFailure(); ++step) expect_three_sums(ranks, runner, {{0, 1}});
+    }
+    expect_three_sums(ranks, runner, {{1, 8}});
+}
+
+// Only the first rank joins a second projection to its router. The second is described as a smaller card, or is not.
+TEST_P(CardExchange, RoutersGiveTheSameBitsOnAllRanks) {
     constexpr int kWidth = 2300, kExperts = 37;
     Random random(2);
     const Norm norm = random.norm(kWidth);
     const Projection gate = random.projection({Codes::f16}, 1, kWidth);
-    for (const WeightPtr& weight :
-         {random.weight({Codes::f16}, kExperts, kWidth), random.reordered_weight({Codes::f16}, kExperts, kWidth)}) {
+    for (int seed = 0; seed < 4; ++seed) {
+        const bool alike = seed / 2;
+        const WeightPtr weight = seed % 2 ? random.weight({Codes::f16}, kExperts, kWidth) : random.reordered_weight({Codes::f16}, kExperts, kWidth);
         const Projection router{weight, random.constant(kExperts)};
         std::vector<Device> devices = cards(2);
-        devices[1].multiprocessors = 20;
-        devices[1].shared_memory = 101376;
+        if (!alike) devices[1].multiprocessors = 20, devices[1].shared_memory = 101376;
         Ranks ranks(devices, {kWidth, kWidth}, [&](const Rank& rank, Tensor x) {
             const Tensor normed = rms_norm(all_reduce(rank, x), norm), logits = linear(normed, router);
             if (rank.index == 0) output(linear(normed, gate));
@@ -193,8 +219,8 @@ TEST_P(CardExchange, RoutersGiveTheSameBitsOnUnlikeRanks) {
             const std::vector<float> expected =
                 run_sequence(scalar_device(), linear(rms_norm(a + b, norm), router), {tokens},
                              {{a.id, ranks.given[0]}, {b.id, ranks.given[1]}});
-            // The weights are exact in f16 and all else is f32, so only the order of the sums differs.
-            EXPECT_LT(worst_error(got[0], expected, kExperts), 1e-4) << tokens << " tokens";
+            // The weights are exact in f16. The input is rounded to 15 bits by the link, and to 11 by the GEMM.
+            EXPECT_LT(worst_error(got[0], expected, kExperts), alike && tokens > 64 ? 2e-3 : 1e-4) << tokens << " tokens";
         }
     }
 }

@@ -17,13 +17,7 @@ namespace {
 
 using namespace cuda;
 
-Device card_like(const char* name) {
-    const KnownCard& card = known_card(name, "the test");
-    return {.kind = Device::cuda,
-            .architecture = card.architecture,
-            .multiprocessors = card.multiprocessors,
-            .shared_memory = card.shared_memory};
-}
+Device card_like(const char* name) { return known_card(name, "the test"); }
 
 TEST(CudaTiling, EveryTypeFitsTheSharedMemoryOfAGeForceCardAtEverySize) {
     const Device card = card_like("sm_86");

@@ -4,7 +4,9 @@
 #include <iostream>
 #include <map>
 #include <mutex>
+#include <thread>
 
+#include "ggml/cuda/device/driver.h"
 #include "tests/ggml/backends.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
@@ -18,7 +20,7 @@ public:
     template <class Allocate>
     cudaError_t allocate(void** memory, size_t bytes, Allocate really) {
         const std::lock_guard lock(mutex_);
-        if (++calls == failing_call) return cudaErrorMemoryAllocation;
+        if (++calls == failing_call || bytes > largest) return cudaErrorMemoryAllocation;
         const cudaError_t result = really();
         if (result == cudaSuccess) held_[*memory] = bytes;
         return result;
@@ -36,6 +38,7 @@ public:
     }
 
     int calls = 0, failing_call = 0;
+    size_t largest = SIZE_MAX;
 
 private:
     std::mutex mutex_;
@@ -76,7 +79,7 @@ cudaError_t __wrap_cudaFreeHost(void* memory) {
 namespace kerf::test {
 namespace {
 
-// Steps are long enough for cuBLAS, and for fetching the experts that are in RAM.
+// Steps are long enough to be cut in halves, and for fetching the experts that are in RAM.
 constexpr Capacity kCapacity{.tokens = 256, .outputs = 2, .slots = 2, .context = 640, .pages = 20};
 
 int64_t free_on_card() {
@@ -93,6 +96,7 @@ protected:
         if (IsSkipped() || HasFailure()) return;
         const std::vector<double> shares(GetParam().starts_with("two_ranks") ? 2 : 1, 1);
         partition_ = tensor_split(*model_, card, shares);
+        partition_.thresholds.overlap_tokens = 128;
         if (!GetParam().ends_with("experts_in_ram")) return;
         for (const ModelSizes::Layer& layer : model_->info().sizes.layers)
             partition_.expert_layers += layer.routed_experts > 0;
@@ -100,7 +104,9 @@ protected:
         partition_.devices.push_back(cpu_device());
     }
 
-    void TearDown() override { on_card.failing_call = pinned.failing_call = 0; }
+    void TearDown() override {
+ on_card.failing_call = pinned.failing_call = 0;
+ pinned.largest = SIZE_MAX; }
 
     Footprint planned_for_cards() const {
         const CompiledSplit compiled = compile_split(model_->split(partition_).split, kCapacity);
@@ -151,7 +157,7 @@ TEST_P(CardMemory, ThatRunsOutAtAnyAllocationGivesAnErrorAndLeaksNothing) {
             ledger->failing_call = ledger->calls + failures + 1;
             std::string told;
             try {
-                // A link that cannot open its first route takes the next, and says so.
+                // A link that cannot open its first route takes the next, experts stay unpinned, and both say so.
                 told = join(Runner(model_->split(partition_).split, kCapacity).program().warnings(), "\n");
             } catch (const Error& error) {
                 EXPECT_TRUE(error.status() == Status::out_of_memory || error.status() == Status::device);
@@ -164,6 +170,26 @@ TEST_P(CardMemory, ThatRunsOutAtAnyAllocationGivesAnErrorAndLeaksNothing) {
         ledger->failing_call = 0;
         EXPECT_GE(failures, 3);
     }
+}
+
+// As under WSL2, which pins small blocks and refuses large ones.
+TEST_P(CardMemory, ThatCannotBePinnedCostsOnlySpeed) {
+    pinned.largest = 64 << 20;
+    const std::string told = join(Runner(model_->split(partition_).split, kCapacity).program().warnings(), "\n");
+    EXPECT_EQ(told.find("cannot be pinned") != std::string::npos, partition_.expert_layers > 0) << told;
+    EXPECT_LT(worst_error(logits_of(*model_, partition_, fixture_.tokens, {70, 1, 9, 3}), fixture_.logits,
+                          model_->info().vocabulary),
+              kTunedTolerance);
+}
+
+// Going back to a device, and not to the thread's context, would open cuda:0 on every thread.
+TEST_P(CardMemory, LeavesAThreadWithoutAContext) {
+    std::jthread([&] {
+        logits_of(*model_, partition_, fixture_.tokens, {80, 1, 2});
+        CUcontext context = nullptr;
+        EXPECT_EQ(cuda::driver().get_context(&context), CUDA_SUCCESS);
+        EXPECT_EQ(context, nullptr);
+    }).join();
 }
 
 // The layers' experts take turns in one buffer, in the first step, and the later ones go by mail.

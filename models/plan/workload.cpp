@@ -1,0 +1,36 @@
+#include "models/plan/workload.h"
+
+#include <cmath>
+
+#include "models/plan/weight_bytes.h"
+
+namespace kerf {
+
+Workload Workload::of(const Model& model) {
+    Graph graph;
+    model.build(graph);
+    Workload work{.layers = static_cast<int>(model.info().sizes.layers.size()), .vocabulary = model.info().vocabulary};
+    for (const Op& op : graph.ops) {
+        if (const auto* embed = std::get_if<op::Embed>(&op)) {
+            work.width = graph.values[embed->out].width;
+            continue;
+        }
+        const auto* experts = std::get_if<op::Experts>(&op);
+        if (experts) work.chosen_share = graph.values[experts->ids].width / static_cast<double>(experts->experts.size());
+        int routed = experts ? 3 * static_cast<int>(experts->experts.size()) : 0;  // its first weights
+        for (const WeightPtr& weight : weights_of(op)) {
+            const bool is_routed = routed-- > 0;
+            (is_routed ? work.expert_bytes : work.dense_bytes) += bytes_of(*weight);
+            const double uses = (is_routed ? work.chosen_share : 1) * weight->rows() * weight->cols();
+            if (graph.values[inputs_of(op)[0]].rows == Rows::tokens) work.multiply_adds += uses;
+            if (is_routed) work.expert_multiply_adds += uses;
+        }
+    }
+    return work;
+}
+
+double Workload::bytes_read(int tokens) const {
+    return dense_bytes + expert_bytes * (1 - std::pow(1 - chosen_share, tokens));
+}
+
+}  // namespace kerf
