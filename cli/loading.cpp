@@ -70,6 +70,7 @@ void Loader::add_options(Flags& flags) {
                  integer_into(plan.image_tokens, 0, kMaxImageTokens));
     flags.option("--mmproj", "FILE", "A GGUF's vision tower (default: the mmproj file beside it)",
                  text_into(options_.model.mmproj));
+    flags.repeatable("--lora", "PATH[:SCALE]", "A PEFT or GGUF adapter to apply; may be repeated", options_.adapters);
     add_template_option(flags, options_.chat_template);
     flags.option("-t,--threads", "N", "CPU threads (default: one per core)", integer_into(plan.threads, 1, 1024));
     flags.option("--quantize", "fp8|int8|int4", "Quantize 16-bit weights while loading",

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/loading.h"
 #include "cli/terminal.h"
+#include "runtime/hub/opening.h"
 #include "runtime/language.h"
 
 namespace kerf::cli {
@@ -19,7 +20,9 @@ void tokenize(Flags& flags) {
     if (file.has_value() == messages.has_value()) throw UsageError("give either -f or --messages");
 
     const std::string content = read_text_file(file ? *file : *messages, Tokenizer::kMaxTextBytes);
-    const Language language(*Checkpoint::open(fetch_model(model, {}, download_log())), chat_template);
+    const LoadLog log = download_log();
+    const OpenedModel opened = open_model(model, {}, Checkpoint::Contents::all, log.on_download, hub_settings({}, log));
+    const Language language(*opened.checkpoint, chat_template, opened.text_folder);
     const std::vector<int> tokens =
         file ? language.tokenizer().encode(content)
              : language.chat_template().encode(ChatRequest::from_openai(Json::parse(content, *messages)),

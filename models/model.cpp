@@ -5,6 +5,8 @@
 #include <set>
 
 #include "base/setting.h"
+#include "models/adapters/adapt.h"
+#include "models/adapters/adapter.h"
 #include "models/architectures.h"
 #include "models/blocks/rotary.h"
 #include "models/split/stages.h"
@@ -160,6 +162,16 @@ std::optional<BuiltInDrafter> describe_draft_head(const Checkpoint& checkpoint, 
     return {};
 }
 
+// Returns why the model can take no images with them, or "".
+std::string apply_adapters(Decoder& decoder, const Architecture& architecture, const ModelOptions& options, Dialect& dialect) {
+    std::string no_vision;
+    for (const ScaledAdapter& scaled : options.adapters) {
+        if (std::string reason = adapt(decoder, architecture.name, scaled); !reason.empty()) no_vision = std::move(reason);
+        dialect.note(text("the adapter {} is applied at a scale of {}", scaled.adapter->path.string(), scaled.scale));
+    }
+    return no_vision;
+}
+
 double bytes_beside_embedding(const ModelSizes& sizes) {
     double bytes = sizes.head;
     for (const ModelSizes::Layer& layer : sizes.layers) bytes += layer.rest + layer.routed_experts;
@@ -185,7 +197,7 @@ public:
         if (!head_) return;
         if (auto* mtp = std::get_if<DraftHead>(&*head_)) {
             if (!mtp->embedding) mtp->embedding = decoder_.embedding;
-            if (!mtp->head.weight) mtp->head = decoder_.head;
+            if (!mtp->head.weight) mtp->head = {decoder_.head.weight, decoder_.head.bias};
         } else {
             info_.draft_block = std::clamp(std::get<BlockDrafter>(*head_).block_size - 1, 1, kMostAhead);
         }
@@ -225,10 +237,11 @@ std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOption
     if (options.expert_rows != ExpertRows::detect && !dialect->needed_expert_rows())
         dialect->note(setting(Setting::expert_rows) + " has no effect: this checkpoint's layout leaves no doubt");
 
-    const ModelSizes sizes = sizes_of(decoder);
     if (options.quantize != Quantize::none)
         note_vain_quantization(sizes_of(architecture.read(Module(*dialect_of(checkpoint, options), Quantize::none))),
-                               sizes, *dialect);
+                               sizes_of(decoder), *dialect);
+    const std::string images_barred = apply_adapters(decoder, architecture, options, *dialect);
+    const ModelSizes sizes = sizes_of(decoder);
     const auto is_sparse = [](const ModelSizes::Layer& layer) { return layer.routed_experts > 0; };
     ModelInfo info{.architecture = architecture.name,
                    .vocabulary = decoder.vocabulary,
@@ -237,6 +250,11 @@ std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOption
                    .sizes = sizes,
                    .notes = checkpoint.notes()};
     describe_vision(checkpoint, architecture, options, *dialect, info);
+    if (info.vision && !images_barred.empty()) {
+        info.vision = nullptr;
+        info.no_vision = images_barred;
+        dialect->note(images_barred);
+    }
     std::optional<BuiltInDrafter> head =
         describe_draft_head(checkpoint, architecture, decoder, options, *dialect, info);
     account_for_unused(checkpoint, *dialect, architecture.name);

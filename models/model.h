@@ -12,11 +12,17 @@
 
 namespace kerf {
 
+struct Adapter;
 struct VisionTower;
 
 // Where a GPT-OSS checkpoint with one module per expert has its gate rows (--expert-rows): in `gate_proj`, or on the
 // even rows of `gate_proj` stacked on `up_proj`. Producers write both under the same names.
 enum class ExpertRows : uint8_t { detect, separate, interleaved };
+
+struct ScaledAdapter {
+    std::shared_ptr<const Adapter> adapter;
+    float scale = 1;
+};
 
 struct ModelOptions {
     Quantize quantize = Quantize::none;
@@ -26,6 +32,8 @@ struct ModelOptions {
     // A file with the model's MTP head and no layers, or a DFlash drafter for it. By default the checkpoint's own head,
     // or else a file beside it that has one.
     std::shared_ptr<Checkpoint> draft_head;
+
+    std::vector<ScaledAdapter> adapters;
 };
 
 struct ModelInfo {

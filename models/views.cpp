@@ -62,8 +62,11 @@ std::vector<RowRange> rows_in_each(int count, int period, int first, int length)
 
 Projection select_part(const Projection& whole, std::string_view part, const std::vector<RowRange>& ranges) {
     const std::string suffix = part.empty() ? "" : text("[{}]", part);
-    return {select_rows(whole.weight->name() + suffix, whole.weight, ranges),
-            whole.bias ? select_values(whole.bias, ranges) : nullptr};
+    Projection selected{.weight = select_rows(whole.weight->name() + suffix, whole.weight, ranges),
+                        .bias = whole.bias ? select_values(whole.bias, ranges) : nullptr,
+                        .updates = whole.updates};
+    for (LowRank& update : selected.updates) update.b = select_rows(update.b->name() + suffix, update.b, ranges);
+    return selected;
 }
 
 ConstantPtr select_values(const ConstantPtr& whole, const std::vector<RowRange>& ranges) {

@@ -1,6 +1,7 @@
 #include "runtime/language.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/setting.h"
 #include "runtime/chat/checkpoint_text.h"
@@ -18,9 +19,32 @@ Tokenizer folder_tokenizer(const std::filesystem::path& folder, const Json& conf
 
 bool is_gguf(const Checkpoint& checkpoint) { return checkpoint.container() == Checkpoint::Container::gguf; }
 
-std::variant<ChatTemplate, Error> read_template(const Checkpoint& checkpoint,
-                                                const std::filesystem::path& replacement) {
+Tokenizer read_tokenizer(const Checkpoint& checkpoint, const std::filesystem::path& adapter_folder) {
+    if (!adapter_folder.empty() && is_present(adapter_folder / "tokenizer.json"))
+        return folder_tokenizer(adapter_folder, checkpoint.config());
+    return is_gguf(checkpoint) ? Tokenizer::from_gguf(checkpoint.config())
+                               : folder_tokenizer(checkpoint.path(), checkpoint.config());
+}
+
+// A fine-tune of a base model often ends its turns with a token of its own.
+GenerationDefaults read_defaults(const Checkpoint& checkpoint, const std::filesystem::path& adapter_folder,
+                                 const Tokenizer& tokenizer) {
+    GenerationDefaults chosen = is_gguf(checkpoint) ? GenerationDefaults::from_gguf(checkpoint.config(), tokenizer)
+                                                    : GenerationDefaults::from_folder(checkpoint.path(), tokenizer);
+    if (adapter_folder.empty()) return chosen;
+    GenerationDefaults other = GenerationDefaults::from_folder(adapter_folder, tokenizer);
+    if (is_present(adapter_folder / "generation_config.json")) std::swap(chosen, other);
+    std::vector<int> stops;
+    std::ranges::set_union(chosen.stop_tokens, other.stop_tokens, std::back_inserter(stops));
+    chosen.stop_tokens = std::move(stops);
+    return chosen;
+}
+
+std::variant<ChatTemplate, Error> read_template(const Checkpoint& checkpoint, const std::filesystem::path& replacement,
+                                                const std::filesystem::path& adapter_folder) {
     try {
+        if (!adapter_folder.empty() && replacement.empty())
+            if (std::optional<ChatTemplate> own = ChatTemplate::from_folder(adapter_folder)) return *std::move(own);
         std::optional<ChatTemplate> found = is_gguf(checkpoint)
                                                 ? ChatTemplate::from_gguf(checkpoint.config(), replacement)
                                                 : ChatTemplate::from_folder(checkpoint.path(), replacement);
@@ -35,12 +59,11 @@ std::variant<ChatTemplate, Error> read_template(const Checkpoint& checkpoint,
 
 }  // namespace
 
-Language::Language(const Checkpoint& checkpoint, const std::filesystem::path& chat_template)
-    : tokenizer_(is_gguf(checkpoint) ? Tokenizer::from_gguf(checkpoint.config())
-                                     : folder_tokenizer(checkpoint.path(), checkpoint.config())),
-      defaults_(is_gguf(checkpoint) ? GenerationDefaults::from_gguf(checkpoint.config(), tokenizer_)
-                                    : GenerationDefaults::from_folder(checkpoint.path(), tokenizer_)),
-      template_(read_template(checkpoint, chat_template)) {
+Language::Language(const Checkpoint& checkpoint, const std::filesystem::path& chat_template,
+                   const std::filesystem::path& adapter_folder)
+    : tokenizer_(read_tokenizer(checkpoint, adapter_folder)),
+      defaults_(read_defaults(checkpoint, adapter_folder, tokenizer_)),
+      template_(read_template(checkpoint, chat_template, adapter_folder)) {
     // A folder of downloads holds the files of many models, so this one is not taken unasked.
     const std::filesystem::path beside = checkpoint.path().parent_path() / "chat_template.jinja";
     if (is_gguf(checkpoint) && chat_template.empty() && is_present(beside))

@@ -13,7 +13,9 @@ namespace kerf {
 class Language {
 public:
     // `chat_template`, unless empty, is a file to use in place of the checkpoint's own. Its faults are thrown at once.
-    explicit Language(const Checkpoint& checkpoint, const std::filesystem::path& chat_template = {});
+    // What `adapter_folder` has of a tokenizer, a template and generation settings comes before the checkpoint's.
+    explicit Language(const Checkpoint& checkpoint, const std::filesystem::path& chat_template = {},
+                      const std::filesystem::path& adapter_folder = {});
 
     const Tokenizer& tokenizer() const { return tokenizer_; }
     bool is_stop(int token) const;

@@ -2,7 +2,7 @@
 
 #include "base/cancel.h"
 #include "base/setting.h"
-#include "runtime/hub/headers.h"
+#include "runtime/hub/opening.h"
 
 namespace kerf {
 namespace {
@@ -40,25 +40,31 @@ std::filesystem::path fetch_model(const std::string& name, const HubOptions& opt
 DescribedModel::DescribedModel(std::unique_ptr<Checkpoint> checkpoint, const ModelOptions& options)
     : options_(options), checkpoint_(std::move(checkpoint)), model_(Model::describe(*checkpoint_, options)) {}
 
-DescribedModel DescribedModel::open(const std::string& name, const LoadOptions& options, const LoadLog& log) {
-    const auto files_of = [&](const std::string& named) {
-        return Checkpoint::open(fetch_model(named, options.hub, log));
-    };
-    DescribedModel model(files_of(name), options.model);
-    if (!options.drafter.empty()) model.add_drafter(files_of(options.drafter));
+DescribedModel DescribedModel::open(const std::string& name, const LoadOptions& options, const LoadLog& log,
+                                    Checkpoint::Contents contents) {
+    const HubSettings settings = hub_settings(options.hub, log);
+    OpenedModel opened = open_model(name, options.adapters, contents, log.on_download, settings);
+    ModelOptions adapted = options.model;
+    adapted.adapters = std::move(opened.adapters);
+    DescribedModel model(std::move(opened.checkpoint), adapted);
+    model.text_folder_ = std::move(opened.text_folder);
+    // A drafter's own adapters would change only how well it guesses.
+    if (!options.drafter.empty())
+        model.add_drafter(open_model(options.drafter, {}, contents, log.on_download, settings).checkpoint);
     return model;
 }
 
+DescribedModel DescribedModel::open(const std::string& name, const LoadOptions& options, const LoadLog& log) {
+    return open(name, options, log, Checkpoint::Contents::all);
+}
+
 DescribedModel DescribedModel::open_headers(const std::string& name, const LoadOptions& options, const LoadLog& log) {
-    const HubSettings settings = hub_settings(options.hub, log);
-    DescribedModel model(open_for_planning(name, settings), options.model);
-    if (!options.drafter.empty()) model.add_drafter(open_for_planning(options.drafter, settings));
-    return model;
+    return open(name, options, log, Checkpoint::Contents::headers);
 }
 
 const Language& DescribedModel::read_language(const LoadOptions& options, const LoadLog& log) {
     if (language_) return *language_;
-    language_ = std::make_unique<const Language>(*checkpoint_, options.chat_template);
+    language_ = std::make_unique<const Language>(*checkpoint_, options.chat_template, text_folder_);
     tell(log.on_warning, language_->warnings());
     return *language_;
 }

@@ -15,6 +15,7 @@ struct LoadOptions {
     bool needs_images = false;            // refuse a model that takes none, before the long load
     bool saves_conversations = false;     // sample the weights for their identity
     std::string drafter;                  // the name of a smaller model, a DFlash drafter or a file with an MTP head
+    std::vector<std::string> adapters;    // each a name as that of a model, with an optional ":SCALE"
 
     // Takes "auto", "off", "lookup", "mtp", or a name for `drafter`.
     void set_draft(const std::string& choice);
@@ -54,6 +55,8 @@ private:
     friend class LoadedModel;
 
     DescribedModel(std::unique_ptr<Checkpoint> checkpoint, const ModelOptions& options);
+    static DescribedModel open(const std::string& name, const LoadOptions& options, const LoadLog& log,
+                               Checkpoint::Contents contents);
     void offer_quantization(const PlanOptions& options, int wanted_context, Advice& refusal) const;
     void add_drafter(std::unique_ptr<Checkpoint> files);
     void check_drafter_tokens() const;
@@ -61,6 +64,7 @@ private:
     ModelOptions options_;
     std::unique_ptr<Checkpoint> checkpoint_;
     std::unique_ptr<Model> model_;
+    std::filesystem::path text_folder_;  // see OpenedModel
     std::unique_ptr<const Language> language_;
     std::unique_ptr<DescribedModel> drafter_;
 };

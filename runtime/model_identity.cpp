@@ -4,6 +4,7 @@
 
 #include "base/checksum.h"
 #include "base/text.h"
+#include "models/adapters/adapter.h"
 #include "quant/tensor.h"
 
 namespace kerf {
@@ -58,6 +59,10 @@ ModelIdentity ModelIdentity::of(const Checkpoint& checkpoint, const ModelOptions
     checksum.update(text("{} {}", static_cast<int>(options.quantize), static_cast<int>(options.expert_rows)));
     sample_every_tensor(checkpoint.stored(), checksum);
     if (!mmproj.empty()) sample_every_tensor(Checkpoint::open(mmproj)->stored(), checksum);
+    for (const ScaledAdapter& scaled : options.adapters) {
+        sample_every_tensor(scaled.adapter->tensors, checksum);
+        for (const auto& [module, target] : scaled.adapter->targets) checksum.update(text("{} ", target.scale * scaled.scale));
+    }
     identity.settings_ = checksum.digest().substr(0, 16);
     return identity;
 }

@@ -127,7 +127,7 @@ BlockDrafter BlockDrafter::read(const Module& drafter, const Decoder& model) {
         read.layers.push_back(read_layer(drafter.layer(index), options));
     }
     read.norm = drafter["norm"].norm(model.width, Gain::plain);
-    read.head = model.head;
+    read.head = {model.head.weight, model.head.bias};
     if (const Module module = drafter["candidate_selector"]; module["hidden_projection"].exists())
         read_selector(module, model.vocabulary, read);
     return read;

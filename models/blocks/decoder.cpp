@@ -43,6 +43,8 @@ Decoder Decoder::frame() const {
 
 Tensor Decoder::embed_tokens(Graph& graph) const {
     Tensor x = embed(graph, embedding, first_embedded, vocabulary);
+    for (const LowRank& update : embedding_updates)
+        x = x + linear(embed(graph, update.a, first_embedded, vocabulary), {update.b});
     if (embedding_scale != 1) x = pointwise(x, {Curve::times, embedding_scale});
     return rank ? all_reduce(rank, x) : x;
 }

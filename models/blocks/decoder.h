@@ -32,6 +32,7 @@ struct Layer {
 struct Decoder {
     int width = 0, vocabulary = 0;
     WeightPtr embedding;
+    std::vector<LowRank> embedding_updates;  // each `a` is a table, with a row for each of the embedding's
     std::vector<Layer> layers;
     Norm norm;
     Projection head;  // its weight is `embedding` if they are tied

@@ -7,26 +7,6 @@ namespace {
 
 constexpr int kMaxTaps = 16;
 
-// Qwen3-Next has one matrix that holds, for each key head: its query, its key, its values and their z.
-void read_fused_qkvz(const Module& module, int width, DeltaNet& block) {
-    const int heads = block.shape.key_heads, key = block.shape.key_dim;
-    const int values = block.shape.value_heads / heads * block.shape.value_dim, period = 2 * key + 2 * values;
-    const Projection fused = module.projection(heads * period, width);
-    std::vector<RowRange> qkv;
-    for (const RowRange part : {RowRange{0, key}, {key, key}, {2 * key, values}})
-        for (const RowRange range : rows_in_each(heads, period, part.first, part.count)) qkv.push_back(range);
-    block.qkv_proj = select_part(fused, "qkv", qkv);
-    block.z_proj = select_part(fused, "z", rows_in_each(heads, period, 2 * key + values, values));
-}
-
-// Likewise, for each key head: b of its value heads, then their a.
-void read_fused_ba(const Module& module, int width, DeltaNet& block) {
-    const int heads = block.shape.key_heads, group = block.shape.value_heads / heads;
-    const Projection fused = module.projection(2 * heads * group, width);
-    block.b_proj = select_part(fused, "b", rows_in_each(heads, 2 * group, 0, group));
-    block.a_proj = select_part(fused, "a", rows_in_each(heads, 2 * group, group, group));
-}
-
 DeltaShape read_shape(const Module& module) {
     const Config& config = module.config();
     const int key_heads = config.size("linear_num_key_heads", kMaxHeads);
@@ -43,6 +23,17 @@ DeltaShape read_shape(const Module& module) {
 
 }  // namespace
 
+DeltaNet::FusedRows DeltaNet::fused_rows(const DeltaShape& shape) {
+    const int heads = shape.key_heads, key = shape.key_dim, group = shape.value_heads / heads;
+    const int values = group * shape.value_dim, period = 2 * key + 2 * values;
+    FusedRows rows{.z = rows_in_each(heads, period, 2 * key + values, values),
+                   .b = rows_in_each(heads, 2 * group, 0, group),
+                   .a = rows_in_each(heads, 2 * group, group, group)};
+    for (const RowRange part : {RowRange{0, key}, {key, key}, {2 * key, values}})
+        for (const RowRange range : rows_in_each(heads, period, part.first, part.count)) rows.qkv.push_back(range);
+    return rows;
+}
+
 Tensor DeltaNet::operator()(Tensor x) const {  // x: [tokens, width]
     const Tensor qkv = linear(x, qkv_proj);    // [tokens, 2 * key_heads * key_dim + value_heads * value_dim]
     const Tensor z = linear(x, z_proj);        // [tokens, value_heads * value_dim]
@@ -57,13 +48,18 @@ DeltaNet DeltaNet::read(const Module& module) {
     const int width = module.config().width(), value_heads = block.shape.value_heads;
     const int values = value_heads * block.shape.value_dim;
     const int channels = 2 * block.shape.key_heads * block.shape.key_dim + values;
+    const FusedRows rows = fused_rows(block.shape);
     if (module["in_proj_qkvz"].exists()) {
-        read_fused_qkvz(module["in_proj_qkvz"], width, block);
+        const Projection fused = module["in_proj_qkvz"].projection(channels + values, width);
+        block.qkv_proj = select_part(fused, "qkv", rows.qkv);
+        block.z_proj = select_part(fused, "z", rows.z);
     } else {
         module.read_siblings({{"in_proj_qkv", channels, block.qkv_proj}, {"in_proj_z", values, block.z_proj}}, width);
     }
     if (module["in_proj_ba"].exists()) {
-        read_fused_ba(module["in_proj_ba"], width, block);
+        const Projection fused = module["in_proj_ba"].projection(2 * value_heads, width);
+        block.b_proj = select_part(fused, "b", rows.b);
+        block.a_proj = select_part(fused, "a", rows.a);
     } else {
         module.read_siblings({{"in_proj_b", value_heads, block.b_proj}, {"in_proj_a", value_heads, block.a_proj}},
                              width);

@@ -1,6 +1,24 @@
 #include "models/blocks/feed_forward.h"
 
+#include <cstring>
+
+#include "quant/decoding.h"
+
 namespace kerf {
+namespace {
+
+bool is_adapted(const Mlp& mlp) { return !mlp.gate.updates.empty() || !mlp.up.updates.empty() || !mlp.down.updates.empty(); }
+
+// x: [tokens, 1], repeated in `width` columns.
+Tensor repeated(Tensor x, int width) {
+    const auto fill = [](int, WeightRows& out) {
+        const std::vector<float> ones(out.rows, 1);
+        std::memcpy(out.codes.data(), ones.data(), out.codes.size());
+    };
+    return linear(x, {decoded_weight("ones", {Codes::f32}, {width, 1, 1}, fill)});
+}
+
+}  // namespace
 
 Tensor GatedMlp::operator()(Tensor x) const {
     const Tensor gate = linear(x, mlp.gate);  // [tokens, hidden]
@@ -19,9 +37,14 @@ Tensor Mixture::operator()(Tensor x) const {
     const Tensor shared_gate = shared ? linear(x, shared->gate) : Tensor{};
     const Routing routing = route(logits, chosen, renormalize);
     x = normalized(x, experts_norm);
-    const Tensor sum =
-        shared ? experts(x, routing, routed, gating, shared->mlp, shared_gate) : experts(x, routing, routed, gating);
-    return ticket ? by_mail(sum, ticket) : sum;
+    // The experts' op knows no adapter, so a shared expert that has one is computed beside it.
+    const bool is_apart = shared && is_adapted(shared->mlp);
+    Tensor sum = shared && !is_apart ? experts(x, routing, routed, gating, shared->mlp, shared_gate)
+                                     : experts(x, routing, routed, gating);
+    if (ticket) sum = by_mail(sum, ticket);
+    if (!is_apart) return sum;
+    const Tensor own = GatedMlp{shared->mlp, gating}(x);
+    return sum + gated({Gating::glu}, repeated(shared_gate, x.width()), own);
 }
 
 Mixture Mixture::read(const Module& router, const Module& experts, int hidden, ExpertShape::Fusion fusion) {

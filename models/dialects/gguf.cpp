@@ -3,90 +3,24 @@
 
 #include "models/dialects/experts.h"
 #include "models/dialects/gguf_config.h"
+#include "models/dialects/gguf_names.h"
 #include "models/dialects/tensor_names.h"
 #include "models/views.h"
 
 namespace kerf {
 namespace {
 
-// Modules, and the tensors that are not a module's weight or bias. A layer's own name is left out.
-constexpr std::pair<std::string_view, std::string_view> kNames[] = {
-    {"embed_tokens", "token_embd"},
-    {"norm", "output_norm"},
-    {"lm_head", "output"},
-    {"input_layernorm", "attn_norm"},
-    {"post_attention_layernorm", "post_attention_norm"},
-    {"pre_feedforward_layernorm", "ffn_norm"},
-    {"pre_feedforward_layernorm_2", "pre_ffw_norm_2"},
-    {"post_feedforward_layernorm", "post_ffw_norm"},
-    {"post_feedforward_layernorm_1", "post_ffw_norm_1"},
-    {"post_feedforward_layernorm_2", "post_ffw_norm_2"},
-    {"layer_scalar", "layer_output_scale.weight"},
-    {"self_attn.q_proj", "attn_q"},
-    {"self_attn.k_proj", "attn_k"},
-    {"self_attn.v_proj", "attn_v"},
-    {"self_attn.q_proj+k_proj+v_proj", "attn_qkv"},
-    {"self_attn.o_proj", "attn_output"},
-    {"self_attn.q_norm", "attn_q_norm"},
-    {"self_attn.k_norm", "attn_k_norm"},
-    {"self_attn.sinks", "attn_sinks.weight"},
-    {"linear_attn.in_proj_qkv", "attn_qkv"},
-    {"linear_attn.in_proj_z", "attn_gate"},
-    {"linear_attn.in_proj_b", "ssm_beta"},
-    {"linear_attn.in_proj_a", "ssm_alpha"},
-    {"linear_attn.in_proj_qkv+in_proj_z", "attn_qkv_gate"},
-    {"linear_attn.in_proj_b+in_proj_a", "ssm_beta_alpha"},
-    {"linear_attn.in_proj_qkvz", "ssm_in"},
-    {"linear_attn.in_proj_ba", "ssm_ba"},
-    {"linear_attn.conv1d.weight", "ssm_conv1d.weight"},
-    {"linear_attn.A_log", "ssm_a"},
-    {"linear_attn.dt_bias", "ssm_dt.bias"},
-    {"linear_attn.norm", "ssm_norm"},
-    {"linear_attn.out_proj", "ssm_out"},
-    {"mlp.gate_proj", "ffn_gate"},
-    {"mlp.up_proj", "ffn_up"},
-    {"mlp.down_proj", "ffn_down"},
-    {"mlp.gate", "ffn_gate_inp"},
-    {"mlp.router", "ffn_gate_inp"},
-    {"mlp.experts.gate_up_proj", "ffn_gate_up_exps"},
-    {"mlp.experts.gate_proj", "ffn_gate_exps"},
-    {"mlp.experts.up_proj", "ffn_up_exps"},
-    {"mlp.experts.down_proj", "ffn_down_exps"},
-    {"mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
-    {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
-    {"mlp.shared_expert.down_proj", "ffn_down_shexp"},
-    {"mlp.shared_expert_gate", "ffn_gate_inp_shexp"},
-    {"router.proj", "ffn_gate_inp"},
-    {"router.scale", "ffn_gate_inp.scale"},
-    {"router.per_expert_scale", "ffn_down_exps.scale"},
-    {"experts.gate_up_proj", "ffn_gate_up_exps"},
-    {"experts.gate_proj", "ffn_gate_exps"},
-    {"experts.up_proj", "ffn_up_exps"},
-    {"experts.down_proj", "ffn_down_exps"},
-    {"mtp.pre_fc_norm_embedding", "nextn.enorm"},
-    {"mtp.pre_fc_norm_hidden", "nextn.hnorm"},
-    {"mtp.fc", "nextn.eh_proj"},
-    {"mtp.norm", "nextn.shared_head_norm"},
-    {"mtp.embed_tokens", "nextn.embed_tokens"},
-    {"mtp.lm_head", "nextn.shared_head_head"},
-};
-
-// Where Ollama's own converter departs from those.
+// Where Ollama's own converter departs from its names.
 constexpr std::pair<std::string_view, std::string_view> kOllamaNames[] = {
     {"self_attn.o_proj", "attn_out"},
     {"self_attn.sinks", "attn_sinks"},
     {"linear_attn.dt_bias", "ssm_dt"},
 };
 
-// The converter interleaves the halves of each of Llama's query and key heads, so that RoPE turns adjacent elements.
-// The last `value_rows` rows are values, which it leaves alone.
+// The last `value_rows` rows are values, which the converter leaves alone.
 Projection with_halves_restored(const Projection& projection, int head_dim, int value_rows) {
     const int permuted_rows = projection.weight->rows() - value_rows;
-    std::vector<RowRange> ranges;
-    for (int head = 0; head < permuted_rows; head += head_dim) {
-        ranges.push_back({head, (head_dim + 1) / 2, 2});
-        ranges.push_back({head + 1, head_dim / 2, 2});
-    }
+    std::vector<RowRange> ranges = halves_of_heads(permuted_rows, head_dim);
     if (value_rows > 0) ranges.push_back({permuted_rows, value_rows});
     return select_part(projection, "", ranges);
 }
@@ -111,8 +45,7 @@ public:
         Projection result{checkpoint_.matrix(name, rows, inputs),
                           bias == Bias::yes ? checkpoint_.floats(name + ".bias", {rows}) : nullptr};
         const bool fused = name.ends_with(".attn_qkv");
-        const bool is_llama = type_ == "llama" || type_ == "smollm3";
-        if (!is_llama || !(fused || name.ends_with(".attn_q") || name.ends_with(".attn_k"))) return result;
+        if (!gguf_interleaves_heads(type_) || !(fused || name.ends_with(".attn_q") || name.ends_with(".attn_k"))) return result;
         const int head_dim = config().head_dim();
         return with_halves_restored(result, head_dim, fused ? (rows - config().heads() * head_dim) / 2 : 0);
     }
@@ -136,7 +69,7 @@ public:
 
     // The heads stay where the converter moved them: a block of a quantized output projection may span two.
     bool tiles_value_heads() const override {
-        return config().flag("ssm.v_head_reordered", type_.starts_with("qwen3_5"));
+        return config().flag("ssm.v_head_reordered", gguf_tiles_value_heads(type_));
     }
 
     ConstantPtr frequency_divisors(int count) override {
@@ -197,9 +130,7 @@ private:
             if (const std::string own = block + std::string(gguf);
                 name == transformers && checkpoint_.has(name.ends_with("_proj") ? own + ".weight" : own))
                 return own;
-        for (const auto& [transformers, gguf] : kNames)
-            if (name == transformers) return block.append(gguf);
-        throw Error(Status::internal, "internal error: {} has no name in GGUF", name);
+        return block + gguf_name(name);
     }
 
     Checkpoint& checkpoint_;

@@ -251,6 +251,12 @@ void derive_gemma4(Config& config, const Checkpoint& checkpoint) {
 
 }  // namespace
 
+std::string model_type_of_gguf(std::string_view architecture) {
+    for (const Synonym& known : kArchitectures)
+        if (architecture == known.gguf) return known.transformers;
+    return "";
+}
+
 Config gguf_config(const Checkpoint& checkpoint) {
     const Json& metadata = checkpoint.config();
     Config config(checkpoint.path().string());
@@ -258,7 +264,7 @@ Config gguf_config(const Checkpoint& checkpoint) {
     std::vector<std::string> names;
     for (const Synonym& architecture : kArchitectures) names.emplace_back(architecture.gguf);
     const std::string name = config.choice("model_type", names);
-    const std::string type = kArchitectures[std::find(names.begin(), names.end(), name) - names.begin()].transformers;
+    const std::string type = model_type_of_gguf(name);
     derive(config, "model_type", type, "model_type");
 
     for (const Synonym& key : kKeys) {

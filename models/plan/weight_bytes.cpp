@@ -5,7 +5,10 @@ namespace {
 
 double bytes_of_all(std::initializer_list<Projection> projections) {
     double bytes = 0;
-    for (const Projection& projection : projections) bytes += projection.weight ? bytes_of(*projection.weight) : 0;
+    for (const Projection& projection : projections) {
+        if (projection.weight) bytes += bytes_of(*projection.weight);
+        for (const LowRank& update : projection.updates) bytes += bytes_of(*update.a) + bytes_of(*update.b);
+    }
     return bytes;
 }
 
@@ -21,7 +24,7 @@ double bytes_of(const Weight& weight) {
 }
 
 double bytes_of(const Mlp& mlp) {
-    return bytes_of(*mlp.gate.weight) + bytes_of(*mlp.up.weight) + bytes_of(*mlp.down.weight);
+    return bytes_of_all({mlp.gate, mlp.up, mlp.down});
 }
 
 double bytes_of(const GatedMlp& block) { return bytes_of(block.mlp); }

@@ -39,7 +39,11 @@ Projection cut_outputs(const Projection& whole, const Ranges& rows) {
 
 Projection cut_inputs(const Projection& whole, const Ranges& inputs, bool with_bias) {
     if (count_of(inputs) == whole.weight->inputs()) return whole;
-    return {select_columns(whole.weight->name(), whole.weight, inputs), with_bias ? whole.bias : nullptr};
+    Projection part{.weight = select_columns(whole.weight->name(), whole.weight, inputs),
+                    .bias = with_bias ? whole.bias : nullptr,
+                    .updates = whole.updates};
+    for (LowRank& update : part.updates) update.a = select_columns(update.a->name(), update.a, inputs);
+    return part;
 }
 
 bool has_whole_blocks(const Weight& weight) { return weight.type().scales == Scales::two_level; }
@@ -272,6 +276,8 @@ std::vector<Decoder> cut_decoder(const Decoder& whole, const std::vector<double>
         if (whole.head.weight) shard.head = cut_outputs(whole.head, {logits[rank]});
         if (whole.embedding)
             shard.embedding = tied ? shard.head.weight : cut_outputs({whole.embedding}, {tokens[rank]}).weight;
+        for (const LowRank& update : whole.embedding_updates)
+            shard.embedding_updates.push_back({.a = cut_outputs({update.a}, {tokens[rank]}).weight, .b = update.b});
         shard.first_embedded = tokens[rank].first;
         for (const RowRange range : logits) shard.head_rows.push_back(range.count);
     }

@@ -130,7 +130,10 @@ SplitModel split_decoder(const Decoder& whole, const BuiltInDrafter* head, const
         decoder.first_layer = static_cast<int>(next_layer - whole.layers.begin());
         decoder.layers.assign(next_layer, next_layer + described.layers);
         next_layer += described.layers;
-        if (&described == &partition.stages.front()) decoder.embedding = whole.embedding;
+        if (&described == &partition.stages.front()) {
+            decoder.embedding = whole.embedding;
+            decoder.embedding_updates = whole.embedding_updates;
+        }
         if (&described == &partition.stages.back()) decoder.head = whole.head;
 
         Split::Stage stage;

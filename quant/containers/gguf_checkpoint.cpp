@@ -1,5 +1,6 @@
 // A GGUF file, or the parts of a split one, as a Checkpoint.
 #include "base/os/files.h"
+#include "quant/containers/adapter_error.h"
 #include "quant/containers/containers.h"
 #include "quant/containers/gguf.h"
 #include "quant/containers/gguf_name.h"
@@ -105,8 +106,7 @@ std::unique_ptr<Checkpoint> open_gguf(const std::filesystem::path& file, bool ha
                     "{} announces {} tensors, but its parts hold {}; download all parts from one release", source,
                     total.dump(), tensors.size());
     if (metadata["general.type"] == Json("adapter"))
-        throw Error(Status::unsupported,
-                    "{} is an adapter, not a whole model; merge it into its base with llama-export-lora", source);
+        throw IsAnAdapter(Error(Status::unsupported, "{} is an adapter, not a whole model", source));
     return std::make_unique<GgufCheckpoint>(paths[0], std::move(metadata), std::move(tensors));
 }
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "base/setting.h"
+#include "quant/containers/adapter_error.h"
+
 namespace kerf {
 namespace {
 
@@ -44,13 +47,11 @@ Error no_weights(const fs::path& folder) {
             "{} holds no model; name a folder with config.json and .safetensors files, or a .gguf file", where};
 }
 
-Error adapter_without_base(const fs::path& folder) {
+IsAnAdapter adapter_without_base(const fs::path& folder) {
     const Json base =
         is_file(folder / kAdapterFile) ? read_model_json(folder / kAdapterFile)["base_model_name_or_path"] : Json();
-    return {
-        Status::unsupported,
-        "{} is an adapter, not a whole model; merge it into its base{} with PEFT's merge_and_unload and run the result",
-        folder.string(), base.is_string() ? text(" ({})", base.string("")) : ""};
+    return IsAnAdapter(Error(Status::unsupported, "{} is an adapter{}, not a whole model", folder.string(),
+                             base.is_string() ? " for " + base.string("") : ""));
 }
 
 bool is_adapter_name(std::string_view name) { return name == kAdapterFile || name.starts_with("adapter_model."); }
@@ -170,7 +171,7 @@ std::vector<std::string> choose_shards(const std::vector<std::string>& names,
 }
 
 const char* find_adapter(const std::function<bool(const char*)>& has) {
-    for (const char* weights : {"adapter_model.safetensors", "adapter_model.bin"})
+    for (const char* weights : {kAdapterWeights, "adapter_model.bin"})
         if (has(kAdapterFile) && has(weights)) return weights;
     return nullptr;
 }
@@ -187,9 +188,9 @@ std::vector<std::string> find_shards(const fs::path& folder) {
     }
     if (const char* adapter = find_adapter([&](const char* name) { return is_file(folder / name); }))
         throw Error(Status::unsupported,
-                    "{} is an adapter, which kerf would not apply; merge it with PEFT's merge_and_unload, or name {} "
-                    "to run the weights without it",
-                    (folder / adapter).string(), (folder / shards[0]).string());
+                    "{} is an adapter, which the weights beside it may have been merged with already; name {} to run "
+                    "them, and add {} to apply it",
+                    (folder / adapter).string(), (folder / shards[0]).string(), setting(Setting::lora, folder.string()));
     return shards;
 }
 

@@ -16,6 +16,7 @@ namespace kerf {
 constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr const char* kAdapterFile = "adapter_config.json";
+constexpr const char* kAdapterWeights = "adapter_model.safetensors";
 
 // The error for a file of `size` bytes whose header promises `needed`.
 Error truncated_file(std::string_view source, uint64_t size, uint64_t needed);

@@ -117,6 +117,7 @@ typedef struct kerf_model_options {
     const char* chat_template; /* the path of a Jinja template, to use in place of the checkpoint's */
     const char* draft;         /* "auto", "off", "lookup", "mtp", or the name of a drafter */
     int32_t draft_tokens;      /* in a round; by default it follows the acceptance and the load */
+    const char* lora;          /* an adapter's path or name, with an optional ":SCALE" */
 } kerf_model_options;
 
 typedef struct kerf_model_info {

@@ -41,6 +41,7 @@ PlanOptions plan_options(const kerf_model_options& options) {
 LoadOptions load_options(const kerf_model_options& options) {
     LoadOptions load{.model = model_options(options), .plan = plan_options(options), .saves_conversations = true};
     if (options.chat_template) load.chat_template = options.chat_template;
+    if (options.lora) load.adapters = {options.lora};
     if (options.snapshot_memory) load.engine.snapshot_memory = std::max<int64_t>(options.snapshot_memory, 0);
     load.set_draft(options.draft ? options.draft : "auto");
     load.plan.draft.tokens = in_range(options.draft_tokens, 0, kMostDrafts, "draft_tokens");

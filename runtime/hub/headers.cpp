@@ -11,7 +11,6 @@
 #include "quant/containers/model_files.h"
 #include "quant/containers/safetensors.h"
 #include "runtime/hub/download.h"
-#include "runtime/hub/hub.h"
 #include "runtime/hub/selection.h"
 
 namespace kerf {
@@ -69,8 +68,9 @@ void write_hollow(const fs::path& path, const std::string& start, uint64_t size)
         throw Error(Status::io, "cannot write {}: {}; set TMPDIR to another disk", path.string(), error.message());
 }
 
-// What was opened stays mapped once the folder is gone.
-std::unique_ptr<Checkpoint> open_headers(const ModelName& name, const HubSettings& settings) {
+}  // namespace
+
+void with_headers(const ModelName& name, const HubSettings& settings, const FileOpener& open) {
     HubClient hub(settings, name.repository);
     const Revision revision = hub.revision(name.revision);
     const TemporaryFolder folder;
@@ -89,16 +89,9 @@ std::unique_ptr<Checkpoint> open_headers(const ModelName& name, const HubSetting
             write_hollow(file, fetch_header(hub, revision, path), revision.files.at(path).size);
         }
     }
-    return Checkpoint::open(
+    open(
         selection.gguf.empty() ? cache.snapshot(revision.commit) : cache.snapshot_file(revision, selection.gguf),
         Checkpoint::Contents::headers);
-}
-
-}  // namespace
-
-std::unique_ptr<Checkpoint> open_for_planning(const std::string& model, const HubSettings& settings) {
-    const fs::path path = find_on_disk(model, settings);
-    return path.empty() ? open_headers(ModelName::parse(model), settings) : Checkpoint::open(path);
 }
 
 }  // namespace kerf

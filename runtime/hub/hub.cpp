@@ -4,7 +4,9 @@
 
 #include "base/error.h"
 #include "base/os/disk.h"
+#include "models/adapters/adapter.h"
 #include "quant/checkpoint.h"
+#include "quant/containers/adapter_error.h"
 #include "quant/containers/model_files.h"
 #include "quant/tensor.h"
 #include "runtime/hub/download.h"
@@ -54,6 +56,19 @@ std::optional<CachedModel> find_cached(const std::string& model, const HubSettin
     }
 }
 
+uint64_t size_of_weights(const fs::path& path) {
+    const auto size_of = [](const TensorTable& tensors) {
+        uint64_t size = 0;
+        for (const auto& file : tensors.files()) size += file->bytes().size();
+        return size;
+    };
+    try {
+        return size_of(Checkpoint::open(path)->stored());
+    } catch (const IsAnAdapter&) {
+        return size_of(Adapter::open(path)->tensors);
+    }
+}
+
 ModelStatus status_on_hub(const ModelName& name, const HubSettings& settings) {
     const RepositoryCache cache(settings.cache, name.repository);
     HubClient hub(settings, name.repository);
@@ -97,8 +112,7 @@ fs::path pull_model(const std::string& model, const DownloadProgress& progress, 
 ModelStatus model_status(const std::string& model, const HubSettings& settings) {
     if (is_local_path(model) || is_ollama_name(model)) {
         ModelStatus status{.path = find_on_disk(model, settings)};
-        const std::unique_ptr<Checkpoint> checkpoint = Checkpoint::open(status.path);
-        for (const auto& file : checkpoint->stored().files()) status.size += file->bytes().size();
+        status.size = size_of_weights(status.path);
         return status;
     }
     const std::optional<CachedModel> cached = find_cached(model, settings);

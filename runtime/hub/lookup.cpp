@@ -21,7 +21,7 @@ CachedModel find_in_snapshot(const ModelName& name, const RepositoryCache& cache
     CachedModel model{.name = name, .commit = revision.commit, .selection = select_files(name, revision, read_json)};
     const Selection& selection = model.selection;
     // Without the file list there is no telling what else the repository has, but a usable checkpoint has these.
-    if (!revision.lists_all_files && selection.gguf.empty())
+    if (!revision.lists_all_files && selection.gguf.empty() && !selection.is_adapter)
         for (const char* path : {"tokenizer.json", "tokenizer_config.json"}) obtain(path);
     for (const std::string& path : selection.paths) {
         std::error_code ignored;

@@ -55,6 +55,13 @@ Error not_in_store(const std::string& name, const HubSettings& settings) {
             excerpt(name), join(places, ", ")};
 }
 
+Manifest find_manifest(const std::string& model, const HubSettings& settings) {
+    const std::string name = usual_name(std::string_view(model).substr(kPrefix.size()));
+    for (Manifest& manifest : manifests(settings))
+        if (ascii::lower(manifest.name) == ascii::lower(name)) return std::move(manifest);
+    throw not_in_store(name, settings);
+}
+
 // The blobs of one kind: "model", "adapter", "system" and so on.
 std::vector<fs::path> layers(const Manifest& manifest, const Json& document, const std::string& kind) {
     constexpr std::string_view kAlgorithm = "sha256:";
@@ -93,21 +100,19 @@ std::vector<std::string> ollama_names(const HubSettings& settings) {
 }
 
 fs::path open_ollama_model(const std::string& model, const HubSettings& settings) {
-    const std::string name = usual_name(std::string_view(model).substr(kPrefix.size()));
-    const std::vector<Manifest> all = manifests(settings);
-    const auto manifest = std::ranges::find_if(
-        all, [&](const Manifest& candidate) { return ascii::lower(candidate.name) == ascii::lower(name); });
-    if (manifest == all.end()) throw not_in_store(name, settings);
-
-    const Json document = read_model_json(manifest->file);
-    const std::vector<fs::path> weights = layers(*manifest, document, "model");
+    const Manifest manifest = find_manifest(model, settings);
+    const Json document = read_model_json(manifest.file);
+    const std::vector<fs::path> weights = layers(manifest, document, "model");
     if (weights.size() != 1)
         throw Error(Status::unsupported, "{} has {} GGUF files of weights, and kerf runs a model of Ollama's from one",
-                    name, weights.size());
-    if (!layers(*manifest, document, "adapter").empty())
-        throw Error(Status::unsupported, "{} has an adapter, which kerf would not apply", name);
-    warn_of_modelfile(*manifest, document, settings);
+                    manifest.name, weights.size());
+    warn_of_modelfile(manifest, document, settings);
     return weights[0];
+}
+
+std::vector<fs::path> ollama_adapters(const std::string& model, const HubSettings& settings) {
+    const Manifest manifest = find_manifest(model, settings);
+    return layers(manifest, read_model_json(manifest.file), "adapter");
 }
 
 }  // namespace kerf

@@ -22,4 +22,7 @@ std::vector<std::string> ollama_names(const HubSettings& settings);
 // file alone.
 std::filesystem::path open_ollama_model(const std::string& model, const HubSettings& settings);
 
+// The GGUF files of its Modelfile's ADAPTER lines.
+std::vector<std::filesystem::path> ollama_adapters(const std::string& model, const HubSettings& settings);
+
 }  // namespace kerf

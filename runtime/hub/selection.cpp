@@ -82,10 +82,18 @@ Selection select_gguf(const std::string& first, const Revision& revision) {
     return selection;
 }
 
+Selection select_adapter(const Revision& revision) {
+    Selection selection{.paths = {kAdapterFile, kAdapterWeights}, .is_adapter = true};
+    for (const char* path : kSmallFiles)
+        if (revision.files.contains(path)) selection.extras.emplace_back(path);
+    for (const char* path : kExtraFiles)
+        if (revision.files.contains(path)) selection.extras.emplace_back(path);
+    return selection;
+}
+
 Error no_model(const ModelName& name, const Revision& revision) {
     if (revision.files.contains(kAdapterFile))
-        return {Status::unsupported, "{} is an adapter, not a whole model; use a release that is merged with its base",
-                name.repository};
+        return {Status::unsupported, "{} is an adapter, but has no {}", name.repository, kAdapterWeights};
     return {Status::unsupported,
             "{} has neither GGUF files nor a config.json with safetensors weights; use a release in one of these forms",
             name.repository};
@@ -134,6 +142,8 @@ Selection select_files(const ModelName& name, const Revision& revision,
     const bool wants_folder = name.quant.empty() && revision.files.contains("config.json");
     const auto read_index = [&] { return shards_of_index(read_json(kIndexFile), kIndexFile); };
     const Paths weights = wants_folder ? choose_shards(top_level(revision), read_index) : Paths{};
+    const bool has_adapter = revision.files.contains(kAdapterFile) && revision.files.contains(kAdapterWeights);
+    if (weights.empty() && has_adapter && name.quant.empty()) return select_adapter(revision);
     if (weights.empty() && models.empty()) throw no_model(name, revision);
 
     Selection selection;
@@ -144,8 +154,8 @@ Selection select_files(const ModelName& name, const Revision& revision,
     } else {
         if (const char* adapter = find_adapter([&](const char* path) { return revision.files.contains(path); }))
             throw Error(Status::unsupported,
-                        "{} has an adapter, {}, which kerf would not apply; use a release that is merged, or download "
-                        "this one yourself and name its {} to run the weights without it",
+                        "{} has an adapter, {}, which its weights may have been merged with already; download it "
+                        "yourself, and name its {} to run them",
                         name.repository, adapter, excerpt(weights[0]));
         for (const char* path : kSmallFiles)
             if (revision.files.contains(path)) selection.paths.emplace_back(path);

@@ -15,6 +15,7 @@ struct Selection {
     std::vector<std::string> paths;   // the small files first
     std::vector<std::string> extras;  // fetched too, though the model runs without them, such as a GGUF's vision tower
     std::string gguf;                 // the file to open; empty for a checkpoint folder
+    bool is_adapter = false;          // PEFT's, whose tokenizer and template are among the extras
     bool is_guess = false;            // it was taken for being the only model, from a list that may lack others
 
     std::vector<std::string> all() const;  // the extras first

@@ -67,8 +67,10 @@ TEST_F(CheckpointRules, AFileThatIsNamedOrPresentIsUsedOrRefused) {
 
     model_.folder.write("adapter_config.json", "{}");
     fs::rename(folder / "tuned.safetensors", folder / "adapter_model.safetensors");
-    for (const char* name : {"", "config.json", "adapter_config.json", "adapter_model.safetensors"})
-        EXPECT_TRUE(refused(run_file(name), 1, {"adapter", "merge"})) << name;
+    for (const char* name : {"", "config.json"})
+        EXPECT_TRUE(refused(run_file(name), 1, {"adapter", "merged", "--lora"})) << name;
+    for (const char* name : {"adapter_config.json", "adapter_model.safetensors"})
+        EXPECT_TRUE(refused(run_file(name), 1, {"adapter_config.json", "peft_type"})) << name;
     EXPECT_EQ(run_file("model.safetensors").out, "Hello there!\n");
 }
 

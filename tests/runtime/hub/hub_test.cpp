@@ -131,8 +131,8 @@ TEST_F(Hub, SaysWhyARepositoryHoldsNoModel) {
     EXPECT_TRUE(refused(Status::not_found, {"no GGUF files"}, "org/name:Q4_0"));
     hub.publish({{"config.json", "{}"}, {"pytorch_model.bin", "x"}});
     EXPECT_TRUE(refused(Status::unsupported, {"safetensors"}));
-    hub.publish({{"adapter_config.json", "{}"}, {"adapter_model.safetensors", "x"}});
-    EXPECT_TRUE(refused(Status::unsupported, {"adapter"}));
+    hub.publish({{"adapter_config.json", "{}"}, {"adapter_model.bin", "x"}});
+    EXPECT_TRUE(refused(Status::unsupported, {"adapter_model.safetensors"}));
     EXPECT_TRUE(hub.site.requests("resolve").empty());
 }
 
@@ -140,7 +140,7 @@ TEST_F(Hub, WeightsAreNotRunWithoutTheAdapterBesideThem) {
     for (const char* adapter : {"adapter_model.safetensors", "adapter_model.bin"}) {
         hub.publish(
             {{"config.json", "{}"}, {"model.safetensors", "base"}, {"adapter_config.json", "{}"}, {adapter, "x"}});
-        EXPECT_TRUE(refused(Status::unsupported, {adapter, "would not apply", "model.safetensors"}));
+        EXPECT_TRUE(refused(Status::unsupported, {adapter, "merged", "model.safetensors"}));
     }
     EXPECT_TRUE(hub.site.requests("resolve").empty());
 

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/os/disk.h"
+#include "runtime/hub/opening.h"
 #include "tests/runtime/hub/hub_fixture.h"
 
 namespace kerf::test {
@@ -134,6 +135,14 @@ TEST_F(Library, RemovesADownloadThatWasGivenUpButNotOneThatRuns) {
     }
     EXPECT_EQ(remove_model("org/name", settings).freed, 1000);
     EXPECT_FALSE(fs::exists(repository));
+}
+
+TEST_F(Library, OllamasAdapterComesWithItsModel) {
+    give_ollama("registry.ollama.ai/library/tuned/latest",
+                {{"model", read_file("tests/data/models/llama/model.gguf")},
+                 {"adapter", read_file("tests/data/adapters/llama/adapter.gguf")}});
+    EXPECT_EQ(open_model("ollama:tuned", {}, Checkpoint::Contents::all, {}, settings).adapters.size(), 1);
+    EXPECT_EQ(listed(), Names{"ollama:tuned:latest"});
 }
 
 TEST_F(Library, OpensOllamasModelsInPlace) {
