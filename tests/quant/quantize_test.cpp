@@ -42,10 +42,10 @@ struct Method {
 };
 
 // Rounding to a step s leaves an error of s / sqrt(12), and the largest of 32 Gaussians is about 2.4 deviations. That
-// gives 0.0054 for a step of 1/127 of it, and 0.086 for 1/8, which the search for int4's scales must beat. E4M3's three
-// fraction bits leave 0.027.
+// gives 0.0054 for a step of 1/127 of it. E4M3's three fraction bits leave 0.027. The bound for int4 is the error of
+// llama.cpp's Q4_K.
 constexpr Method kMethods[] = {{Quantize::int8, "int8", "int8 g32 f16", 0.0057},
-                               {Quantize::int4, "int4", "int4 g32 f16", 0.083},
+                               {Quantize::int4, "int4", "int4 g32 k+min", 0.0713},
                                {Quantize::fp8, "fp8", "e4m3", 0.028}};
 
 class EveryQuantizer : public ::testing::TestWithParam<Method> {};
@@ -69,6 +69,15 @@ TEST_P(EveryQuantizer, ZerosStayZero) {
     EXPECT_NEAR(got[70], 1, 1e-3);
     got[70] = 1;
     EXPECT_EQ(got, values);
+}
+
+TEST_P(EveryQuantizer, GroupsOfOneSignOrOneValueAreKept) {
+    for (const float sign : {1.0F, -1.0F}) {
+        EXPECT_LT(error_of(GetParam().how, std::vector(300, 0.37F * sign), 300), 2e-3) << sign;
+        std::vector<float> values = gaussian(40'000, 1);
+        for (float& value : values) value = sign * std::fabs(value);
+        EXPECT_LT(error_of(GetParam().how, values, 400), GetParam().error) << sign;
+    }
 }
 
 TEST_P(EveryQuantizer, ARowDoesNotDependOnItsNeighbours) {

@@ -102,10 +102,14 @@ KERF_INLINE Floats widen_bf16(const uint8_t* from) { return Floats(Words(widen_u
 
 // gather_pairs where no instruction helps.
 KERF_INLINE void gather_by_lanes(const uint32_t* table, Words indices, Words& low, Words& high) {
-    low = high = Words{};
+    Words first{}, second{};
     KERF_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane)
-        low[lane] = table[indices[lane] & 0xffff], high[lane] = table[indices[lane] >> 16];
+    for (int lane = 0; lane < kLanes; ++lane) {
+        first[lane] = table[indices[lane] & 0xffff];
+        second[lane] = table[indices[lane] >> 16];
+    }
+    low = first;
+    high = second;
 }
 
 // Adding this to a float below 2^22 rounds it to the nearest integer, which is left in the sum's low bits.
