@@ -39,6 +39,16 @@ protected:
     Server server_{model_.path(), {"--ctx", "256"}};
 };
 
+TEST(Usage, CountsTheDraftsThatWereAcceptedAndRejected) {
+    const ScriptedModel model({"a", "b", "c"});
+    const Server server(model.path(), {"--ctx", "256", "--draft-tokens", "3"});
+    const HttpResponse response =
+        server.exchange(http_request("POST", kText, R"({"prompt": "bcab??abc", "max_tokens": 5})"));
+    const Json details = response.json()["usage"]["completion_tokens_details"];
+    EXPECT_EQ(details["accepted_prediction_tokens"], 1);  // "b??" after "bca"
+    EXPECT_EQ(details["rejected_prediction_tokens"], 2);
+}
+
 TEST_F(Completions, AWholeReplyHasOpenAisShape) {
     const HttpResponse response = ask(R"({"model": "gpt-4o"})");
     const Json body = response.json();

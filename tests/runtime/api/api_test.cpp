@@ -476,6 +476,19 @@ static_assert(offsetof(kerf_sampling, repeat_last_n) == 40 && sizeof(kerf_reply_
               offsetof(kerf_reply_info, drafted_tokens) == 40);
 static_assert(sizeof(kerf_chat_options) == 40 && sizeof(kerf_message) == 40 && sizeof(kerf_image) == 16);
 
+TEST(Api, DraftsAreOnByDefaultAndCounted) {
+    const ScriptedModel files({"a", "b", "c"});
+    const auto drafts_with = [&](const char* draft) {
+        const auto model = open(files.path(), on_cpu({.draft = draft}));
+        Client client(model.get());
+        EXPECT_TRUE(ok(client.ask("Hi", {.max_tokens = 40})));
+        EXPECT_EQ(client.info.accepted_tokens, client.info.drafted_tokens);
+        return client.info.drafted_tokens;
+    };
+    EXPECT_GT(drafts_with(nullptr), 20);
+    EXPECT_EQ(drafts_with("off"), 0);
+}
+
 TEST(Api, MistakesAreStatusesThatNameTheArgument) {
     const ScriptedModel files;
     const auto model = open(files.path());
