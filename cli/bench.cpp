@@ -5,9 +5,11 @@
 #include "base/text.h"
 #include "cli/bench_agent.h"
 #include "cli/commands.h"
+#include "cli/constraint_flags.h"
 #include "cli/loading.h"
 #include "cli/profile.h"
 #include "cli/terminal.h"
+#include "runtime/engine/constraining.h"
 
 namespace kerf::cli {
 namespace {
@@ -30,6 +32,12 @@ public:
     // Only the first `vocabulary` ids are fed and drawn.
     Bench(Engine& engine, int vocabulary)
         : engine_(engine), vocabulary_(std::min(vocabulary, engine.vocabulary())), sequences_(engine.parallel()) {}
+
+    // From now on decoding is held to it, and begins another answer after each.
+    void constrain_to(std::shared_ptr<const Constraint> constraint, const Language& language) {
+        constraint_ = std::move(constraint);
+        language_ = &language;
+    }
 
     // The medians of the repeats, after one run to warm up.
     Rates measure(const Test& test, int repeats) {
@@ -90,6 +98,11 @@ private:
                         .cache_salt = std::to_string(&tokens - sequences_.data())};
         request.options.sampling.seed = random_();
         request.options.sampling.vocabulary = vocabulary_;
+        if (constraint_ && generated > 1) {
+            request.options.constraint = constraint_;
+            request.parser = ReplyParser::create(ReplyFormat::plain, "", {});
+            constrain(request, *language_);
+        }
         return engine_.submit(std::move(request));
     }
 
@@ -124,6 +137,8 @@ private:
 
     Engine& engine_;
     const int vocabulary_;
+    std::shared_ptr<const Constraint> constraint_;
+    const Language* language_ = nullptr;
     int rounds_ = 0;  // of the last run
     std::vector<std::vector<int>> sequences_;
     std::mt19937 random_;
@@ -142,7 +157,8 @@ std::unique_ptr<LoadedModel> load(Loader& loader) {
     return model;
 }
 
-void time_steps(Loader& loader, const std::vector<Test>& tests, int repeats, int vocabulary, bool json, bool profile) {
+void time_steps(Loader& loader, const std::vector<Test>& tests, int repeats, int vocabulary,
+                const std::shared_ptr<const Constraint>& constraint, bool json, bool profile) {
     if (tests.empty()) throw UsageError("-p 0 with -n 0 leaves nothing to measure");
     int64_t context = 0;
     for (const Test& test : tests) context = std::max(context, int64_t{test.depth} + test.prompt + test.generated);
@@ -158,8 +174,10 @@ void time_steps(Loader& loader, const std::vector<Test>& tests, int repeats, int
     plan.cache_tokens = std::max(plan.cache_tokens, static_cast<int>(cache));
     loader.options().engine = {.snapshot_memory = 0, .interruptible = false};
 
+    const Language* language = constraint ? &loader.language() : nullptr;
     const std::unique_ptr<LoadedModel> model = load(loader);
     Bench runner(model->engine(), vocabulary);
+    if (constraint) runner.constrain_to(constraint, *language);
     Json::Array results;
     constexpr std::string_view kRow = "{:>8}{:>11}{:>8}{:>12}{}\n", kRounds = "{:>12}{:>16}";
     const bool drafts = plan.draft.any();
@@ -237,6 +255,9 @@ void bench(Flags& flags) {
                  integer_into(vocabulary, 1));
     flags.flag("--json", "Print JSON", json);
     flags.flag("--profile", "After each test, list the time of each kind of op on stderr", profile);
+    flags.group("Constrained decoding");
+    ConstraintFlags constraint_flags;
+    constraint_flags.declare(flags);
     flags.group("An agent's traffic");
     flags.flag("--agent", "Time made-up agents instead: a long opening, then rounds of tool calls", agent);
     flags.option("--agents", "LIST", "How many work at once (default 1,4)", integers_into(agents, 1));
@@ -251,6 +272,9 @@ void bench(Flags& flags) {
     const auto or_default = [](const std::vector<int>& given, const std::vector<int>& usual) {
         return given.empty() ? usual : given;
     };
+    const std::shared_ptr<const Constraint> constraint = constraint_flags.constraint();
+    if (constraint && (agent || vocabulary))
+        throw UsageError("a constraint goes with neither --agent nor --vocabulary");
     if (agent) {
         if (!prompts.empty() || !generated.empty() || !depths.empty() || repeats || vocabulary || profile)
             throw UsageError("-p, -n, -d, -r, --vocabulary and --profile do not go with --agent");
@@ -268,7 +292,7 @@ void bench(Flags& flags) {
             if (count) tests.push_back({.prompt = 0, .generated = count, .depth = depth});
     }
     loader.options().plan.parallel = std::max(loader.options().plan.parallel, 1);
-    time_steps(loader, tests, repeats.value_or(5), vocabulary.value_or(INT32_MAX), json, profile);
+    time_steps(loader, tests, repeats.value_or(5), vocabulary.value_or(INT32_MAX), constraint, json, profile);
 }
 
 }  // namespace kerf::cli

@@ -53,6 +53,7 @@ void GenerationFlags::declare(Flags& flags) {
         thinking_ = static_cast<Thinking>(parse_choice(value, kThinkingWords));
     });
     flags.option("--think-budget", "N", "The most tokens of reasoning", integer_into(think_budget_, 0));
+    constraint_.declare(flags);
     flags.option("--overflow", "refuse|drop", "When a chat outgrows the context: refuse, or leave out its oldest turns",
                  choice_into(overflow_, kOverflowWords));
 }
@@ -70,10 +71,12 @@ GenerationOptions GenerationFlags::options(const Language& language) const {
     return {.sampling = sampling_.applied_to(with_new_seed(language.default_sampling())),
             .max_tokens = max_tokens_,
             .stop = stop_,
-            .think_budget = think_budget_};
+            .think_budget = think_budget_,
+            .constraint = constraint_.constraint()};
 }
 
 Conversation GenerationFlags::new_conversation(const Language& language) const {
+    constraint_.check();
     Conversation conversation(language.chat_template());
     warn_of_idle_flags(conversation.chat_template());
     apply_to(conversation);

@@ -1,6 +1,7 @@
 // The flags and the output that `run`, `chat` and `serve` share.
 #pragma once
 
+#include "cli/constraint_flags.h"
 #include "cli/flags.h"
 #include "cli/reply_printer.h"
 #include "runtime/chatting.h"
@@ -42,6 +43,7 @@ private:
     std::optional<int> think_budget_;
     std::optional<Thinking> thinking_;
     std::vector<std::string> stop_;
+    ConstraintFlags constraint_;
     int max_tokens_ = INT32_MAX;
     Overflow overflow_ = Overflow::refuse;
 };

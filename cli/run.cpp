@@ -30,6 +30,7 @@ void run(Flags& flags) {
 
     const std::string prompt = read_prompt(sources);
     const Language& language = loader.language();
+    const GenerationOptions options = generation_flags.options(language);
     const std::vector<ImageFile> images = loader.expect_images(sources.image_files);
     const int context = loader.options().plan.context;
     refuse_far_too_long(prompt, language.tokenizer(), context ? context : kDefaultContext);  // before the long load
@@ -43,7 +44,6 @@ void run(Flags& flags) {
     const std::unique_ptr<LoadedModel> model = loader.load();
     PreparedPrompt prepared =
         conversation ? model->prompts().chat(*conversation) : model->prompts().raw(prompt, images);
-    const GenerationOptions options = generation_flags.options(language);
     Stream reply = model->submit({std::move(prepared.prompt), std::move(prepared.parser), options});
     const ReplyDisplay display{.renders = !sources.raw && generation_flags.renders(options)};
     stream_reply(model->engine(), display, [&](const ReplyListener& shown) { return reply.drain(shown); });

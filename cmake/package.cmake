@@ -9,6 +9,14 @@ foreach(package libboost-dev libbsd-dev libcli11-dev libcmark-gfm-dev libedit-de
   install(FILES /usr/share/doc/${package}/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices RENAME ${package}
           OPTIONAL)
 endforeach()
+# XGrammar, and the two libraries that come with it. That of picojson heads its one file.
+file(READ ${xgrammar_source}/3rdparty/picojson/picojson.h picojson LIMIT 4096)
+string(FIND "${picojson}" "#pragma once" notice_length)
+string(SUBSTRING "${picojson}" 0 ${notice_length} picojson)
+file(WRITE ${PROJECT_BINARY_DIR}/notices/picojson "${picojson}")
+install(FILES ${PROJECT_BINARY_DIR}/notices/picojson DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices)
+install(FILES ${xgrammar_source}/LICENSE ${xgrammar_source}/NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices/xgrammar)
+install(FILES ${xgrammar_source}/3rdparty/dlpack/LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices RENAME dlpack)
 if(KERF_HAS_CUDA)
   # The CUDA runtime's, where NVIDIA's installer, its Debian packages or its wheels keep it.
   file(GLOB cuda_notices ${CUDAToolkit_BIN_DIR}/../EULA.txt ${CUDAToolkit_BIN_DIR}/../*/nvidia_cuda_runtime-*/licenses/*

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "base/cancel.h"
 #include "base/error.h"
 #include "runtime/chat/conversation_file.h"
 #include "runtime/chat/formats/stream_parser.h"
+#include "runtime/engine/constraining.h"
 #include "runtime/version.h"
 
 namespace kerf {
@@ -61,6 +63,12 @@ ReplyOutcome generate(PreparedPrompt prepared, Engine& engine, const Language& l
                       const GenerationOptions& options, const ReplyListener& listener) {
     if (listener.on_dropped) listener.on_dropped(prepared.dropped);
     Request request{.prompt = std::move(prepared.prompt), .parser = std::move(prepared.parser), .options = options};
+    try {
+        constrain(request, language, [&] { throw_if_cancelled(listener.cancel); });
+    } catch (const Error& error) {
+        if (error.status() != Status::cancelled) throw;
+        return {.finish = Finish::cancelled};
+    }
     return engine.submit(language, std::move(request)).drain(listener);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/setting.h"
 #include "runtime/chat/checkpoint_text.h"
+#include "runtime/constraints/grammar_compiler.h"
 
 namespace kerf {
 namespace {
@@ -63,7 +64,8 @@ Language::Language(const Checkpoint& checkpoint, const std::filesystem::path& ch
                    const std::filesystem::path& adapter_folder)
     : tokenizer_(read_tokenizer(checkpoint, adapter_folder)),
       defaults_(read_defaults(checkpoint, adapter_folder, tokenizer_)),
-      template_(read_template(checkpoint, chat_template, adapter_folder)) {
+      template_(read_template(checkpoint, chat_template, adapter_folder)),
+      grammars_(std::make_shared<GrammarCompiler>(tokenizer_, defaults_.stop_tokens)) {
     // A folder of downloads holds the files of many models, so this one is not taken unasked.
     const std::filesystem::path beside = checkpoint.path().parent_path() / "chat_template.jinja";
     if (is_gguf(checkpoint) && chat_template.empty() && is_present(beside))

@@ -10,6 +10,8 @@
 
 namespace kerf {
 
+class GrammarCompiler;
+
 class Language {
 public:
     // `chat_template`, unless empty, is a file to use in place of the checkpoint's own. Its faults are thrown at once.
@@ -31,6 +33,8 @@ public:
     // A missing or unusable template is thrown only here, so that it does not keep a model from completing raw text.
     ChatTemplate chat_template() const;
 
+    const GrammarCompiler& grammars() const { return *grammars_; }
+
     // The tokens of a prompt that no template has rendered.
     std::vector<int> encode_raw(std::string_view prompt) const;
 
@@ -38,6 +42,7 @@ private:
     Tokenizer tokenizer_;
     GenerationDefaults defaults_;
     std::variant<ChatTemplate, Error> template_;
+    std::shared_ptr<const GrammarCompiler> grammars_;
 };
 
 // For a plan, which needs no tokenizer: a warning if the model would not open for want of one, and else empty. That of

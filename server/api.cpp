@@ -3,6 +3,7 @@
 #include "base/setting.h"
 #include "base/text.h"
 #include "runtime/text/excerpt.h"
+#include "server/protocols/constraint_fields.h"
 
 namespace kerf::server {
 namespace {
@@ -151,6 +152,9 @@ void Api::answer(Exchange& exchange, const Protocol& protocol, size_t client) {
     if (!work.writer) return exchange.respond(200, work.body);
     for (Request& reply : work.replies) reply.on_progress = exchange.waker();
     try {
+        // No lock is held meanwhile, and it ends as soon as the client leaves.
+        for (Request& reply : work.replies)
+            compile_constraint(reply, model_.language, [&] { exchange.sleep(Clock::now()); });
         relay(submit(std::move(work.replies), protocol), work, exchange);
     } catch (const Disconnected&) {
         log_.abandoned(exchange.head().path);

@@ -32,6 +32,7 @@ for job; do
             program ccache
             for name in libfmt-dev rapidjson-dev libpcre2-dev libutf8proc-dev libcli11-dev libboost-dev; do package $name; done
             for name in libstb-dev libwebp-dev; do package $name; done
+            python3 -m pip --version >/dev/null 2>&1 || package python3-pip  # fetches XGrammar's source
             package libssl-dev  # for its static libcrypto
             # The static libedit needs the static libtinfo, libbsd and libmd.
             for name in libedit-dev libncurses-dev libbsd-dev libmd-dev; do package $name; done

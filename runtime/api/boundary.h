@@ -53,6 +53,8 @@ constexpr size_t kFirstSize = sizeof(Struct);
 template <>
 inline constexpr size_t kFirstSize<kerf_sampling> = offsetof(kerf_sampling, repeat_last_n);
 template <>
+inline constexpr size_t kFirstSize<kerf_reply_options> = offsetof(kerf_reply_options, json_schema);
+template <>
 inline constexpr size_t kFirstSize<kerf_model_options> = offsetof(kerf_model_options, parallel);
 template <>
 inline constexpr size_t kFirstSize<kerf_model_info> = offsetof(kerf_model_info, cache_tokens);

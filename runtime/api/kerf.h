@@ -168,6 +168,12 @@ KERF_API kerf_status kerf_model_get_sampling(const kerf_model* model, kerf_sampl
 /* Gets `size` bytes of whole characters, and a NUL after them. Returning false cancels the reply. */
 typedef bool (*kerf_text_callback)(const char* text, size_t size, void* user);
 
+/* Unlike the other structs, this one will never grow. */
+typedef struct kerf_token_bias {
+    int32_t token;
+    float bias; /* from -100, which bans the token, to 100; it is added to the logit after the penalties */
+} kerf_token_bias;
+
 typedef struct kerf_reply_options {
     size_t size;
     const kerf_sampling* sampling; /* by default the checkpoint's */
@@ -183,6 +189,16 @@ typedef struct kerf_reply_options {
     kerf_progress_callback on_progress;
     void* user;
     const kerf_cancel* cancel;
+    /* One of these three may hold the answer, from where the reasoning ends. A reply that ends by itself then fits. */
+    const char* json_schema; /* the text of a JSON Schema */
+    const char* grammar;     /* EBNF, with a rule named root */
+    bool json_object;        /* any JSON object */
+    bool one_tool_call;      /* at most one call in a reply */
+    /* "auto" (the default), "required" for calls and no answer, or the name of the one tool to call. A tool that has
+     * "strict": true is always called with arguments that fit its parameters. */
+    const char* tool_choice;
+    const kerf_token_bias* logit_bias; /* for up to 1024 tokens */
+    size_t logit_bias_count;
 } kerf_reply_options;
 
 typedef enum kerf_finish {

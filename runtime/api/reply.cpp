@@ -1,5 +1,8 @@
 // The options and the outcome of a reply, and raw completion.
+#include "base/cancel.h"
 #include "runtime/api/shared_model.h"
+#include "runtime/chat/openai_messages.h"
+#include "runtime/engine/constraining.h"
 #include "runtime/sampling_overrides.h"
 
 namespace kerf::api {
@@ -29,12 +32,35 @@ Sampling sampling_of(const Language& language, const kerf_sampling* given) {
     return overrides.applied_to(usual);
 }
 
+Constraint constraint_of(const kerf_reply_options& options) {
+    if ((options.json_schema != nullptr) + (options.grammar != nullptr) + options.json_object > 1)
+        throw Error(Status::invalid_argument, "give only one of `json_schema`, `grammar` and `json_object`");
+    Constraint constraint;
+    if (options.json_object) constraint = Constraint::of_any_object("`json_object`");
+    if (options.grammar) constraint = Constraint::of_grammar(options.grammar, "`grammar`");
+    if (options.json_schema)
+        reading_request([&] {
+            constraint = Constraint::of_schema(Json::parse(options.json_schema, "`json_schema`"), "`json_schema`");
+        });
+    const std::string choice = options.tool_choice ? options.tool_choice : "";
+    constraint.needs_call = !choice.empty() && choice != "auto";
+    if (constraint.needs_call && choice != "required") constraint.function = choice;
+    return constraint;
+}
+
 GenerationOptions generation_options(const Language& language, const kerf_reply_options& options) {
     GenerationOptions generation{sampling_of(language, options.sampling)};
     if (options.max_tokens) generation.max_tokens = in_range(options.max_tokens, 0, INT32_MAX, "max_tokens");
     if (options.think_budget) generation.think_budget = in_range(options.think_budget, 0, INT32_MAX, "think_budget");
     for (size_t i = 0; i < options.stop_count; ++i)
         generation.stop.emplace_back(required(required(options.stop, "stop")[i], "stop[i]"));
+    for (size_t i = 0; i < options.logit_bias_count; ++i) {
+        const kerf_token_bias& given = required(options.logit_bias, "logit_bias")[i];
+        generation.logit_bias.push_back({.id = given.token, .bias = given.bias});
+    }
+    generation.one_call = options.one_tool_call;
+    if (Constraint constraint = constraint_of(options); constraint.holds_answer() || constraint.needs_call)
+        generation.constraint = std::make_shared<Constraint>(std::move(constraint));
     return generation;
 }
 
@@ -107,7 +133,9 @@ kerf_status kerf_complete(kerf_model* model, const char* prompt, const kerf_repl
         LoadedModel& loaded = *required(model, "model")->shared->loaded;
         const ReplyCall call(loaded.language(), options, info);
         PreparedPrompt prepared = loaded.prompts().raw(required(prompt, "prompt"));
-        Stream reply = loaded.submit({std::move(prepared.prompt), std::move(prepared.parser), call.generation});
+        Request request{std::move(prepared.prompt), std::move(prepared.parser), call.generation};
+        constrain(request, loaded.language(), [&] { throw_if_cancelled(call.listener.cancel); });
+        Stream reply = loaded.submit(std::move(request));
         call.conclude(reply.drain(call.listener), loaded.engine().context());
     });
 }

@@ -40,7 +40,7 @@ ChatRequest ChatRequest::from_openai(const Json& body) {
         if (const Json& choice = body["tool_choice"]; choice == "none") {
             request.tools = nullptr;
         } else if (!choice.is_null() && choice != "auto") {
-            throw Error(Status::invalid_argument, "tool_choice must be \"auto\" or \"none\": a call cannot be forced");
+            throw Error(Status::invalid_argument, "tool_choice must be \"auto\" or \"none\" here");
         }
         if (const Json& effort = body["reasoning_effort"]; !effort.is_null())
             request.set_effort(effort, "reasoning_effort");

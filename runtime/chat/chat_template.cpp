@@ -201,7 +201,10 @@ ChatTemplate::Rendered ChatTemplate::render_for(const Tokenizer& tokenizer, cons
     for (const Message& message : messages)
         for (const Message::Part& part : message.parts)
             if (const auto* image = std::get_if<ImageFile>(&part)) rendered.images.push_back(*image);
-    rendered.parser = ReplyParser::create(variant.traits.format, rendered.text, request.tools);
+    ReplyForm form{.format = variant.traits.format, .calls_in_xml = variant.traits.calls_in_xml};
+    if (request.tools.is_array()) form.tools = request.tools.array("");
+    if (request.end != PromptEnd::new_reply) form.opening = ReplyForm::Opening::elsewhere;
+    rendered.parser = ReplyParser::create(std::move(form), rendered.text);
     return rendered;
 }
 

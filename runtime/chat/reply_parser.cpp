@@ -18,15 +18,33 @@ public:
     std::string_view reasoning_end() const override { return ""; }
 };
 
+std::unique_ptr<ReplyParser> make_parser(const ReplyForm& form, std::string_view prompt) {
+    if (form.format == ReplyFormat::qwen) return make_qwen_parser(prompt, form.tools);
+    if (form.format == ReplyFormat::harmony) return make_harmony_parser(prompt, form.tools);
+    if (form.format == ReplyFormat::gemma) return make_gemma_parser(prompt, form.tools);
+    if (form.format == ReplyFormat::llama) return make_llama_parser(form.tools);
+    return std::make_unique<PlainParser>();
+}
+
+ReplyForm::Opening opening_of(const ReplyParser& parser, std::string_view prompt) {
+    if (parser.in_reasoning()) return ReplyForm::Opening::reasoning;
+    prompt = prompt.substr(0, prompt.find_last_not_of(kSpace) + 1);
+    const bool is_closed =
+        prompt.ends_with("</think>") || prompt.ends_with("<channel|>") || prompt.ends_with("<|message|>");
+    return is_closed ? ReplyForm::Opening::answer : ReplyForm::Opening::undecided;
+}
+
 }  // namespace
 
 std::unique_ptr<ReplyParser> ReplyParser::create(ReplyFormat format, std::string_view prompt, const Json& tools) {
-    const Json::Array none, &list = tools.is_array() ? tools.array("") : none;
-    if (format == ReplyFormat::qwen) return make_qwen_parser(prompt, list);
-    if (format == ReplyFormat::harmony) return make_harmony_parser(prompt, list);
-    if (format == ReplyFormat::gemma) return make_gemma_parser(prompt, list);
-    if (format == ReplyFormat::llama) return make_llama_parser(list);
-    return std::make_unique<PlainParser>();
+    return create({.format = format, .tools = tools.is_array() ? tools.array("") : Json::Array()}, prompt);
+}
+
+std::unique_ptr<ReplyParser> ReplyParser::create(ReplyForm form, std::string_view prompt) {
+    std::unique_ptr<ReplyParser> parser = make_parser(form, prompt);
+    if (form.opening == ReplyForm::Opening::undecided) form.opening = opening_of(*parser, prompt);
+    parser->form_ = std::move(form);
+    return parser;
 }
 
 void Reply::add(const ReplyEvent& event) {

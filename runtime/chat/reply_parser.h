@@ -33,6 +33,21 @@ struct ReplyEvent {
     std::string text;  // never empty; whole UTF-8 characters if the parser was fed such
 };
 
+// What a prompt has settled about its reply.
+struct ReplyForm {
+    enum class Opening : uint8_t {
+        undecided,  // the model may reason first
+        reasoning,  // the prompt has opened the reasoning
+        answer,     // it has closed the reasoning
+        elsewhere,  // it does not end where a new reply begins
+    };
+
+    ReplyFormat format = ReplyFormat::plain;
+    Json::Array tools;
+    bool calls_in_xml = false;  // of Qwen's two forms, which the parser both reads, the template shows this one
+    Opening opening = Opening::undecided;
+};
+
 // No reply makes a parser throw. Markup and the white space around it are removed; whatever does not parse as markup
 // stays text. Joined by kind, the events are the same wherever the stream is cut.
 class ReplyParser {
@@ -40,7 +55,10 @@ public:
     // The end of `prompt` tells whether the reasoning is already open. Calls are parsed only if there are `tools`,
     // whose schemas give the arguments their types.
     static std::unique_ptr<ReplyParser> create(ReplyFormat format, std::string_view prompt, const Json& tools);
+    static std::unique_ptr<ReplyParser> create(ReplyForm form, std::string_view prompt);
     virtual ~ReplyParser() = default;
+
+    const ReplyForm& form() const { return form_; }
 
     // Takes more of the reply, with special tokens spelled out. The stop token that ends the reply is not fed.
     virtual std::vector<ReplyEvent> feed(std::string_view text) = 0;
@@ -56,6 +74,9 @@ public:
     // The text that ends the reasoning and begins the answer. When a thinking budget is spent, encode it with special
     // tokens recognised, and give it to both the model and this parser.
     virtual std::string_view reasoning_end() const = 0;
+
+private:
+    ReplyForm form_;
 };
 
 // A reply's events, gathered.

@@ -74,6 +74,7 @@ TemplateTraits::TemplateTraits(std::string_view source, const jinja::Template& c
     : format(detect_format(source)),
       takes_tools(mentions(source, "tools")),
       takes_calls(takes_tools || mentions(source, "tool_calls")),
+      calls_in_xml(format == ReplyFormat::qwen && mentions(source, "<function=")),
       takes_responses(format == ReplyFormat::gemma && mentions(source, "tool_responses")) {
     const Messages question = {user(kMark)};
     needs_parts = !Prober{compiled, constants}.shows(question) && Prober{compiled, constants, true}.shows(question);

@@ -20,6 +20,7 @@ struct TemplateTraits {
     bool is_gpt_oss = false;  // the published template, or an edit of it
     bool takes_tools = false;
     bool takes_calls = false;
+    bool calls_in_xml = false;     // Qwen's <function=NAME>
     bool takes_responses = false;  // results as `tool_responses` of the message with the calls
     bool takes_images = false;
     bool takes_later_system = false;

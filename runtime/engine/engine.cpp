@@ -5,6 +5,7 @@
 #include "base/cancel.h"
 #include "base/os/machine.h"
 #include "base/setting.h"
+#include "runtime/engine/constraining.h"
 #include "runtime/text/excerpt.h"
 
 namespace kerf {
@@ -65,6 +66,7 @@ Stream Engine::submit(const Language& language, Request request) {
                     "the prompt has {} tokens, which leaves no room for a reply in the context of {}; shorten it, or "
                     "raise {}",
                     request.prompt.tokens.size(), context(), setting(Setting::context));
+    constrain(request, language);
     return enqueue(std::move(request), &language);
 }
 
@@ -78,6 +80,7 @@ Stream Engine::submit(Request request) {
 Stream Engine::enqueue(Request request, const Language* language) {
     if (request.prompt.tokens.empty()) throw Error(Status::invalid_argument, "the prompt is empty");
     check_embeddings(request.prompt, vocabulary(), language);
+    check_biases(request.options.logit_bias, vocabulary());
     return scheduler_.submit(std::move(request), language);
 }
 

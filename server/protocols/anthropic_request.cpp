@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "runtime/text/excerpt.h"
 #include "server/protocols/anthropic_writer.h"
+#include "server/protocols/constraint_fields.h"
 #include "server/protocols/request.h"
 
 namespace kerf::server {
@@ -120,8 +121,10 @@ void read_tool_choice(Fields& fields, ChatRequest& chat, GenerationOptions& opti
     const Json& choice = fields.object("tool_choice");
     if (choice["type"] == "none") {
         chat.tools = nullptr;
+    } else if (choice["type"] == "any" || choice["type"] == "tool") {
+        demand_call(options, choice["type"] == "tool" ? read_name(choice, "tool_choice") : "");
     } else if (!choice.is_null() && choice["type"] != "auto") {
-        refuse_unsupported("tool_choice", "must be of type \"auto\" or \"none\": a call cannot be forced");
+        refuse("tool_choice.type", "must be auto, any, tool or none");
     }
     options.one_call = read_flag(choice["disable_parallel_tool_use"], "tool_choice.disable_parallel_tool_use");
 }
@@ -131,8 +134,6 @@ void read_thinking(const Call& call, ChatRequest& chat, GenerationOptions& optio
     const Json& type = thinking["type"];
     if (!thinking.is_null() && type != "enabled" && type != "adaptive" && type != "disabled")
         refuse("thinking.type", "must be enabled, adaptive or disabled");
-    if (!config["format"].is_null())
-        refuse_unsupported("output_config.format", "is not supported: nothing holds a reply to a schema");
     if (const auto budget = read_integer(thinking["budget_tokens"], "thinking.budget_tokens", 0, INT32_MAX))
         options.think_budget = *budget;
 
@@ -151,6 +152,8 @@ Request read_reply(const Call& call) {
     ChatRequest chat{.messages = read_conversation(call.fields), .tools = read_functions(call.fields)};
     read_tool_choice(call.fields, chat, options);
     read_thinking(call, chat, options);
+    read_answer_format(call.fields.object("output_format"), "output_format", options);  // as the beta had it
+    read_answer_format(call.fields["output_config"]["format"], "output_config.format", options);
     read_template_variables(call.fields, chat);
     call.fields.check_unread();
     if (const Message& last = chat.messages.back(); last.role == Role::assistant && last.calls.empty())

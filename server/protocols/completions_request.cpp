@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "runtime/text/excerpt.h"
 #include "server/protocols/completions_writer.h"
+#include "server/protocols/constraint_fields.h"
 #include "server/protocols/request.h"
 
 namespace kerf::server {
@@ -37,7 +38,9 @@ CompletionsWriter::Form read_form(const Call& call, bool chat, size_t prompts) {
 }
 
 GenerationOptions read_completion_options(const Call& call) {
-    return read_options(call, {"max_tokens", "max_completion_tokens"}, "stop");
+    GenerationOptions options = read_options(call, {"max_tokens", "max_completion_tokens"}, "stop");
+    read_answer_format(call.fields.object("response_format"), "response_format", options);
+    return options;
 }
 
 // Each of a prompt's choices draws with a seed of its own.
@@ -68,8 +71,8 @@ GenerationOptions read_chat_options(const Call& call) {
 
 Work read_chat(const Call& call) {
     const CompletionsWriter::Form form = read_form(call, /*chat=*/true, /*prompts=*/1);
-    const GenerationOptions options = read_chat_options(call);
-    const ChatRequest chat = read_openai_chat(call.fields);
+    GenerationOptions options = read_chat_options(call);
+    const ChatRequest chat = read_openai_chat(call.fields, options);
     Work work = work_for(call, form, options);
     for (size_t choice = 0; choice < form.choices_per_prompt; ++choice) {
         work.replies.push_back(chat_reply(call, chat, for_choice(options, choice)));

@@ -1,11 +1,11 @@
 #include "server/protocols/request.h"
 
 #include <algorithm>
-#include <set>
 
 #include "runtime/chat/openai_messages.h"
 #include "runtime/sampling_overrides.h"
 #include "runtime/text/excerpt.h"
+#include "server/protocols/constraint_fields.h"
 
 namespace kerf::server {
 namespace {
@@ -87,6 +87,7 @@ GenerationOptions read_options(const Call& call, std::initializer_list<const cha
         options.max_tokens = fields.integer(name, 0, INT32_MAX).value_or(options.max_tokens);
     if (const Json& stops = fields[stop]; !stops.is_null()) options.stop = read_stops(stops, stop);
     options.ignore_stop_tokens = fields.flag("ignore_eos");
+    options.logit_bias = read_logit_bias(fields.object("logit_bias"), call.model.loaded->engine().vocabulary());
     return options;
 }
 
@@ -109,20 +110,16 @@ void read_template_variables(Fields& fields, ChatRequest& chat) {
     chat.variables = std::move(members);
 }
 
-ChatRequest read_openai_chat(Fields& fields) {
+ChatRequest read_openai_chat(Fields& fields, GenerationOptions& options) {
     for (const std::string_view name : ChatRequest::kOpenAiFields) fields[name];
     fields.check_unread();
-    if (const Json& given = fields["tools"]; given.is_array()) {
-        Json::Array tools;
-        for (const Json& tool : given.array(""))
+    Json::Array tools;
+    if (const Json& given = fields["tools"]; !given.is_null())
+        for (const Json& tool : given.array("tools"))
             if (!leave_out_hosted(tool, fields)) tools.push_back(tool);
-        if (const Json& choice = fields["tool_choice"]; choice["allowed_tools"]["mode"] == "auto") {
-            keep_allowed(tools, choice["allowed_tools"]["tools"].array("tool_choice.allowed_tools.tools"));
-            fields.replace("tool_choice", "auto");
-        }
-        for (const Json& tool : tools) refuse_strict(function_of(tool));
-        fields.replace("tools", std::move(tools));
-    }
+    read_tool_choice(fields["tool_choice"], tools, options);
+    fields.replace("tool_choice", nullptr);
+    fields.replace("tools", std::move(tools));
     return ChatRequest::from_openai(fields.body());
 }
 
@@ -163,25 +160,13 @@ const std::string& read_name(const Json& tool_or_call, const std::string& where)
 }
 
 Json function_tool(const std::string& name, const Json& tool, const char* schema_field, const std::string& where) {
-    refuse_strict(tool);
     Json function = Json::Object{{"name", name}};
     if (const Json& description = tool["description"]; !description.is_null())
         function.set("description", description.string(where + ".description"));
     if (const Json& schema = tool[schema_field]; !schema.is_null())
         function.set("parameters", schema.object(text("{}.{}", where, schema_field)));
+    if (read_flag(tool["strict"], where + ".strict")) function.set("strict", true);
     return Json::Object{{"type", "function"}, {"function", std::move(function)}};
-}
-
-void refuse_strict(const Json& function) {
-    if (function["strict"] == true)
-        refuse_unsupported("tools",
-                           "cannot be strict: nothing holds a call's arguments to their schema; set strict to false");
-}
-
-void keep_allowed(Json::Array& tools, const Json::Array& allowed) {
-    std::set<std::string> names;
-    for (const Json& tool : allowed) names.insert(function_of(tool)["name"].dump());
-    std::erase_if(tools, [&](const Json& tool) { return !names.contains(function_of(tool)["name"].dump()); });
 }
 
 bool is_hosted(std::string_view type) {

@@ -5,8 +5,8 @@
 
 namespace kerf::server {
 
-// The server's defaults, with the request's sampling settings, token limit and stop strings. The last two have other
-// names in each protocol, and of several `limits` the last wins.
+// The server's defaults, with the request's sampling settings, logit bias, token limit and stop strings. The last two
+// have other names in each protocol, and of several `limits` the last wins.
 GenerationOptions read_options(const Call& call, std::initializer_list<const char*> limits, const char* stop);
 
 std::vector<int> read_token_ids(const Json& given, std::string_view field, int vocabulary);
@@ -15,7 +15,7 @@ std::vector<int> read_token_ids(const Json& given, std::string_view field, int v
 void read_template_variables(Fields& fields, ChatRequest& chat);
 
 // The conversation in the fields of OpenAI's chat completions. They are the last to be read: it checks the unread ones.
-ChatRequest read_openai_chat(Fields& fields);
+ChatRequest read_openai_chat(Fields& fields, GenerationOptions& options);
 
 // Renders the chat. What the server's flags say holds where it is silent.
 Request chat_reply(const Call& call, ChatRequest chat, GenerationOptions options);
@@ -28,11 +28,6 @@ const std::string& read_name(const Json& tool_or_call, const std::string& where)
 
 // A function that is described by `tool`, in the form that chat templates take.
 Json function_tool(const std::string& name, const Json& tool, const char* schema_field, const std::string& where);
-
-void refuse_strict(const Json& function);
-
-// Leaves the functions that `allowed` names.
-void keep_allowed(Json::Array& tools, const Json::Array& allowed);
 
 // Whether this is the type of a tool that only a hosted service can run, such as web search, or of its call or result.
 bool is_hosted(std::string_view type);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "runtime/chat/formats/tool_arguments.h"
 #include "runtime/text/excerpt.h"
+#include "server/protocols/constraint_fields.h"
 #include "server/protocols/request.h"
 #include "server/protocols/responses_writer.h"
 
@@ -126,7 +127,7 @@ void read_namespace(const Json& tool, const std::string& where, Json::Array& too
     }
 }
 
-Json read_functions(Fields& fields, NamespacedFunctions& namespaced) {
+Json read_functions(Fields& fields, NamespacedFunctions& namespaced, GenerationOptions& options) {
     Json::Array tools;
     if (const Json& given = fields["tools"]; !given.is_null()) {
         size_t index = 0;
@@ -139,20 +140,16 @@ Json read_functions(Fields& fields, NamespacedFunctions& namespaced) {
             }
         }
     }
-    if (const Json& choice = fields["tool_choice"]; choice == "none") {
-        tools.clear();
-    } else if (choice["type"] == "allowed_tools" && choice["mode"] == "auto") {
-        keep_allowed(tools, choice["tools"].array("tool_choice.tools"));
-    } else if (!choice.is_null() && choice != "auto") {
-        refuse_unsupported("tool_choice", "must be \"auto\" or \"none\": a call cannot be forced");
-    }
+    Json choice = fields["tool_choice"];
+    if (const Json space = choice["namespace"]; !space.is_null())
+        choice.set("name", flat_name(space.string("tool_choice.namespace"), read_name(choice, "tool_choice")));
+    read_tool_choice(choice, tools, options);
     return tools.empty() ? Json() : Json(std::move(tools));
 }
 
 // Of what may be included, all but the log-probabilities concerns hosted tools, or reasoning that is hidden.
-void check_output_form(Fields& fields) {
-    if (const Json& format = fields.object("text")["format"]; !format.is_null() && format["type"] != "text")
-        refuse_unsupported("text.format", "must be of type \"text\": nothing holds a reply to a schema");
+void read_output_form(Fields& fields, GenerationOptions& options) {
+    read_answer_format(fields.object("text")["format"], "text.format", options);
     if (const Json& include = fields["include"];
         !include.is_null() && std::ranges::count(include.array("include"), Json("message.output_text.logprobs")) > 0)
         refuse_unsupported("include", "cannot ask for log-probabilities here; /v1/chat/completions has them");
@@ -166,7 +163,8 @@ Json::Object repeated_settings(const Call& call, const GenerationOptions& option
                              {"parallel_tool_calls", !options.one_call},
                              {"tool_choice", body["tool_choice"].is_null() ? "auto" : body["tool_choice"]},
                              {"tools", body["tools"].is_null() ? Json::Array() : body["tools"]}};
-    for (const char* name : {"instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "top_p"})
+    for (const char* name :
+         {"instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p"})
         settings.emplace_back(name, body[name]);
     return settings;
 }
@@ -178,11 +176,11 @@ Work read_response_request(const Call& call) {
     options.one_call = !fields.flag("parallel_tool_calls", true);
     if (const auto budget = fields.integer("thinking_token_budget", 0, INT32_MAX)) options.think_budget = *budget;
     NamespacedFunctions namespaced;
-    ChatRequest chat{.messages = read_conversation(fields), .tools = read_functions(fields, namespaced)};
+    ChatRequest chat{.messages = read_conversation(fields), .tools = read_functions(fields, namespaced, options)};
     if (const Json& effort = fields.object("reasoning")["effort"]; !effort.is_null())
         chat.set_effort(effort, "reasoning.effort");
     read_template_variables(fields, chat);
-    check_output_form(fields);
+    read_output_form(fields, options);
     fields.check_unread();
 
     work.replies.push_back(chat_reply(call, std::move(chat), options));

@@ -23,7 +23,8 @@ std::vector<int> tokenize_text(const Call& call) {
 std::vector<int> tokenize_chat(const Call& call) {
     if (call.fields.flag("add_special_tokens"))
         refuse_unsupported("add_special_tokens", "cannot go with messages, whose template writes those");
-    Prompt prompt = chat_reply(call, read_openai_chat(call.fields), {}).prompt;
+    GenerationOptions unused;
+    Prompt prompt = chat_reply(call, read_openai_chat(call.fields, unused), {}).prompt;
     if (!prompt.images.empty())
         refuse_unsupported("messages", "hold an image, which has no token ids; /v1/messages/count_tokens counts it");
     return std::move(prompt.tokens);

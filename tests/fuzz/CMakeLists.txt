@@ -1,9 +1,10 @@
 file(GLOB fuzzers CONFIGURE_DEPENDS *_fuzzer.cpp)
-kerf_library(fuzzer SOURCES fuzzer.cpp json_mutator.cpp LINK kerf_server kerf_test_chat_model kerf_test_files kerf_test_hub)
+kerf_library(fuzzer SOURCES fuzzer.cpp json_mutator.cpp LINK kerf_server kerf_test_chat_model kerf_test_files
+             kerf_test_hub kerf_test_grammars)
 
 if(KERF_FUZZ)
   # Only the parsers report their coverage, which would slow the kernels for nothing.
-  foreach(library base quant models text jinja chat images hub runtime server)
+  foreach(library base quant models text jinja chat constraints images hub runtime server)
     target_compile_options(kerf_${library} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
 endif()

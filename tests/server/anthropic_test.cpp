@@ -123,9 +123,8 @@ TEST_F(Anthropic, ALastMessageOfTheAssistantsIsContinued) {
 
 TEST_F(Anthropic, RefusalsHaveAnthropicsShapeAndNameTheField) {
     for (const auto& [fields, word] : std::map<std::string, std::string>{
-             {R"({"tool_choice": {"type": "any"}})", "tool_choice"},
+             {R"({"tool_choice": {"type": "some"}})", "tool_choice"},
              {R"({"output_config": {"format": {"type": "json_schema"}}})", "output_config.format"},
-             {R"({"tools": [{"name": "f", "strict": true}]})", "strict"},
              {R"({"tools": [{"type": "bash_20250124", "name": "bash"}]})", "tools[0]"},
              {R"({"thinking": {"type": "hard"}})", "thinking.type"},
              {R"({"messages": []})", "messages"},

@@ -175,7 +175,7 @@ TEST_F(Completions, AMalformedPromptIsRefused) {
 
 TEST_F(Completions, AFieldThatWouldChangeTheResultIsRefusedByName) {
     const Json fields = Json::parse(R"({
-        "best_of": 3, "echo": true, "logit_bias": {"1": 5}, "response_format": {"type": "json_object"},
+        "best_of": 3, "echo": true,
         "functions": [{"name": "f"}], "modalities": ["audio"], "min_tokens": 4, "guided_json": {}, "prompt": "a"})",
                                     "");
     for (const auto& [name, value] : fields.object("")) {
@@ -423,13 +423,6 @@ TEST_F(Tools, CanBeLimitedToOneCallOrToNone) {
 }
 
 TEST_F(Tools, ACallThatIsCutOffDoesNotPassForWhole) { EXPECT_EQ(finish(ask(R"({"max_tokens": 2})")), "length"); }
-
-TEST_F(Tools, AStrictSchemaIsRefused) {
-    EXPECT_TRUE(is_error(
-        server_->post(kChat,
-                      chat("Hi", R"({"tools": [{"type": "function", "function": {"name": "f", "strict": true}}]})")),
-        400, {"strict"}));
-}
 
 // Text has a token per byte here, so a spelling that became one token would shorten the prompt.
 TEST_F(Tools, SpecialTokensStayTextInMessagesDefinitionsArgumentsAndResults) {

@@ -1,5 +1,6 @@
 #include "runtime/chat/formats/tool_arguments.h"
 
+#include <cmath>
 #include <span>
 #include <vector>
 
@@ -118,16 +119,20 @@ ParameterType::ParameterType(const Json::Array& tools, std::string_view function
 unsigned ParameterType::type_of(const Json& value) {
     if (value.is_string()) return kString;
     if (value.is_bool()) return kBoolean;
-    if (value.is_number()) return kNumber;
+    if (value.is_number()) return value.number("") == std::trunc(value.number("")) ? kInteger : kFraction;
     return value.is_array() ? kArray : value.is_object() ? kObject : kNull;
 }
 
 void ParameterType::add(const Json& schema, const Json& root, int& visits_left) {
     if (visits_left == 0) return;
     --visits_left;
-    constexpr std::pair<const char*, unsigned> names[] = {
-        {"string", kString}, {"null", kNull},   {"boolean", kBoolean}, {"integer", kNumber},
-        {"number", kNumber}, {"array", kArray}, {"object", kObject}};
+    constexpr std::pair<const char*, unsigned> names[] = {{"string", kString},
+                                                          {"null", kNull},
+                                                          {"boolean", kBoolean},
+                                                          {"integer", kInteger},
+                                                          {"number", kInteger | kFraction},
+                                                          {"array", kArray},
+                                                          {"object", kObject}};
     for (const Json& type : one_or_many(schema["type"]))
         for (const auto& [name, bit] : names)
             if (type == name) allowed_ |= bit;

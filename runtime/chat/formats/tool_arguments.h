@@ -48,7 +48,7 @@ public:
     std::string to_json(const std::string& written) const;
 
 private:
-    enum : unsigned { kString = 1, kNull = 2, kBoolean = 4, kNumber = 8, kArray = 16, kObject = 32 };
+    enum : unsigned { kString = 1, kNull = 2, kBoolean = 4, kInteger = 8, kFraction = 16, kArray = 32, kObject = 64 };
 
     static unsigned type_of(const Json& value);
     void add(const Json& schema, const Json& root, int& visits_left);

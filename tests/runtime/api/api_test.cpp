@@ -100,6 +100,28 @@ struct Client {
     kerf_reply_info info = sized<kerf_reply_info>();
 };
 
+TEST(Api, AnAnswerCanBeHeldToASchemaOrAGrammarAndItsTokensBiased) {
+    const Owned<kerf_model> model = open(ScriptedModel(kThinkingScript).path());
+    Client client(model.get());
+    ASSERT_TRUE(ok(client.ask("Hi", {.json_schema = R"({"const": [7]})"})));
+    EXPECT_EQ(client.answer, "[7]");
+    const kerf_token_bias bias{'y', 50};
+    const kerf_reply_options options =
+        client.listening({.grammar = "root ::= [x-z]{3}", .logit_bias = &bias, .logit_bias_count = 1});
+    ASSERT_TRUE(ok(kerf_complete(model.get(), "Hi", &options, nullptr)));
+    EXPECT_EQ(client.answer, "yyy");
+
+    const std::string before = client.history();
+    EXPECT_TRUE(refused(client.reply({.json_schema = "{"}), KERF_INVALID_ARGUMENT, {"`json_schema`"}));
+    EXPECT_TRUE(refused(client.reply({.json_schema = R"({"if": {}})"}), KERF_UNSUPPORTED, {"#/if"}));
+    EXPECT_TRUE(
+        refused(client.reply({.grammar = "root ::= [a]", .json_object = true}), KERF_INVALID_ARGUMENT, {"one"}));
+    EXPECT_TRUE(refused(client.reply({.tool_choice = "required"}), KERF_INVALID_ARGUMENT, {"no tools"}));
+    const kerf_token_bias unknown{ScriptedModel::kVocabulary, 1};
+    EXPECT_TRUE(refused(client.reply({.logit_bias = &unknown, .logit_bias_count = 1}), KERF_INVALID_ARGUMENT, {"288"}));
+    EXPECT_EQ(client.history(), before);
+}
+
 TEST(Api, AChatStreamsKeepsItsHistoryAndOutlivesItsModelsHandle) {
     Client client(open(ScriptedModel(kThinkingScript).path()).get(), {.system = "Be brief"});
     ASSERT_TRUE(ok(client.ask("Hi")));
