@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/spelling.h"
 #include "cli/terminal.h"
+#include "runtime/hub/library.h"
 
 namespace kerf::cli {
 namespace {
@@ -55,6 +56,8 @@ std::vector<DeclaredFlag> flags_of(const Command& command) {
 
 std::vector<std::string> values_for(const DeclaredFlag& flag) {
     std::vector<std::string> values = flag.choices();
+    if (flag.names[0] == "MODEL" || flag.placeholder.ends_with("MODEL"))
+        for (const KeptModel& model : list_models(HubSettings::from_environment())) values.push_back(model.name);
     return values;
 }
 

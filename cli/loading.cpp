@@ -23,13 +23,13 @@ void add_template_option(Flags& flags, std::filesystem::path& file) {
 }
 
 LoadLog download_log() {
-    const auto bar = std::make_shared<ProgressBar>(ProgressBar::Unit::bytes);
+    const auto bar = std::make_shared<ProgressBar>(ProgressBar::Unit::downloaded_bytes);
     const auto on_download = [bar, current = std::string()](const DownloadState& state) mutable {
         const std::string label = (state.verifying ? "verifying " : "downloading ") + state.file;
         if (label != current && !is_terminal(stderr))
             note(text("{} ({} of {} in all)", label, bytes_text(state.done), bytes_text(state.total)));
         current = label;
-        bar->update(label, state.done, state.total);
+        bar->update(state.verifying ? "verifying" : "downloading", state.done, state.total);
     };
     return {.on_download = on_download, .on_warning = [bar](const std::string& line) {
                 bar->erase();

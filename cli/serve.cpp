@@ -47,6 +47,7 @@ void serve(Flags& flags) {
     ::mallopt(M_ARENA_MAX, 2);
 #endif
     Loader loader(flags);
+    loader.options().use = ModelUse::either;
     loader.options().plan.parallel = 4;
     loader.options().plan.grow_context = true;
     std::string host = "127.0.0.1";
@@ -89,7 +90,7 @@ void serve(Flags& flags) {
                       .any_name = !name,
                       .language = language,
                       .default_options = [&] { return defaults.options(language); }};
-    prepare_chat(model, defaults);
+    if (!loader.model().info().pooling) prepare_chat(model, defaults);
     const std::unique_ptr<LoadedModel> loaded = loader.load();
     model.loaded = loaded.get();
     Engine& engine = loaded->engine();

@@ -82,8 +82,9 @@ std::string table(const std::vector<std::vector<std::string>>& rows) {
 void ProgressBar::update(std::string_view label, uint64_t done, uint64_t total) {
     if (Clock::now() < next_draw_ || total == 0 || !is_terminal(stderr)) return;
     next_draw_ = Clock::now() + std::chrono::milliseconds(100);
-    std::string amounts = unit_ == Unit::tokens ? text("{} of {} tokens", done, total)
-                                                : text("{} of {}", bytes_text(done), bytes_text(total));
+    const char* noun = unit_ == Unit::tokens ? "tokens" : unit_ == Unit::texts ? "texts" : nullptr;
+    std::string amounts =
+        noun ? text("{} of {} {}", done, total, noun) : text("{} of {}", bytes_text(done), bytes_text(total));
     if (unit_ == Unit::downloaded_bytes) amounts += pace(done, total);
     const int columns = screen_size(stderr).columns;  // a line that wraps cannot be redrawn
     amounts = amounts.substr(0, std::max(columns - 5, 0));

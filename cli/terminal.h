@@ -48,7 +48,12 @@ std::string table(const std::vector<std::vector<std::string>>& rows);
 // On stderr, if that is a terminal. It appears only once the work has taken a moment, and is erased afterwards.
 class ProgressBar {
 public:
-    enum class Unit : uint8_t { bytes, downloaded_bytes, tokens };  // a download also shows its speed and the time left
+    enum class Unit : uint8_t {
+        bytes,
+        downloaded_bytes,
+        tokens,
+        texts
+    };  // a download also shows its speed and the time left
 
     explicit ProgressBar(Unit unit) : unit_(unit) {}
     ProgressBar(const ProgressBar&) = delete;

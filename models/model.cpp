@@ -231,7 +231,9 @@ bool Model::is_draft_head(Checkpoint& checkpoint) {
 std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOptions& options) {
     const std::unique_ptr<Dialect> dialect = dialect_of(checkpoint, options);
     const Architecture& architecture = architecture_of(dialect->config());
+    std::optional<Pooling> pooling = Pooling::read(checkpoint);
     Decoder decoder = architecture.read(Module(*dialect, options.quantize));
+    decoder.gives_states = pooling.has_value();
     if (!checkpoint.has_data())
         dialect->note("only the headers were read, so what the config says of the weights has not been checked");
     if (options.expert_rows != ExpertRows::detect && !dialect->needed_expert_rows())
@@ -248,7 +250,9 @@ std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOption
                    .max_context = context_limit(dialect->config()),
                    .has_experts = std::ranges::any_of(sizes.layers, is_sparse),
                    .sizes = sizes,
-                   .notes = checkpoint.notes()};
+                   .notes = checkpoint.notes(),
+                   .pooling = std::move(pooling),
+                   .width = decoder.width};
     describe_vision(checkpoint, architecture, options, *dialect, info);
     if (info.vision && !images_barred.empty()) {
         info.vision = nullptr;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ggml/graph/ops.h"
+#include "models/pooling.h"
 #include "models/split/partition.h"
 #include "quant/checkpoint.h"
 #include "quant/quantize.h"
@@ -47,6 +48,10 @@ struct ModelInfo {
     std::string no_vision;      // why there is none
     std::string no_draft_head;  // likewise; empty if it has one
     int draft_block = 0;        // if that is a DFlash drafter, the most tokens that it guesses
+
+    // Of an embedding model. In place of logits, its graph gives the last hidden states: [outputs, width].
+    std::optional<Pooling> pooling;
+    int width = 0;
 
     std::filesystem::path mmproj() const;  // the file that the tower comes from, if not the checkpoint
 };

@@ -55,11 +55,26 @@ DescribedModel DescribedModel::open(const std::string& name, const LoadOptions& 
 }
 
 DescribedModel DescribedModel::open(const std::string& name, const LoadOptions& options, const LoadLog& log) {
-    return open(name, options, log, Checkpoint::Contents::all);
+    DescribedModel model = open(name, options, log, Checkpoint::Contents::all);
+    model.check_use(options.use);
+    return model;
 }
 
 DescribedModel DescribedModel::open_headers(const std::string& name, const LoadOptions& options, const LoadLog& log) {
     return open(name, options, log, Checkpoint::Contents::headers);
+}
+
+ModelFacts DescribedModel::facts(const LoadOptions& options) const {
+    return ModelFacts::of(*checkpoint_, info(), options_.quantize, options.chat_template);
+}
+
+void DescribedModel::check_use(ModelUse use) const {
+    if (use == ModelUse::text && info().pooling)
+        throw Error(Status::unsupported, "{} is an embedding model, which writes no text", model_name(*checkpoint_));
+    if (use == ModelUse::embeddings && !info().pooling)
+        throw Error(Status::unsupported,
+                    "{} was not made for embeddings, since it states no pooling; use a model such as Qwen3-Embedding",
+                    model_name(*checkpoint_));
 }
 
 const Language& DescribedModel::read_language(const LoadOptions& options, const LoadLog& log) {
@@ -100,7 +115,12 @@ Plan DescribedModel::plan(const LoadOptions& options) const {
     if (options_.draft_head) wanted.draft.head = true;
     if (drafter_) wanted.draft.model = drafter_->model_.get();
     wanted.snapshot_slots = options.engine.snapshot_memory != uint64_t{0};
+    if (const std::optional<Pooling>& pooling = info().pooling) {
+        wanted.draft = {};
+        wanted.all_logits = pooling->mode != Pooling::Mode::last_token;
+    }
     Plan planned = make_plan(*model_, wanted);
+    planned.vocabulary = info().vocabulary;
     if (planned.refusal) offer_quantization(wanted, planned.program->capacity().context, *planned.refusal);
     return planned;
 }
@@ -140,11 +160,29 @@ std::unique_ptr<LoadedModel> LoadedModel::open(DescribedModel model, const LoadO
 }
 
 LoadedModel::LoadedModel(DescribedModel model, Plan plan, const LoadOptions& options, const LoadLog& log)
-    : described_(std::move(model)), memory_(plan.memory()), engine_(std::move(plan), log.on_load, options.engine) {
+    : described_(std::move(model)),
+      facts_(described_.facts(options)),
+      memory_(plan.memory()),
+      engine_(std::move(plan), log.on_load, options.engine) {
     tell(log.on_warning, engine_.warnings());
     if (described_.language_) prompts_.emplace(language().tokenizer(), engine_.images(), engine_.context());
     if (options.saves_conversations)
         identity_ = ModelIdentity::of(described_.checkpoint(), described_.options_, described_.info().mmproj());
+}
+
+Embedder LoadedModel::embedder(const EmbeddingOptions& options) const {
+    check_use(ModelUse::embeddings);
+    return {described_.info().pooling.value(), described_.info().width, language().tokenizer(), options};
+}
+
+const PromptBuilder& LoadedModel::prompts() const {
+    check_use(ModelUse::text);
+    return *prompts_;
+}
+
+Stream LoadedModel::submit(Request request) {
+    check_use(ModelUse::text);
+    return engine_.submit(language(), std::move(request));
 }
 
 ReplyOutcome LoadedModel::reply(Conversation& conversation, const GenerationOptions& options,

@@ -2,9 +2,13 @@
 #pragma once
 
 #include "runtime/chatting.h"
+#include "runtime/embedding.h"
 #include "runtime/hub/hub.h"
+#include "runtime/model_facts.h"
 
 namespace kerf {
+
+enum class ModelUse : uint8_t { text, embeddings, either };
 
 struct LoadOptions {
     HubOptions hub;
@@ -16,6 +20,7 @@ struct LoadOptions {
     bool saves_conversations = false;     // sample the weights for their identity
     std::string drafter;                  // the name of a smaller model, a DFlash drafter or a file with an MTP head
     std::vector<std::string> adapters;    // each a name as that of a model, with an optional ":SCALE"
+    ModelUse use = ModelUse::text;        // a model of the other kind is refused, before the long load
 
     // Takes "auto", "off", "lookup", "mtp", or a name for `drafter`.
     void set_draft(const std::string& choice);
@@ -44,6 +49,10 @@ public:
 
     const Checkpoint& checkpoint() const { return *checkpoint_; }
     const ModelInfo& info() const { return model_->info(); }
+    ModelFacts facts(const LoadOptions& options) const;
+
+    // Throws Status::unsupported, naming the model, if it was not made for that.
+    void check_use(ModelUse use) const;
 
     // The first call reads it. Without one the model will take only bare tokens, and needs no tokenizer.
     const Language& read_language(const LoadOptions& options, const LoadLog& log);
@@ -78,12 +87,16 @@ public:
     Engine& engine() { return engine_; }
     const Engine& engine() const { return engine_; }
     uint64_t memory() const { return memory_; }  // on all devices together
+    const ModelFacts& facts() const { return facts_; }
 
     // All below need the language to have been read.
     const Language& language() const { return *described_.language_; }
-    const PromptBuilder& prompts() const { return *prompts_; }
 
-    Stream submit(Request request) { return engine_.submit(language(), std::move(request)); }
+    // These, and those below, throw as check_use does.
+    void check_use(ModelUse use) const { described_.check_use(use); }
+    Embedder embedder(const EmbeddingOptions& options) const;
+    const PromptBuilder& prompts() const;
+    Stream submit(Request request);
 
     // As in chatting.h. The last two need LoadOptions::saves_conversations.
     ReplyOutcome reply(Conversation& conversation, const GenerationOptions& options, const ReplyListener& listener);
@@ -95,6 +108,7 @@ private:
     LoadedModel(DescribedModel model, Plan plan, const LoadOptions& options, const LoadLog& log);
 
     const DescribedModel described_;
+    const ModelFacts facts_;
     const uint64_t memory_;
     Engine engine_;
     std::optional<PromptBuilder> prompts_;

@@ -149,6 +149,9 @@ void Api::relay(std::vector<Stream> replies, const Work& work, Exchange& exchang
 void Api::answer(Exchange& exchange, const Protocol& protocol, size_t client) {
     require_method(exchange, "POST");
     Work work = read_request(exchange, protocol, client);
+    if (work.compute_body) return exchange.respond(200, work.compute_body([&] { exchange.sleep(Clock::now()); }));
+    if (!work.replies.empty() && work.replies[0].dropped)
+        exchange.add_header("X-Kerf-Dropped-Messages", text("{}", work.replies[0].dropped));
     if (!work.writer) return exchange.respond(200, work.body);
     for (Request& reply : work.replies) reply.on_progress = exchange.waker();
     try {

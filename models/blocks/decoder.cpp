@@ -38,6 +38,7 @@ Decoder Decoder::frame() const {
             .norm = norm,
             .embedding_scale = embedding_scale,
             .logit_cap = logit_cap,
+            .gives_states = gives_states,
             .first_layer = first_layer};
 }
 
@@ -55,7 +56,9 @@ Tensor Decoder::apply_layers(Tensor x) const {
 }
 
 Tensor Decoder::logits(Tensor x) const {
-    Tensor own = linear(rms_norm(select_outputs(x), norm), head);
+    const Tensor states = rms_norm(select_outputs(x), norm);
+    if (gives_states) return states;
+    Tensor own = linear(states, head);
     if (logit_cap > 0) own = pointwise(own, {Curve::soft_cap, logit_cap});
     return rank ? gather(rank, own, head_rows) : own;
 }

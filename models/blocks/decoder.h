@@ -37,8 +37,9 @@ struct Decoder {
     Norm norm;
     Projection head;  // its weight is `embedding` if they are tied
     float embedding_scale = 1;
-    float logit_cap = 0;  // if set, logits = logit_cap * tanh(logits / logit_cap)
-    int first_layer = 0;  // the number of layers[0] in the whole model
+    float logit_cap = 0;        // if set, logits = logit_cap * tanh(logits / logit_cap)
+    bool gives_states = false;  // `logits` then stops before the head, which is not loaded
+    int first_layer = 0;        // the number of layers[0] in the whole model
 
     Rank rank;                   // set in a tensor split, as are the next two
     int first_embedded = 0;      // the token of the embedding's first row

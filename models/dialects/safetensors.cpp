@@ -8,6 +8,7 @@
 #include "models/dialects/experts.h"
 #include "models/dialects/tensor_names.h"
 #include "models/views.h"
+#include "quant/containers/model_files.h"
 #include "quant/tensor.h"
 
 namespace kerf {
@@ -128,6 +129,8 @@ void settle_tying(Config& config, const Checkpoint& checkpoint) {
     if (has_head && config.flag(tie, true) &&
         !is_copy(checkpoint, head + ".weight", decoder_prefix(checkpoint) + "embed_tokens.weight"))
         config.set(tie, false, tie);
+    // An embedding model needs no head, and is published without one whatever its config says.
+    if (!has_head && is_file(checkpoint.path() / "modules.json")) config.set(tie, true, tie);
 }
 
 // A multimodal model nests its decoder in `text_config`, under the type that a text-only export has.

@@ -87,6 +87,7 @@ struct Plan {
     std::unique_ptr<ImageEncoder> images;
     std::string no_images;  // why there is none
     Drafting drafting;
+    int vocabulary = 0;  // if it is not the width of `logits`, as in an embedding model
 
     bool fits() const { return !refusal; }
     void check_fits() const;  // throws the refusal, as Status::out_of_memory

@@ -59,6 +59,8 @@ inline constexpr size_t kFirstSize<kerf_model_options> = offsetof(kerf_model_opt
 template <>
 inline constexpr size_t kFirstSize<kerf_model_info> = offsetof(kerf_model_info, cache_tokens);
 template <>
+inline constexpr size_t kFirstSize<kerf_chat_options> = offsetof(kerf_chat_options, overflow);
+template <>
 inline constexpr size_t kFirstSize<kerf_reply_info> = offsetof(kerf_reply_info, drafted_tokens);
 
 void check_size(size_t size, size_t first_size, const char* name);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/os/bus_error_handler.h"
 #include "base/os/files.h"
@@ -12,6 +13,7 @@ struct kerf_chat {
     kerf::Conversation conversation;
     std::string history;                        // as kerf_chat_get_history last gave it
     std::optional<kerf::FileVersion> own_file;  // the last that it has loaded or saved
+    int dropped = 0;                            // messages that the last prompt left out
     std::atomic<bool> busy = false;
 
     kerf::LoadedModel& model() const { return *shared->loaded; }
@@ -61,12 +63,32 @@ std::vector<ImageFile> checked_images(const kerf_message& message, const ImageRe
     return files;
 }
 
+using Generator = decltype(&LoadedModel::reply);
+
 // `next` becomes the chat's conversation if a reply begins. Returns the calls to make.
-std::vector<Reply::ToolCall> reply(kerf_chat& chat, Conversation next, const ReplyCall& call) {
-    const ReplyOutcome outcome = chat.model().reply(next, call.generation, call.listener);
+std::vector<Reply::ToolCall> reply(kerf_chat& chat, Generator generate, Conversation next, ReplyCall call) {
+    call.listener.on_dropped = [&chat](int messages) {
+        if (messages > std::exchange(chat.dropped, messages))
+            chat.shared->warn(
+                text("the chat has outgrown the context, so its oldest {} messages are left out", messages));
+    };
+    const ReplyOutcome outcome = (chat.model().*generate)(next, call.generation, call.listener);
     if (!outcome.is_withdrawn()) chat.conversation = std::move(next);
-    if (!call.conclude(outcome, chat.model().engine().context())) return {};
+    if (!call.conclude(outcome, chat.model().engine().context(), chat.dropped)) return {};
     return outcome.reply.tool_calls;
+}
+
+kerf_status reply_and_call_tools(kerf_chat* chat, Generator generate, const kerf_reply_options* options,
+                                 kerf_reply_info* info) {
+    return guarded([&] {
+        std::optional<ChatInUse> in_use(std::in_place, chat);
+        const ReplyCall call(chat->model().language(), options, info);
+        const std::vector<Reply::ToolCall> tool_calls = reply(*chat, generate, chat->conversation, call);
+        in_use.reset();
+        if (!call.options.on_tool_call) return;
+        for (const Reply::ToolCall& tool : tool_calls)
+            call.options.on_tool_call(tool.name.c_str(), tool.arguments_object().dump().c_str(), call.options.user);
+    });
 }
 
 // Whether to replace a file is for the host to ask. But saving a chat in which nothing was said, over a file that it
@@ -92,8 +114,10 @@ kerf_status kerf_chat_new(kerf_model* model, const kerf_chat_options* options, k
         const kerf_chat_options known = read_struct(options, "kerf_chat_options");
         ChatRequest request{.tools = read_tools(parse_argument(known.tools, "tools")),
                             .variables = parse_argument(known.variables, "variables")};
+        request.overflow = static_cast<Overflow>(choice(known.overflow, {"refuse", "drop"}, "overflow"));
         if (known.think) request.set_thinking(parse_thinking(known.think));
-        Conversation conversation(required(model, "model")->shared->loaded->language().chat_template());
+        required(model, "model")->shared->loaded->check_use(ModelUse::text);
+        Conversation conversation(model->shared->loaded->language().chat_template());
         conversation.set_request(std::move(request));
         if (known.think && !takes_thinking(conversation.chat_template()))
             model->shared->warn("`think` has no effect: this model's chat template has no setting for reasoning");
@@ -114,14 +138,17 @@ kerf_status kerf_chat_add(kerf_chat* chat, const kerf_message* message) {
 }
 
 kerf_status kerf_chat_reply(kerf_chat* chat, const kerf_reply_options* options, kerf_reply_info* info) {
-    return guarded([&] {
-        std::optional<ChatInUse> in_use(std::in_place, chat);
-        const ReplyCall call(chat->model().language(), options, info);
-        const std::vector<Reply::ToolCall> tool_calls = reply(*chat, chat->conversation, call);
-        in_use.reset();
-        if (!call.options.on_tool_call) return;
-        for (const Reply::ToolCall& tool : tool_calls)
-            call.options.on_tool_call(tool.name.c_str(), tool.arguments_object().dump().c_str(), call.options.user);
+    return reply_and_call_tools(chat, &LoadedModel::reply, options, info);
+}
+
+kerf_status kerf_chat_continue(kerf_chat* chat, const kerf_reply_options* options, kerf_reply_info* info) {
+    return reply_and_call_tools(chat, &LoadedModel::go_on, options, info);
+}
+
+kerf_status kerf_chat_count_tokens(kerf_chat* chat, size_t* count) {
+    return using_chat(chat, [&] {
+        *required(count, "count") = 0;
+        *count = chat->model().prompts().count_tokens(chat->conversation);
     });
 }
 
@@ -130,7 +157,7 @@ kerf_status kerf_chat_send(kerf_chat* chat, const char* text, kerf_text_callback
         Conversation next = chat->conversation;
         next.add(Message::checked(Role::user, required(text, "text")));
         const kerf_reply_options options{.size = sizeof options, .on_answer = on_answer, .user = user};
-        reply(*chat, std::move(next), ReplyCall(chat->model().language(), &options, nullptr));
+        reply(*chat, &LoadedModel::reply, std::move(next), ReplyCall(chat->model().language(), &options, nullptr));
     });
 }
 

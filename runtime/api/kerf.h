@@ -75,9 +75,10 @@ KERF_API kerf_status kerf_list_devices(void (*visit)(const kerf_device* device, 
 typedef struct kerf_model kerf_model;
 
 typedef enum kerf_stage {
-    KERF_STAGE_DOWNLOAD = 0, /* bytes of one file; the total is 0 if it is unknown */
+    KERF_STAGE_DOWNLOAD = 0, /* bytes of all files together, from what an earlier attempt has left */
     KERF_STAGE_LOAD = 1,     /* bytes of weights; this may come from another thread */
-    KERF_STAGE_PROMPT = 2    /* tokens */
+    KERF_STAGE_PROMPT = 2,   /* tokens */
+    KERF_STAGE_EMBED = 3     /* texts */
 } kerf_stage;
 
 typedef enum kerf_log_level {
@@ -118,6 +119,9 @@ typedef struct kerf_model_options {
     const char* draft;         /* "auto", "off", "lookup", "mtp", or the name of a drafter */
     int32_t draft_tokens;      /* in a round; by default it follows the acceptance and the load */
     const char* lora;          /* an adapter's path or name, with an optional ":SCALE" */
+    const char* hub_cache;     /* the folder of Hugging Face's cache; by default the environment's, as is the token */
+    const char* hub_token;     /* "" for none */
+    bool offline;              /* use the cache alone */
 } kerf_model_options;
 
 typedef struct kerf_model_info {
@@ -129,7 +133,33 @@ typedef struct kerf_model_info {
     char devices[132];    /* as the option of that name takes them */
     int64_t cache_tokens;
     int32_t parallel;
+    int32_t trained_context;
+    char name[128], architecture[32];
+    char quantization[32]; /* "Q4_K_M", "gptq 4-bit", "BF16" */
+    /* From the chat template. A plan cannot see that of a safetensors model that has yet to be downloaded. */
+    bool chats, takes_tools, reasons;
+    bool has_draft_head;          /* for `draft` = "mtp" */
+    int32_t embedding_dimensions; /* 0 for a model that writes text */
 } kerf_model_info;
+
+typedef struct kerf_model_files {
+    size_t size;
+    const char* name;
+    const char* path; /* NULL unless all of the model is on disk */
+    uint64_t bytes, bytes_to_download;
+} kerf_model_files;
+
+typedef void (*kerf_files_callback)(const kerf_model_files* files, void* user); /* `files` lasts for this call */
+
+/* Calls `visit` once. It asks the hub only about a model that is not on disk, and downloads nothing. */
+KERF_API kerf_status kerf_model_find(const char* name, const kerf_model_options* options, kerf_files_callback visit,
+                                     void* user);
+
+/* Calls `visit` for each model that kerf can run in Hugging Face's cache and in Ollama's store. */
+KERF_API kerf_status kerf_list_models(const kerf_model_options* options, kerf_files_callback visit, void* user);
+
+/* Deletes a model from Hugging Face's cache. One that is open goes on working. */
+KERF_API kerf_status kerf_model_remove(const char* name, const kerf_model_options* options);
 
 /* `name` is a checkpoint folder, a .gguf file, or "org/name[:QUANT]" on Hugging Face. This and kerf_model_open
  * download what the standard Hugging Face cache lacks, and a cancelled download is resumed. */
@@ -174,6 +204,11 @@ typedef struct kerf_token_bias {
     float bias; /* from -100, which bans the token, to 100; it is added to the logit after the penalties */
 } kerf_token_bias;
 
+typedef struct kerf_token_logprob { /* it will never grow */
+    int32_t token;
+    float logprob; /* in the model's own distribution, before penalties, temperature and filters */
+} kerf_token_logprob;
+
 typedef struct kerf_reply_options {
     size_t size;
     const kerf_sampling* sampling; /* by default the checkpoint's */
@@ -199,6 +234,9 @@ typedef struct kerf_reply_options {
     const char* tool_choice;
     const kerf_token_bias* logit_bias; /* for up to 1024 tokens */
     size_t logit_bias_count;
+    /* Called for each token that is drawn, markup too, with the `top_logprobs` likeliest in its place: 0 to 20. */
+    void (*on_token)(const kerf_token_logprob* drawn, const kerf_token_logprob* top, size_t top_count, void* user);
+    int32_t top_logprobs;
 } kerf_reply_options;
 
 typedef enum kerf_finish {
@@ -216,6 +254,7 @@ typedef struct kerf_reply_info {
     int32_t reply_tokens;
     double prompt_seconds, reply_seconds;
     int32_t drafted_tokens, accepted_tokens; /* the guesses that were verified, and those that the reply took */
+    int32_t dropped_messages;                /* the oldest, which `overflow` has left out of the prompt */
 } kerf_reply_info;
 
 /* Continues `prompt` as it is, with no chat template. All text goes to on_answer. `info` may be NULL. */
@@ -232,6 +271,9 @@ typedef struct kerf_chat_options {
     const char* tools;     /* JSON, as "tools" in a request to OpenAI */
     const char* think;     /* "off", "on", "low", "medium" or "high"; by default what the template does */
     const char* variables; /* a JSON object of further variables for the chat template */
+    /* When the chat outgrows the context: "refuse" (the default), or "drop", with which a prompt leaves out the oldest
+     * turns. The history keeps them. */
+    const char* overflow;
 } kerf_chat_options;
 
 /* The bytes of a PNG, JPEG, WebP or GIF file. Unlike the other structs, this one will never grow. */
@@ -258,6 +300,13 @@ KERF_API kerf_status kerf_chat_add(kerf_chat* chat, const kerf_message* message)
  * KERF_CONTEXT_FULL the history keeps as much of the reply as there is. Any other failure leaves it as it was. */
 KERF_API kerf_status kerf_chat_reply(kerf_chat* chat, const kerf_reply_options* options, kerf_reply_info* info);
 
+/* The same, but goes on with the last message, which is the assistant's: one that was cut off, or that you have begun
+ * with kerf_chat_add. The callbacks get what is new. */
+KERF_API kerf_status kerf_chat_continue(kerf_chat* chat, const kerf_reply_options* options, kerf_reply_info* info);
+
+/* The tokens of the prompt that kerf_chat_reply would read now, even if they would not fit. It runs no model. */
+KERF_API kerf_status kerf_chat_count_tokens(kerf_chat* chat, size_t* count);
+
 /* Adds a message of the user's and replies with the default options. If no reply begins, the message is not kept. */
 KERF_API kerf_status kerf_chat_send(kerf_chat* chat, const char* text, kerf_text_callback on_answer, void* user);
 
@@ -277,6 +326,23 @@ KERF_API kerf_status kerf_chat_set_history(kerf_chat* chat, const char* messages
  * `cancel` may be NULL. */
 KERF_API kerf_status kerf_chat_save(kerf_chat* chat, const char* path, const kerf_cancel* cancel);
 KERF_API kerf_status kerf_chat_load(kerf_chat* chat, const char* path, const kerf_cancel* cancel);
+
+/* ---- Embeddings ---- */
+
+typedef struct kerf_embed_options {
+    size_t size;
+    const char* prompt_name; /* one of the checkpoint's prompts, such as "query", to put before each text */
+    int32_t dimensions;      /* keeps the first so many; by default all `embedding_dimensions` */
+    kerf_progress_callback on_progress;
+    void* user;
+    const kerf_cancel* cancel;
+} kerf_embed_options;
+
+/* Writes a vector for each text, one after another, pooled and normalized as the checkpoint states. `vectors` has room
+ * for `capacity` floats. A model that was not made for this is KERF_UNSUPPORTED, and a text that is too long is
+ * KERF_CONTEXT_FULL before any is computed. */
+KERF_API kerf_status kerf_embed(kerf_model* model, const char* const* texts, size_t count,
+                                const kerf_embed_options* options, float* vectors, size_t capacity);
 
 /* ---- Tokens ---- */
 

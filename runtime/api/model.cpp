@@ -3,79 +3,34 @@
 
 #include "base/cancel.h"
 #include "base/os/bus_error_handler.h"
-#include "runtime/api/shared_model.h"
+#include "base/utf8.h"
+#include "runtime/api/model_options.h"
 
 namespace kerf::api {
 namespace {
 
 static_assert(std::is_same_v<int32_t, int>, "tokens cross the boundary without a copy");
 
-kerf_model_options read_options(const kerf_model_options* given) { return read_struct(given, "kerf_model_options"); }
-
-ModelOptions model_options(const kerf_model_options& options) {
-    return {static_cast<Quantize>(choice(options.quantize, {"none", "fp8", "int8", "int4"}, "quantize")),
-            static_cast<ExpertRows>(choice(options.expert_rows, {"auto", "separate", "interleaved"}, "expert_rows")),
-            options.mmproj ? std::filesystem::absolute(options.mmproj) : ""};
+// As many whole characters as fit. The field is zeroed.
+void fill(std::span<char> field, std::string_view words) {
+    words = words.substr(0, field.size() - 1);
+    words.substr(0, find_invalid_utf8(words)).copy(field.data(), field.size());
 }
 
-PlanOptions plan_options(const kerf_model_options& options) {
-    PlanOptions plan;
-    if (options.devices) plan.devices = options.devices;
-    if (options.memory_count)
-        plan.memory.assign(required(options.memory, "memory"), options.memory + options.memory_count);
-    if (options.split_count) plan.shares.assign(required(options.split, "split"), options.split + options.split_count);
-    if (options.split_mode)
-        plan.mode = static_cast<SplitMode>(choice(options.split_mode, {"tensor", "layer"}, "split_mode"));
-    plan.context = in_range(options.context, 0, kMaxContext, "context");
-    plan.parallel = in_range(options.parallel, 0, kMaxParallel, "parallel");
-    plan.cache_tokens = in_range(options.cache_tokens, 0, kMaxCacheTokens, "cache_tokens");
-    plan.threads = in_range(options.threads, 0, 1024, "threads");
-    if (options.image_tokens)
-        plan.image_tokens = in_range(std::max(options.image_tokens, 0), 0, kMaxImageTokens, "image_tokens");
-    plan.cache = static_cast<CacheType>(choice(options.kv_cache, {"auto", "fp8"}, "kv_cache"));
-    plan.activations = static_cast<Activations>(choice(options.activations, {"auto", "8", "16"}, "activations"));
-    plan.check();
-    return plan;
-}
-
-LoadOptions load_options(const kerf_model_options& options) {
-    LoadOptions load{.model = model_options(options), .plan = plan_options(options), .saves_conversations = true};
-    if (options.chat_template) load.chat_template = options.chat_template;
-    if (options.lora) load.adapters = {options.lora};
-    if (options.snapshot_memory) load.engine.snapshot_memory = std::max<int64_t>(options.snapshot_memory, 0);
-    load.set_draft(options.draft ? options.draft : "auto");
-    load.plan.draft.tokens = in_range(options.draft_tokens, 0, kMostDrafts, "draft_tokens");
-    load.plan.check();
-    return load;
-}
-
-LoadLog load_log(const kerf_model_options& options) {
-    const auto report = [options](kerf_stage stage, uint64_t done, uint64_t total) {
-        if (options.on_progress) options.on_progress(stage, done, total, options.user);
-        throw_if_cancelled(flag_of(options.cancel));
-    };
-    const auto logger = [&](kerf_log_level level) {
-        return [level, on_log = options.on_log, user = options.user](const std::string& line) {
-            if (on_log) on_log(level, with_fields(line).c_str(), user);
-        };
-    };
-    const auto on_download = [report, note = logger(KERF_LOG_NOTE),
-                              current = std::string()](const DownloadState& state) mutable {
-        if (state.file != current) note("downloading " + state.file);
-        current = state.file;
-        report(KERF_STAGE_DOWNLOAD, state.done, state.total);
-    };
-    return {.on_download = on_download,
-            .on_load = [report](uint64_t done, uint64_t total) { report(KERF_STAGE_LOAD, done, total); },
-            .on_note = logger(KERF_LOG_NOTE),
-            .on_warning = logger(KERF_LOG_WARNING),
-            .cancel = flag_of(options.cancel)};
-}
-
-void write_info(kerf_model_info known, const Device& device, const Capacity& capacity, kerf_model_info* info) {
+void write_info(kerf_model_info known, const ModelFacts& facts, const Device& device, const Capacity& capacity,
+                kerf_model_info* info) {
+    fill(known.name, facts.name);
+    fill(known.architecture, facts.architecture);
+    fill(known.quantization, facts.quantization);
+    known.trained_context = facts.trained_context;
+    known.has_draft_head = facts.has_draft_head;
+    known.embedding_dimensions = facts.embedding_dimensions;
+    known.chats = facts.chats;
+    known.takes_tools = facts.takes_tools;
+    known.reasons = facts.reasons;
     known.context = capacity.context;
     known.cache_tokens = int64_t{capacity.pages} * kPageTokens;
-    device.name().copy(known.devices, sizeof known.devices - 1);
+    fill(known.devices, device.name());
     write_struct(known, required(info, "info"), "kerf_model_info");
 }
 
@@ -102,10 +57,6 @@ kerf_status kerf_list_devices(void (*visit)(const kerf_device*, void*), void* us
     });
 }
 
-kerf_status kerf_model_download(const char* name, const kerf_model_options* options) {
-    return guarded([&] { fetch_model(required(name, "name"), {}, load_log(read_options(options))); });
-}
-
 kerf_status kerf_model_plan(const char* name, const kerf_model_options* options, kerf_model_info* info) {
     return guarded([&] {
         write_struct({}, required(info, "info"), "kerf_model_info");
@@ -124,7 +75,7 @@ kerf_status kerf_model_plan(const char* name, const kerf_model_options* options,
                     .memory = plan.memory(),
                     .image_tokens = plan.images ? plan.images->most_tokens() : 0,
                     .parallel = plan.parallel},
-                   plan.program->device(), plan.program->capacity(), info);
+                   model.facts(wanted), plan.program->device(), plan.program->capacity(), info);
         plan.check_fits();
     });
 }
@@ -149,7 +100,7 @@ kerf_status kerf_model_get_info(const kerf_model* model, kerf_model_info* info) 
                     .memory = loaded(model).memory(),
                     .image_tokens = engine.images().most_tokens(),
                     .parallel = engine.parallel()},
-                   engine.device(), engine.capacity(), info);
+                   loaded(model).facts(), engine.device(), engine.capacity(), info);
     });
 }
 
@@ -178,6 +129,7 @@ kerf_status kerf_logits(kerf_model* model, const int32_t* tokens, size_t count, 
     return guarded([&] {
         std::vector<int> sequence(required(tokens, "tokens"), tokens + count);
         required(logits, "logits");
+        loaded(model).check_use(ModelUse::text);
         if (const size_t vocabulary = loaded(model).engine().vocabulary(); capacity < vocabulary)
             throw Error(Status::invalid_argument, "there is room for {} logits, but the model has {}", capacity,
                         vocabulary);

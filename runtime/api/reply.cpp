@@ -8,6 +8,8 @@
 namespace kerf::api {
 namespace {
 
+constexpr int kMostTopLogprobs = 20;
+
 Sampling sampling_of(const Language& language, const kerf_sampling* given) {
     const Sampling usual = with_new_seed(language.default_sampling());
     if (!given) return usual;
@@ -52,6 +54,7 @@ GenerationOptions generation_options(const Language& language, const kerf_reply_
     GenerationOptions generation{sampling_of(language, options.sampling)};
     if (options.max_tokens) generation.max_tokens = in_range(options.max_tokens, 0, INT32_MAX, "max_tokens");
     if (options.think_budget) generation.think_budget = in_range(options.think_budget, 0, INT32_MAX, "think_budget");
+    if (options.on_token) generation.top_logprobs = in_range(options.top_logprobs, 0, kMostTopLogprobs, "top_logprobs");
     for (size_t i = 0; i < options.stop_count; ++i)
         generation.stop.emplace_back(required(required(options.stop, "stop")[i], "stop[i]"));
     for (size_t i = 0; i < options.logit_bias_count; ++i) {
@@ -74,7 +77,15 @@ ReplyListener listener_of(const kerf_reply_options& options) {
     const auto on_prompt = [options](int done, int total) {
         if (options.on_progress) options.on_progress(KERF_STAGE_PROMPT, done, total, options.user);
     };
-    return {on_event, on_prompt, flag_of(options.cancel)};
+    const auto on_logprobs = [options](const TokenLogprobs& logprobs) {
+        const kerf_token_logprob drawn{logprobs.drawn.token, logprobs.drawn.logprob};
+        std::vector<kerf_token_logprob> top;
+        top.reserve(logprobs.top.size());
+        for (const TokenLogprobs::Entry& entry : logprobs.top) top.push_back({entry.token, entry.logprob});
+        options.on_token(&drawn, top.data(), top.size(), options.user);
+    };
+    return {
+        .on_event = on_event, .on_prompt = on_prompt, .cancel = flag_of(options.cancel), .on_logprobs = on_logprobs};
 }
 
 kerf_finish finish_of(Finish finish) {
@@ -96,11 +107,12 @@ ReplyCall::ReplyCall(const Language& language, const kerf_reply_options* given, 
     listener = listener_of(options);
 }
 
-bool ReplyCall::conclude(const ReplyOutcome& outcome, int context) const {
+bool ReplyCall::conclude(const ReplyOutcome& outcome, int context, int dropped) const {
     const GenerationStats& stats = outcome.stats;
-    write_struct<kerf_reply_info>({0, finish_of(outcome.finish), stats.prompt, stats.reused, stats.generated,
-                                   stats.prompt_seconds, stats.generation_seconds, stats.drafted, stats.accepted},
-                                  info, "kerf_reply_info");
+    write_struct<kerf_reply_info>(
+        {0, finish_of(outcome.finish), stats.prompt, stats.reused, stats.generated, stats.prompt_seconds,
+         stats.generation_seconds, stats.drafted, stats.accepted, dropped},
+        info, "kerf_reply_info");
     if (outcome.finish == Finish::cancelled) throw Error(Status::cancelled, "the reply was cancelled");
     if (outcome.finish == Finish::context)
         throw Error(Status::context_full, "the reply was cut off, because the context of {} tokens is full", context);

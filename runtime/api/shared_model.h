@@ -17,7 +17,7 @@ struct ReplyCall {
     ReplyCall(const Language& language, const kerf_reply_options* given, kerf_reply_info* to_fill);
 
     // Fills in `info`, and throws if the reply was interrupted. Returns whether its tool calls should be made.
-    bool conclude(const ReplyOutcome& outcome, int context) const;
+    bool conclude(const ReplyOutcome& outcome, int context, int dropped = 0) const;
 
     kerf_reply_options options;
     kerf_reply_info* info;

@@ -46,6 +46,7 @@ void check_embeddings(const Prompt& prompt, int vocabulary, const Language* lang
 
 Engine::Engine(Plan plan, const LoadProgress& progress, const EngineOptions& options)
     : parallel_(plan.parallel),
+      vocabulary_(plan.vocabulary),
       stepper_(std::move(plan), progress),
       images_(reader_for(stepper_)),
       snapshot_memory_(options.snapshot_memory.value_or(default_snapshot_memory(stepper_.program()))),

@@ -22,7 +22,7 @@ public:
 
     const Device& device() const { return stepper_.program().device(); }
     const Capacity& capacity() const { return stepper_.program().capacity(); }
-    int vocabulary() const { return stepper_.vocabulary(); }
+    int vocabulary() const { return vocabulary_ ? vocabulary_ : stepper_.vocabulary(); }
     int context() const { return capacity().context; }
     int parallel() const { return parallel_; }
     const ImageReader& images() const { return images_; }
@@ -55,7 +55,7 @@ public:
 private:
     Stream enqueue(Request request, const Language* language);
 
-    const int parallel_;
+    const int parallel_, vocabulary_;
     Stepper stepper_;
     const ImageReader images_;
     const uint64_t snapshot_memory_;

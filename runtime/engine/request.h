@@ -33,6 +33,7 @@ struct Request {
     GenerationOptions options;
     std::string cache_salt;  // requests with different salts reuse nothing of one another
     Turns turns;             // for bare tokens; those of a text are read from it
+    int dropped = 0;         // as in PreparedPrompt, for the front end to tell
 
     // The engine's thread calls these, so they must be quick. `on_progress` tells that the stream has more.
     // `on_logits` gets those of the prompt's tokens from position `first_logits` on, a step's rows at a time.

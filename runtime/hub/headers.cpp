@@ -82,7 +82,7 @@ void with_headers(const ModelName& name, const HubSettings& settings, const File
     const Selection selection =
         select_files(name, revision, [&](const std::string& path) { return read_model_json(obtain(path)); });
     for (const std::string& path : selection.all()) {
-        if (path.ends_with("config.json")) {
+        if (path.ends_with("config.json") || path == "modules.json") {
             obtain(path);
         } else if (path.ends_with(".safetensors") || path.ends_with(".gguf")) {
             const fs::path file = cache.snapshot_file(revision, path);

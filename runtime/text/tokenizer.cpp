@@ -72,7 +72,7 @@ struct Tokenizer::Parts {
     Bpe model;
     Normalizer normalizer;
     PreTokenizer pre_tokenizer;
-    std::vector<int> prefix;
+    std::vector<int> prefix, suffix;
     std::vector<AddedToken> added_tokens;
     TokenFinder before_normalizing, after_normalizing;
     std::unordered_map<std::string_view, int> added_ids;
@@ -85,6 +85,7 @@ Tokenizer::Parts::Parts(TokenizerSpec spec)
       normalizer(spec.normalizer),
       pre_tokenizer(std::move(spec.pre_tokenizer)),
       prefix(std::move(spec.prefix)),
+      suffix(std::move(spec.suffix)),
       added_tokens(checked_and_sorted(std::move(spec.added_tokens))),
       before_normalizing(finder_for(added_tokens, normalizer, false)),
       after_normalizing(finder_for(added_tokens, normalizer, true)) {
@@ -207,6 +208,8 @@ int Tokenizer::size() const { return parts_->bytes.size(); }
 bool Tokenizer::is_special(int id) const { return id >= 0 && id < size() && parts_->special[id]; }
 std::span<const AddedToken> Tokenizer::added_tokens() const { return parts_->added_tokens; }
 std::span<const int> Tokenizer::prefix() const { return parts_->prefix; }
+
+std::span<const int> Tokenizer::suffix() const { return parts_->suffix; }
 
 std::vector<int> Tokenizer::with_prefix(std::vector<int> ids) const {
     const bool present = std::ranges::mismatch(prefix(), ids).in1 == prefix().end();

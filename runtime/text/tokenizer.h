@@ -73,6 +73,9 @@ public:
     std::span<const int> prefix() const;
     std::vector<int> with_prefix(std::vector<int> ids) const;  // unless they begin with it already
 
+    // Those that close a finished text, such as one to embed. A prompt is to be continued, and gets none.
+    std::span<const int> suffix() const;
+
 private:
     struct Parts;
     explicit Tokenizer(TokenizerSpec spec);

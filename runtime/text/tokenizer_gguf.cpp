@@ -162,6 +162,8 @@ TokenizerSpec parse_gguf_tokenizer(const Json& metadata) {
 
     if (flag(metadata, "tokenizer.ggml.add_bos_token", family.adds_bos))
         spec.prefix = {token_id(metadata["tokenizer.ggml.bos_token_id"], "tokenizer.ggml.bos_token_id")};
+    if (flag(metadata, "tokenizer.ggml.add_eos_token", false))
+        spec.suffix = {token_id(metadata["tokenizer.ggml.eos_token_id"], "tokenizer.ggml.eos_token_id")};
     return spec;
 }
 

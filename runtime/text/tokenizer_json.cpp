@@ -143,35 +143,39 @@ std::vector<AddedToken> read_added_tokens(const Json& list, const Vocabulary& vo
     return tokens;
 }
 
-// What a template puts after the text closes a finished sequence. A prompt is to be continued, and gets none of it.
-void apply_template(const Json& processor, std::vector<int>& prefix) {
-    const auto too_long = [] {
-        return Error(Status::unsupported, "prompts begin with more than {} tokens", kMaxPrefix);
-    };
+// Each template wraps what the earlier ones have made.
+void apply_template(const Json& processor, TokenizerSpec& spec) {
     size_t items = 0;
     int added = 0;
+    bool after_text = false;
+    const auto too_long = [&] {
+        return Error(Status::unsupported, "prompts {} with more than {} tokens", after_text ? "end" : "begin",
+                     kMaxPrefix);
+    };
     for (const Json& item : processor["single"].array("the post-processor's template")) {
-        if (item["SpecialToken"].is_null()) break;
+        if (item["SpecialToken"].is_null()) {
+            after_text = true;
+            continue;
+        }
         if (++items > kMaxPrefix) throw too_long();
         const std::string& name = item["SpecialToken"]["id"].string("a token in the post-processor's template");
         const std::string what = text("the post-processor's id for {}", excerpt(name));
+        std::vector<int>& affix = after_text ? spec.suffix : spec.prefix;
         for (const Json& id : processor["special_tokens"][name]["ids"].array(what)) {
-            if (prefix.size() == kMaxPrefix) throw too_long();
-            prefix.insert(prefix.begin() + added++, token_id(id, what));
+            if (affix.size() == kMaxPrefix) throw too_long();
+            affix.insert(after_text ? affix.end() : affix.begin() + added++, token_id(id, what));
         }
     }
 }
 
-std::vector<int> read_prefix(const Json& component) {
-    std::vector<int> prefix;
+void read_affixes(const Json& component, TokenizerSpec& spec) {
     for_each_step(component, "processors", [&](const std::string& type, const Json& step) {
         if (type == "TemplateProcessing") {
-            apply_template(step, prefix);
+            apply_template(step, spec);
         } else if (type != "ByteLevel") {  // which only adjusts offsets
             refuse("post-processor", type);
         }
     });
-    return prefix;
 }
 
 }  // namespace
@@ -185,7 +189,7 @@ TokenizerSpec parse_tokenizer_json(std::string document, const TokenizerContext&
     spec.normalizer = read_normalizer(settings["normalizer"], byte_fallback);
     spec.pre_tokenizer = read_pre_tokenizer(settings["pre_tokenizer"], byte_fallback);
     spec.added_tokens = read_added_tokens(settings["added_tokens"], spec.model.vocabulary());
-    spec.prefix = read_prefix(settings["post_processor"]);
+    read_affixes(settings["post_processor"], spec);
     check_decoder(settings["decoder"], byte_fallback);
     return spec;
 }

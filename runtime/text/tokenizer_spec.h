@@ -17,7 +17,7 @@ struct TokenizerSpec {
     Normalizer normalizer;
     PreTokenizer pre_tokenizer;
     std::vector<AddedToken> added_tokens;
-    std::vector<int> prefix;
+    std::vector<int> prefix, suffix;
 };
 
 // What a checkpoint says of its tokenizer outside tokenizer.json. The documents may be null.

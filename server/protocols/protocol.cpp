@@ -50,6 +50,8 @@ Work read_work(const Protocol& protocol, std::string body, const ServedModel& mo
                 if (!name.is_string()) refuse("model", "must be a string");
                 model.check_name(name.string(""));
             }
+            if (const ModelFacts& facts = model.loaded->facts(); facts.embedding_dimensions && protocol.writes_text)
+                throw Refusal(400, text("{} is an embedding model, which writes no text", model.name), "model");
             work = protocol.read({fields, model, read_salt(fields["cache_salt"], client), most_replies});
             for (const std::string& what : fields.ignored()) ignored(what);
         });

@@ -37,6 +37,9 @@ struct Work {
     bool stream = false;
     std::shared_ptr<ResponseWriter> writer;
     Json body;
+
+    // In place of `body`, for one that takes long. `check_client` throws if nobody waits for it any more.
+    std::function<Json(const std::function<void()>& check_client)> compute_body;
 };
 
 struct Protocol {
@@ -47,14 +50,16 @@ struct Protocol {
     Work (*read)(const Call& call);
 
     Json (*error_body)(const Refusal& refusal);
+
+    bool writes_text = true;
 };
 
-extern const Protocol kChatCompletions, kCompletions, kResponses;  // OpenAI's
-extern const Protocol kMessages, kCountTokens;                     // Anthropic's
-extern const Protocol kTokenize, kDetokenize;                      // vLLM's
+extern const Protocol kChatCompletions, kCompletions, kResponses, kEmbeddings;  // OpenAI's
+extern const Protocol kMessages, kCountTokens;                                  // Anthropic's
+extern const Protocol kTokenize, kDetokenize;                                   // vLLM's
 
-inline constexpr const Protocol* kProtocols[] = {&kChatCompletions, &kCompletions, &kResponses, &kMessages,
-                                                 &kCountTokens,     &kTokenize,    &kDetokenize};
+inline constexpr const Protocol* kProtocols[] = {&kChatCompletions, &kCompletions, &kResponses,  &kMessages,
+                                                 &kCountTokens,     &kTokenize,    &kDetokenize, &kEmbeddings};
 
 // Throws Refusal for a prompt that is empty, or leaves no room for a reply.
 void check_length(const std::vector<int>& prompt, std::string_view field, const ServedModel& model);

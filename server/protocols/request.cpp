@@ -74,6 +74,7 @@ ChatRequest with_defaults(ChatRequest chat, const Conversation& defaults) {
     if (const Json& variables = defaults.request().variables; !variables.is_null())
         for (const auto& [name, value] : variables.object(""))
             if (chat.variables[name].is_null()) chat.variables.set(name, value);
+    if (defaults.request().overflow == Overflow::drop) chat.overflow = Overflow::drop;
     return chat;
 }
 
@@ -132,7 +133,8 @@ Request chat_reply(const Call& call, ChatRequest chat, GenerationOptions options
     return {.prompt = std::move(prepared.prompt),
             .parser = std::move(prepared.parser),
             .options = std::move(options),
-            .cache_salt = call.salt};
+            .cache_salt = call.salt,
+            .dropped = prepared.dropped};
 }
 
 void add_paragraph(Message& message, Message::Part part) {

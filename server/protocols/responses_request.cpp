@@ -179,6 +179,7 @@ Work read_response_request(const Call& call) {
     ChatRequest chat{.messages = read_conversation(fields), .tools = read_functions(fields, namespaced, options)};
     if (const Json& effort = fields.object("reasoning")["effort"]; !effort.is_null())
         chat.set_effort(effort, "reasoning.effort");
+    if (fields["truncation"] == "auto") chat.overflow = Overflow::drop;
     read_template_variables(fields, chat);
     read_output_form(fields, options);
     fields.check_unread();

@@ -57,7 +57,7 @@ Work detokenize(const Call& call) {
 
 }  // namespace
 
-const Protocol kTokenize{"/tokenize", "messages", tokenize, openai_error};
-const Protocol kDetokenize{"/detokenize", "tokens", detokenize, openai_error};
+const Protocol kTokenize{"/tokenize", "messages", tokenize, openai_error, /*writes_text=*/false};
+const Protocol kDetokenize{"/detokenize", "tokens", detokenize, openai_error, /*writes_text=*/false};
 
 }  // namespace kerf::server

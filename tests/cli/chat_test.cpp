@@ -99,8 +99,8 @@ TEST_F(ChatCommand, WhatIsPastedDuringAReplyWaitsUnseenAndIsOneMessage) {
     const std::string long_line(4200, 'z');
     terminal.type(text("/exit\r\n\tzwölfq{}\r{}\r{}end\r", kBackspace, long_line, kArrowUp));
     EXPECT_FALSE(mentions(terminal.read_until("[cpu: "), {"z"}));
-    terminal.await_prompt();
     terminal.read_until("zwölf");
+    terminal.read_until("end");
     terminal.type("!\r");
     terminal.read_until("xxx");
     terminal.type(kControlC);

@@ -1,4 +1,5 @@
 // SmolLM2-135M-Instruct against what transformers gave in f32 (tests/tools/record_real_model.py).
+#include "base/os/files.h"
 #include "tests/cli/program.h"
 #include "tests/support/json.h"
 
@@ -49,6 +50,29 @@ TEST_F(RealModel, AChatAtATerminalRemembersStopsAndGoesOn) {
     EXPECT_TRUE(mentions(say("What is the capital of Italy?", "tok/s]"), {"Rome", "reused"}));
     say("/exit", "\n");
     EXPECT_EQ(terminal.wait(), 0);
+}
+
+TEST_F(RealModel, AReplyTakesAPasteAndAResizeInItsStride) {
+    Terminal terminal(command({"chat", folder_, "--devices", "cpu", "--temp", "0", "-n", "150"}));
+    terminal.await_prompt();
+    terminal.type("Write a long story about a carpenter.\r");
+    terminal.read_until("carpenter.");
+    terminal.read_until(" a ");
+    terminal.type("Qq one\rQq two\rQq three\rQq four\r");
+    terminal.resize(30, 24);
+    const std::string reply = terminal.read_until("[cpu: ");
+    EXPECT_FALSE(mentions(reply, {"Qq"}));
+    const std::vector<std::string> rows = split(reply, '\n');
+    ASSERT_GT(rows.size(), 10) << reply;
+    for (const std::string& row : std::span(rows).last(8)) EXPECT_LE(row.size(), 30) << reply;
+
+    terminal.read_until("Qq four");
+    terminal.type("\r");
+    terminal.read_until("[cpu: ");
+    terminal.await_prompt();
+    terminal.type("/export ~/chat.md\r");
+    terminal.read_until("Exported 4 messages");
+    EXPECT_TRUE(mentions(read_file(home_.path() / "chat.md"), {"## User\n\nQq one\nQq two\nQq three\nQq four\n\n"}));
 }
 
 // f32 throughout: only the order of sums differs.

@@ -7,6 +7,7 @@
 
 #include "base/os/files.h"
 #include "tests/runtime/conversation/chat_model.h"
+#include "tests/runtime/embedding_model.h"
 #include "tests/runtime/scripted_model.h"
 #include "tests/support/mentions.h"
 
@@ -120,6 +121,105 @@ TEST(Api, AnAnswerCanBeHeldToASchemaOrAGrammarAndItsTokensBiased) {
     const kerf_token_bias unknown{ScriptedModel::kVocabulary, 1};
     EXPECT_TRUE(refused(client.reply({.logit_bias = &unknown, .logit_bias_count = 1}), KERF_INVALID_ARGUMENT, {"288"}));
     EXPECT_EQ(client.history(), before);
+}
+
+TEST(Api, AMessageIsContinuedWhetherItWasCutOffOrBegunByTheCaller) {
+    Client client(open(ScriptedModel({"a", "b", "c", "d", "<|im_end|>"}).path()).get());
+    const auto go_on = [&] {
+        const kerf_reply_options options = client.listening({});
+        return kerf_chat_continue(client.chat.get(), &options, &client.info);
+    };
+    EXPECT_TRUE(refused(go_on(), KERF_INVALID_ARGUMENT, {"not the assistant's"}));
+    ASSERT_TRUE(ok(client.ask("Hi", {.max_tokens = 1})));
+    ASSERT_TRUE(ok(go_on()));
+    EXPECT_EQ(client.answer, "bcd");
+    ASSERT_TRUE(ok(kerf_chat_drop_reply(client.chat.get())));
+    const kerf_message begun = sized<kerf_message>({.role = "assistant", .text = "Mine: c"});
+    ASSERT_TRUE(ok(kerf_chat_add(client.chat.get(), &begun)));
+    ASSERT_TRUE(ok(go_on()));
+    EXPECT_EQ(client.history(), R"([{"role":"user","content":"Hi"},{"role":"assistant","content":"Mine: cd"}])");
+}
+
+TEST(Api, AChatIsCountedBeforeItsReplyAndMayOutliveItsContext) {
+    int warnings = 0;
+    const auto log = [](kerf_log_level, const char* line, void* user) {
+        *static_cast<int*>(user) += !!mentions(line, {"left out"});
+    };
+    const Owned<kerf_model> model =
+        open(ScriptedModel().path(), on_cpu({.context = 512, .on_log = log, .user = &warnings}));
+    Client dropping(model.get(), {.system = "Rules", .overflow = "drop"}), refusing(model.get());
+    const kerf_message message = sized<kerf_message>({.text = "Tell me more"});
+    size_t count = 1;
+    for (int turn = 0; turn < 20; ++turn) {
+        ASSERT_TRUE(ok(kerf_chat_add(dropping.chat.get(), &message)));
+        ASSERT_TRUE(ok(kerf_chat_count_tokens(dropping.chat.get(), &count)));
+        ASSERT_TRUE(ok(dropping.reply()));
+        EXPECT_EQ(dropping.info.prompt_tokens, count);
+    }
+    EXPECT_GT(dropping.info.dropped_messages, 20);
+    EXPECT_TRUE(warnings >= 1 && warnings <= 4) << warnings;
+    EXPECT_EQ(Json::parse(dropping.history(), "").array("").size(), 41);
+
+    const std::string endless(10'000, 'a');
+    EXPECT_EQ(refusing.ask(endless), KERF_CONTEXT_FULL);
+    ASSERT_TRUE(ok(kerf_chat_count_tokens(refusing.chat.get(), &count)));
+    EXPECT_EQ(count, ScriptedModel::prompt({{"user", endless}}).size());
+}
+
+TEST(Api, EachTokenComesWithItsLogProbabilityAndItsRivals) {
+    const Owned<kerf_model> model = open(ScriptedModel().path());
+    std::vector<kerf_token_logprob> heard;
+    const auto hear = [](const kerf_token_logprob* drawn, const kerf_token_logprob* top, size_t count, void* user) {
+        ASSERT_EQ(count, 2);
+        EXPECT_EQ(top[0].token, drawn->token);
+        EXPECT_NEAR(top[1].logprob, drawn->logprob - ScriptedModel::kLogit, 1e-2);
+        static_cast<decltype(heard)*>(user)->push_back(*drawn);
+    };
+    kerf_reply_options options = sized<kerf_reply_options>({.user = &heard, .on_token = hear, .top_logprobs = 2});
+    ASSERT_TRUE(ok(kerf_complete(model.get(), "Hi", &options, nullptr)));
+    ASSERT_EQ(heard.size(), 3);
+    EXPECT_EQ(heard[0].token, ScriptedModel::first_piece);
+    options.top_logprobs = 21;
+    EXPECT_TRUE(refused(kerf_complete(model.get(), "Hi", &options, nullptr), KERF_INVALID_ARGUMENT, {"top_logprobs"}));
+}
+
+TEST(Api, EmbeddingsMatchSentenceTransformersAndEachKindOfModelRefusesTheOthersWork) {
+    const EmbeddingModel files(1);
+    const Owned<kerf_model> model = open(files.path(), on_cpu({.context = 400}));
+    std::vector<const char*> texts;
+    for (const std::string& words : files.texts) texts.push_back(words.c_str());
+    std::vector<float> numbers(texts.size() * EmbeddingModel::kWidth);
+    const auto embed = [&](kerf_model* with, size_t room) {
+        const kerf_embed_options options = sized<kerf_embed_options>({.prompt_name = "query"});
+        return kerf_embed(with, texts.data(), texts.size(), &options, numbers.data(), room);
+    };
+    ASSERT_TRUE(ok(embed(model.get(), numbers.size())));
+    Json::Array vectors;
+    for (auto row = numbers.begin(); row != numbers.end(); row += EmbeddingModel::kWidth)
+        vectors.emplace_back(Json::Array(row, row + EmbeddingModel::kWidth));
+    EXPECT_LT(files.error_of(vectors), kEmbeddingTolerance);
+
+    EXPECT_TRUE(refused(embed(model.get(), numbers.size() - 1), KERF_INVALID_ARGUMENT, {"room for 79"}));
+    EXPECT_TRUE(
+        refused(embed(open(ScriptedModel().path()).get(), 1000), KERF_UNSUPPORTED, {"not made for embeddings"}));
+    EXPECT_TRUE(refused(kerf_complete(model.get(), "Hi", nullptr, nullptr), KERF_UNSUPPORTED, {"writes no text"}));
+}
+
+TEST(Api, AModelTellsWhatItIsAndCanDo) {
+    const ScriptedModel files;
+    kerf_model_info planned = sized<kerf_model_info>(), opened = planned;
+    const kerf_model_options options = on_cpu({.quantize = "int8"});
+    ASSERT_TRUE(ok(kerf_model_plan(files.path().c_str(), &options, &planned)));
+    EXPECT_EQ(planned.name, files.folder.path().filename().string());
+    EXPECT_STREQ(planned.architecture, "llama");
+    EXPECT_STREQ(planned.quantization, "int8");
+    EXPECT_EQ(planned.trained_context, ScriptedModel::kMaxContext);
+    EXPECT_TRUE(planned.chats && !planned.takes_tools);
+
+    files.folder.write("chat_template.jinja", read_file("tests/data/chat/qwen.jinja"));
+    ASSERT_TRUE(ok(kerf_model_get_info(open(files.path()).get(), &opened)));
+    EXPECT_STREQ(opened.quantization, "F32");
+    EXPECT_TRUE(opened.takes_tools && opened.reasons);
 }
 
 TEST(Api, AChatStreamsKeepsItsHistoryAndOutlivesItsModelsHandle) {

@@ -55,14 +55,51 @@ protected:
     kerf_model_options options_{.size = sizeof options_, .devices = "cpu", .context = 100, .threads = 1};
     kerf_model_info info_{.size = sizeof info_};
 
-private:
     void set(const char* name, const std::string& value) {
         before_.emplace_back(name, environment(name));
         ::setenv(name, value.c_str(), 1);
     }
 
+private:
     std::vector<std::pair<const char*, std::optional<std::string>>> before_;
 };
+
+TEST_F(ApiHub, AnAppFindsDownloadsListsAndRemovesInAFolderOfItsOwn) {
+    struct Seen {
+        std::string name, path;
+        uint64_t bytes = 0, to_download = 0, progress = 0;
+    } seen;
+    const auto see = [](const kerf_model_files* files, void* user) {
+        *static_cast<Seen*>(user) = {files->name, files->path ? files->path : "", files->bytes,
+                                     files->bytes_to_download};
+    };
+    const TempFolder own;
+    options_.hub_cache = own.path().c_str();
+    options_.hub_token = "the-apps-own";
+    options_.user = &seen;
+    options_.on_progress = [](kerf_stage, uint64_t done, uint64_t total, void* user) {
+        Seen& so_far = *static_cast<Seen*>(user);
+        EXPECT_EQ(total, so_far.bytes);
+        EXPECT_GE(done, std::exchange(so_far.progress, done));
+    };
+    ASSERT_EQ(kerf_model_find("org/name", &options_, see, &seen), KERF_OK) << kerf_last_error();
+    EXPECT_TRUE(seen.path.empty() && seen.bytes > 0 && seen.to_download == seen.bytes);
+
+    options_.offline = true;
+    EXPECT_NE(kerf_model_download("org/name", &options_), KERF_OK);
+    EXPECT_FALSE(mentions(kerf_last_error(), {"HF_HUB_OFFLINE"}));
+    options_.offline = false;
+    ASSERT_EQ(kerf_model_download("org/name", &options_), KERF_OK) << kerf_last_error();
+    EXPECT_EQ(seen.progress, seen.bytes);
+    EXPECT_TRUE(fs::is_empty(cache_.path()));
+
+    set("OLLAMA_MODELS", temporary_.path());
+    ASSERT_EQ(kerf_list_models(&options_, see, &seen), KERF_OK);
+    EXPECT_TRUE(seen.name == "org/name" && seen.path.starts_with(own.path().string()) && seen.to_download == 0);
+    ASSERT_EQ(kerf_model_remove("org/name", &options_), KERF_OK) << kerf_last_error();
+    EXPECT_FALSE(fs::exists(seen.path));
+    EXPECT_EQ(kerf_model_remove("org/name", &options_), KERF_NOT_FOUND);
+}
 
 TEST_F(ApiHub, APlanFromTheHeadersIsThatOfTheFilesAndDownloadsNothing) {
     ASSERT_EQ(plan(files_.path()), KERF_OK) << kerf_last_error();

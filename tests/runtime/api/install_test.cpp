@@ -72,6 +72,19 @@ TEST_F(Installed, TheExamplesBuildWithCMake) {
     }
 }
 
+TEST_F(Installed, ThePythonExampleRunsOverCtypes) {
+    if (run({{"python3", "-c", "import ctypes"}}).status != 0) GTEST_SKIP() << "Python is not installed";
+    EXPECT_EQ(output_of({{"python3", folder_.path() / "examples/ask.py", ScriptedModel().path(), "Grüße"},
+                         {{"LD_LIBRARY_PATH", libraries_}, {"CUDA_VISIBLE_DEVICES", ""}}}),
+              "Hello there!\n");
+}
+
+TEST(TitlesExample, TitlesAChatFromASecondThread) {
+    const Outcome outcome =
+        run({{KERF_BUILD "/examples/titles", ScriptedModel().path(), "Hi"}, {{"CUDA_VISIBLE_DEVICES", ""}}});
+    EXPECT_EQ(outcome.out, "Hello there!\n\nTitle: Hello there!\n") << outcome;
+}
+
 TEST(Package, RunsWhereverItIsUnpacked) {
     if (KERF_SANITIZED) GTEST_SKIP() << "the tarball would be large, and is of no use";
     const TempFolder folder;
