@@ -29,9 +29,9 @@ std::vector<Device> in_each_mode(const std::vector<Device>& devices) {
 
 std::string cell_of(const Deviation& deviation, const std::string& subject, Findings& findings) {
     if (deviation.passes()) return text("{:.1e}", deviation.error);
-    const std::string cause = deviation.failure.empty()
-                                  ? text("an error of {:.1e}, where {:.1e} is allowed", deviation.error, deviation.tolerance)
-                                  : deviation.failure;
+    const std::string cause = deviation.failure.empty() ? text("an error of {:.1e}, where {:.1e} is allowed",
+                                                               deviation.error, deviation.tolerance)
+                                                        : deviation.failure;
     findings.mismatches.push_back(text("{}: {}", subject, cause));
     return "**wrong**";
 }
@@ -55,8 +55,9 @@ void add_links(std::vector<Device> cards, const Compiler& compiler, Findings& fi
     for (const Device& other : std::span(cards).subspan(1)) {
         const LinkCheck check = check_link(cards[0], other, compiler);
         const std::string names = names_of({cards[0], other});
-        rows.push_back({names, cell_of(check.deviation, "the link of " + names, findings), text("{:.1f}", 1e6 * check.token_seconds),
-                        text("{:.1f}", check.bytes_per_second / 1e9), join(check.warnings, "; ")});
+        rows.push_back({names, cell_of(check.deviation, "the link of " + names, findings),
+                        text("{:.1f}", 1e6 * check.token_seconds), text("{:.1f}", check.bytes_per_second / 1e9),
+                        join(check.warnings, "; ")});
     }
     findings.text += "### Links\n\n" + markdown_table(rows);
 }
@@ -73,10 +74,11 @@ std::string markdown_table(const Rows& rows) {
 std::string describe_devices(const std::vector<Device>& devices) {
     Rows rows = {{"Device", "Model", "Kernels", "Free", "Reads, GB/s", "f16, TFLOPS", "int8, TOPS", "Link, GB/s"}};
     for (const Device& device : devices) {
-        const std::string kernels = !device.unusable.empty() ? "cannot be used: " + device.unusable
-                                    : device.kind == Device::cuda
-                                        ? text("sm_{}{}", device.architecture, device.watchdog ? ", with a display" : "")
-                                        : text("{}, {} threads", device.instruction_set, device.threads);
+        const std::string kernels =
+            !device.unusable.empty() ? "cannot be used: " + device.unusable
+            : device.kind == Device::cuda
+                ? text("sm_{}{}", device.architecture, device.watchdog ? ", with a display" : "")
+                : text("{}, {} threads", device.instruction_set, device.threads);
         std::vector<std::string>& row = rows.emplace_back();
         row = {device.name(), device.model, kernels, bytes_text(device.free_bytes)};
         const Speeds& speeds = device.speeds;
@@ -101,7 +103,8 @@ std::string time_devices(const std::vector<Device>& devices) {
         if (device.int8_activations) std::erase_if(steps, [](int tokens) { return tokens <= 16; });
         try {
             for (const StepSpeed& speed : time_products(device, steps))
-                rows.push_back({name_with_bits(device), std::to_string(speed.tokens), text("{:.1f}", speed.bytes_per_second / 1e9),
+                rows.push_back({name_with_bits(device), std::to_string(speed.tokens),
+                                text("{:.1f}", speed.bytes_per_second / 1e9),
                                 text("{:.2f}", speed.multiply_adds_per_second / 0.5e12)});
         } catch (const Error& error) {
             rows.push_back({name_with_bits(device), error.what(), "", ""});

@@ -11,7 +11,8 @@ namespace kerf::cli {
 namespace {
 
 // Prose and code. It ends inside a function that is like the one before, which gives every drafter something to do.
-constexpr std::string_view kText = R"(A saw turns a thin slice of the board into dust, so a carpenter who needs several pieces must allow for
+constexpr std::string_view kText =
+    R"(A saw turns a thin slice of the board into dust, so a carpenter who needs several pieces must allow for
 the width of every cut. The functions below work out how much wood a list of lengths will take.
 
 def wood_needed(lengths: list[float], blade: float) -> float:
@@ -71,7 +72,8 @@ Findings check_model(Loader& loader) {
     std::unique_ptr<LoadedModel> model = loader.load();
     const Device device = model->engine().device();
     const LogProbabilities tuned = predictions(model->engine(), tokens);
-    const GenerationStats stats = model->engine().submit({.prompt = tokens, .options = {.max_tokens = kReplyTokens}}).drain().stats;
+    const GenerationStats stats =
+        model->engine().submit({.prompt = tokens, .options = {.max_tokens = kReplyTokens}}).drain().stats;
 
     Findings findings;
     std::vector<std::vector<std::string>> rows = {
@@ -81,15 +83,21 @@ Findings check_model(Loader& loader) {
         {"Drafts accepted", text("{} of {}", stats.accepted, stats.drafted)}};
     if (device.kind == Device::cuda) {
         model.reset();
-        options.plan = {.devices = "cpu", .context = options.plan.context, .threads = options.plan.threads, .all_logits = true, .image_tokens = 0};
+        options.plan = {.devices = "cpu",
+                        .context = options.plan.context,
+                        .threads = options.plan.threads,
+                        .all_logits = true,
+                        .image_tokens = 0};
         options.set_draft("off");
         try {
-            const LogProbabilities reference = predictions(LoadedModel::open(loader.name(), options, {})->engine(), tokens);
+            const LogProbabilities reference =
+                predictions(LoadedModel::open(loader.name(), options, {})->engine(), tokens);
             const double divergence = mean_divergence(reference, tuned);
             rows.push_back({"Perplexity on the CPU", text("{:.3f}", perplexity_of(reference, tokens))});
             rows.push_back({"Mean KL divergence from the CPU", text("{:.4f}", divergence)});
             if (!(divergence <= kMostDivergence))
-                findings.mismatches.push_back(text("the model on {}: a divergence of {:.4f}, where {} is allowed", device.name(), divergence, kMostDivergence));
+                findings.mismatches.push_back(text("the model on {}: a divergence of {:.4f}, where {} is allowed",
+                                                   device.name(), divergence, kMostDivergence));
         } catch (const Error& error) {
             if (error.status() != Status::out_of_memory) throw;
             rows.push_back({"On the CPU", "not compared, since it does not fit in RAM"});

@@ -53,7 +53,8 @@ void Loader::add_options(Flags& flags) {
                      for (const std::string& share : split(list, ','))
                          plan.shares.push_back(parse_number(share, 0, 1e6F));
                  });
-    flags.option("--split-mode", "tensor|layer", "Cut every layer, or give each device whole ones (default: the faster)",
+    flags.option("--split-mode", "tensor|layer",
+                 "Cut every layer, or give each device whole ones (default: the faster)",
                  [&plan](const std::string& mode) {
                      plan.mode = static_cast<SplitMode>(parse_choice(mode, {"tensor", "layer"}));
                  });

@@ -66,21 +66,26 @@ std::string estimates_table(const Plan& plan) {
     std::vector<std::vector<std::string>> rows = {{"cards", "split", "prefill", "decode", "a round", ""}};
     for (size_t at = 0; at < plan.estimates.size(); ++at) {
         const Estimate& estimate = plan.estimates[at];
-        rows.push_back({estimate.devices, mode_name(estimate), text("{:.0f}/s", estimate.prefill), text("{:.0f}/s", estimate.decode),
-                        text("{:.2f} s", estimate.round_seconds()),
-                        at == plan.chosen_estimate ? "chosen" : at < plan.chosen_estimate.value_or(SIZE_MAX) ? "does not fit" : ""});
+        rows.push_back({estimate.devices, mode_name(estimate), text("{:.0f}/s", estimate.prefill),
+                        text("{:.0f}/s", estimate.decode), text("{:.2f} s", estimate.round_seconds()),
+                        at == plan.chosen_estimate                     ? "chosen"
+                        : at < plan.chosen_estimate.value_or(SIZE_MAX) ? "does not fit"
+                                                                       : ""});
     }
     std::vector<std::string> links;
     for (const Plan::Use& use : plan.devices)
         if (!is_cpu(use) && !use.parts.empty()) links.push_back(text("{:.1f} GB/s", use.device.speeds.link / 1e9));
-    return text("\nestimates for an agent's round of {} prompt and {} reply tokens{}:\n{}", Estimate::kPromptTokens, Estimate::kReplyTokens,
-                links.empty() ? "" : ", with links of " + join(links, " and "), table(rows));
+    return text("\nestimates for an agent's round of {} prompt and {} reply tokens{}:\n{}", Estimate::kPromptTokens,
+                Estimate::kReplyTokens, links.empty() ? "" : ", with links of " + join(links, " and "), table(rows));
 }
 
 std::string describe_mail(const Plan& plan) {
     const int most = plan.thresholds.mailed_tokens;
-    if (!std::ranges::any_of(plan.devices, &Plan::Use::expert_layers) || most >= plan.program->capacity().tokens) return "";
-    return text("experts in RAM: the CPU runs them in steps of up to {} tokens; in longer ones fetching them is quicker\n", most);
+    if (!std::ranges::any_of(plan.devices, &Plan::Use::expert_layers) || most >= plan.program->capacity().tokens)
+        return "";
+    return text(
+        "experts in RAM: the CPU runs them in steps of up to {} tokens; in longer ones fetching them is quicker\n",
+        most);
 }
 
 Json as_json(const Plan& plan, const ModelInfo& info, const std::vector<std::string>& warnings) {
@@ -200,8 +205,10 @@ void plan(Flags& flags) {
     Loader loader(flags);
     bool json = false;
     flags.flag("--json", "Print JSON, with a row for every shard of every weight", json);
-    flags.option("--link-speed", "GB/S", "Of each card's link, such as 5.5 for PCIe 3 x8 (default: timed; 10 for an absent card)",
-                 [&](const std::string& speed) { loader.options().plan.link_speed = 1e9 * parse_number(speed, 0.01F, 1e4F); });
+    flags.option(
+        "--link-speed", "GB/S",
+        "Of each card's link, such as 5.5 for PCIe 3 x8 (default: timed; 10 for an absent card)",
+        [&](const std::string& speed) { loader.options().plan.link_speed = 1e9 * parse_number(speed, 0.01F, 1e4F); });
     loader.add_options(flags);
     flags.parse();
     loader.plan_only();

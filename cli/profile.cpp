@@ -47,8 +47,7 @@ struct Line {
     std::vector<std::string> cells(double bandwidth) const {
         std::vector<std::string> row = {label, std::to_string(calls), text("{:.1f}", 1e6 * seconds / calls),
                                         text("{:.3f}", 1e3 * seconds)};
-        if (bytes > 0)
-            row.insert(row.end(), {text("{:.1f}", bytes / 1e6), text("{:.1f}", bytes / seconds / 1e9)});
+        if (bytes > 0) row.insert(row.end(), {text("{:.1f}", bytes / 1e6), text("{:.1f}", bytes / seconds / 1e9)});
         if (bytes > 0 && bandwidth > 0) row.push_back(text("{:.0f}%", 100 * bytes / seconds / bandwidth));
         return row;
     }
@@ -74,8 +73,7 @@ std::string profile_table(const Program& program, const std::vector<double>& op_
         whole.bytes += bytes;
     }
     lines.push_back(whole);
-    std::vector<std::vector<std::string>> rows = {
-        {"op", "calls", "us each", "ms a step", "MB of weights", "GB/s"}};
+    std::vector<std::vector<std::string>> rows = {{"op", "calls", "us each", "ms a step", "MB of weights", "GB/s"}};
     if (program.device().bandwidth > 0) rows[0].emplace_back("of the bandwidth");
     for (const Line& line : lines) rows.push_back(line.cells(program.device().bandwidth));
     return table(rows);

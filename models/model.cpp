@@ -163,10 +163,12 @@ std::optional<BuiltInDrafter> describe_draft_head(const Checkpoint& checkpoint, 
 }
 
 // Returns why the model can take no images with them, or "".
-std::string apply_adapters(Decoder& decoder, const Architecture& architecture, const ModelOptions& options, Dialect& dialect) {
+std::string apply_adapters(Decoder& decoder, const Architecture& architecture, const ModelOptions& options,
+                           Dialect& dialect) {
     std::string no_vision;
     for (const ScaledAdapter& scaled : options.adapters) {
-        if (std::string reason = adapt(decoder, architecture.name, scaled); !reason.empty()) no_vision = std::move(reason);
+        if (std::string reason = adapt(decoder, architecture.name, scaled); !reason.empty())
+            no_vision = std::move(reason);
         dialect.note(text("the adapter {} is applied at a scale of {}", scaled.adapter->path.string(), scaled.scale));
     }
     return no_vision;

@@ -61,7 +61,8 @@ ModelIdentity ModelIdentity::of(const Checkpoint& checkpoint, const ModelOptions
     if (!mmproj.empty()) sample_every_tensor(Checkpoint::open(mmproj)->stored(), checksum);
     for (const ScaledAdapter& scaled : options.adapters) {
         sample_every_tensor(scaled.adapter->tensors, checksum);
-        for (const auto& [module, target] : scaled.adapter->targets) checksum.update(text("{} ", target.scale * scaled.scale));
+        for (const auto& [module, target] : scaled.adapter->targets)
+            checksum.update(text("{} ", target.scale * scaled.scale));
     }
     identity.settings_ = checksum.digest().substr(0, 16);
     return identity;

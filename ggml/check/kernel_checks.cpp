@@ -158,7 +158,8 @@ LinkCheck check_link(const Device& a, const Device& b, const Compiler& compiler)
     Split split = chain_of_sums(a, b, kSumWidth, kSums);
     const std::vector<Tensor> inputs = {{&split.whole, 0}, {&split.whole, 1}};
     const Tensor total{&split.whole, split.stages[0].ranks[0].ports[1].whole};
-    const std::vector<float> expected = trial.run(*compile(split.whole, scalar_device(), trial.capacity()), inputs, total);
+    const std::vector<float> expected =
+        trial.run(*compile(split.whole, scalar_device(), trial.capacity()), inputs, total);
     LinkCheck check;
     check.deviation = deviation_of(kLinkTolerance, [&] {
         const std::unique_ptr<Program> program = compile_split(split, trial.capacity(), compiler).program;

@@ -51,7 +51,9 @@ std::vector<StepSpeed> time_mlps(const Device& device, const Mlps& mlps, const s
     std::vector<StepSpeed> speeds;
     for (const double seconds : trial.seconds(*program, repeats)) {
         const int tokens = steps[speeds.size()];
-        speeds.push_back({.tokens = tokens, .bytes_per_second = bytes / seconds, .multiply_adds_per_second = tokens * weights / seconds});
+        speeds.push_back({.tokens = tokens,
+                          .bytes_per_second = bytes / seconds,
+                          .multiply_adds_per_second = tokens * weights / seconds});
     }
     return speeds;
 }
@@ -68,7 +70,8 @@ double cpu_multiply_adds_per_second(const Device& cpu) {
     static std::map<int, double> by_threads;  // so that a process's plans agree with each other
     const std::lock_guard lock(mutex);
     double& rate = by_threads[cpu.threads];
-    if (rate == 0) rate = time_mlps(cpu, {.count = 1, .width = 2048, .hidden = 2048}, {8}, 5)[0].multiply_adds_per_second;
+    if (rate == 0)
+        rate = time_mlps(cpu, {.count = 1, .width = 2048, .hidden = 2048}, {8}, 5)[0].multiply_adds_per_second;
     return rate;
 }
 

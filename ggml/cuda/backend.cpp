@@ -166,7 +166,9 @@ private:
     OpRange trunk() const { return {0, graph().trunk_ops()}; }
     bool has_draft_pass() const { return trunk().end < graph().ops.size(); }
     OpRange draft_ops() const { return {trunk().end + 1, graph().ops.size()}; }  // those after op::BeginDraft
-    uint64_t staging_bytes() const { return storage_.step_bytes() * (1 + has_draft_pass() + overlaps(capacity().tokens)); }
+    uint64_t staging_bytes() const {
+        return storage_.step_bytes() * (1 + has_draft_pass() + overlaps(capacity().tokens));
+    }
     bool overlaps(int tokens) const { return traffic_ && tokens >= traffic_->rank.link->overlap_tokens(); }
 
     int most_draft_tokens() const {
@@ -324,7 +326,8 @@ private:
         };
         OverlappedHalf second = make_half(last_buffer, last);
         OverlappedHalf first = storage_.in_leading_half([&] {
-            check(cudaMemcpyAsync(storage_.step(), staging, leading_buffer.write(leading, staging), cudaMemcpyHostToDevice, stream_),
+            check(cudaMemcpyAsync(storage_.step(), staging, leading_buffer.write(leading, staging),
+                                  cudaMemcpyHostToDevice, stream_),
                   "starting a step");
             return make_half(leading_buffer, leading);
         });
@@ -386,7 +389,12 @@ private:
                 .buffer = buffer,
                 .step = step,
                 .view = buffer.view(storage_.step()),
-                .stream = {.handle = stream_, .device = device().index, .multiprocessors = device().multiprocessors, .shared_memory = device().shared_memory, .overlap = overlap, .dry = mode == Mode::dry},
+                .stream = {.handle = stream_,
+                           .device = device().index,
+                           .multiprocessors = device().multiprocessors,
+                           .shared_memory = device().shared_memory,
+                           .overlap = overlap,
+                           .dry = mode == Mode::dry},
                 .has_cublas = cublas_ != nullptr,
                 .cublas = cublas_.get(),
                 .link = traffic_ ? traffic_->rank.link.get() : nullptr,

@@ -164,7 +164,10 @@ void run_split_router(Pass& pass, const op::Linear& op, const Input& input, int 
     const auto like_this = [&](const Device& card) { return are_alike(card, pass.device()); };
     if (tokens > kMostScalarTokens && std::ranges::all_of(pass.link->devices(), like_this)) {
         for (const op::Linear::Part& part : op.parts)
-            multiply(pass, {.input = input, .tokens = tokens, .parts = {{pass.storage.matrix(part.projection), pass.storage.value(part.out)}}, .may_round = false});
+            multiply(pass, {.input = input,
+                            .tokens = tokens,
+                            .parts = {{pass.storage.matrix(part.projection), pass.storage.value(part.out)}},
+                            .may_round = false});
         return;
     }
     SplitRouterArgs args{with_simple_prologue(pass, input, tokens, false), tokens};

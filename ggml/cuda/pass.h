@@ -20,7 +20,7 @@ struct Pass {
     Stream stream;
     bool has_cublas = false;
     const Cublas* cublas = nullptr;      // null in a dry run
-    const Link* link = nullptr;  // if the program is a rank of a tensor split
+    const Link* link = nullptr;          // if the program is a rank of a tensor split
     CardTransport* transport = nullptr;  // of such a rank, once it is loaded
     bool spins = false;                  // its kernels wait for the other ranks themselves
 

@@ -106,8 +106,8 @@ public:
     // Those that run on one device each, which for all but a split is just this one.
     virtual std::vector<Program*> parts() { return {this}; }
 
-    // Of such a part. While `seconds` is set, every step adds the time of each of the trunk's ops to its entry, and is a
-    // little slower for it. All parts of a split are timed, or none.
+    // Of such a part. While `seconds` is set, every step adds the time of each of the trunk's ops to its entry, and is
+    // a little slower for it. All parts of a split are timed, or none.
     virtual void time_ops(std::vector<double>* seconds) { op_seconds_ = seconds; }
 
     // The state of one slot or page of a loaded program, less the history, in a layout of the backend's own.

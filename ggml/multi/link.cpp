@@ -67,7 +67,8 @@ void probe(Transport& transport, int ranks, size_t largest, std::chrono::millise
 
 }  // namespace
 
-Link::Link(std::vector<Device> devices, int overlap_tokens) : devices_(std::move(devices)), overlap_tokens_(overlap_tokens) {
+Link::Link(std::vector<Device> devices, int overlap_tokens)
+    : devices_(std::move(devices)), overlap_tokens_(overlap_tokens) {
     KERF_ASSERT(ranks() > 1 && ranks() <= kMaxRanks);
 }
 

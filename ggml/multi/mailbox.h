@@ -35,7 +35,8 @@ public:
     // From any thread. It also raises `answered` past every number, which releases a card that waits for one.
     void interrupt() const noexcept;
 
-    // For whichever side runs on the host. A flag never falls. A wait is bounded, and throws Status::device if it gives up.
+    // For whichever side runs on the host. A flag never falls. A wait is bounded, and throws Status::device if it gives
+    // up.
     static void raise(uint32_t* flag, uint32_t number) noexcept;
     void await(uint32_t* flag, uint32_t number) const;
 

@@ -32,7 +32,10 @@ struct Stage {
 class SplitProgram final : public Program {
 public:
     SplitProgram(const Split& split, Device device, const Capacity& capacity, std::vector<Stage> stages)
-        : Program(split.whole, std::move(device), capacity), stages_(std::move(stages)), cut_(split.cut), pipeline_tokens_(split.pipeline_tokens) {
+        : Program(split.whole, std::move(device), capacity),
+          stages_(std::move(stages)),
+          cut_(split.cut),
+          pipeline_tokens_(split.pipeline_tokens) {
         for (const Stage& stage : stages_)
             for (const Part& part : stage.parts) programs_.push_back(part.program.get());
     }
@@ -158,7 +161,8 @@ private:
         for (size_t part = 0; part < parts; ++part) tasks.push_back({.stage = index, .part = part, .piece = piece});
     }
 
-    // The first part that fails releases the others of its stage from their waits, and its error is the one that is thrown.
+    // The first part that fails releases the others of its stage from their waits, and its error is the one that is
+    // thrown.
     void run_together(const std::vector<Task>& tasks, std::span<const Step> pieces) {
         std::atomic<bool> failed = false;
         std::exception_ptr cause;

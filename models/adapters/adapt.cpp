@@ -36,15 +36,18 @@ Update inputs_of(const Update& whole, const Ranges& inputs) {
     return LowRank{.a = select_columns(whole->a->name(), whole->a, inputs), .b = whole->b};
 }
 
-// weight + b a, in f32. This is for routers: they are tiny, and every rank must get the same bits from their one kernel.
+// weight + b a, in f32. This is for routers: they are tiny, and every rank must get the same bits from their one
+// kernel.
 WeightPtr merged(const WeightPtr& weight, const LowRank& update) {
     const int inputs = weight->inputs(), rank = update.a->rows();
     const auto decode = [=](int first, WeightRows& out) {
         std::vector<float> sum = dequantize(*select_rows("", weight, {{first, out.rows}}));
-        const std::vector<float> a = dequantize(*update.a), b = dequantize(*select_rows("", update.b, {{first, out.rows}}));
+        const std::vector<float> a = dequantize(*update.a),
+                                 b = dequantize(*select_rows("", update.b, {{first, out.rows}}));
         for (size_t row = 0; row < static_cast<size_t>(out.rows); ++row)
             for (size_t k = 0; k < static_cast<size_t>(rank); ++k)
-                for (int input = 0; input < inputs; ++input) sum[row * inputs + input] += b[row * rank + k] * a[k * inputs + input];
+                for (int input = 0; input < inputs; ++input)
+                    sum[row * inputs + input] += b[row * rank + k] * a[k * inputs + input];
         std::memcpy(out.codes.data(), sum.data(), out.codes.size());
     };
     return decoded_weight(weight->name(), {Codes::f32}, {weight->rows(), inputs, inputs}, decode);
@@ -77,7 +80,8 @@ public:
     void adapt_ends(Decoder& decoder) {
         const bool is_tied = decoder.embedding == decoder.head.weight;
         if (is_tied && adapter_.ties_ends && left_.contains("embed_tokens") != left_.contains("lm_head"))
-            throw Error(Status::unsupported, "{}: kerf needs both embed_tokens and lm_head for ensure_weight_tying", source());
+            throw Error(Status::unsupported, "{}: kerf needs both embed_tokens and lm_head for ensure_weight_tying",
+                        source());
         replace("embed_tokens", decoder.embedding);
         if (replace("lm_head", decoder.head.weight)) decoder.head.updates.clear();
         decoder.vocabulary = decoder.embedding->rows();
@@ -123,7 +127,8 @@ private:
     WeightPtr matrix(const StoredTensor& tensor, int rows, int inputs, bool transposed = false) const {
         const TensorShape expected = transposed ? TensorShape{inputs, rows} : TensorShape{rows, inputs};
         if (tensor.shape != expected)
-            throw Error(Status::bad_file, "{}: {:.200} has shape {}, but this model needs {}; check that it is the adapter's base",
+            throw Error(Status::bad_file,
+                        "{}: {:.200} has shape {}, but this model needs {}; check that it is the adapter's base",
                         source(), tensor.name, shape_text(tensor.shape), shape_text(expected));
         const LinearModule module{std::string(unwrapped(tensor.name)), rows, inputs};
         return adapter_.is_gguf() && !holds_floats(tensor) ? gguf_matrix(module, tensor, {})
@@ -132,7 +137,8 @@ private:
 
     int size_of(const StoredTensor& tensor, size_t axis, int limit) const {
         if (tensor.shape.size() != 2 || tensor.shape[axis] < 1 || tensor.shape[axis] > limit)
-            throw Error(Status::bad_file, "{}: {:.200} has the unusable shape {}", source(), tensor.name, shape_text(tensor.shape));
+            throw Error(Status::bad_file, "{}: {:.200} has the unusable shape {}", source(), tensor.name,
+                        shape_text(tensor.shape));
         return static_cast<int>(tensor.shape[axis]);
     }
 
@@ -178,7 +184,8 @@ private:
         const std::string module = layer + "self_attn.";
         const int heads = block.shape.heads, head_dim = block.shape.head_dim;
         const auto in_halves = [&](const Update& update) {
-            return update && interleaves_heads_ ? rows_of(update, halves_of_heads(update->b->rows(), head_dim)) : update;
+            return update && interleaves_heads_ ? rows_of(update, halves_of_heads(update->b->rows(), head_dim))
+                                                : update;
         };
         if (block.gate_proj) {
             const Update both = take(module + "q_proj", 2 * heads * head_dim, block.q_proj.weight->inputs());

@@ -103,17 +103,21 @@ Adapter open_peft(const fs::path& folder, const std::string& weights) {
         }
     }
     constexpr double kDefaultAlpha = 8;
-    const double usual = config["lora_alpha"].is_null() ? kDefaultAlpha : config["lora_alpha"].number(source + ": lora_alpha");
+    const double usual =
+        config["lora_alpha"].is_null() ? kDefaultAlpha : config["lora_alpha"].number(source + ": lora_alpha");
     const bool is_stabilized = config["use_rslora"] == Json(true);
     const auto scale_of = [&](const std::string& module, double rank) {
         constexpr std::string_view kPrefix = "base_model.model.";
-        const std::optional<size_t> rule = patterns.find(module.substr(module.starts_with(kPrefix) ? kPrefix.size() : 0));
+        const std::optional<size_t> rule =
+            patterns.find(module.substr(module.starts_with(kPrefix) ? kPrefix.size() : 0));
         return (rule ? alphas[*rule] : usual) / (is_stabilized ? std::sqrt(rank) : rank);
     };
 
-    Adapter adapter{.path = folder, .base = peft_base(config), .ties_ends = config["ensure_weight_tying"] == Json(true)};
+    Adapter adapter{
+        .path = folder, .base = peft_base(config), .ties_ends = config["ensure_weight_tying"] == Json(true)};
     const auto file = open_model_file(folder / weights);
-    add_tensors(adapter, parse_safetensors_header(file->bytes(), file->bytes().size(), file->path().string()), file, scale_of);
+    add_tensors(adapter, parse_safetensors_header(file->bytes(), file->bytes().size(), file->path().string()), file,
+                scale_of);
     return adapter;
 }
 
@@ -149,13 +153,15 @@ Adapter open_either(const fs::path& path) {
         return open_converted(path);
     const fs::path folder = is_folder ? path : path.has_parent_path() ? path.parent_path() : ".";
     if (!fs::exists(fs::symlink_status(folder / kAdapterFile, ignored)))
-        throw Error(Status::not_found, "{} has no {}; name the folder that PEFT saved, or a GGUF adapter", folder.string(),
-                    kAdapterFile);
+        throw Error(Status::not_found, "{} has no {}; name the folder that PEFT saved, or a GGUF adapter",
+                    folder.string(), kAdapterFile);
     return open_peft(folder, names_weights && !is_folder ? path.filename().string() : kAdapterWeights);
 }
 
 }  // namespace
 
-std::shared_ptr<const Adapter> Adapter::open(const fs::path& path) { return std::make_shared<Adapter>(open_either(path)); }
+std::shared_ptr<const Adapter> Adapter::open(const fs::path& path) {
+    return std::make_shared<Adapter>(open_either(path));
+}
 
 }  // namespace kerf

@@ -11,8 +11,8 @@ struct DeltaNet {
     ConstantPtr taps;  // [rows of qkv_proj, length]
     Norm norm;         // of each value head
 
-    // Qwen3-Next has one matrix that holds, for each key head: its query, its key, its values and their z. Another holds
-    // the b of its value heads, then their a.
+    // Qwen3-Next has one matrix that holds, for each key head: its query, its key, its values and their z. Another
+    // holds the b of its value heads, then their a.
     struct FusedRows {
         std::vector<RowRange> qkv, z, b, a;
     };

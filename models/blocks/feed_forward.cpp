@@ -7,7 +7,9 @@
 namespace kerf {
 namespace {
 
-bool is_adapted(const Mlp& mlp) { return !mlp.gate.updates.empty() || !mlp.up.updates.empty() || !mlp.down.updates.empty(); }
+bool is_adapted(const Mlp& mlp) {
+    return !mlp.gate.updates.empty() || !mlp.up.updates.empty() || !mlp.down.updates.empty();
+}
 
 // x: [tokens, 1], repeated in `width` columns.
 Tensor repeated(Tensor x, int width) {

@@ -45,7 +45,8 @@ public:
         Projection result{checkpoint_.matrix(name, rows, inputs),
                           bias == Bias::yes ? checkpoint_.floats(name + ".bias", {rows}) : nullptr};
         const bool fused = name.ends_with(".attn_qkv");
-        if (!gguf_interleaves_heads(type_) || !(fused || name.ends_with(".attn_q") || name.ends_with(".attn_k"))) return result;
+        if (!gguf_interleaves_heads(type_) || !(fused || name.ends_with(".attn_q") || name.ends_with(".attn_k")))
+            return result;
         const int head_dim = config().head_dim();
         return with_halves_restored(result, head_dim, fused ? (rows - config().heads() * head_dim) / 2 : 0);
     }

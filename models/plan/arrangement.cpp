@@ -42,7 +42,9 @@ std::vector<int> divide_layers(std::span<const double> layers, double before, do
 // A further card has to shorten a round by a twentieth, or it stays free for other work.
 double rank_of(const Arrangement& arrangement) {
     constexpr double kPriceOfACard = 1.05;
-    return arrangement.estimate ? arrangement.estimate->round_seconds() * std::pow(kPriceOfACard, arrangement.devices.size()) : 0;
+    return arrangement.estimate
+               ? arrangement.estimate->round_seconds() * std::pow(kPriceOfACard, arrangement.devices.size())
+               : 0;
 }
 
 class Lister {
@@ -84,7 +86,8 @@ private:
         constexpr int kCpuPipelineTokens = 16;
         arrangement.mode = mode;
         const std::vector<Device> devices = inventory_.pick(arrangement.devices);
-        const int stages = (mode == SplitMode::layer ? static_cast<int>(devices.size()) : 1) + (arrangement.spill == Spill::layers);
+        const int stages =
+            (mode == SplitMode::layer ? static_cast<int>(devices.size()) : 1) + (arrangement.spill == Spill::layers);
         if (devices[0].kind != Device::cuda) {
             arrangement.shares.resize(devices.size(), 1);
             if (stages > 1) arrangement.thresholds.pipeline_tokens = kCpuPipelineTokens;
@@ -170,7 +173,8 @@ private:
 
 }  // namespace
 
-std::vector<Arrangement> arrangements(const Inventory& inventory, const ModelInfo& model, const Workload& work, const PlanOptions& options) {
+std::vector<Arrangement> arrangements(const Inventory& inventory, const ModelInfo& model, const Workload& work,
+                                      const PlanOptions& options) {
     return Lister(inventory, model, work, options).list();
 }
 
@@ -183,7 +187,8 @@ int spillable(const Arrangement& arrangement, const ModelSizes& sizes) {
 // The CPU comes first, so that it has the embedding, which costs no time, and the cards have the head and the sampler.
 Partition partition_of(const Arrangement& arrangement, const std::vector<double>& shares, int spilled,
                        const Inventory& inventory, const ModelSizes& sizes) {
-    Partition partition{.devices = inventory.devices, .expert_device = arrangement.cpu, .thresholds = arrangement.thresholds};
+    Partition partition{
+        .devices = inventory.devices, .expert_device = arrangement.cpu, .thresholds = arrangement.thresholds};
     const int cpu_layers = arrangement.spill == Spill::layers ? spilled : 0;
     if (arrangement.spill == Spill::experts) partition.expert_layers = spilled;
     if (cpu_layers > 0 || (arrangement.spill != Spill::none && !sizes.tied))

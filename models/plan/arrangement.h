@@ -30,7 +30,8 @@ struct Arrangement {
     bool second_mode = false;          // the same devices come before it in the other mode
 };
 
-std::vector<Arrangement> arrangements(const Inventory& inventory, const ModelInfo& model, const Workload& work, const PlanOptions& options);
+std::vector<Arrangement> arrangements(const Inventory& inventory, const ModelInfo& model, const Workload& work,
+                                      const PlanOptions& options);
 
 // The most layers that it can spill.
 int spillable(const Arrangement& arrangement, const ModelSizes& sizes);

@@ -62,7 +62,8 @@ Estimate by_tensors(const Workload& work, const std::vector<Device>& cards, cons
     constexpr int kTokens = Estimate::kPromptTokens;
     const bool overlaps = cards.size() > 1 && kTokens >= thresholds_for(work, cards, 1).overlap_tokens;
     const double computing = longest(cards, [&](size_t at) {
-        const double products = (overlaps ? 2 : 1) * reading(work, cards[at], kTokens) + multiplying(work, cards[at], kTokens);
+        const double products =
+            (overlaps ? 2 : 1) * reading(work, cards[at], kTokens) + multiplying(work, cards[at], kTokens);
         return shares[at] * products + passing_over(work, cards[at], kTokens);
     });
     const double link = exchanging(cards, kTokens * exchanged_values(work) * kPacketBytes);
@@ -84,7 +85,8 @@ Estimate by_layers(const Workload& work, const std::vector<Device>& cards, const
     const int tokens = Estimate::kPromptTokens / pieces;
     const auto piece_on = [&](size_t at) {
         const Device& card = cards[at];
-        return shares[at] * (reading(work, card, tokens) + multiplying(work, card, tokens) + passing_over(work, card, tokens)) +
+        return shares[at] *
+                   (reading(work, card, tokens) + multiplying(work, card, tokens) + passing_over(work, card, tokens)) +
                static_cast<double>(sizeof(float)) * tokens * work.width / card.speeds.link;
     };
     double prompt = (pieces - 1) * longest(cards, piece_on);
@@ -104,7 +106,8 @@ int nearest_power_of_two(double value, int least, int most) {
 
 Estimate estimate(const Workload& work, const std::vector<Device>& cards, SplitMode mode,
                   const std::vector<double>& shares) {
-    Estimate made = mode == SplitMode::tensor || cards.size() == 1 ? by_tensors(work, cards, shares) : by_layers(work, cards, shares);
+    Estimate made = mode == SplitMode::tensor || cards.size() == 1 ? by_tensors(work, cards, shares)
+                                                                   : by_layers(work, cards, shares);
     made.devices = names_of(cards);
     if (cards.size() > 1) made.mode = mode;
     return made;
@@ -115,7 +118,8 @@ std::vector<double> shares_by_speed(const Workload& work, const std::vector<Devi
     std::vector<double> shares;
     shares.reserve(cards.size());
     for (const Device& card : cards) {
-        const double seconds = multiplying(work, card, Estimate::kPromptTokens) + Estimate::kReplyTokens * reading(work, card, 1);
+        const double seconds =
+            multiplying(work, card, Estimate::kPromptTokens) + Estimate::kReplyTokens * reading(work, card, 1);
         shares.push_back(1 / seconds);
     }
     const double best = std::ranges::max(shares);

@@ -11,8 +11,8 @@ namespace kerf {
 Estimate estimate(const Workload& work, const std::vector<Device>& cards, SplitMode mode,
                   const std::vector<double>& shares);
 
-// In proportion to each card's speed on this model. They are coarse, and equal if the cards nearly are, so that the noise
-// of timing seldom changes the split: a saved conversation's state is restored only on the same one.
+// In proportion to each card's speed on this model. They are coarse, and equal if the cards nearly are, so that the
+// noise of timing seldom changes the split: a saved conversation's state is restored only on the same one.
 std::vector<double> shares_by_speed(const Workload& work, const std::vector<Device>& cards);
 
 // All but `mailed_tokens`. `stages` is how many have layers.

@@ -137,8 +137,8 @@ Attempt Fitter::spill_least(const Arrangement& arrangement, const Capacity& capa
     return best;
 }
 
-// The arrangement's shares if they fit. Else each is scaled by how much more its device could take, a few times over: what is
-// replicated, and what comes in whole heads or layers, does not follow the shares exactly.
+// The arrangement's shares if they fit. Else each is scaled by how much more its device could take, a few times over:
+// what is replicated, and what comes in whole heads or layers, does not follow the shares exactly.
 Attempt Fitter::balance(const Arrangement& arrangement, int spilled, const Capacity& capacity) const {
     constexpr int kCorrections = 4;
     constexpr double kResolution = 1000;

@@ -132,7 +132,8 @@ private:
                 return text("{} of {} layers run on the CPU", partition.stages[0].layers, layers);
             if (cpu_first) return "the embedding stays in RAM";
         }
-        if (arrangement.second_mode) return text("the split is by {}", arrangement.mode == SplitMode::layer ? "layers" : "tensors");
+        if (arrangement.second_mode)
+            return text("the split is by {}", arrangement.mode == SplitMode::layer ? "layers" : "tensors");
         if (!arrangement.last_resort && outcome.unsupported.empty()) return "";
         return "running on " + outcome.attempt.compiled.program->device().name();
     }
@@ -208,7 +209,9 @@ private:
             if (inventory_.named || !options_.shares.empty())
                 warnings.push_back({Kind::idle_device, name + " stays idle: its share comes to nothing"});
             else
-                warnings.push_back({Kind::idle_device, name + " stays idle, since it would add little speed or none", {{Setting::devices, with_it}}});
+                warnings.push_back({Kind::idle_device,
+                                    name + " stays idle, since it would add little speed or none",
+                                    {{Setting::devices, with_it}}});
         }
     }
 
@@ -281,8 +284,11 @@ uint64_t Plan::memory() const {
 }
 
 Plan make_plan(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler) {
-    std::optional<std::vector<Device>> found;  // once: every remedy is tried on the same machine, and opens no more cards
-    const CardFinder remembered = [&](const std::string& /*list*/) { return found ? *found : found.emplace(cards(options.devices)); };
+    std::optional<std::vector<Device>>
+        found;  // once: every remedy is tried on the same machine, and opens no more cards
+    const CardFinder remembered = [&](const std::string& /*list*/) {
+        return found ? *found : found.emplace(cards(options.devices));
+    };
     PlanOptions chosen = options;
     chosen.draft = chosen_drafts(model, options, remembered, compiler);
     if (options.grow_context && options.context == 0)

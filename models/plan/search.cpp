@@ -31,16 +31,17 @@ Search::Search(const Model& model, const PlanOptions& options, const CardFinder&
       inventory_(options, cards),
       fitter_(model, options, inventory_, compiler),
       wanted_(context_wanted(model, options)),
- work_(Workload::of(model)),
- arrangements_(kerf::arrangements(inventory_, model.info(), work_, options)) {}
+      work_(Workload::of(model)),
+      arrangements_(kerf::arrangements(inventory_, model.info(), work_, options)) {}
 
 int Search::least_context() const { return options_.context ? wanted_ : smallest_halving(wanted_); }
 
 // The CPU is timed only once it comes to that.
 Arrangement Search::with_mail_limit(Arrangement arrangement) const {
     if (arrangement.spill == Arrangement::Spill::experts)
-        arrangement.thresholds.mailed_tokens = most_mailed_tokens(work_, inventory_.devices[arrangement.devices[0]],
-                                                                  cpu_multiply_adds_per_second(inventory_.devices[arrangement.cpu]));
+        arrangement.thresholds.mailed_tokens =
+            most_mailed_tokens(work_, inventory_.devices[arrangement.devices[0]],
+                               cpu_multiply_adds_per_second(inventory_.devices[arrangement.cpu]));
     return arrangement;
 }
 

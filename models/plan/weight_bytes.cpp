@@ -23,9 +23,7 @@ double bytes_of(const Weight& weight) {
            weight.rows();
 }
 
-double bytes_of(const Mlp& mlp) {
-    return bytes_of_all({mlp.gate, mlp.up, mlp.down});
-}
+double bytes_of(const Mlp& mlp) { return bytes_of_all({mlp.gate, mlp.up, mlp.down}); }
 
 double bytes_of(const GatedMlp& block) { return bytes_of(block.mlp); }
 

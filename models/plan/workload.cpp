@@ -16,7 +16,8 @@ Workload Workload::of(const Model& model) {
             continue;
         }
         const auto* experts = std::get_if<op::Experts>(&op);
-        if (experts) work.chosen_share = graph.values[experts->ids].width / static_cast<double>(experts->experts.size());
+        if (experts)
+            work.chosen_share = graph.values[experts->ids].width / static_cast<double>(experts->experts.size());
         int routed = experts ? 3 * static_cast<int>(experts->experts.size()) : 0;  // its first weights
         for (const WeightPtr& weight : weights_of(op)) {
             const bool is_routed = routed-- > 0;

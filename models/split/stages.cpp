@@ -26,7 +26,9 @@ int mail_experts(Decoder& decoder, int wanted, const Partition& partition, Split
     for (Layer& layer : decoder.layers) {
         Mixture* mixture = mixture_of(layer);
         if (!mixture || count == wanted) continue;
-        if (!stage.mailbox) stage.mailbox = std::make_shared<Mailbox>(decoder.width, mixture->chosen, partition.thresholds.mailed_tokens);
+        if (!stage.mailbox)
+            stage.mailbox =
+                std::make_shared<Mailbox>(decoder.width, mixture->chosen, partition.thresholds.mailed_tokens);
         mixture->ticket = {stage.mailbox, static_cast<uint32_t>(++count)};
         serve_experts(server.graph, mixture->ticket, mixture->routed, mixture->chosen, mixture->gating);
     }
@@ -72,9 +74,10 @@ Split::Part build_part(const Decoder& shard, const BuiltInDrafter* head, int dev
     return part;
 }
 
-void build_ranks(const Decoder& decoder, const BuiltInDrafter* head, const Partition::Stage& described, int overlap_tokens, const SplitModel& model,
-                 Split::Stage& stage) {
-    if (described.devices.size() == 1) return stage.ranks.push_back(build_part(decoder, head, described.devices[0], model));
+void build_ranks(const Decoder& decoder, const BuiltInDrafter* head, const Partition::Stage& described,
+                 int overlap_tokens, const SplitModel& model, Split::Stage& stage) {
+    if (described.devices.size() == 1)
+        return stage.ranks.push_back(build_part(decoder, head, described.devices[0], model));
     std::vector<Device> devices;
     devices.reserve(described.devices.size());
     for (const int device : described.devices) devices.push_back(model.split.devices[device]);
@@ -119,7 +122,8 @@ SplitModel split_decoder(const Decoder& whole, const BuiltInDrafter* head, const
     const bool may_cut_steps = partition.expert_layers == 0;
     const auto with_layers = std::ranges::count_if(partition.stages, &Partition::Stage::layers);
     if (may_cut_steps && with_layers > 1) model.split.pipeline_tokens = partition.thresholds.pipeline_tokens;
-    const int overlap_tokens = may_cut_steps && partition.stages.size() == 1 ? partition.thresholds.overlap_tokens : INT32_MAX;
+    const int overlap_tokens =
+        may_cut_steps && partition.stages.size() == 1 ? partition.thresholds.overlap_tokens : INT32_MAX;
 
     auto next_layer = whole.layers.begin();
     int to_mail = partition.expert_layers;

@@ -190,7 +190,8 @@ std::vector<std::string> find_shards(const fs::path& folder) {
         throw Error(Status::unsupported,
                     "{} is an adapter, which the weights beside it may have been merged with already; name {} to run "
                     "them, and add {} to apply it",
-                    (folder / adapter).string(), (folder / shards[0]).string(), setting(Setting::lora, folder.string()));
+                    (folder / adapter).string(), (folder / shards[0]).string(),
+                    setting(Setting::lora, folder.string()));
     return shards;
 }
 

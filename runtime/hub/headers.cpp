@@ -89,9 +89,8 @@ void with_headers(const ModelName& name, const HubSettings& settings, const File
             write_hollow(file, fetch_header(hub, revision, path), revision.files.at(path).size);
         }
     }
-    open(
-        selection.gguf.empty() ? cache.snapshot(revision.commit) : cache.snapshot_file(revision, selection.gguf),
-        Checkpoint::Contents::headers);
+    open(selection.gguf.empty() ? cache.snapshot(revision.commit) : cache.snapshot_file(revision, selection.gguf),
+         Checkpoint::Contents::headers);
 }
 
 }  // namespace kerf

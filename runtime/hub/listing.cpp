@@ -13,8 +13,8 @@ namespace {
 // An adapter needs its base to be on disk too.
 bool can_run(const KeptModel& model, const HubSettings& offline) {
     try {
-        const OpenedModel opened =
-            open_model(is_ollama_name(model.name) ? model.name : model.path.string(), {}, Checkpoint::Contents::all, {}, offline);
+        const OpenedModel opened = open_model(is_ollama_name(model.name) ? model.name : model.path.string(), {},
+                                              Checkpoint::Contents::all, {}, offline);
         // The layout of the experts' rows is the user's to give, and no reason to leave a model out.
         Model::describe(*opened.checkpoint, {.expert_rows = ExpertRows::separate, .adapters = opened.adapters});
         return true;

@@ -36,7 +36,8 @@ std::string base_to_open(const Adapter& adapter, const HubSettings& settings) {
     for (const std::string_view ending : {"-unsloth-bnb-4bit", "-bnb-4bit"}) {
         if (!adapter.base.starts_with("unsloth/") || !adapter.base.ends_with(ending)) continue;
         std::string original = adapter.base.substr(0, adapter.base.size() - ending.size());
-        settings.warn(text("the adapter was trained over {}, and is applied to {}", excerpt(adapter.base), excerpt(original)));
+        settings.warn(
+            text("the adapter was trained over {}, and is applied to {}", excerpt(adapter.base), excerpt(original)));
         return original;
     }
     return adapter.base;
@@ -51,7 +52,8 @@ struct Opener {
     }
 
     std::unique_ptr<Checkpoint> open_base(const Adapter& adapter, const std::string& given) const {
-        const std::string advice = text("name its base as the model, and pass the adapter with {}", setting(Setting::lora));
+        const std::string advice =
+            text("name its base as the model, and pass the adapter with {}", setting(Setting::lora));
         if (adapter.base.empty())
             throw Error(Status::invalid_argument, "{} is an adapter that does not say for what; {}", given, advice);
         std::unique_ptr<Checkpoint> base;
@@ -60,7 +62,8 @@ struct Opener {
                        [&](const fs::path& path, Checkpoint::Contents held) { base = Checkpoint::open(path, held); });
         } catch (const Error& error) {
             if (error.status() != Status::not_found && error.status() != Status::unsupported) throw;
-            throw Error(error.status(), "{} is an adapter for {}, but {}; or {}", given, excerpt(adapter.base), error.what(), advice);
+            throw Error(error.status(), "{} is an adapter for {}, but {}; or {}", given, excerpt(adapter.base),
+                        error.what(), advice);
         }
         return base;
     }
@@ -72,17 +75,19 @@ struct Opener {
 
 }  // namespace
 
-OpenedModel open_model(const std::string& model, const std::vector<std::string>& adapters, Checkpoint::Contents contents,
-                       const DownloadProgress& progress, const HubSettings& settings) {
+OpenedModel open_model(const std::string& model, const std::vector<std::string>& adapters,
+                       Checkpoint::Contents contents, const DownloadProgress& progress, const HubSettings& settings) {
     const Opener opener{contents, progress, settings};
     OpenedModel opened;
     // These come first: a mistake in one should not wait for the model's long download.
     for (const std::string& given : adapters) {
         const std::pair<std::string, float> wanted = name_and_scale(given);
         opener.with_files(wanted.first, [&](const fs::path& path, Checkpoint::Contents) {
-            const ScaledAdapter& added = opened.adapters.emplace_back(ScaledAdapter{Adapter::open(path), wanted.second});
+            const ScaledAdapter& added =
+                opened.adapters.emplace_back(ScaledAdapter{Adapter::open(path), wanted.second});
             const auto embedding = added.adapter->targets.find("embed_tokens");
-            if (embedding != added.adapter->targets.end() && embedding->second.weight) opened.text_folder = added.adapter->path;
+            if (embedding != added.adapter->targets.end() && embedding->second.weight)
+                opened.text_folder = added.adapter->path;
         });
     }
 

@@ -26,7 +26,7 @@ struct OpenedModel {
 //
 // For Contents::headers, only the configs and headers are fetched of what is not whole on disk, and the cache is left
 // as it was.
-OpenedModel open_model(const std::string& model, const std::vector<std::string>& adapters, Checkpoint::Contents contents,
-                       const DownloadProgress& progress, const HubSettings& settings);
+OpenedModel open_model(const std::string& model, const std::vector<std::string>& adapters,
+                       Checkpoint::Contents contents, const DownloadProgress& progress, const HubSettings& settings);
 
 }  // namespace kerf

@@ -1,5 +1,5 @@
-// Whether the planner chooses the better split on a slow link. Two ranks on the first card exchange through host memory,
-// and every copy is held up until it has taken as long as that link would.
+// Whether the planner chooses the better split on a slow link. Two ranks on the first card exchange through host
+// memory, and every copy is held up until it has taken as long as that link would.
 //
 // Usage: slow_link_bench MODEL GB/S...
 // For each speed it times an agent's round by tensors and by layers, and names the planner's choice.
@@ -25,7 +25,8 @@ double round_seconds(const Plan& plan) {
     std::vector<int> pages(ceil_div(kContext, kPageTokens));
     std::iota(pages.begin(), pages.end(), 0);
     const auto seconds_of = [&](int start, int length) {
-        Step step{.runs = {{.start = start, .length = length, .outputs = 1, .pages = pages}}, .tokens = std::vector<int>(length)};
+        Step step{.runs = {{.start = start, .length = length, .outputs = 1, .pages = pages}},
+                  .tokens = std::vector<int>(length)};
         std::iota(step.tokens.begin(), step.tokens.end(), start);
         float drawn = 0;
         const auto begin = std::chrono::steady_clock::now();
@@ -56,20 +57,27 @@ void report(const std::vector<std::string>& words) {
             return cards;
         };
         const auto plan_in = [&](std::optional<SplitMode> mode) {
-            return make_plan(*model, {.devices = "cuda:0,cuda:0", .context = kContext, .image_tokens = 0, .mode = mode}, throttled);
+            return make_plan(*model, {.devices = "cuda:0,cuda:0", .context = kContext, .image_tokens = 0, .mode = mode},
+                             throttled);
         };
         const Plan unforced = plan_in(std::nullopt);
         const bool by_tensors = unforced.estimates.at(unforced.chosen_estimate.value_or(0)).mode == SplitMode::tensor;
-        const double tensors = round_seconds(plan_in(SplitMode::tensor)), layers = round_seconds(plan_in(SplitMode::layer));
-        std::cout << text("{} GB/s: {:.3f} s by tensors, {:.3f} s by layers; the planner takes {}, {:.0f}% over the better\n", word, tensors, layers,
-                          by_tensors ? "tensors" : "layers", 100 * ((by_tensors ? tensors : layers) / std::min(tensors, layers) - 1)) << std::flush;
+        const double tensors = round_seconds(plan_in(SplitMode::tensor)),
+                     layers = round_seconds(plan_in(SplitMode::layer));
+        std::cout
+            << text("{} GB/s: {:.3f} s by tensors, {:.3f} s by layers; the planner takes {}, {:.0f}% over the better\n",
+                    word, tensors, layers, by_tensors ? "tensors" : "layers",
+                    100 * ((by_tensors ? tensors : layers) / std::min(tensors, layers) - 1))
+            << std::flush;
     }
 }
 
 }  // namespace
 }  // namespace kerf
 
-int main(int count, char** words) try { kerf::report({words + 1, words + count}); } catch (const std::exception& error) {
+int main(int count, char** words) try {
+    kerf::report({words + 1, words + count});
+} catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;
 }

@@ -39,7 +39,9 @@ protected:
         return arguments;
     }
 
-    Outcome ask(const std::string& model, const Arguments& more = {}) const { return run(command(asking(model, more))); }
+    Outcome ask(const std::string& model, const Arguments& more = {}) const {
+        return run(command(asking(model, more)));
+    }
 
     const TempFolder adapter_;
     const std::string path_ = adapter_.path();

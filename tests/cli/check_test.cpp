@@ -11,7 +11,8 @@ using CheckCommand = ProgramTest;
 TEST_F(CheckCommand, ReportsEachFamilyAndTheModelAndNothingPersonal) {
     const Outcome outcome = run(on(model_, "check", {"--ctx", "1024"}));
     EXPECT_EQ(outcome.status, 0) << outcome;
-    EXPECT_TRUE(mentions(outcome.out, {"| cpu |", "| Q4_K products |", "| delta rule |", "| TFLOPS |", "| Perplexity over", "| Drafts accepted |", "All results match."}));
+    EXPECT_TRUE(mentions(outcome.out, {"| cpu |", "| Q4_K products |", "| delta rule |", "| TFLOPS |",
+                                       "| Perplexity over", "| Drafts accepted |", "All results match."}));
     EXPECT_FALSE(mentions(outcome.out, {model_.folder.path().filename().string()}));
 }
 
@@ -23,7 +24,8 @@ TEST_F(CheckCommand, RefusesAWrongModelBeforeItBegins) {
 TEST(CheckingDevices, CatchesAPlantedFaultAndBlamesNothingElse) {
     const auto faulty = [](Graph graph, const Device& device, const Capacity& capacity) {
         for (Op& op : graph.ops) {
-            if (auto* attention = std::get_if<op::Attention>(&op); attention && attention->shape.window) attention->shape.scale *= 1.03F;
+            if (auto* attention = std::get_if<op::Attention>(&op); attention && attention->shape.window)
+                attention->shape.scale *= 1.03F;
             if (std::holds_alternative<op::GatedDelta>(op)) throw Error(Status::device, "an illegal instruction");
         }
         return compile(graph, device, capacity);

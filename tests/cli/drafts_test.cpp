@@ -39,7 +39,8 @@ TEST_F(DraftFlags, MistakesAreNamed) {
 }
 
 TEST_F(DraftFlags, TheBenchCountsRounds) {
-    const Outcome outcome = run(on(endless_, "bench", {"-p", "0", "-n", "200", "-r", "1", "--json", "--draft", "lookup"}));
+    const Outcome outcome =
+        run(on(endless_, "bench", {"-p", "0", "-n", "200", "-r", "1", "--json", "--draft", "lookup"}));
     const Json row = Json::parse(outcome.out, outcome.err).array("the rows").at(0);
     const auto figure = [&](const char* key) { return row[key].number(key); };
     EXPECT_GT(figure("tokens_per_round"), 4);
@@ -52,7 +53,8 @@ TEST_F(DraftFlags, ThePlanListsTheHeadAndLogitsWritesItsRows) {
     EXPECT_TRUE(mentions(run(command({"plan", model, "--devices", "cpu"})).out, {"drafts: mtp, lookup", "eh_proj"}));
 
     const std::string tokens = text("{},{},{}", fixture.tokens[0], fixture.tokens[1], fixture.tokens[2]);
-    const Outcome outcome = run(command({"logits", model, "--tokens", tokens, "--draft", "mtp", "--precise", "-o", output}));
+    const Outcome outcome =
+        run(command({"logits", model, "--tokens", tokens, "--draft", "mtp", "--precise", "-o", output}));
     ASSERT_EQ(outcome.status, 0) << outcome;
     const std::string file = read_file(output), recorded = read_file(fixture.folder / "head_logits.f32");
     constexpr int kVocabulary = 101, kHeaderBytes = 128;

@@ -82,7 +82,8 @@ TEST(Adapter, MatchesPeftInEverySplit) {
             in_ram.devices.push_back(scalar_device(1));
         }
         for (const Partition& partition : partitions)
-            EXPECT_LT(worst_error(logits_of(*model, partition, fixture.tokens, kSteps), fixture.logits, model->info().vocabulary),
+            EXPECT_LT(worst_error(logits_of(*model, partition, fixture.tokens, kSteps), fixture.logits,
+                                  model->info().vocabulary),
                       kPreciseTolerance)
                 << name << ": " << model->split(partition).split.cut;
     }
@@ -93,7 +94,8 @@ TEST_P(TunedBackend, AnAdapterMatchesPeft) {
         const Fixture fixture = adapted_fixture(name);
         const std::unique_ptr<Model> model = describe(fixture.folder / "model.gguf", with(kAdapters / name));
         for (const std::vector<double>& shares : {std::vector<double>{1}, {1, 1}}) {
-            const std::vector<float> got = logits_of(*model, tensor_split(*model, device(), shares), fixture.tokens, kSteps);
+            const std::vector<float> got =
+                logits_of(*model, tensor_split(*model, device(), shares), fixture.tokens, kSteps);
             EXPECT_LT(worst_error(got, fixture.logits, model->info().vocabulary), kTunedTolerance) << name;
         }
     }
@@ -145,7 +147,8 @@ TEST(Adapter, AMethodThatIsNotPlainLoraIsRefusedByName) {
         files.config.set(key, value);
         EXPECT_TRUE(fails_with(Status::unsupported, {key, "merge"}, [&] { files.options(); }));
     }
-    EXPECT_TRUE(fails_with(Status::invalid_argument, {"no adapter"}, [] { with("tests/data/models/llama/model.gguf"); }));
+    EXPECT_TRUE(
+        fails_with(Status::invalid_argument, {"no adapter"}, [] { with("tests/data/models/llama/model.gguf"); }));
     EXPECT_TRUE(fails_with(Status::not_found, {"adapter_config.json"}, [] { with("tests/data/models/llama"); }));
 }
 
@@ -173,7 +176,8 @@ TEST(Adapter, OneOfAnotherModelOrWithAHalfMissingIsRefused) {
     files.tensors[tensor] = stored({{2, 3}, {1, 2, 3, 4, 5, 6}});
     EXPECT_TRUE(fails_with(Status::bad_file, {tensor, "[70, 3]"}, [&] { base.describe(files.options()); }));
     files.tensors.erase(tensor);
-    EXPECT_TRUE(fails_with(Status::bad_file, {"up_proj.lora_A", "other half"}, [&] { base.describe(files.options()); }));
+    EXPECT_TRUE(
+        fails_with(Status::bad_file, {"up_proj.lora_A", "other half"}, [&] { base.describe(files.options()); }));
 }
 
 }  // namespace

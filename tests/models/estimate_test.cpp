@@ -10,9 +10,16 @@ namespace kerf::test {
 namespace {
 
 // Qwen3.6-27B and Qwen3.6-35B-A3B, in 4 bits.
-constexpr Workload kDense{.layers = 64, .width = 5120, .vocabulary = 248320, .dense_bytes = 15e9, .multiply_adds = 24e9};
-constexpr Workload kSparse{.layers = 40, .width = 2048, .vocabulary = 248320, .dense_bytes = 1.3e9, .expert_bytes = 18e9,
-                           .chosen_share = 8.0 / 256, .multiply_adds = 2.4e9, .expert_multiply_adds = 1e9};
+constexpr Workload kDense{
+    .layers = 64, .width = 5120, .vocabulary = 248320, .dense_bytes = 15e9, .multiply_adds = 24e9};
+constexpr Workload kSparse{.layers = 40,
+                           .width = 2048,
+                           .vocabulary = 248320,
+                           .dense_bytes = 1.3e9,
+                           .expert_bytes = 18e9,
+                           .chosen_share = 8.0 / 256,
+                           .multiply_adds = 2.4e9,
+                           .expert_multiply_adds = 1e9};
 
 Device card(const char* name, double link = 10e9) {
     Device device = known_card(name, "the test");
@@ -27,7 +34,8 @@ Estimate on_two(const Workload& work, SplitMode mode, double link) {
 
 TEST(Estimates, FavourTensorsOnAFastLinkAndLayersOnASlowOne) {
     const auto tensors_win = [](double link) {
-        return on_two(kDense, SplitMode::tensor, link).round_seconds() < on_two(kDense, SplitMode::layer, link).round_seconds();
+        return on_two(kDense, SplitMode::tensor, link).round_seconds() <
+               on_two(kDense, SplitMode::layer, link).round_seconds();
     };
     EXPECT_TRUE(tensors_win(10e9));
     EXPECT_FALSE(tensors_win(0.8e9));
@@ -36,7 +44,8 @@ TEST(Estimates, FavourTensorsOnAFastLinkAndLayersOnASlowOne) {
 TEST(Estimates, LetASecondCardSpeedUpPromptsOnAnyLink) {
     for (const Workload& work : {kDense, kSparse})
         for (const double link : {10e9, 2.8e9, 0.8e9})
-            EXPECT_GT(on_two(work, SplitMode::layer, link).prefill, estimate(work, {card("sm_86")}, SplitMode::layer, {1}).prefill);
+            EXPECT_GT(on_two(work, SplitMode::layer, link).prefill,
+                      estimate(work, {card("sm_86")}, SplitMode::layer, {1}).prefill);
 }
 
 TEST(Estimates, GiveUnequalCardsWorkByTheirSpeedAndNearlyEqualOnesTheSame) {
@@ -47,7 +56,9 @@ TEST(Estimates, GiveUnequalCardsWorkByTheirSpeedAndNearlyEqualOnesTheSame) {
 }
 
 TEST(Estimates, CutShorterStepsInHalvesTheSlowerTheLink) {
-    const auto overlap_tokens = [](double link) { return thresholds_for(kSparse, {card("sm_86", link), card("sm_86", link)}, 1).overlap_tokens; };
+    const auto overlap_tokens = [](double link) {
+        return thresholds_for(kSparse, {card("sm_86", link), card("sm_86", link)}, 1).overlap_tokens;
+    };
     EXPECT_LT(overlap_tokens(2.8e9), overlap_tokens(25e9));
 }
 

@@ -31,7 +31,10 @@ SyntheticModel model_with(bool experts) {
 
 // It is as slow as the model is small, so that the same costs decide as at full size. Its link costs nothing.
 Device card(int index, uint64_t budget, double speed = 1) {
-    return {.kind = Device::cuda, .index = index, .model = "a test card", .free_bytes = budget + kMargin,
+    return {.kind = Device::cuda,
+            .index = index,
+            .model = "a test card",
+            .free_bytes = budget + kMargin,
             .speeds = {.memory = speed * 6e8, .f16 = speed * 5e9, .int8 = speed * 2e10, .link = 1e15}};
 }
 
@@ -108,7 +111,8 @@ TEST_F(Placing, AFasterCardGetsMoreOfTheWork) {
 
 TEST_F(Placing, TheLinkDecidesBetweenTensorsAndLayersAndThePlanSaysWhy) {
     for (const auto& [link, mode] : {std::pair{1e8, SplitMode::tensor}, {1e6, SplitMode::layer}}) {
-        const Plan chosen = plan(dense_, {card(0, kPlenty), card(1, kPlenty)}, {.devices = "cuda:0,cuda:1", .link_speed = link});
+        const Plan chosen =
+            plan(dense_, {card(0, kPlenty), card(1, kPlenty)}, {.devices = "cuda:0,cuda:1", .link_speed = link});
         ASSERT_EQ(chosen.estimates.size(), 2);
         EXPECT_EQ(chosen.estimates.at(chosen.chosen_estimate.value()).mode, mode);
         EXPECT_LT(chosen.estimates[0].round_seconds(), chosen.estimates[1].round_seconds());
@@ -118,7 +122,8 @@ TEST_F(Placing, TheLinkDecidesBetweenTensorsAndLayersAndThePlanSaysWhy) {
 }
 
 TEST_F(Placing, CardsThatAddNoSpeedAreTakenOnlyForTheirMemory) {
-    for (const auto& [size, expected] : {std::pair{100, "cuda:0"}, {60, "cuda:0,cuda:1"}, {45, "cuda:0,cuda:1,cuda:2"}}) {
+    for (const auto& [size, expected] :
+         {std::pair{100, "cuda:0"}, {60, "cuda:0,cuda:1"}, {45, "cuda:0,cuda:1,cuda:2"}}) {
         const uint64_t budget = percent(sparse_, size);
         EXPECT_EQ(names(plan(sparse_, {card(0, budget, 1e6), card(1, budget, 1e6), card(2, budget, 1e6)})), expected);
     }
@@ -136,7 +141,9 @@ TEST_F(Placing, OnlyTheNamedCardsAreOpened) {
         lists.push_back(list);
         return std::vector{card(0, kPlenty), card(1, 0)};
     };
-    const auto compiler = [](const Graph& graph, const Device&, const Capacity& capacity) { return compile(graph, scalar_device(1), capacity); };
+    const auto compiler = [](const Graph& graph, const Device&, const Capacity& capacity) {
+        return compile(graph, scalar_device(1), capacity);
+    };
     EXPECT_FALSE(make_plan(dense_, {.devices = "cuda:1"}, finder, compiler).fits());
     EXPECT_EQ(lists, std::vector<std::string>{"cuda:1"});
 }

@@ -32,26 +32,30 @@ std::vector<float> outputs_of(const Model& model, const Partition& partition) {
 }
 
 // Models with experts are compared by their median row, since rounding may change a token's experts.
-void expect_the_same_in_pieces(const std::function<Partition(const Model&)>& partition_of, const Thresholds& thresholds, double tolerance) {
+void expect_the_same_in_pieces(const std::function<Partition(const Model&)>& partition_of, const Thresholds& thresholds,
+                               double tolerance) {
     for (const char* name : {"llama", "qwen3_windowed", "qwen3_5_text", "qwen3_5_moe"}) {
         const std::unique_ptr<Model> model = Fixture(name).describe();
         Partition partition = partition_of(*model);
         const std::vector<float> expected = outputs_of(*model, partition);
         partition.thresholds = thresholds;
-        const std::vector<double> errors = row_errors(outputs_of(*model, partition), expected, model->info().vocabulary);
+        const std::vector<double> errors =
+            row_errors(outputs_of(*model, partition), expected, model->info().vocabulary);
         EXPECT_LT(model->info().has_experts ? median(errors) : worst(errors), tolerance) << name;
     }
 }
 
 TEST_P(EveryBackend, APipelineOfLayersGivesTheLogitsOfTheWholeStep) {
-    expect_the_same_in_pieces([&](const Model& model) { return two_stages(model, device(), device()); }, {.pipeline_tokens = 16},
+    expect_the_same_in_pieces([&](const Model& model) { return two_stages(model, device(), device()); },
+                              {.pipeline_tokens = 16},
                               device().kind == Device::scalar ? kPreciseTolerance : kTunedTolerance);
 }
 
 TEST_P(TunedBackend, RanksThatOverlapTwoHalvesGiveTheLogitsOfTheWholeStep) {
     if (device().kind != Device::cuda) GTEST_SKIP() << "only cards overlap their exchanges";
     for (const std::vector<double>& shares : {std::vector<double>{1, 1}, {3, 1, 1}})
-        expect_the_same_in_pieces([&](const Model& model) { return tensor_split(model, device(), shares); }, {.overlap_tokens = 128}, kTunedTolerance);
+        expect_the_same_in_pieces([&](const Model& model) { return tensor_split(model, device(), shares); },
+                                  {.overlap_tokens = 128}, kTunedTolerance);
 }
 
 Step step_of(const std::vector<kerf::Run>& runs) {

@@ -15,17 +15,21 @@ protected:
 --version) echo 'Cuda compilation tools, release {0}, V{0}.1' ;;
 --list-gpu-arch) for card in 80 86 89 90 120; do [ $card -gt {1} ] || echo compute_$card; done ;;
 *) case $2 in {2}) for last; do :; done; touch $last ;; *) echo 'host_config.h: error: unsupported GNU version' >&2; exit 1 ;; esac ;;
-esac)", release, newest_card, hosts));
+esac)",
+                                              release, newest_card, hosts));
     }
 
     // What the build prints.
-    std::string choose(const std::vector<std::string>& toolkits, const std::string& card, const std::string& driver) const {
-        const std::string smi = script("nvidia-smi", text("[ $# = 0 ] && echo 'CUDA Version: {}' || echo {}", driver, card));
-        const Outcome outcome = run({{KERF_CMAKE, "-DKERF_NVCC_CANDIDATES=" + join(toolkits, ";"),
-                                      text("-DKERF_HOST_CANDIDATES={};absent;{}", script("g++", "echo 15"), script("g++-12", "echo 12")),
-                                      "-DKERF_NVIDIA_SMI=" + smi, "-DKERF_TRIAL_FOLDER=" + folder_.path().string(), "-P",
-                                      "cmake/choose_nvcc.cmake"},
-                                     {{"PATH", "/usr/bin:/bin"}}});
+    std::string choose(const std::vector<std::string>& toolkits, const std::string& card,
+                       const std::string& driver) const {
+        const std::string smi =
+            script("nvidia-smi", text("[ $# = 0 ] && echo 'CUDA Version: {}' || echo {}", driver, card));
+        const Outcome outcome =
+            run({{KERF_CMAKE, "-DKERF_NVCC_CANDIDATES=" + join(toolkits, ";"),
+                  text("-DKERF_HOST_CANDIDATES={};absent;{}", script("g++", "echo 15"), script("g++-12", "echo 12")),
+                  "-DKERF_NVIDIA_SMI=" + smi, "-DKERF_TRIAL_FOLDER=" + folder_.path().string(), "-P",
+                  "cmake/choose_nvcc.cmake"},
+                 {{"PATH", "/usr/bin:/bin"}}});
         EXPECT_EQ(outcome.status, 0) << outcome;
         return outcome.err;
     }
@@ -47,7 +51,8 @@ TEST_F(ToolkitChoice, IsTheFirstThatKnowsTheCard) {
 }
 
 TEST_F(ToolkitChoice, FallsBackToAmperesKernelsWithAWarning) {
-    EXPECT_TRUE(mentions(choose({nvcc("12.0", 90)}, "12.0", "13.0"), {"building for 80-virtual", "does not know sm_120"}));
+    EXPECT_TRUE(
+        mentions(choose({nvcc("12.0", 90)}, "12.0", "13.0"), {"building for 80-virtual", "does not know sm_120"}));
 }
 
 TEST_F(ToolkitChoice, IsNeverNewerThanTheDriver) {
@@ -60,8 +65,9 @@ TEST_F(ToolkitChoice, TakesAnOlderHostCompilerIfItMust) {
 }
 
 TEST_F(ToolkitChoice, EndsInACpuBuildThatSaysWhy) {
-    EXPECT_TRUE(mentions(choose({nvcc("11.8", 90), nvcc("12.0", 90, "none")}, "8.6", "13.0"),
-                         {"a CPU build", "CUDA 11.8, and kerf needs 12", "works with no g++", "unsupported GNU version"}));
+    EXPECT_TRUE(
+        mentions(choose({nvcc("11.8", 90), nvcc("12.0", 90, "none")}, "8.6", "13.0"),
+                 {"a CPU build", "CUDA 11.8, and kerf needs 12", "works with no g++", "unsupported GNU version"}));
     EXPECT_TRUE(mentions(choose({}, "8.6", "13.0"), {"a CPU build", "no nvcc"}));
 }
 

@@ -58,7 +58,14 @@ std::unique_ptr<Cublas> Cublas::open(cudaStream_t stream, void* workspace) {
         constexpr int kSide = 64;
         auto* const zeros = static_cast<float*>(workspace);
         cuda::check(cudaMemsetAsync(zeros, 0, sizeof(float) * kSide * kSide, stream), "trying cuBLAS");
-        cublas->multiply({.w = zeros, .x = zeros, .out = zeros + kSide * kSide, .rows = kSide, .cols = kSide, .tokens = kSide, .x_stride = kSide, .out_stride = kSide});
+        cublas->multiply({.w = zeros,
+                          .x = zeros,
+                          .out = zeros + kSide * kSide,
+                          .rows = kSide,
+                          .cols = kSide,
+                          .tokens = kSide,
+                          .x_stride = kSide,
+                          .out_stride = kSide});
         check(functions()->set_workspace(cublas->handle_, workspace, kWorkspaceBytes), "starting");
     } catch (const Error&) {
         cudaGetLastError();

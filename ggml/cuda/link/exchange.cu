@@ -137,7 +137,8 @@ __global__ void __launch_bounds__(kThreads)
     begin_kernel();
     const int i = blockIdx.x * kThreads + threadIdx.x;
     const auto part_of = [&](int rank) { return Packet(parts.of[rank][i]).values(); };
-    if (i * Packet::Values::kValues < count) add_in_order<Packet::Values>(parts.ranks, part_of, residual, i, count, out);
+    if (i * Packet::Values::kValues < count)
+        add_in_order<Packet::Values>(parts.ranks, part_of, residual, i, count, out);
 }
 
 __global__ void hold_stream(int64_t duration) {
@@ -179,7 +180,8 @@ void launch_pause(const Stream& stream, double seconds) {
 }
 
 void launch_add_parts(const Stream& stream, const Parts& parts, const float* residual, int count, float* out) {
-    launch<add_parts>(stream, blocks_for(count, kThreads * Packet::Values::kValues), kThreads, 0, parts, residual, count, out);
+    launch<add_parts>(stream, blocks_for(count, kThreads * Packet::Values::kValues), kThreads, 0, parts, residual,
+                      count, out);
 }
 
 void launch_place_columns(const Stream& stream, const float* piece, int64_t first, int count, int width, int stride,

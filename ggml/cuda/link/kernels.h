@@ -79,6 +79,7 @@ void launch_ask(const Stream& stream, const Mailbox::Fields& mail, uint32_t numb
                 const RouteArgs& route, int tokens);
 
 // out = the answer's `count` floats plus `residual`, which may be null or `out`. The stream has waited for the answer.
-void launch_take_answer(const Stream& stream, const Mailbox::Fields& mail, const float* residual, int count, float* out);
+void launch_take_answer(const Stream& stream, const Mailbox::Fields& mail, const float* residual, int count,
+                        float* out);
 
 }  // namespace kerf::cuda

@@ -42,7 +42,8 @@ void launch_ask(const Stream& stream, const Mailbox::Fields& mail, uint32_t numb
     launch<ask>(stream, 1, kAskThreads, 0, mail, number, input, route, tokens);
 }
 
-void launch_take_answer(const Stream& stream, const Mailbox::Fields& mail, const float* residual, int count, float* out) {
+void launch_take_answer(const Stream& stream, const Mailbox::Fields& mail, const float* residual, int count,
+                        float* out) {
     Stream after_wait = stream;
     after_wait.overlap = false;
     launch<take_answer>(after_wait, std::min(blocks_for(count, kTakeThreads), kMostTakeBlocks), kTakeThreads, 0, mail,

@@ -1,5 +1,5 @@
-// One half of a long step on a rank of a tensor split. It stops at each sum, so that the other half can compute while the
-// copy engines exchange this one's parts.
+// One half of a long step on a rank of a tensor split. It stops at each sum, so that the other half can compute while
+// the copy engines exchange this one's parts.
 #pragma once
 
 #include "ggml/cuda/link/transport.h"

@@ -304,7 +304,8 @@ void CardTransport::drain(const std::function<cudaError_t()>& query) const {
     const char* const way_round = options_.peer_to_peer ? "; KERF_CUDA_LINK=host avoids peer-to-peer copies" : "";
     if (!drained) throw Error(Status::device, "one of the split's cards has stopped answering{}", way_round);
     if (state != cudaSuccess)
-        throw Error(Status::device, "cuda:{} failed while computing: {}{}", current_device(), cudaGetErrorString(state), way_round);
+        throw Error(Status::device, "cuda:{} failed while computing: {}{}", current_device(), cudaGetErrorString(state),
+                    way_round);
 }
 
 void CardTransport::drain_all() const {
@@ -380,7 +381,9 @@ void CardTransport::gather(const Call& call, const float* x, int rows, float* ou
     const End& own = ends_[call.rank];
     const auto most = static_cast<int64_t>(maps_[call.rank].message_bytes / sizeof(float));
     for (int64_t first = 0; first < int64_t{rows} * std::ranges::max(gathered_); first += most) {
-        const auto floats = [&](int rank) { return std::clamp<int64_t>(int64_t{rows} * gathered_[rank] - first, 0, most); };
+        const auto floats = [&](int rank) {
+            return std::clamp<int64_t>(int64_t{rows} * gathered_[rank] - first, 0, most);
+        };
         Sizes bytes{};
         for (int rank = 0; rank < ranks(); ++rank) bytes[rank] = floats(rank) * sizeof(float);
         const int slot = claim_slot(call.rank);
@@ -394,8 +397,9 @@ void CardTransport::gather(const Call& call, const float* x, int rows, float* ou
     }
 }
 
-// A stream waits for what an event held when the wait was queued. The threads meet once for each message, so here a rank
-// finds its peers' `arrived` recorded for the last message in this slot, and in `post` their `sent` for the new one.
+// A stream waits for what an event held when the wait was queued. The threads meet once for each message, so here a
+// rank finds its peers' `arrived` recorded for the last message in this slot, and in `post` their `sent` for the new
+// one.
 int CardTransport::claim_slot(int rank) {
     End& own = ends_[rank];
     own.awaits_peer = true;

@@ -71,8 +71,8 @@ public:
     void all_reduce(const Call& call, const float* x, const float* residual, int64_t count, float* out);
     void gather(const Call& call, const float* x, int rows, float* out);
 
-    // The two ends of an all-reduce of up to `message_tokens` rows by the copy engines, between which the stream is free
-    // for other work. Two may be under way at a time, and end in the order in which they began.
+    // The two ends of an all-reduce of up to `message_tokens` rows by the copy engines, between which the stream is
+    // free for other work. Two may be under way at a time, and end in the order in which they began.
     struct Pending {
         int slot, count;
     };

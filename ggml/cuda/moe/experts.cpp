@@ -75,8 +75,8 @@ private:
                 launch_combine_experts(pass_.stream, args_, {.shared = run_shared_expert(pass_, op_, args_)});
         }
         pass_.storage.remote_experts().await_answer(pass_.stream, op_.ticket);
-        launch_take_answer(pass_.stream, mail, op_.shared ? args_.out : args_.residual,
-                           tokens_ * args_.input.width, args_.out);
+        launch_take_answer(pass_.stream, mail, op_.shared ? args_.out : args_.residual, tokens_ * args_.input.width,
+                           args_.out);
     }
 
     bool run_gemv() {

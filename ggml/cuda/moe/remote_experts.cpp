@@ -78,8 +78,10 @@ std::string RemoteExperts::warning() const {
         pageable += layer.pinned ? 0 : layer.bytes;
     }
     if (pageable == 0) return "";
-    return text("long prompts are slower, because {} of the {} of experts in RAM cannot be pinned: the system is out of memory "
-                "that it lets a card reach", bytes_text(pageable), bytes_text(all));
+    return text(
+        "long prompts are slower, because {} of the {} of experts in RAM cannot be pinned: the system is out of memory "
+        "that it lets a card reach",
+        bytes_text(pageable), bytes_text(all));
 }
 
 std::vector<Upload> RemoteExperts::load() {
@@ -121,9 +123,7 @@ void RemoteExperts::fetch(const Layer& layer, cudaStream_t stream) const {
     constexpr std::string_view kDoing = "fetching experts";
     check(cudaEventRecord(vacated_.get(), stream), kDoing);
     check(cudaStreamWaitEvent(fetcher_.get(), vacated_.get(), 0), kDoing);
-    check(cudaMemcpyAsync(buffer_.at(0), layer.image(), layer.bytes, cudaMemcpyHostToDevice,
-                          fetcher_.get()),
-          kDoing);
+    check(cudaMemcpyAsync(buffer_.at(0), layer.image(), layer.bytes, cudaMemcpyHostToDevice, fetcher_.get()), kDoing);
     check(cudaEventRecord(fetched_.get(), fetcher_.get()), kDoing);
 }
 

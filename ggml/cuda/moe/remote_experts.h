@@ -1,5 +1,6 @@
 // The experts that stay in RAM. A short step mails its tokens to the CPU. For a long one it is quicker to bring the
-// experts to the card, a layer at a time, from a copy in the card's own layout, which is pinned as far as the system allows.
+// experts to the card, a layer at a time, from a copy in the card's own layout, which is pinned as far as the system
+// allows.
 #pragma once
 
 #include "base/os/host_memory.h"
@@ -29,7 +30,8 @@ public:
     // Once loaded: that part of the copy could not be pinned. Empty if all was.
     std::string warning() const;
 
-    // Holds the stream until the CPU has answered. No kernel runs meanwhile, so a display's watchdog has nothing to end.
+    // Holds the stream until the CPU has answered. No kernel runs meanwhile, so a display's watchdog has nothing to
+    // end.
     void await_answer(const Stream& stream, const Ticket& ticket) const;
 
     // Throws if the mailbox has been interrupted, so that some answer is missing.

@@ -115,9 +115,11 @@ std::vector<float> as_sent(std::vector<float> part) {
 
 void expect_three_sums(Ranks& ranks, Runner& runner, const std::vector<Runner::Feed>& feeds) {
     const std::vector<std::vector<float>> got = ranks.step(runner, feeds);
-    const bool spins = !environment("KERF_CUDA_LINK").value_or("").ends_with("events") && got[0].size() <= size_t{8} * ranks.inputs[0].width();
+    const bool spins = !environment("KERF_CUDA_LINK").value_or("").ends_with("events") &&
+                       got[0].size() <= size_t{8} * ranks.inputs[0].width();
     std::vector<std::vector<float>> parts = ranks.given;
-    for (std::vector<float>& part : parts) part = spins ? as_sent<cuda::Word::Values>(part) : as_sent<cuda::Packet::Values>(part);
+    for (std::vector<float>& part : parts)
+        part = spins ? as_sent<cuda::Word::Values>(part) : as_sent<cuda::Packet::Values>(part);
     std::vector<float> expected(got[0].size());
     for (size_t i = 0; i < expected.size(); ++i) {
         float but_last = 0;
@@ -199,7 +201,8 @@ TEST_P(CardExchange, RoutersGiveTheSameBitsOnAllRanks) {
     const Projection gate = random.projection({Codes::f16}, 1, kWidth);
     for (int seed = 0; seed < 4; ++seed) {
         const bool alike = seed / 2;
-        const WeightPtr weight = seed % 2 ? random.weight({Codes::f16}, kExperts, kWidth) : random.reordered_weight({Codes::f16}, kExperts, kWidth);
+        const WeightPtr weight = seed % 2 ? random.weight({Codes::f16}, kExperts, kWidth)
+                                          : random.reordered_weight({Codes::f16}, kExperts, kWidth);
         const Projection router{weight, random.constant(kExperts)};
         std::vector<Device> devices = cards(2);
         if (!alike) devices[1].multiprocessors = 20, devices[1].shared_memory = 101376;
@@ -220,7 +223,8 @@ TEST_P(CardExchange, RoutersGiveTheSameBitsOnAllRanks) {
                 run_sequence(scalar_device(), linear(rms_norm(a + b, norm), router), {tokens},
                              {{a.id, ranks.given[0]}, {b.id, ranks.given[1]}});
             // The weights are exact in f16. The input is rounded to 15 bits by the link, and to 11 by the GEMM.
-            EXPECT_LT(worst_error(got[0], expected, kExperts), alike && tokens > 64 ? 2e-3 : 1e-4) << tokens << " tokens";
+            EXPECT_LT(worst_error(got[0], expected, kExperts), alike && tokens > 64 ? 2e-3 : 1e-4)
+                << tokens << " tokens";
         }
     }
 }

@@ -105,8 +105,9 @@ protected:
     }
 
     void TearDown() override {
- on_card.failing_call = pinned.failing_call = 0;
- pinned.largest = SIZE_MAX; }
+        on_card.failing_call = pinned.failing_call = 0;
+        pinned.largest = SIZE_MAX;
+    }
 
     Footprint planned_for_cards() const {
         const CompiledSplit compiled = compile_split(model_->split(partition_).split, kCapacity);
