@@ -6,31 +6,58 @@ namespace {
 
 constexpr int kPreparingWarps = 4, kReduceThreads = 512;
 
-__device__ float convolve(const ConvView& conv, const TokenInfo& token, int channel, int channels, float x) {
-    float* history = conv.history + static_cast<int64_t>(token.slot) * (conv.length - 1) * channels + channel;
-    const float* taps = conv.taps + channel * conv.length;
-    const auto log_oldest = [&](float oldest) {
-        if (token.draft != kNoDraft) conv.log[int64_t{token.draft} * channels + channel] = oldest;
-    };
-    if (conv.length == 4) {  // what every published model has: all loads are issued before the first store
-        const float4 tap = *reinterpret_cast<const float4*>(taps);
-        float past[3];
+// One channel's convolution, for the tokens of a run in order. With the length that every published model has, the
+// history stays in registers from the run's first token to its last, so no token waits for the one before to store it.
+class ChannelConvolution {
+public:
+    __device__ __forceinline__ ChannelConvolution(const ConvView& conv, int channel, int channels)
+        : conv_(conv), channel_(channel), channels_(channels) {}
+
+    __device__ __forceinline__ void begin_run(const TokenInfo& token) {
+        history_ = conv_.history + int64_t{token.slot} * (conv_.length - 1) * channels_ + channel_;
+        if (conv_.length != kFusedTaps) return;
+        tap_ = reinterpret_cast<const float4*>(conv_.taps)[channel_];
 #pragma unroll
-        for (int j = 0; j < 3; ++j) past[j] = token.position ? history[j * channels] : 0;
-        log_oldest(past[0]);
-        history[0] = past[1], history[channels] = past[2], history[2 * channels] = x;
-        return silu(tap.x * past[0] + tap.y * past[1] + tap.z * past[2] + tap.w * x);
+        for (int j = 0; j < kPast; ++j) past_[j] = token.position ? history_[j * channels_] : 0;
     }
-    float sum = 0;
+
+    __device__ __forceinline__ float next(const TokenInfo& token, float x) {
+        if (conv_.length != kFusedTaps) return next_in_memory(token, x);
+        const float sum = tap_.x * past_[0] + tap_.y * past_[1] + tap_.z * past_[2] + tap_.w * x;
+        log_oldest(token, past_[0]);
+        past_[0] = past_[1], past_[1] = past_[2], past_[2] = x;
+#pragma unroll
+        for (int j = 0; j < kPast; ++j)
+            if (token.later == 0) history_[j * channels_] = past_[j];
+        return silu(sum);
+    }
+
+private:
+    static constexpr int kPast = kFusedTaps - 1;
+    static_assert(kFusedTaps == 4);
+
+    __device__ __forceinline__ void log_oldest(const TokenInfo& token, float oldest) const {
+        if (token.draft != kNoDraft) conv_.log[int64_t{token.draft} * channels_ + channel_] = oldest;
+    }
+
+    __device__ __forceinline__ float next_in_memory(const TokenInfo& token, float x) const {
+        float sum = 0;
 #pragma unroll 1
-    for (int j = 0; j < conv.length; ++j) {
-        const float value = j == conv.length - 1 ? x : token.position ? history[j * channels] : 0;
-        sum += taps[j] * value;
-        if (j > 0) history[(j - 1) * channels] = value;
-        if (j == 0 && conv.length > 1) log_oldest(value);
+        for (int j = 0; j < conv_.length; ++j) {
+            const float value = j == conv_.length - 1 ? x : token.position ? history_[j * channels_] : 0;
+            sum += conv_.taps[channel_ * conv_.length + j] * value;
+            if (j > 0) history_[(j - 1) * channels_] = value;
+            if (j == 0 && conv_.length > 1) log_oldest(token, value);
+        }
+        return silu(sum);
     }
-    return silu(sum);
-}
+
+    const ConvView& conv_;
+    const int channel_, channels_;
+    float* history_ = nullptr;
+    float4 tap_ = {};
+    float past_[kPast] = {};
+};
 
 // A block takes some tiles of one part, or of both parts of a pair, and one split of their K.
 class LinearBlock {
@@ -58,30 +85,33 @@ public:
         }
     }
 
-    // The first token's residual for row threadIdx.x of the range, loaded early because most threads need no other.
+    // The residual of this thread's first result, loaded early because most threads have no other.
     __device__ __forceinline__ float first_residual() const {
-        return args_.residual && threadIdx.x < range_.rows ? __ldcg(args_.residual + range_.first_row + threadIdx.x)
-                                                           : 0;
+        if (!args_.residual || threadIdx.x >= range_.rows * args_.block.tokens) return 0;
+        const int token = quotient(threadIdx.x, range_.rows), row = threadIdx.x - token * range_.rows;
+        return __ldcg(args_.residual + token * part().matrix.rows + range_.first_row + row);
     }
 
     // `product(matrix_index, row, token)` includes the norm and the bias.
     template <class Product>
     __device__ __forceinline__ void finish(const TokenInfo* infos, float first_residual, Product product) const {
-        // A convolution needs a sequence's tokens in order, so one thread takes them all.
+        // A convolution needs a sequence's tokens in order, so one thread takes them all. It never has a residual.
         const ConvView& conv = part().conv;
         const bool serial = conv.taps && args_.in_order;
         const int tokens = args_.block.tokens, per_thread = serial ? tokens : 1, width = part().matrix.rows;
 #pragma unroll 1
         for (int item = threadIdx.x; item < range_.rows * (serial ? 1 : tokens); item += blockDim.x) {
             const int first = item < range_.rows ? 0 : quotient(item, range_.rows), row = item - first * range_.rows;
+            ChannelConvolution convolution(conv, range_.first_row + row, width);
 #pragma unroll 1
             for (int token = first; token < first + per_thread; ++token) {
                 const int at = token * width + range_.first_row + row;
-                const bool held = token == 0 && row == threadIdx.x;
-                const float residual = held || !args_.residual ? first_residual : __ldcg(args_.residual + at);
+                const bool held = item == threadIdx.x || !args_.residual;
+                const float residual = held ? first_residual : __ldcg(args_.residual + at);
+                if (conv.taps && (token == first || infos[token - 1].later == 0)) convolution.begin_run(infos[token]);
                 float y = product(0, row, token);
                 if (args_.parts.paired) y = args_.parts.pair(y, product(1, row, token));
-                if (conv.taps) y = convolve(conv, infos[token], range_.first_row + row, width, y);
+                if (conv.taps) y = convolution.next(infos[token], y);
                 part().out[at] = y + residual;
             }
         }
