@@ -102,14 +102,7 @@ public:
             const StepBuffer buffer(shape, attention_);
             captured_.push_back({buffer, capture(make_pass(buffer, nullptr, Mode::captured), trunk())});
         }
-        for (int last = 0, tokens = 0; last < std::min(most_draft_tokens(), kLongestDraftedRun); last = tokens) {
-            tokens = std::min(last < kGemvTokens ? last + 1 : last + kGemvTokens, most_draft_tokens());
-            const StepBuffer buffer(draft_shape(tokens), {});
-            if (buffer.shape().runs == 0) continue;
-            Pass pass = make_draft_pass(buffer, Mode::captured);
-            captured_drafts_.push_back({buffer, capture(pass, draft_ops())});
-            if (cut_logits_short(pass)) captured_drafts_.back().short_graph = capture(pass, draft_ops());
-        }
+        capture_draft_passes();
     }
 
     std::vector<std::string> warnings() const override {
@@ -190,6 +183,21 @@ private:
         if (!head || head->residual != kNoValue) return false;  // an adapter's sum has whole rows
         pass.short_logits = logits;
         return true;
+    }
+
+    void capture_draft_passes() {
+        for (int last = 0, tokens = 0; last < std::min(most_draft_tokens(), kLongestDraftedRun); last = tokens) {
+            tokens = std::min(last < kGemvTokens ? last + 1 : last + kGemvTokens, most_draft_tokens());
+            const StepBuffer buffer(draft_shape(tokens), {});
+            if (buffer.shape().runs == 0) continue;
+            Pass pass = make_draft_pass(buffer, Mode::captured);
+            captured_drafts_.push_back({buffer, capture(pass, draft_ops())});
+            if (cut_logits_short(pass)) captured_drafts_.back().short_graph = capture(pass, draft_ops());
+        }
+        if (captured_drafts_.empty()) return;
+        // CUDA loads a kernel at its first use, and may first wait for the card, where this rank would be spinning for
+        // one that the loading holds up. Capturing op::BeginDraft, which no graph has, loads its kernel now.
+        capture(make_draft_pass(captured_drafts_[0].buffer, Mode::captured), {trunk().end, draft_ops().first});
     }
 
     bool may_use_cublas() const { return capacity().tokens >= cublas_tokens(device()); }

@@ -109,8 +109,8 @@ protected:
         pinned.largest = SIZE_MAX;
     }
 
-    Footprint planned_for_cards() const {
-        const CompiledSplit compiled = compile_split(model_->split(partition_).split, kCapacity);
+    Footprint planned_for_cards(const Capacity& capacity = kCapacity) const {
+        const CompiledSplit compiled = compile_split(model_->split(partition_).split, capacity);
         Footprint sum;
         for (const std::vector<const Program*>& parts : compiled.parts)
             for (const Program* part : parts)
@@ -149,6 +149,20 @@ TEST_P(CardMemory, IsAllocatedAsPlannedAndAFullContextTakesNoMore) {
     EXPECT_EQ(on_card.calls + pinned.calls, calls);
     std::cout << "Beside the plan, the driver and cuBLAS took " << once_loaded << " on loading and "
               << beside_the_plan() << " by the end of the context\n";
+}
+
+TEST_P(CardMemory, ForDraftsAndTheirHeadIsInThePlan) {
+    const Footprint plain = planned_for_cards();
+    Capacity capacity = kCapacity;
+    capacity.drafts = 15;
+    capacity.outputs += capacity.drafts;
+    partition_.draft_head = true;
+    const Footprint planned = planned_for_cards(capacity);
+    EXPECT_GT(planned.weights, plain.weights);
+    EXPECT_GT(planned.cache, plain.cache);
+    const Runner runner(model_->split(partition_).split, capacity);
+    EXPECT_EQ(on_card.bytes(), planned.total());
+    EXPECT_EQ(pinned.bytes(), planned.host);
 }
 
 TEST_P(CardMemory, ThatRunsOutAtAnyAllocationGivesAnErrorAndLeaksNothing) {
