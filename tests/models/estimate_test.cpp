@@ -41,11 +41,14 @@ TEST(Estimates, FavourTensorsOnAFastLinkAndLayersOnASlowOne) {
     EXPECT_FALSE(tensors_win(0.8e9));
 }
 
-TEST(Estimates, LetASecondCardSpeedUpPromptsOnAnyLink) {
-    for (const Workload& work : {kDense, kSparse})
-        for (const double link : {10e9, 2.8e9, 0.8e9})
-            EXPECT_GT(on_two(work, SplitMode::layer, link).prefill,
-                      estimate(work, {card("sm_86")}, SplitMode::layer, {1}).prefill);
+// Each piece of a prompt reads all experts again, so a sparse model's is left whole, and its stages take turns.
+TEST(Estimates, LetASecondStageSpeedUpADenseModelsPromptsOnAnyLink) {
+    const auto gain = [](const Workload& work, double link) {
+        return on_two(work, SplitMode::layer, link).prefill /
+               estimate(work, {card("sm_86")}, SplitMode::layer, {1}).prefill;
+    };
+    for (const double link : {10e9, 2.8e9, 0.8e9}) EXPECT_GT(gain(kDense, link), 1.3);
+    EXPECT_NEAR(gain(kSparse, 10e9), 1, 0.05);
 }
 
 TEST(Estimates, GiveUnequalCardsWorkByTheirSpeedAndNearlyEqualOnesTheSame) {
