@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/os/machine.h"
 
 namespace kerf {
 namespace {
@@ -28,6 +29,10 @@ void await_change(const std::atomic<T>& value, T old) {
 ThreadPool::ThreadPool(int threads) : shares_(std::max(threads, 1)) {
     try {
         for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { work(thread); });
+        // They are not pinned one to a CPU, so that pools which run side by side can still spread out.
+        if (const std::vector<int> cpus = threads > 1 ? preferred_cpus() : std::vector<int>();
+            threads <= std::ssize(cpus))
+            for (std::thread& worker : workers_) keep_to_cpus(worker, cpus);
     } catch (const std::system_error& error) {
         stop();
         throw Error(Status::out_of_memory, "cannot start {} threads ({}); ask for fewer", threads, error.what());

@@ -73,7 +73,8 @@ void Loader::add_options(Flags& flags) {
                  text_into(options_.model.mmproj));
     flags.repeatable("--lora", "PATH[:SCALE]", "A PEFT or GGUF adapter to apply; may be repeated", options_.adapters);
     add_template_option(flags, options_.chat_template);
-    flags.option("-t,--threads", "N", "CPU threads (default: one per core)", integer_into(plan.threads, 1, 1024));
+    flags.option("-t,--threads", "N", "CPU threads (default: one per performance core)",
+                 integer_into(plan.threads, 1, 1024));
     flags.option("--quantize", "fp8|int8|int4", "Quantize 16-bit weights while loading",
                  choice_into(options_.model.quantize, {"none", "fp8", "int8", "int4"}));
     flags.option("--kv-cache", "auto|fp8", "A 16-bit or an E4M3 cache", choice_into(plan.cache, {"auto", "fp8"}));

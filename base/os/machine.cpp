@@ -1,5 +1,6 @@
 #include "base/os/machine.h"
 
+#include <pthread.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -28,6 +29,16 @@ uint64_t system_number(const std::string& file, std::string_view key = "") {
     return std::strtoull(system_field(file, key).c_str(), nullptr, 10);
 }
 
+// Of a list such as "0-3,8".
+bool lists(const std::string& cpus, int cpu) {
+    return std::ranges::any_of(split(cpus, ','), [&](const std::string& range) {
+        char* end = nullptr;
+        const long first = std::strtol(range.c_str(), &end, 10),
+                   last = *end ? std::strtol(end + 1, nullptr, 10) : first;
+        return !range.empty() && cpu >= first && cpu <= last;
+    });
+}
+
 }  // namespace
 
 std::optional<std::string> environment(const char* name) {
@@ -35,17 +46,43 @@ std::optional<std::string> environment(const char* name) {
     return value && *value ? std::optional<std::string>(value) : std::nullopt;
 }
 
-int usable_cores() {
-    cpu_set_t allowed;
-    if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
+std::vector<int> preferred_cpus(const std::vector<int>& allowed, const std::string& devices) {
+    const std::string atoms = system_field(devices + "/cpu_atom/cpus");
+    const auto file_of = [&](int cpu, const char* name) { return text("{}/system/cpu/cpu{}/{}", devices, cpu, name); };
     std::set<std::string> cores;  // hyperthreads of one core list the same siblings
-    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-        if (!CPU_ISSET(cpu, &allowed)) continue;
-        const std::string siblings =
-            system_field(text("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
-        cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
+    std::vector<int> firsts;
+    uint64_t most_capacity = 0;
+    for (const int cpu : allowed) {
+        const std::string siblings = system_field(file_of(cpu, "topology/thread_siblings_list"));
+        if (siblings.empty() || cores.insert(siblings).second) firsts.push_back(cpu);
+        most_capacity = std::max(most_capacity, system_number(file_of(cpu, "cpu_capacity")));
     }
-    uint64_t count = cores.size();
+    std::vector<int> fast = firsts;
+    std::erase_if(fast, [&](int cpu) {
+        return lists(atoms, cpu) || 3 * system_number(file_of(cpu, "cpu_capacity")) < 2 * most_capacity;
+    });
+    constexpr size_t kFewestFastCores = 4;
+    return fast.size() >= kFewestFastCores ? fast : firsts;
+}
+
+std::vector<int> preferred_cpus() {
+    cpu_set_t mask;
+    std::vector<int> allowed;
+    if (::sched_getaffinity(0, sizeof mask, &mask) != 0) return allowed;
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu)
+        if (CPU_ISSET(cpu, &mask)) allowed.push_back(cpu);
+    return preferred_cpus(allowed, "/sys/devices");
+}
+
+void keep_to_cpus(std::thread& thread, const std::vector<int>& cpus) {
+    cpu_set_t mask;
+    CPU_ZERO(&mask);
+    for (const int cpu : cpus) CPU_SET(cpu, &mask);
+    ::pthread_setaffinity_np(thread.native_handle(), sizeof mask, &mask);  // a refusal costs only speed
+}
+
+int usable_cores() {
+    uint64_t count = preferred_cpus().size();
     const std::vector<std::string> limit = split(system_field("/sys/fs/cgroup/cpu.max"), ' ');
     if (limit.size() == 2) {
         const uint64_t quota = std::strtoull(limit[0].c_str(), nullptr, 10);

@@ -4,13 +4,22 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <thread>
+#include <vector>
 
 namespace kerf {
 
 // An empty variable counts as unset.
 std::optional<std::string> environment(const char* name);
 
-// Physical cores that this process may use, within its affinity mask and its container's quota.
+// One logical CPU of each core, among those allowed: by default, those of the calling thread's affinity mask.
+// Efficiency cores are left out, unless the others are few. `devices` is the folder /sys/devices.
+std::vector<int> preferred_cpus(const std::vector<int>& allowed, const std::string& devices);
+std::vector<int> preferred_cpus();
+
+void keep_to_cpus(std::thread& thread, const std::vector<int>& cpus);
+
+// How many of the preferred CPUs the container's quota lets this process use.
 int usable_cores();
 
 // Memory that can be had without swapping, within the container's limit.

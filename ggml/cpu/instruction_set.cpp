@@ -16,7 +16,8 @@ std::vector<InstructionSet> detect() {
         sets.push_back({name, &kernels, present ? "" : "this CPU lacks " + features});
     };
 #if defined(__x86_64__)
-    // The builtin also checks that the system saves the wider registers. Not every compiler's knows F16C.
+    // The builtin also checks that the system saves the wider registers. Not every compiler's knows F16C or
+    // AVX-VNNI.
     __builtin_cpu_init();
     unsigned unused = 0, features = 0;
     const bool f16c = __get_cpuid(1, &unused, &unused, &features, &unused) && (features & bit_F16C);
@@ -24,7 +25,9 @@ std::vector<InstructionSet> detect() {
     const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
                         __builtin_cpu_supports("avx512vnni");
+    const bool vnni = avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && (features & bit_AVXVNNI);
     add("avx512", kAvx512Kernels, avx512, "AVX-512 with VNNI");
+    add("avx_vnni", kAvxVnniKernels, vnni, "AVX-VNNI");
     add("avx2", kAvx2Kernels, avx2, "AVX2, FMA or F16C");
 #elif defined(__aarch64__)
     add("neon", kNeonKernels, getauxval(AT_HWCAP) & HWCAP_ASIMDDP, "NEON's dot product");

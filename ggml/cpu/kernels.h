@@ -68,6 +68,6 @@ struct Kernels {
     void (*apply_delta_rule)(const DeltaSpan& span);
 };
 
-extern const Kernels kPortableKernels, kAvx2Kernels, kAvx512Kernels, kNeonKernels;
+extern const Kernels kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512Kernels, kNeonKernels;
 
 }  // namespace kerf::cpu
