@@ -4,6 +4,8 @@
 #include <map>
 
 #include "base/ascii.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "quant/tensor.h"
 #include "runtime/chat/thinking.h"
 
