@@ -73,16 +73,30 @@ HubClient::HubClient(const HubSettings& settings, std::string repository)
       http_(trusted_urls(settings), settings.token, settings.stall_limit) {}
 
 Revision HubClient::revision(const std::string& name) {
-    const std::string api = text("{}/api/models/{}", settings_.endpoint, repository_);
     const std::string source = text("the hub's description of {}", repository_);
     std::string body;
-    get_document(Url::parse(text("{}/revision/{}", api, escaped(name))),
+    get_document(Url::parse(text("{}/api/models/{}/revision/{}", settings_.endpoint, repository_, escaped(name))),
                  text("the revision {} of {}", excerpt(name), repository_), body);
     Revision revision{Json::parse(body, source)["sha"].string("the commit in " + source)};
     if (!is_git_id(revision.commit) || (is_git_id(name) && revision.commit != name))
         throw Error(Status::bad_file, "{} gives {} as its commit", source, excerpt(revision.commit));
 
-    Url page = Url::parse(text("{}/tree/{}?recursive=true", api, revision.commit));
+    try {
+        revision.files = list_files(revision.commit);
+    } catch (const Error& error) {
+        // A mirror of branches may have no list for a commit. Its files still come by commit, and must match the list.
+        if (error.status() != Status::not_found || is_git_id(name)) throw;
+        revision.files = list_files(name);
+    }
+    return revision;
+}
+
+std::map<std::string, RepositoryFile> HubClient::list_files(const std::string& name) {
+    const std::string source = text("the hub's description of {}", repository_);
+    Url page =
+        Url::parse(text("{}/api/models/{}/tree/{}?recursive=true", settings_.endpoint, repository_, escaped(name)));
+    std::map<std::string, RepositoryFile> files;
+    std::string body;
     for (int pages = 0; pages < kMaxPages; ++pages) {
         const HttpResponse response = get_document(page, "the file list of " + repository_, body);
         const Json entries = Json::parse(body, source);
@@ -93,11 +107,11 @@ Revision HubClient::revision(const std::string& name) {
             if (file.lfs_sha256.starts_with('*')) report_gate();  // the hub hides digests from those without access
             if (!file.is_well_formed())
                 throw Error(Status::bad_file, "{} has a malformed size or checksum for {}", source, excerpt(path));
-            revision.files[path] = file;
+            files[path] = file;
         }
-        if (revision.files.size() > Revision::kMaxFiles) break;
+        if (files.size() > Revision::kMaxFiles) break;
         const std::string next = next_page(response);
-        if (next.empty()) return revision;
+        if (next.empty()) return files;
         page = Url::parse(next, &response.url);
     }
     throw Error(Status::unsupported, "{} has more than {} files or {} pages", source, Revision::kMaxFiles, kMaxPages);

@@ -32,6 +32,7 @@ public:
     Json read_json(const Revision& revision, const std::string& path);
 
 private:
+    std::map<std::string, RepositoryFile> list_files(const std::string& name);
     HttpResponse get(HttpRequest request);
     HttpResponse get_document(const Url& url, const std::string& what, std::string& body);
 

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <future>
 
@@ -536,7 +537,7 @@ TEST_F(Hub, TheTokenGoesToTheHubAlone) {
     ASSERT_EQ(hub.storage.requests().size(), 1);
     EXPECT_EQ(hub.storage.requests()[0].authorization, "");
 
-    hub.site.tamper("tree", 1,
+    hub.site.tamper("tree", 2,
                     [&](Reply& reply) { reply.headers = {"Link: <" + hub.storage.url() + "/2>; rel=\"next\""}; });
     EXPECT_TRUE(fails_with(Status::not_found, {"404"}, [&] { pull(); }));
     EXPECT_EQ(hub.storage.requests().at(1).authorization, "");
@@ -549,6 +550,13 @@ TEST_F(Hub, TheTokenFollowsAMirrorsRedirectToTheHubAndIsSaidToExpire) {
     EXPECT_EQ(hub.storage.requests().at(0).authorization, "Bearer hf_made_up");
     hub.site.tamper("revision", 1, [](Reply& reply) { reply = {401}; });
     EXPECT_TRUE(fails_with(Status::not_found, {"expired", "hf auth login"}, [&] { pull(); }));
+}
+
+TEST_F(Hub, AMirrorMayListOnlyBranches) {
+    hub.site.tamper("tree/" + commit, 1, [](Reply& reply) { reply = {404}; });
+    EXPECT_EQ(files_in(pull()), model);
+    hub.site.tamper("tree/" + commit, 1, [](Reply& reply) { reply = {404}; });
+    EXPECT_TRUE(fails_with(Status::not_found, {"file list", "404"}, [&] { pull("org/name@" + commit); }));
 }
 
 TEST_F(Hub, FollowsRedirectsOnlySoFar) {

@@ -117,8 +117,9 @@ Reply MockHub::answer_as_hub(const Request& request) {
         if (!commits_.contains(commit)) return {404, {"X-Error-Code: RevisionNotFound"}};
         return {.body = text(R"({{"sha": "{}"}})", commit)};
     }
-    if (const std::string commit = between(target, "/api/models/org/name/tree/", "?recursive=true"); !commit.empty())
-        return listing(commit, std::stoul("0" + between(target, "cursor=", "&")));
+    if (const std::string name = between(target, "/api/models/org/name/tree/", "?recursive=true"); !name.empty())
+        return listing(branches_.contains(name) ? branches_.at(name) : name,
+                       std::stoul("0" + between(target, "cursor=", "&")));
     if (const std::string commit = between(target, "/org/name/resolve/", "/"); !commit.empty())
         return {is_large(target) ? 302 : 307,
                 {text("Location: {}/content/{}?commit={}", is_large(target) ? storage.url() : "",
