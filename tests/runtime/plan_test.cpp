@@ -135,7 +135,9 @@ TEST_F(Planning, NoRemedyIsOfferedThatWouldNotHelp) {
 }
 
 TEST_F(Planning, CardsAreNotLookedForIfTheCpuIsAskedFor) {
-    const auto cards = []() -> std::vector<Device> { throw std::logic_error("the cards were looked for"); };
+    const auto cards = [](const std::string&) -> std::vector<Device> {
+        throw std::logic_error("the cards were looked for");
+    };
     EXPECT_EQ(make_plan(*model_, {.devices = "cpu", .threads = 3}, cards).program->device().threads, 3);
     EXPECT_EQ(make_plan(*model_, {.precise = true}, cards).program->device().kind, Device::scalar);
 }

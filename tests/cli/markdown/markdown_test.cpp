@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <random>
 
 #include "base/utf8.h"

@@ -1,5 +1,6 @@
 // What the op suite's tolerances and shapes cannot show, on each instruction set.
 #include <algorithm>
+#include <cstring>
 
 #include "ggml/cpu/backend.h"
 #include "ggml/weights/grids.h"

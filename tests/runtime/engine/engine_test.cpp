@@ -48,7 +48,7 @@ protected:
 
     void expect_recorded(std::span<const float> logits, int position) const {
         const int width = model_->info().vocabulary;
-        EXPECT_LT(test::worst_error(logits, recorded(position, logits.size() / width), width), test::kPreciseTolerance)
+        EXPECT_LT(worst_error(logits, recorded(position, logits.size() / width), width), test::kPreciseTolerance)
             << "from position " << position;
     }
 
