@@ -44,7 +44,8 @@ FIXTURES = {
         | {"rank_pattern": {"down_proj": 5}, "alpha_pattern": {r"layers\.1\..*q_proj": 0.5}}
     ),
     "qwen3": Fixture({"target_modules": ["v_proj"], "modules_to_save": ["embed_tokens", "lm_head"]}, added_tokens=3),
-    "qwen3_next": Fixture({"target_modules": r".*(attn\.\w*proj\w*|shared_expert\.\w*proj|shared_expert_gate)"}),
+    # Not the shared expert: in this architecture PEFT takes any MLP's names to mean the routed experts too.
+    "qwen3_next": Fixture({"target_modules": r".*(attn\.\w*proj\w*|shared_expert_gate)"}),
     "qwen3_5": Fixture({"target_modules": "all-linear"}),
     "qwen3_5_moe": Fixture(
         {"target_modules": r".*layers.*(in_proj_\w*|self_attn\.\w_proj|shared_expert\.\w*proj)"}, converted=True
