@@ -25,9 +25,12 @@ TYPES = {
     "iq1_s": (19, 256, 50),
     "iq3_s": (21, 256, 110),
     "iq2_s": (22, 256, 82),
+    "iq1_m": (29, 256, 56),
     "tq1_0": (34, 256, 54),
     "tq2_0": (35, 256, 66),
     "mxfp4": (39, 32, 17),
+    "q1_0": (41, 128, 18),
+    "q2_0": (42, 64, 18),
 }
 # Of the types in which any bytes are valid beside one f16 scale: where that lies, and the spread of the values over it.
 FREE_BLOCKS = {
@@ -39,6 +42,8 @@ FREE_BLOCKS = {
     "iq3_s": (0, 143),
     "tq1_0": (52, 0.82),
     "tq2_0": (64, 1.22),
+    "q1_0": (0, 1.0),
+    "q2_0": (0, 1.22),
 }
 
 
@@ -74,6 +79,9 @@ def random_blocks(kind: str, std: float) -> np.ndarray:
         at, spread = FREE_BLOCKS[kind]
         scales = rng.choice([-1.0, 1.0], (len(blocks), 1)) * std / spread
         blocks[:, at : at + 2] = scales.astype(np.float16).view(np.uint8)
+    elif kind == "iq1_m":  # the top nibbles of the last four words make up the f16 scale
+        low, high = half(std / 7.4)
+        blocks[:, 49::2] = blocks[:, 49::2] & 15 | np.array([low & 15, low >> 4, high & 15, high >> 4]) << 4
     elif kind == "q4_k":  # every sub-block: scale 15, minimum 15
         blocks[:, 0:2] = half(std / 4.6 / 15)
         blocks[:, 2:4] = half(std / 4.6 / 15 * 7.5)
