@@ -50,6 +50,7 @@ private:
             case State::parameters: return read_parameters();
             case State::value_start:
                 if (rest()[0] == '\n') take(1);
+                scanner_ = {};
                 state_ = State::value;
                 return true;
             case State::value: return read_value();
@@ -209,6 +210,12 @@ private:
                ParameterType(tools(), function_, key).is_declared();
     }
 
+    // A string in a JSON list or object can hold any tags, but no line end.
+    bool is_in_json_string(std::string_view markup) const {
+        return (held_.starts_with('[') || held_.starts_with('{')) && scanner_.in_string() &&
+               markup.find('\n') == markup.npos;
+    }
+
     // A value may itself hold "</parameter>", so the tag counts only before more markup, or at the very end. One line
     // end on each side of the value is markup.
     bool read_value() {
@@ -220,7 +227,7 @@ private:
                                        ahead.words({kCallEnd}) || ahead.starved()
                                  : passes_unclosed_end(ahead, starts_line);
         if (must_wait(ahead)) return false;
-        if (ends) {
+        if (ends && !is_in_json_string(rest().substr(0, ahead.size()))) {
             take(markup_size);
             emit(Kind::tool_arguments,
                  parameter_.is_always_string() ? "\"" : parameter_.to_json(std::exchange(held_, {})));
@@ -228,7 +235,9 @@ private:
         } else if (parameter_.is_always_string()) {
             emit(Kind::tool_arguments, json_escaped(take_text("\n<")));
         } else {
-            held_ += take_text("\n<");
+            const std::string_view more = take_text("\n<");
+            for (const char byte : more) scanner_.pass(byte);
+            held_ += more;
         }
         return true;
     }

@@ -105,6 +105,16 @@ TEST(QwenReply, KeepsAValueExactly) {
         EXPECT_EQ(qwen()(xml_call(parameter("s", value))), "||f{\"s\": " + Json(value).dump() + "}");
 }
 
+TEST(QwenReply, TagsInAStringOfAJsonValueDoNotEndIt) {
+    for (const std::string tags : {"</parameter></function>", "</parameter> <parameter=i>", "</function></tool_call>",
+                                   R"(\"</tool_call><tool_call>)"}) {
+        const std::string list = "[\"" + tags + "\"]", object = "{\"" + tags + "\": 1}";
+        EXPECT_EQ(qwen()(xml_call(parameter("a", list) + parameter("o", object))),
+                  text(R"(||f{{"a": {}, "o": {}}})", list, object));
+    }
+    EXPECT_EQ(qwen()(xml_call("<parameter=maybe>\n[\"x</parameter>\n")), R"(||f{"maybe": "[\"x"})");
+}
+
 TEST(QwenReply, GivesValuesTheirSchemasTypes) {
     const std::array<const char*, 3> cases[] = {
         {"s", "7", "\"7\""},
