@@ -4,6 +4,7 @@
 // chance, about half of the time.
 #include <algorithm>
 
+#include "runtime/constraints/constraint.h"
 #include "runtime/engine/engine.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
@@ -288,6 +289,24 @@ TEST(Drafts, AStopTokenAndABudgetOfReasoningCutARound) {
         EXPECT_EQ(got.stats.rounds, 1);
         EXPECT_EQ(got.stats.accepted, 6);
     }
+}
+
+// Lookup knows nothing of the grammar, so some of its drafts break it.
+TEST(Drafts, AConstrainedReplyIsThatOfPlainDecoding) {
+    const ChatModel files("qwen3_5");
+    Talker plain(files.path()), drafting(files.path(), {.precise = true, .draft = {.lookup = true, .tokens = 7}});
+    const GenerationOptions options{
+        .sampling = {.temperature = 2, .seed = 4},
+        .constraint = std::make_shared<Constraint>(Constraint::of_grammar(R"(root ::= ([ab]{5} ","){12})", "g"))};
+    const auto say = [&](Talker& talker) {
+        Request request{prompt_of(30, 1), ReplyParser::create(ReplyFormat::plain, "", {}), options};
+        return talker.engine.submit(talker.language, std::move(request)).drain();
+    };
+    const ReplyOutcome expected = say(plain), got = say(drafting);
+    EXPECT_EQ(got.reply, expected.reply);
+    EXPECT_EQ(got.finish, Finish::stop);
+    EXPECT_GT(got.stats.accepted, 0);
+    EXPECT_LT(got.stats.accepted, got.stats.drafted);
 }
 
 TEST(Drafts, TheHeadChangesNoReplyToAnImage) {
