@@ -13,7 +13,11 @@ target_link_libraries(slow_link_bench PRIVATE kerf_models)
 add_executable(cancel_bench cancel.cpp)
 target_link_libraries(cancel_bench PRIVATE kerf_static)
 
+add_executable(masks_bench masks.cpp)
+target_link_libraries(masks_bench PRIVATE kerf_runtime)
+
 add_executable(bandwidth_bench bandwidth.cpp)
 target_link_libraries(bandwidth_bench PRIVATE kerf_base)
 
-add_dependencies(tests bandwidth_bench all_reduce_bench shapes_bench steps_bench slow_link_bench cancel_bench)
+add_dependencies(tests bandwidth_bench all_reduce_bench shapes_bench steps_bench slow_link_bench cancel_bench
+                 masks_bench)
