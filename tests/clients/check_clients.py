@@ -94,6 +94,8 @@ CLIENTS = {
     ),
     # Only its instructions come before the file, which has changed.
     "aider": Client("aider-chat==0.86.2", aider, ["notes.txt\n```\n", "warm\n```"], [], "notes.txt:1", least_reuse=0.5),
+    "openai": Client("openai==3.76.1", framework("openai"), WEATHER, ANSWER),
+    "anthropic": Client("anthropic==2.25.0", framework("anthropic"), WEATHER, ANSWER),
     "openai-agents": Client("openai-agents==0.30.0", framework("openai_agents"), WEATHER, ANSWER),
     "pydantic-ai": Client(
         "pydantic-ai-slim[openai]==2.84.0", framework("pydantic_ai"), WEATHER, call("final_result", celsius=21)
