@@ -1,5 +1,5 @@
-// Matrix products. Several tokens are bound by arithmetic: a piece of a strip is unpacked once into the first-level
-// cache, and all tokens pass over it. A single token goes to stream.h.
+// Matrix products. Many tokens are bound by arithmetic: a piece of a strip is unpacked once into the first-level cache,
+// and all tokens pass over it. A few go to stream.h.
 #pragma once
 
 #include "ggml/cpu/simd/small_codes.h"
@@ -156,7 +156,13 @@ void multiply_rounded(const Product& product) {
 template <Codes Kind>
 void multiply_floats(const Product& product) {
     using Decoder = FloatDecoder<Kind>;
-    if (product.tokens == 1) return stream_floats<Decoder>(product);
+    if (product.tokens < 2 * kFloatTile)  // a second tile finds the strips in the second-level cache
+        return for_tiles<kFloatTile>(product.tokens, [&]<class Tile>(Tile, int token) {
+            Product tile = product;
+            tile.inputs += token;
+            tile.out += token * product.out_stride;
+            stream_floats<Decoder, Tile::kValue>(tile);
+        });
     multiply_pieces(product, {Piece::kFloatCols, kFloatTile, Piece::kFloatAhead, 0, 0, Decoder::kUnit,
                               unpack_floats<Decoder>, add_float_piece});
 }

@@ -1,5 +1,6 @@
-// A matrix times one token. That is bound by memory, so weights are decoded on their way through the registers, and the
-// strips are read side by side: a core gets up to a third more from memory with eight streams than with one.
+// A matrix times one token, or a few. That is bound by memory, so weights are decoded on their way through the
+// registers, and the strips are read side by side: a core gets up to a third more from memory with eight streams than
+// with one.
 #pragma once
 
 #include "ggml/cpu/simd/tile.h"
@@ -28,7 +29,7 @@ private:
 };
 
 // Calls add(codes, scales, first column, sums) for every `Cols` columns of every strip.
-template <class Decoder, int Cols, class Add>
+template <class Decoder, int Cols, int Tokens, class Add>
 KERF_INLINE void stream(const Product& product, Add add) {
     constexpr int kStepBytes = Decoder::kBlockBytes * Cols / kBlockCols, kStepLines = (kStepBytes - 1) / kLineBytes + 1;
     const Matrix& matrix = *product.matrix;
@@ -37,7 +38,7 @@ KERF_INLINE void stream(const Product& product, Add add) {
     const uint8_t* const first_strip = strip_of(product, 0);
     const Lookahead lookahead(product);
     GroupScales scales[Product::kMaxStrips][kChunkGroups];
-    Sums<1> sums[Product::kMaxStrips] = {};
+    Sums<Tokens> sums[Product::kMaxStrips] = {};
 
     size_t at = kLineBytes, fetched = 0;  // in each strip
     for (int first = 0; first < matrix.cols; first += kSuperGroup) {
@@ -60,30 +61,39 @@ KERF_INLINE void stream(const Product& product, Add add) {
     }
     for (int strip = 0; strip < strips; ++strip) {
         float* out = product.out + strip * kStripRows;
-        sums[strip].write(out, 0);
-        scale_rows(strip_of(product, strip), Decoder::kUnit, 1, out, 0);
+        sums[strip].write(out, product.out_stride);
+        scale_rows(strip_of(product, strip), Decoder::kUnit, Tokens, out, product.out_stride);
     }
 }
 
 template <class Decoder, int Quads>
 void stream_rounded(const Product& product) {
     const void* const input = product.inputs[0];
-    stream<Decoder, kBlockCols>(product, [&](const uint8_t* block, const GroupScales* scales, int col, Sums<1>& sums) {
-        add_block<Quads>(Decoder(*product.matrix, block), scales, &input, col / kBlockCols, sums);
-    });
+    stream<Decoder, kBlockCols, 1>(
+        product, [&](const uint8_t* block, const GroupScales* scales, int col, Sums<1>& sums) {
+            add_block<Quads>(Decoder(*product.matrix, block), scales, &input, col / kBlockCols, sums);
+        });
 }
 
-template <class Decoder>
-void stream_floats(const Product& product) {
-    const auto* const input = static_cast<const float*>(product.inputs[0]);
-    stream<Decoder, kMinGroup>(product, [&](const uint8_t* columns, const GroupScales* scales, int col, Sums<1>& sums) {
-        const float* x = input + col;
-        Sums<1> group{};  // short chains of additions, which overlap
-        add_columns<Decoder>(columns, 0, kMinGroup, &x, group);
+template <class Decoder, int Tokens>
+[[gnu::noinline]] void stream_floats(const Product& product) {
+    const float* inputs[Tokens];
+    KERF_UNROLL
+    for (int t = 0; t < Tokens; ++t) inputs[t] = static_cast<const float*>(product.inputs[t]);
+    const auto add = [&](const uint8_t* columns, const GroupScales* scales, int col, Sums<Tokens>& sums) {
+        const float* x[Tokens];
         KERF_UNROLL
-        for (int v = 0; v < kStripVectors; ++v)
-            sums.rows[0][v] = multiply_add(group.rows[0][v], scales->scale[v], sums.rows[0][v]);
-    });
+        for (int t = 0; t < Tokens; ++t) x[t] = inputs[t] + col;
+        Sums<Tokens> group{};  // short chains of additions, which overlap
+        add_columns<Decoder>(columns, 0, kMinGroup, x, group);
+        KERF_UNROLL
+        for (int t = 0; t < Tokens; ++t) {
+            KERF_UNROLL
+            for (int v = 0; v < kStripVectors; ++v)
+                sums.rows[t][v] = multiply_add(group.rows[t][v], scales->scale[v], sums.rows[t][v]);
+        }
+    };
+    stream<Decoder, kMinGroup, Tokens>(product, add);
 }
 
 }  // namespace
