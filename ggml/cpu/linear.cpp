@@ -43,16 +43,16 @@ public:
 
         const size_t results = op_.pair ? 1 : parts_.size();
         int64_t rows = 0;
-        for (size_t part = 0; part < results; ++part) rows += parts_[part].projector.rows();
+        int wanted[op::Linear::kMaxParts] = {};
+        for (size_t part = 0; part < results; ++part) rows += wanted[part] = wanted_rows(part, step);
         const PanelCutter cutter(rows, context_.threads());
         int tasks = 0;
-        for (size_t part = 0; part < results; ++part) tasks += cutter.count(parts_[part].projector.rows());
+        for (size_t part = 0; part < results; ++part) tasks += cutter.count(wanted[part]);
 
         context_.parallel(tasks, [&](int index, int thread) {
             size_t part = 0;
-            while (index >= cutter.count(parts_[part].projector.rows()))
-                index -= cutter.count(parts_[part++].projector.rows());
-            const Panel panel = cutter.panel(index, parts_[part].projector.rows());
+            while (index >= cutter.count(wanted[part])) index -= cutter.count(wanted[part++]);
+            const Panel panel = cutter.panel(index, wanted[part]);
             for (int first = 0; first < tokens; first += kBlockTokens)
                 compute(step, part, panel, first, std::min(kBlockTokens, tokens - first), tiles_[thread]);
         });
@@ -65,6 +65,16 @@ private:
         Buffer<uint8_t> staged;
         std::optional<Convolver> convolver;
     };
+
+    // Of a draft pass's logits, only those that some run may draw.
+    int wanted_rows(size_t part, const Step& step) const {
+        const int rows = parts_[part].projector.rows();
+        const auto* end_draft = std::get_if<op::EndDraft>(&context_.program().graph().ops.back());
+        if (!end_draft || end_draft->logits != op_.parts[part].out) return rows;
+        int drawable = 0;
+        for (const Run& run : step.runs) drawable = std::max(drawable, run.sampling.vocabulary);
+        return std::min(rows, drawable);
+    }
 
     void stage(int token, int thread) const {
         const int width = context_.width(op_.x);

@@ -51,7 +51,7 @@ void StepCost::add(const Program& program, OpRange ops) {
         if (const auto* linear = std::get_if<op::Linear>(&op)) {
             for (const op::Linear::Part& part : linear->parts) {
                 const Weight& weight = *part.projection.weight;
-                const bool is_cut_short = on_card && end_draft && part.out == end_draft->logits;
+                const bool is_cut_short = device.kind != Device::scalar && end_draft && part.out == end_draft->logits;
                 dense.add(weight, is_cut_short ? std::min(1.0, 1.0 * kCommonTokens / weight.rows()) : 1);
             }
         } else if (const auto* mixture = std::get_if<op::Experts>(&op)) {
