@@ -9,6 +9,7 @@
 #include "models/adapters/adapter.h"
 #include "models/architectures.h"
 #include "models/blocks/rotary.h"
+#include "models/sidecars.h"
 #include "models/split/stages.h"
 #include "models/vision/tower.h"
 
@@ -81,15 +82,15 @@ std::unique_ptr<Dialect> dialect_of(Checkpoint& checkpoint, const ModelOptions& 
                                                                  : safetensors_dialect(checkpoint, options.expert_rows);
 }
 
-// Its config names no model, so it is the sizes that tell.
+// Its config names no model, so it is the sizes that tell. A GGUF file does not count the model's layers.
 BlockDrafter read_block_drafter(const Checkpoint& file, const Module& drafter, const Decoder& decoder) {
     const Config& config = drafter.config();
     const auto kind = [](size_t layers, int width, int vocabulary) {
         return text("{} layers of width {} and {} tokens", layers, width, vocabulary);
     };
     const std::string own = kind(decoder.layers.size(), decoder.width, decoder.vocabulary);
-    const std::string owner =
-        kind(config.size("num_target_layers", kMaxLayers), config.width(), config.size("vocab_size", kMaxVocabulary));
+    const std::string owner = kind(config.size("num_target_layers", kMaxLayers, decoder.layers.size()), config.width(),
+                                   config.size("vocab_size", kMaxVocabulary, decoder.vocabulary));
     if (owner != own)
         throw Error(Status::invalid_argument, "{} drafts for a model with {}, and this one has {}",
                     file.path().string(), owner, own);
@@ -102,8 +103,7 @@ BuiltInDrafter read_sidecar(Checkpoint& file, const Architecture& architecture, 
                             const ModelOptions& options) {
     const std::unique_ptr<Dialect> dialect = dialect_of(file, options);
     const Module root(*dialect, options.quantize);
-    if (file.container() == Checkpoint::Container::safetensors && BlockDrafter::exists(root))
-        return read_block_drafter(file, root, decoder);
+    if (BlockDrafter::exists(root)) return read_block_drafter(file, root, decoder);
     const Config& config = dialect->config();
     const auto kind = [](const Architecture& of, int width, int vocabulary) {
         return text("a {} model of width {} with {} tokens", of.name, width, vocabulary);
@@ -114,20 +114,6 @@ BuiltInDrafter read_sidecar(Checkpoint& file, const Architecture& architecture, 
         throw Error(Status::invalid_argument, "{} has the MTP head of {}, and this is {}", file.path().string(), owner,
                     own);
     return architecture.read_head(root);
-}
-
-// Those that llama.cpp's converter names "mtp-*.gguf", and those that quantizers leave out of a safetensors index.
-std::set<std::filesystem::path> sidecars_beside(const Checkpoint& checkpoint) {
-    const bool is_gguf = checkpoint.container() == Checkpoint::Container::gguf;
-    const std::filesystem::path path = std::filesystem::absolute(checkpoint.path());
-    std::set<std::filesystem::path> found;
-    std::error_code unreadable;
-    for (const auto& entry : std::filesystem::directory_iterator(is_gguf ? path.parent_path() : path, unreadable)) {
-        const std::string name = entry.path().filename().string();
-        if (is_gguf ? name.starts_with("mtp-") && name.ends_with(".gguf") : name.ends_with("mtp.safetensors"))
-            found.insert(entry.path());
-    }
-    return found;
 }
 
 // A head that is missing or unusable only costs speed, so it is no error unless the user has named its file.
@@ -225,13 +211,16 @@ std::filesystem::path ModelInfo::mmproj() const { return vision ? vision->mmproj
 bool Model::is_draft_head(Checkpoint& checkpoint) {
     const std::unique_ptr<Dialect> dialect = dialect_of(checkpoint, {});
     const Module model(*dialect, Quantize::none);
-    if (checkpoint.container() == Checkpoint::Container::safetensors && BlockDrafter::exists(model)) return true;
+    if (BlockDrafter::exists(model)) return true;
     return architecture_of(dialect->config()).read_head && DraftHead::exists(model) &&
            !model.layer(0)["input_layernorm"].exists();
 }
 
 std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOptions& options) {
     const std::unique_ptr<Dialect> dialect = dialect_of(checkpoint, options);
+    if (BlockDrafter::exists(Module(*dialect, Quantize::none)))
+        throw Error(Status::invalid_argument, "{} is a DFlash drafter; give it as {} with the model that it drafts for",
+                    checkpoint.path().string(), setting(Setting::draft));
     const Architecture& architecture = architecture_of(dialect->config());
     std::optional<Pooling> pooling = Pooling::read(checkpoint);
     Decoder decoder = architecture.read(Module(*dialect, options.quantize));

@@ -128,6 +128,9 @@ BlockDrafter BlockDrafter::read(const Module& drafter, const Decoder& model) {
     }
     read.norm = drafter["norm"].norm(model.width, Gain::plain);
     read.head = {model.head.weight, model.head.bias};
+    if (drafter["embed_tokens"].exists())
+        read.embedding = drafter["embed_tokens"].as_stored().projection(model.vocabulary, model.width).weight;
+    if (drafter["lm_head"].exists()) read.head = drafter["lm_head"].projection(model.vocabulary, model.width);
     if (const Module module = drafter["candidate_selector"]; module["hidden_projection"].exists())
         read_selector(module, model.vocabulary, read);
     return read;

@@ -29,7 +29,7 @@ struct BlockDrafter {
         Sublayer<GatedMlp> mlp;
     };
 
-    WeightPtr embedding;  // the model's, as is `head`
+    WeightPtr embedding;  // the model's, as is `head`, unless the drafter has its own
     float embedding_scale = 1;
     int mask_token = 0, block_size = 0;
     std::map<int, Projection> taps;  // by the model's layer: its part of fc

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 namespace kerf {
 namespace {
@@ -67,6 +68,19 @@ constexpr Synonym kKeys[] = {
     {"rope.scaling.yarn_truncate", "rope.truncate"},
     {"rope.scaling.yarn_attn_factor", "rope.attention_factor"},
     {"rope.scaling.yarn_log_multiplier", "rope.yarn_log_multiplier"},
+};
+
+// A DFlash drafter has these too.
+constexpr Synonym kDflashKeys[] = {
+    {"attention.causal", "is_causal"},
+    {"block_size", "block_size"},
+    {"conv_group_size", "conv_group_size"},
+    {"conv_kernel_size", "conv_kernel_size"},
+    {"embedding_scale", "input_embedding_scale"},
+    {"logit_scale", "output_multiplier"},
+    {"selector_rank", "selector_rank"},
+    {"selector_top_k", "selector_top_k"},
+    {"target_layers", "target_layer_ids"},
 };
 
 // Keys of other architectures, which would change the result at any value but 0 and this one.
@@ -249,6 +263,37 @@ void derive_gemma4(Config& config, const Checkpoint& checkpoint) {
         throw Error(Status::bad_file, "{}: the tensor rope_freqs.weight is missing", checkpoint.path().string());
 }
 
+void copy_keys(Config& config, const Json& metadata, const std::string& architecture, std::span<const Synonym> keys) {
+    for (const Synonym& key : keys) {
+        const std::string spelling = text("{}.{}", architecture, key.gguf);
+        config.set(key.transformers, metadata[spelling], spelling);
+    }
+}
+
+// The file has the tokenizer of the model that it drafts for, and names each layer that it reads by the one after it.
+void derive_dflash(Config& config, const Checkpoint& checkpoint) {
+    const Json& metadata = checkpoint.config();
+    copy_keys(config, metadata, "dflash", kKeys);
+    copy_keys(config, metadata, "dflash", kDflashKeys);
+    derive_rope(config, "dflash");
+    constexpr const char *kMask = "tokenizer.ggml.mask_token_id", *kTokens = "tokenizer.ggml.tokens";
+    config.set("mask_token_id", metadata[kMask], kMask);
+    if (metadata[kTokens].is_array()) config.set("vocab_size", metadata[kTokens].array(kTokens).size(), kTokens);
+    config.set("attention_bias", checkpoint.has("blk.0.attn_q.bias"), "attn_q.bias");
+
+    const std::string taps = "target_layer_ids", pattern = "attention.sliding_window_pattern";
+    Json::Array layers, types;
+    for (const Json& next : config[taps].array(config.where(taps)))
+        layers.emplace_back(std::max<int64_t>(next.integer(config.where(taps)), 0) - 1);
+    derive(config, taps, std::move(layers), taps);
+    if (config.count("sliding_window", kMaxPositions, 0) == 0) return;
+    for (int layer = 0; layer < config.layers(); ++layer) {
+        const bool slides = is_set(for_layer(config, pattern, layer), config.where(pattern));
+        types.emplace_back(slides ? "sliding_attention" : "full_attention");
+    }
+    derive(config, "layer_types", std::move(types), pattern);
+}
+
 }  // namespace
 
 std::string model_type_of_gguf(std::string_view architecture) {
@@ -261,16 +306,17 @@ Config gguf_config(const Checkpoint& checkpoint) {
     const Json& metadata = checkpoint.config();
     Config config(checkpoint.path().string());
     config.set("model_type", metadata["general.architecture"], "general.architecture");
+    if (config["model_type"] == Json("dflash")) {
+        derive_dflash(config, checkpoint);
+        return config;
+    }
     std::vector<std::string> names;
     for (const Synonym& architecture : kArchitectures) names.emplace_back(architecture.gguf);
     const std::string name = config.choice("model_type", names);
     const std::string type = model_type_of_gguf(name);
     derive(config, "model_type", type, "model_type");
 
-    for (const Synonym& key : kKeys) {
-        const std::string spelling = text("{}.{}", name, key.gguf);
-        config.set(key.transformers, metadata[spelling], spelling);
-    }
+    copy_keys(config, metadata, name, kKeys);
     config.set("hadamard", metadata["prism.hadamard.version"], "prism.hadamard.version");
     if (type != "gemma4")
         for (const char* key : {"num_key_value_heads", "num_attention_heads", "intermediate_size"})

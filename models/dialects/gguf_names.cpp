@@ -67,6 +67,15 @@ constexpr std::pair<std::string_view, std::string_view> kNames[] = {
     {"mtp.norm", "nextn.shared_head_norm"},
     {"mtp.embed_tokens", "nextn.embed_tokens"},
     {"mtp.lm_head", "nextn.shared_head_head"},
+    {"fc", "fc"},  // from here on, DFlash's
+    {"hidden_norm", "enc.output_norm"},
+    {"attention_conv.base_kernel", "attn_conv_base"},
+    {"attention_conv.kernel_projection", "attn_conv_proj"},
+    {"mlp_conv.base_kernel", "ffn_conv_base"},
+    {"mlp_conv.kernel_projection", "ffn_conv_proj"},
+    {"candidate_selector.hidden_projection", "selector_hidden"},
+    {"candidate_selector.predecessor_codebook", "selector_predecessor"},
+    {"candidate_selector.successor_codebook", "selector_successor"},
 };
 
 }  // namespace

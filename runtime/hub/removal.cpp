@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/os/disk.h"
+#include "models/sidecars.h"
 #include "quant/containers/model_files.h"
 #include "runtime/hub/library.h"
 #include "runtime/hub/lookup.h"
@@ -21,7 +22,7 @@ bool is_in_a_format_of_ours(const std::string& path) {
 // Of any program: they too need the small files beside them.
 bool is_weights(const std::string& path) {
     constexpr std::string_view kOthers[] = {".bin", ".pt", ".pth", ".onnx", ".h5", ".msgpack", ".npz", ".tflite"};
-    return (is_in_a_format_of_ours(path) && !is_gguf_companion(path)) ||
+    return (is_in_a_format_of_ours(path) && !is_gguf_companion(path) && !is_safetensors_draft_head_name(path)) ||
            std::ranges::any_of(kOthers, [&](std::string_view ending) { return path.ends_with(ending); });
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/ascii.h"
 #include "base/regex.h"
+#include "models/sidecars.h"
 #include "models/vision/mmproj.h"
 #include "quant/containers/gguf_name.h"
 #include "quant/containers/model_files.h"
@@ -73,12 +74,24 @@ Paths top_level(const Revision& revision) {
     return names;
 }
 
+// The smallest, since a coarser head drafts about as well. Gemma's files of such names hold another kind of drafter.
+std::string preferred_draft_head(const Revision& revision) {
+    Paths heads = top_level(revision);
+    std::erase_if(heads, [](const std::string& name) {
+        return !is_gguf_draft_head_name(name) || ascii::lower(name).find("gemma") != std::string::npos;
+    });
+    const auto size_of = [&](const std::string& name) { return revision.files.at(name).size; };
+    return heads.empty() ? "" : std::ranges::min(heads, {}, size_of);
+}
+
 Selection select_gguf(const std::string& first, const Revision& revision) {
     Selection selection{.paths = GgufName(first).all_parts(), .gguf = first};
     Paths towers = top_level(revision);
     std::erase_if(towers, std::not_fn(is_mmproj_name));
     if (const std::string tower = preferred_mmproj(towers); !tower.empty() && tower != first)
         selection.extras.push_back(tower);
+    if (const std::string head = preferred_draft_head(revision); !head.empty() && !is_gguf_companion(first))
+        selection.extras.push_back(head);
     return selection;
 }
 
@@ -161,6 +174,9 @@ Selection select_files(const ModelName& name, const Revision& revision,
             if (revision.files.contains(path)) selection.paths.emplace_back(path);
         for (const char* path : kExtraFiles)
             if (revision.files.contains(path)) selection.extras.emplace_back(path);
+        for (const std::string& path : top_level(revision))
+            if (is_safetensors_draft_head_name(path) && std::ranges::count(weights, path) == 0)
+                selection.extras.push_back(path);
         selection.paths.insert(selection.paths.end(), weights.begin(), weights.end());
     }
     for (const std::string& path : selection.paths)

@@ -115,7 +115,7 @@ TEST_F(Hub, QuantPicksAGguf) {
 
     EXPECT_EQ(resolve("org/name:Q8_0"), snapshot / "Q8_0/m-Q8_0-00001-of-00002.gguf");
     Files fetched(files.begin(), files.find("dflash-m-Q8_0.gguf"));
-    fetched.insert(*files.find("mmproj-F16.gguf"));
+    for (const char* extra : {"mmproj-F16.gguf", "mtp-m-Q8_0.gguf"}) fetched.insert(*files.find(extra));
     EXPECT_EQ(files_in(snapshot), fetched);
     const Files picks = {
         {"", "m-Q4_K_M"},  {":q4_k_m", "m-Q4_K_M"}, {":UD-Q4_K_M", "m-UD-Q4_K_M"}, {":Q5_K_XL", "m-UD-Q5_K_XL"},

@@ -88,6 +88,20 @@ TEST_F(Library, RemovesOneQuantAndTheTowerWithTheLast) {
     EXPECT_FALSE(fs::exists(repository));
 }
 
+TEST_F(Library, AnMtpHeadInAFileOfItsOwnComesAndGoesWithItsModel) {
+    const Files with_head = merged(model, {{"model_mtp.safetensors", "head"}});
+    hub.publish(with_head);
+    EXPECT_EQ(files_in(resolve()), with_head);
+    remove_model("org/name", settings);
+    EXPECT_FALSE(fs::exists(repository));
+
+    const Files wanted = {{"m-Q4_K_M.gguf", gguf}, {"mtp-m-Q4_0.gguf", "head"}};
+    hub.publish(merged(wanted, {{"mtp-m-BF16.gguf", "a larger head"}, {"mtp-gemma-4.gguf", "g"}}));
+    EXPECT_EQ(files_in(resolve().parent_path()), wanted);
+    remove_model("org/name", settings);
+    EXPECT_FALSE(fs::exists(repository));
+}
+
 TEST_F(Library, FreesOnlyBlobsThatNoOtherSnapshotUses) {
     const fs::path pinned = resolve("org/name@" + commit);
     hub.publish(merged(model, {{"tokenizer.json", "[22]"}}));
