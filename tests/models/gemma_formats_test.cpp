@@ -24,48 +24,28 @@ enum class Experts : uint8_t {
 struct Format {
     const char* name;
     Packer pack;
-    std::string config;
     Experts experts = Experts::listed;
     bool packs_router = false;
 };
 
-std::string compressed(const char* format, const char* weights) {
-    return text(R"({{"quant_method": "compressed-tensors", "format": "{}", "ignore": ["lm_head"],
-                     "config_groups": {{"group_0": {{"targets": ["Linear"], "weights": {{{}}}}}}}}})",
-                format, weights);
-}
-
 std::vector<Format> formats() {
-    const std::string gptq = R"({"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": false, "desc_act": true})";
-    const std::string auto_round = R"({"quant_method": "auto-round", "packing_format": "auto_round:auto_gptq",
-                                       "bits": 4, "group_size": 128, "sym": true, "data_type": "int"})";
-    const std::string awq = R"({"quant_method": "awq", "bits": 4, "group_size": 64, "version": "gemm"})";
-    const std::string w4a16 = compressed("pack-quantized", R"("num_bits": 4, "group_size": 32)");
-    const std::string zeros = compressed("pack-quantized", R"("num_bits": 4, "group_size": 32, "symmetric": false)");
-    const std::string w8a8 = compressed("int-quantized", R"("num_bits": 8, "strategy": "channel")");
-    const std::string fp8 = compressed("float-quantized", R"("num_bits": 8, "type": "float", "strategy": "channel")");
-    const std::string mxfp4 = compressed("mxfp4-pack-quantized", R"("num_bits": 4, "type": "float", "group_size": 32)");
-    const std::string nvfp4 = compressed("nvfp4-pack-quantized", R"("num_bits": 4, "type": "float", "group_size": 16)");
-    const std::string modelopt_nvfp4 = R"({"quant_method": "modelopt", "quant_algo": "NVFP4"})";
-    const std::string modelopt_fp8 = R"({"quant_method": "modelopt", "quant_algo": "FP8"})";
-    const std::string fp8_blocks = R"({"quant_method": "fp8", "weight_block_size": [128, 128]})";
-    return {{"GPTQ", pack::gptq, gptq},
-            {"GPTQ beside float experts", pack::gptq, gptq, Experts::floats},
-            {"AutoRound", pack::auto_round, auto_round, Experts::listed, true},
-            {"AWQ", pack::awq, awq},
-            {"W4A16", pack::w4a16, w4a16, Experts::listed, true},
-            {"W4A16, stacked", pack::w4a16, w4a16, Experts::stacked},
-            {"W4A16 with zero points, stacked", pack::w4a16_asymmetric, zeros, Experts::stacked},
-            {"W8A8", pack::w8a8, w8a8},
-            {"FP8 by row", pack::fp8_by_row, fp8, Experts::listed, true},
-            {"FP8 by row, stacked", pack::fp8_by_row, fp8, Experts::stacked},
-            {"MXFP4", pack::mxfp4, mxfp4},
-            {"MXFP4, stacked", pack::mxfp4, mxfp4, Experts::stacked},
-            {"NVFP4", pack::nvfp4, nvfp4, Experts::listed, true},
-            {"ModelOpt's NVFP4", pack::modelopt_nvfp4, modelopt_nvfp4},
-            {"ModelOpt's NVFP4, nested", pack::modelopt_nvfp4, modelopt_nvfp4, Experts::nested},
-            {"ModelOpt's FP8", pack::modelopt_fp8, modelopt_fp8},
-            {"FP8 blocks, stacked", pack::fp8_blocks, fp8_blocks, Experts::stacked}};
+    return {{"GPTQ", pack::gptq},
+            {"GPTQ beside float experts", pack::gptq, Experts::floats},
+            {"AutoRound", pack::auto_round, Experts::listed, true},
+            {"AWQ", pack::awq},
+            {"W4A16", pack::w4a16, Experts::listed, true},
+            {"W4A16, stacked", pack::w4a16, Experts::stacked},
+            {"W4A16 with zero points, stacked", pack::w4a16_asymmetric, Experts::stacked},
+            {"W8A8", pack::w8a8},
+            {"FP8 by row", pack::fp8_by_row, Experts::listed, true},
+            {"FP8 by row, stacked", pack::fp8_by_row, Experts::stacked},
+            {"MXFP4", pack::mxfp4},
+            {"MXFP4, stacked", pack::mxfp4, Experts::stacked},
+            {"NVFP4", pack::nvfp4, Experts::listed, true},
+            {"ModelOpt's NVFP4", pack::modelopt_nvfp4},
+            {"ModelOpt's NVFP4, nested", pack::modelopt_nvfp4, Experts::nested},
+            {"ModelOpt's FP8", pack::modelopt_fp8},
+            {"FP8 blocks, stacked", pack::fp8_blocks, Experts::stacked}};
 }
 
 // A windowed layer, then a global one.
@@ -99,7 +79,7 @@ struct Twins {
     Twins(const Format& format, bool sparse) {
         const CheckpointFiles original = float_gemma(sparse);
         packed.config = floats.config = original.config;
-        packed.config.set("quantization_config", Json::parse(format.config, format.name));
+        packed.config.set("quantization_config", quantization_configs().at(format.pack));
         for (const auto& [name, tensor] : original.tensors) {
             if (name.find(".experts.") != name.npos) continue;
             if (name.ends_with("_proj.weight") || (format.packs_router && name.ends_with("router.proj.weight"))) {
@@ -194,8 +174,7 @@ TEST(GemmaFormats, HaveNoSlowKernelOnTwoAmpereCards) {
 }
 
 TEST(GemmaFormats, AFaultInAPackedStackNamesItsTensor) {
-    const Format format{"W4A16", pack::w4a16, compressed("pack-quantized", R"("num_bits": 4, "group_size": 32)"),
-                        Experts::stacked};
+    const Format format{"W4A16", pack::w4a16, Experts::stacked};
     const CheckpointFiles whole = Twins(format, true).packed;
     const std::string stack = text("{}layers.1.experts.down_proj", kPrefix);
     for (const std::string& name : {stack + "_packed", stack + "_scale"}) {

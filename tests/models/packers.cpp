@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/numeric.h"
+#include "base/text.h"
 
 namespace kerf::test::pack {
 namespace {
@@ -222,3 +223,32 @@ PackedMatrix fp8_blocks(const std::string& name, int rows, int inputs) {
 }
 
 }  // namespace kerf::test::pack
+
+namespace kerf::test {
+
+std::map<Packer, Json> quantization_configs() {
+    const auto parsed = [](const std::string& config) { return Json::parse(config, "a quantization config"); };
+    const auto compressed = [&](const char* format, const char* weights) {
+        return parsed(text(R"({{"quant_method": "compressed-tensors", "format": "{}", "ignore": ["lm_head"],
+                                "config_groups": {{"group_0": {{"targets": ["Linear"], "weights": {{{}}}}}}}}})",
+                           format, weights));
+    };
+    return {
+        {pack::gptq,
+         parsed(R"({"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": false, "desc_act": true})")},
+        {pack::auto_round, parsed(R"({"quant_method": "auto-round", "packing_format": "auto_round:auto_gptq",
+                                      "bits": 4, "group_size": 128, "sym": true, "data_type": "int"})")},
+        {pack::awq, parsed(R"({"quant_method": "awq", "bits": 4, "group_size": 64, "version": "gemm"})")},
+        {pack::w4a16, compressed("pack-quantized", R"("num_bits": 4, "group_size": 32)")},
+        {pack::w4a16_asymmetric,
+         compressed("pack-quantized", R"("num_bits": 4, "group_size": 32, "symmetric": false)")},
+        {pack::w8a8, compressed("int-quantized", R"("num_bits": 8, "strategy": "channel")")},
+        {pack::fp8_by_row, compressed("float-quantized", R"("num_bits": 8, "type": "float", "strategy": "channel")")},
+        {pack::mxfp4, compressed("mxfp4-pack-quantized", R"("num_bits": 4, "type": "float", "group_size": 32)")},
+        {pack::nvfp4, compressed("nvfp4-pack-quantized", R"("num_bits": 4, "type": "float", "group_size": 16)")},
+        {pack::modelopt_nvfp4, parsed(R"({"quant_method": "modelopt", "quant_algo": "NVFP4"})")},
+        {pack::modelopt_fp8, parsed(R"({"quant_method": "modelopt", "quant_algo": "FP8"})")},
+        {pack::fp8_blocks, parsed(R"({"quant_method": "fp8", "weight_block_size": [128, 128]})")}};
+}
+
+}  // namespace kerf::test

@@ -13,6 +13,9 @@ struct PackedMatrix {
 // The numbers are derived from `name`. Rows are a multiple of 8, and inputs of 32.
 using Packer = PackedMatrix (*)(const std::string& name, int rows, int inputs);
 
+// What each of the packers' producers writes as `quantization_config`.
+std::map<Packer, Json> quantization_configs();
+
 namespace pack {
 
 PackedMatrix gptq(const std::string& name, int rows, int inputs);        // int4, groups of 32, zero points, act-order

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Record what the dflash package guesses with tiny random drafters for the fixture smollm3.
+"""Record what the dflash package guesses with tiny random drafters for some of the fixtures.
 
-Writes tests/data/drafters/{dflash,dflash2} in the form of model_fixtures.py. The logits are those of one block after
+Writes tests/data/drafters/* in the form of model_fixtures.py. The logits are those of one block after
 the first BLOCK_AFTER tokens, and guesses.json has its greedy guesses. Needs `pip install --no-deps dflash==0.1.0`.
 """
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 import transformers
-from dflash.model import DFlash2DraftModel, DFlashDraftModel, extract_context_feature
+from dflash.model import DFlash2DraftModel, DFlashDraftModel, _raw_input_embeddings, extract_context_feature
 from draft_head_fixtures import load_model
 from model_fixtures import DATA, distribution, values
 
@@ -35,12 +35,25 @@ SETTINGS = {"target_layer_ids": [0, 2], "mask_token_id": 100}
 SELECTOR = {"conv_kernel_size": 2, "conv_group_size": 6, "selector_rank": 40, "selector_top_k": 4}
 FAINT_MASK = {"input_embedding_scale": 0.125}  # or the tied head would guess the mask token alone
 SCALES = {"input_embedding_scale": 0.5, "output_multiplier": 0.25, "final_logit_softcapping": 3.0}
-DRAFTERS: dict[str, tuple[Any, dict[str, Any]]] = {
-    "dflash": (DFlashDraftModel, {"attention_bias": True, "block_size": 16, "dflash_config": SETTINGS | FAINT_MASK}),
+FOR_TWO_LAYERS = {
+    "num_target_layers": 2,
+    "num_hidden_layers": 1,
+    "layer_types": ["full_attention"],
+    "dflash_config": SETTINGS | FAINT_MASK | {"target_layer_ids": [0]},
+}
+DRAFTERS: dict[str, tuple[str, Any, dict[str, Any]]] = {
+    "dflash": (
+        "smollm3",
+        DFlashDraftModel,
+        {"attention_bias": True, "block_size": 16, "dflash_config": SETTINGS | FAINT_MASK},
+    ),
     "dflash2": (
+        "smollm3",
         DFlash2DraftModel,
         {"is_causal": False, "dflash_config": SETTINGS | SELECTOR | SCALES | {"block_size": 8}},
     ),
+    "dflash_gemma4": ("gemma4", DFlashDraftModel, FOR_TWO_LAYERS),
+    "dflash_gpt_oss": ("gpt_oss", DFlashDraftModel, FOR_TWO_LAYERS),
 }
 
 
@@ -53,8 +66,11 @@ def recipe(name: str, shape: list[int]) -> tuple[float, float, list[int]]:
 
 
 @torch.no_grad()
-def record(name: str, target: Any, tokens: list[int]) -> None:
-    model_class, settings = DRAFTERS[name]
+def record(name: str) -> None:
+    fixture, model_class, settings = DRAFTERS[name]
+    manifest = json.loads((DATA / fixture / "tensors.json").read_text())
+    target = load_model(DATA / fixture, {key: values(key, *entry) for key, entry in manifest["tensors"].items()})
+    tokens = manifest["tokens"]
     config = {"architectures": [model_class.__name__]} | COMMON | settings
     drafter = model_class(transformers.Qwen3Config(**config)).eval()
     recipes = {}
@@ -67,8 +83,7 @@ def record(name: str, target: Any, tokens: list[int]) -> None:
     block = torch.tensor([[tokens[BLOCK_AFTER - 1]] + [drafter.mask_token_id] * (BLOCK - 1)])
     hidden = drafter(
         position_ids=torch.arange(BLOCK_AFTER - 1 + BLOCK)[None],
-        noise_embedding=target.get_input_embeddings()(block)
-        * settings["dflash_config"].get("input_embedding_scale", 1),
+        noise_embedding=_raw_input_embeddings(target, block, settings["dflash_config"]["input_embedding_scale"]),
         target_hidden=extract_context_feature(states, drafter.target_layer_ids),
     )[:, 1:]
     logits = drafter.compute_logits(hidden, target.lm_head)
@@ -86,10 +101,8 @@ def record(name: str, target: Any, tokens: list[int]) -> None:
 
 
 def main() -> None:
-    manifest = json.loads((DATA / "smollm3" / "tensors.json").read_text())
-    target = load_model(DATA / "smollm3", {name: values(name, *entry) for name, entry in manifest["tensors"].items()})
     for name in DRAFTERS:
-        record(name, target, manifest["tokens"])
+        record(name)
 
 
 if __name__ == "__main__":

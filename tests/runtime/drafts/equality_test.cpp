@@ -120,8 +120,8 @@ TEST(Drafts, SoDoTheHeadAndASmallerModel) {
     }
 }
 
-// A hybrid with a DFlash2 drafter.
-std::unique_ptr<Model> model_with_blocks() {
+// A fixture of two layers, with a DFlash2 drafter.
+std::unique_ptr<Model> model_with_blocks(const char* fixture = "qwen3_5") {
     Fixture drafter("../drafters/dflash2");
     Json settings = drafter.config["dflash_config"];
     settings.set("target_layer_ids", Json::Array{0, 1});
@@ -129,7 +129,7 @@ std::unique_ptr<Model> model_with_blocks() {
     drafter.config.set("num_target_layers", 2);
     const TempFolder folder;
     drafter.files().write(folder.path());
-    return Fixture("qwen3_5").describe({.draft_head = Checkpoint::open(folder.path())});
+    return Fixture(fixture).describe({.draft_head = Checkpoint::open(folder.path())});
 }
 
 TEST(Drafts, SoDoesDflash) {
@@ -137,6 +137,11 @@ TEST(Drafts, SoDoesDflash) {
     for (const int tokens : {1, 3, 7})
         expect_the_same_bits(*model, whole(*model, scalar_device(1)), {.head = true, .tokens = tokens});
     expect_the_same_bits(*model, tensor_split(*model, scalar_device(1), {1, 1}), {.head = true, .tokens = 15});
+    for (const char* name : {"gpt_oss", "gemma4_moe"}) {
+        SCOPED_TRACE(name);
+        const std::unique_ptr<Model> windowed = model_with_blocks(name);
+        expect_the_same_bits(*windowed, whole(*windowed, scalar_device(1)), {.head = true, .tokens = 7});
+    }
 }
 
 // This holds the smaller model's own cache, positions and noise to those of the target.
@@ -251,6 +256,36 @@ TEST(Drafts, ARoundThatIsCutShortLeavesACacheThatTheNextRequestReuses) {
             const Spoken next(say(drafting, longer, {.max_tokens = 2}));
             EXPECT_GE(next.stats.reused, std::ssize(longer) - 2);
             EXPECT_TRUE(next.logprobs == Spoken(say(plain, longer, {.max_tokens = 2})).logprobs);
+        }
+    }
+}
+
+// A drafter knows nothing of the grammar, so many of its drafts are tokens that no mask allows.
+TEST(Drafts, ChangeNoConstrainedReply) {
+    const ChatModel files("qwen3_5");
+    const auto grammar = std::make_shared<const Constraint>(
+        Constraint::of_grammar(R"(root ::= ("x" [yz] | "y" "x" "x" | "z" [xyz]){25})", "the grammar"));
+    const auto say = [&](const DraftOptions& drafts) {
+        Talker talker(files.path(), {.precise = true, .draft = drafts});
+        GenerationOptions options{.sampling = {.temperature = 4, .frequency_penalty = 0.2F, .seed = 8},
+                                  .max_tokens = 45,
+                                  .top_logprobs = kChoices,
+                                  .constraint = grammar};
+        for (const char* letter : {"x", "y", "z"})
+            options.logit_bias.push_back({talker.language.tokenizer().encode(letter).at(0), 20});
+        return Spoken(
+            talker.engine
+                .submit(talker.language, {prompt_of(30, 2), ReplyParser::create(ReplyFormat::plain, "", {}), options})
+                .drain());
+    };
+    const Spoken expected = say({});
+    for (const int tokens : {1, 3, 7}) {
+        for (const bool by_head : {false, true}) {
+            const Spoken got = say({.lookup = !by_head, .head = by_head, .tokens = tokens});
+            EXPECT_EQ(got.tokens, expected.tokens);
+            EXPECT_TRUE(got.logprobs == expected.logprobs);
+            EXPECT_GT(got.stats.drafted, got.stats.accepted);
+            EXPECT_TRUE(by_head || got.stats.accepted > 0);
         }
     }
 }

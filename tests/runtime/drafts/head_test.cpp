@@ -6,8 +6,11 @@
 #include "base/os/files.h"
 #include "runtime/engine/drafters/built_in.h"
 #include "runtime/loaded_model.h"
+#include "tests/models/builder.h"
 #include "tests/models/fixture.h"
+#include "tests/models/gguf_file.h"
 #include "tests/models/logits.h"
+#include "tests/models/packers.h"
 #include "tests/support/json.h"
 #include "tests/support/mentions.h"
 #include "tests/support/support.h"
@@ -35,15 +38,20 @@ Plan plan_on(const Model& model, const Device& device, int slots = 1) {
     return plan;
 }
 
-std::vector<double> head_errors(const Model& model, const Fixture& fixture, const Device& device = scalar_device(1)) {
+std::vector<float> head_logits(const Model& model, const std::vector<int>& tokens, const Device& device) {
     Stepper stepper(plan_on(model, device), {});
     PrefixCache cache(stepper.program(), 0);
     std::vector<float> got;
-    score_with_head(stepper, cache, fixture.tokens,
+    score_with_head(stepper, cache, tokens,
                     [&](std::span<const float> row) { got.insert(got.end(), row.begin(), row.end()); });
+    return got;
+}
+
+std::vector<double> head_errors(const Model& model, const Fixture& fixture, const Device& device = scalar_device(1)) {
+    const int width = model.info().vocabulary;
     const std::vector<float> expected = recorded_logits(fixture);
-    return row_errors(got, std::span(expected).first(expected.size() - kChain * stepper.vocabulary()),
-                      stepper.vocabulary());
+    return row_errors(head_logits(model, fixture.tokens, device),
+                      std::span(expected).first(expected.size() - kChain * width), width);
 }
 
 std::vector<std::string> drafters_of(const std::string& model, const std::string& choice) {
@@ -123,18 +131,83 @@ TEST_P(EveryBackend, GuessesGoOnFromTheLastRightDraftAsTransformersChainsThem) {
     expect_guesses(*model, device(), fixture.tokens, expected, std::span(recorded).last(width));
 }
 
+// `files` are the drafter's, in either container.
+void expect_the_packages_block(const Fixture& drafter, const std::filesystem::path& files, const char* model,
+                               const Device& device) {
+    const Json guesses = read_json(drafter.folder / "guesses.json");
+    std::vector<int> expected;
+    for (const Json& guess : guesses.array("guesses")) expected.push_back(static_cast<int>(guess.integer("a guess")));
+    expect_guesses(*Fixture(model).describe({.draft_head = Checkpoint::open(files)}), device, drafter.tokens, expected,
+                   drafter.logits);
+}
+
 TEST_P(EveryBackend, ABlocksGuessesAndLogitsMatchTheDflashPackage) {
-    for (const char* name : {"../drafters/dflash", "../drafters/dflash2"}) {
+    for (const auto& [name, model] : {std::pair{"dflash", "smollm3"},
+                                      {"dflash2", "smollm3"},
+                                      {"dflash_gemma4", "gemma4"},
+                                      {"dflash_gpt_oss", "gpt_oss"}}) {
+        SCOPED_TRACE(name);
+        const Fixture drafter(text("../drafters/{}", name));
+        const TempFolder folder;
+        drafter.files().write(folder.path());
+        expect_the_packages_block(drafter, folder.path(), model, device());
+    }
+}
+
+// One of the drafters for smollm3, with the names and the keys that llama.cpp's converter gives it.
+GgufFile as_gguf(const Fixture& drafter, const char* own_keys) {
+    GgufFile file;
+    file.metadata = Json::Object{{"general.architecture", "dflash"},
+                                 {"tokenizer.ggml.tokens", Json::Array(101, "a")},
+                                 {"tokenizer.ggml.mask_token_id", 100}};
+    file.tensors = drafter.tensors;
+    for (const auto& [from, to] : {std::pair{"layers.", "blk."},
+                                   {"input_layernorm", "attn_norm"},
+                                   {"post_attention_layernorm", "ffn_norm"},
+                                   {"self_attn.o_proj", "attn_output"},
+                                   {"self_attn.", "attn_"},
+                                   {"mlp.", "ffn_"},
+                                   {"_proj.", "."},
+                                   {"attention_conv", "attn_conv"},
+                                   {"mlp_conv", "ffn_conv"},
+                                   {".base_kernel", "_base"},
+                                   {".kernel_projection", "_proj"},
+                                   {"candidate_selector.", "selector_"},
+                                   {"_codebook", ".weight"},
+                                   {"hidden_projection", "hidden"},
+                                   {"hidden_norm", "enc.output_norm"}})
+        file.rename(from, to);
+    file.tensors["output_norm.weight"] = file.tensors.extract("norm.weight").mapped();
+    const Json keys = Json::parse(text(R"({{"block_count": 2, "embedding_length": 42, "feed_forward_length": 50,
+        "attention.head_count": 4, "attention.head_count_kv": 2, "attention.key_length": 16, "rope.freq_base": 300.0,
+        "attention.layer_norm_rms_epsilon": 0.01, "attention.sliding_window": 8, "target_layers": [1, 3],
+        "attention.sliding_window_pattern": [true, false], "rope.dimension_sections": [8, 0, 0, 0], {}}})",
+                                       own_keys),
+                                  "the keys");
+    for (const auto& [key, value] : keys.object("the keys")) file.metadata.set("dflash." + key, value);
+    return file;
+}
+
+TEST(Dflash, GivesTheSameFromGguf) {
+    for (const auto& [name, keys] :
+         {std::pair{"../drafters/dflash", R"("block_size": 16, "embedding_scale": 0.125)"},
+          {"../drafters/dflash2", R"("block_size": 8, "embedding_scale": 0.5, "logit_scale": 0.25, "selector_rank": 40,
+               "final_logit_softcapping": 3.0, "attention.causal": false, "conv_kernel_size": 2, "conv_group_size": 6,
+               "selector_top_k": 4)"}}) {
         SCOPED_TRACE(name);
         const Fixture drafter(name);
         const TempFolder folder;
-        drafter.files().write(folder.path());
-        const Json guesses = read_json(drafter.folder / "guesses.json");
-        std::vector<int> expected;
-        for (const Json& guess : guesses.array("guesses"))
-            expected.push_back(static_cast<int>(guess.integer("a guess")));
-        expect_guesses(*Fixture("smollm3").describe({.draft_head = Checkpoint::open(folder.path())}), device(),
-                       drafter.tokens, expected, drafter.logits);
+        GgufFile file = as_gguf(drafter, keys);
+        const std::string path = folder.write("dflash-a.gguf", file.bytes());
+        expect_the_packages_block(drafter, path, "smollm3", scalar_device(1));
+        EXPECT_EQ(drafters_of(Fixture("smollm3").folder / "model.gguf", path).at(0), "dflash");
+        EXPECT_TRUE(
+            fails_with(Status::invalid_argument, {"dflash-a.gguf is a DFlash drafter"}, [&] { describe(path); }));
+
+        file.metadata.set("tokenizer.ggml.tokens", Json::Array(202, "a"));
+        EXPECT_TRUE(fails_with(Status::invalid_argument, {"dflash-b.gguf", "202 tokens"}, [&] {
+            Fixture("smollm3").describe({.draft_head = Checkpoint::open(folder.write("dflash-b.gguf", file.bytes()))});
+        }));
     }
 }
 
@@ -222,6 +295,51 @@ TEST(DraftHead, LoadsUnderTheModelsPrefixAndFromAFileThatTheIndexLeavesOut) {
 TEST(DraftHead, MayBeQuantized) {
     const Fixture fixture("qwen3_5");
     EXPECT_LT(median(head_errors(*fixture.describe({.quantize = Quantize::int8}), fixture)), kEightBitMedian);
+}
+
+// A model of one layer in floats, whose head is a copy of that layer with `pack`'s matrices; and the same unpacked.
+std::array<CheckpointFiles, 2> head_packed_and_not(Packer pack, const Json& quantization) {
+    constexpr int kWidth = 128;
+    CheckpointBuilder builder(Json::parse(R"({"model_type": "qwen3_5_moe_text", "vocab_size": 40, "hidden_size": 128,
+        "num_hidden_layers": 1, "full_attention_interval": 1, "num_attention_heads": 2, "num_key_value_heads": 1,
+        "head_dim": 64, "linear_num_key_heads": 1, "num_experts": 3, "num_experts_per_tok": 2, "rms_norm_eps": 1e-6,
+        "moe_intermediate_size": 128, "shared_expert_intermediate_size": 128, "max_position_embeddings": 128})",
+                                          "the config"),
+                              CheckpointBuilder::bf16);
+    builder.attention(0);
+    builder.experts(0);
+    std::map<std::string, StoredTensor> head = {{"mtp.fc.weight", {.shape = {kWidth, 2L * kWidth}}}};
+    for (const auto& [name, tensor] : builder.files.tensors)
+        if (name.starts_with("model.layers.")) head["mtp" + name.substr(name.find('.'))] = tensor;
+    for (const char* norm : {"mtp.norm.weight", "mtp.pre_fc_norm_hidden.weight", "mtp.pre_fc_norm_embedding.weight"})
+        head[norm] = stored(seeded_floats(norm, 0, 0.5, {kWidth}));
+
+    CheckpointFiles packed = builder.files, floats = builder.files;
+    packed.config.set("quantization_config", quantization);
+    for (const auto& [name, tensor] : head) {
+        if (!name.ends_with("_proj.weight") && name != "mtp.fc.weight") {
+            packed.tensors[name] = floats.tensors[name] = tensor;
+            continue;
+        }
+        const std::string module = name.substr(0, name.rfind('.'));
+        const PackedMatrix matrix = pack(module, static_cast<int>(tensor.shape[0]), static_cast<int>(tensor.shape[1]));
+        for (const auto& [part, codes] : matrix.parts) packed.tensors[text("{}.{}", module, part)] = codes;
+        floats.tensors[name] = stored(matrix.values, "F32");
+    }
+    return {packed, floats};
+}
+
+TEST(DraftHead, GivesTheLogitsOfItsWeightsInEachFormat) {
+    const std::vector<int> tokens = {7, 39, 15, 0, 31, 7};
+    for (const auto& [pack, quantization] : quantization_configs()) {
+        SCOPED_TRACE(quantization.dump());
+        const auto [packed, floats] = head_packed_and_not(pack, quantization);
+        const std::unique_ptr<Model> model = packed.describe();
+        ASSERT_EQ(model->info().no_draft_head, "");
+        EXPECT_LT(worst_error(head_logits(*model, tokens, scalar_device(1)),
+                              head_logits(*floats.describe(), tokens, scalar_device(1)), model->info().vocabulary),
+                  kPreciseTolerance);
+    }
 }
 
 // The fixture's GGUF, with one tensor's name changed so that it is not found.
