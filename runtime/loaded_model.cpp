@@ -156,6 +156,7 @@ std::unique_ptr<LoadedModel> LoadedModel::open(DescribedModel model, const LoadO
     if (options.needs_images && !plan.images) ImageReader(plan.no_images).check_usable();
     tell(log.on_note, model.info().notes);
     tell(log.on_warning, messages_of(plan.warnings));
+    if (log.on_plan) log.on_plan(plan);
     return std::unique_ptr<LoadedModel>(new LoadedModel(std::move(model), std::move(plan), options, log));
 }
 

@@ -32,6 +32,7 @@ struct LoadLog {
     LoadProgress on_load;
     std::function<void(const std::string&)> on_note, on_warning;
     const std::atomic<bool>* cancel = nullptr;
+    std::function<void(const Plan&)> on_plan;  // before anything is allocated for it; it too may throw
 };
 
 HubSettings hub_settings(const HubOptions& options, const LoadLog& log);

@@ -104,6 +104,10 @@ uint64_t available_host_memory() {
     return available;
 }
 
+uint64_t own_host_memory() {
+    return (system_number("/proc/self/status", "RssAnon") + system_number("/proc/self/status", "RssShmem")) << 10;
+}
+
 uint64_t available_address_space() {
     uint64_t available = UINT64_MAX;
     for (const auto& [resource, usage] : {std::pair{RLIMIT_AS, "VmSize"}, {RLIMIT_DATA, "VmData"}}) {

@@ -25,6 +25,9 @@ int usable_cores();
 // Memory that can be had without swapping, within the container's limit.
 uint64_t available_host_memory();
 
+// What this process has taken of that: its resident pages, less those of files.
+uint64_t own_host_memory();
+
 // What `ulimit -v` and `ulimit -d` let this process map beyond what it has. UINT64_MAX if they set no limit.
 uint64_t available_address_space();
 

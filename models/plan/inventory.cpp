@@ -64,6 +64,11 @@ Device host_device(const PlanOptions& options) {
     return options.precise ? scalar_device(options.threads) : cpu_device(options.threads);
 }
 
+uint64_t reclaimable(const PlanOptions& options, const std::string& memory) {
+    const auto found = options.reclaimable.find(memory);
+    return found == options.reclaimable.end() ? 0 : found->second;
+}
+
 }  // namespace
 
 void PlanOptions::check() const {
@@ -116,6 +121,7 @@ Inventory::Inventory(const PlanOptions& options, const CardFinder& find_cards) :
     }
     const int sharers = static_cast<int>(cpus().size());
     for (Device& device : devices) {
+        device.free_bytes += reclaimable(options, device.shares_host_memory ? kHostMemory : device.name());
         if (options.threads) device.threads = options.threads;
         if (options.link_speed > 0) device.speeds.link = options.link_speed;
         device.int8_activations = options.activations == Activations::automatic
@@ -123,7 +129,7 @@ Inventory::Inventory(const PlanOptions& options, const CardFinder& find_cards) :
                                       : options.activations == Activations::int8 && device.kind == Device::cuda;
         if (device.kind != Device::cuda) device.threads = std::max(device.threads / sharers, 1);
     }
-    set_budgets(options.memory);
+    set_budgets(options.memory, cpu_device().free_bytes + reclaimable(options, kHostMemory));
 }
 
 void Inventory::take_all(const PlanOptions& options, const std::vector<Device>& cards) {
@@ -160,8 +166,7 @@ void Inventory::take_listed(const PlanOptions& options, const CardFinder& find_c
 }
 
 // Pools in the same physical memory divide what the margin and the given budgets leave of it.
-void Inventory::set_budgets(const std::vector<uint64_t>& given) {
-    const uint64_t host_free = cpu_device().free_bytes;
+void Inventory::set_budgets(const std::vector<uint64_t>& given, uint64_t host_free) {
     const auto unified = std::ranges::find_if(devices, &Device::shares_host_memory);
     std::map<std::string, std::vector<int>> pools_by_memory;
     pool_of.resize(devices.size());

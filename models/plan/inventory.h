@@ -31,7 +31,7 @@ struct Inventory {
 private:
     void take_all(const PlanOptions& options, const std::vector<Device>& cards);
     void take_listed(const PlanOptions& options, const CardFinder& find_cards);
-    void set_budgets(const std::vector<uint64_t>& given);
+    void set_budgets(const std::vector<uint64_t>& given, uint64_t host_free);
 };
 
 }  // namespace kerf

@@ -246,6 +246,11 @@ private:
         }
         if (partition.expert_layers && !pools.contains(inventory_.host_pool))
             plan.budget += inventory_.pools[inventory_.host_pool].budget;
+        for (int pool = 0; pool < std::ssize(inventory_.pools); ++pool) {
+            Plan::Claim& claim = plan.claims[pool == inventory_.host_pool ? kHostMemory : inventory_.pools[pool].name];
+            claim.bytes += attempt.need(pool);
+            claim.budget += inventory_.pools[pool].budget;
+        }
         if (!inventory_.named) std::erase_if(plan.devices, [](const Plan::Use& use) { return use.parts.empty(); });
         return plan;
     }

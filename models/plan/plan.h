@@ -1,6 +1,7 @@
 // Deciding where a model runs and with how much context, from its headers alone.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "ggml/multi/split_program.h"
@@ -14,6 +15,9 @@ namespace kerf {
 constexpr int kDefaultContext = 32768, kMaxContext = 1 << 24;
 constexpr int kMaxCacheTokens = 1 << 30, kMaxParallel = 256;
 constexpr int kDefaultImageTokens = 1024, kMaxImageTokens = 1 << 14;
+
+// Where memories go by name, this is the host's, and a card's is the card's name.
+inline const std::string kHostMemory = "cpu";
 
 enum class SplitMode : uint8_t { tensor, layer };
 
@@ -41,6 +45,9 @@ struct PlanOptions {
     bool absent_cards = false;    // the plan will not be loaded, so the list may hold cards such as "sm_86"
     DraftOptions draft;
     double link_speed = 0;  // of every card, in bytes per second; 0 is as timed, or for an absent card as is usual
+
+    // By memory: bytes that count as free, because the caller holds them and will give up what the plan needs.
+    std::map<std::string, uint64_t> reclaimable;
 
     // Throws Status::invalid_argument if they make no sense, whatever the model and the machine.
     void check() const;
@@ -70,11 +77,18 @@ struct Plan {
         int expert_layers = 0;  // others' layers whose routed experts it holds
     };
 
+    // What the plan takes of one memory, and what it might have taken. The host's includes what cards pin or share.
+    struct Claim {
+        uint64_t bytes = 0, budget = 0;
+    };
+
     std::unique_ptr<Program> program;
     ValueId logits = kNoValue, sampled = kNoValue;
     int parallel = 1;          // the program's further slots are for snapshots
     uint64_t budget = 0;       // of all devices together
     std::vector<Use> devices;  // those that were named, or else those that were chosen
+
+    std::map<std::string, Claim> claims;  // by memory
 
     // The ways to use the cards alone, in the order in which they were tried, and the one that was taken, if any was.
     std::vector<Estimate> estimates;

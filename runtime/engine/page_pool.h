@@ -46,6 +46,7 @@ public:
     const Page& operator[](int page) const { return pages_[page]; }
 
     int touched() const { return static_cast<int>(pages_.size()); }  // pages from here up have never been used
+    int size() const { return size_; }
     int free_count() const { return size_ - touched() + static_cast<int>(free_.size()); }
     int unheld_count() const { return size_ - held_; }  // free, or free once they are evicted
 

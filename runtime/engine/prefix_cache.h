@@ -65,6 +65,7 @@ public:
     bool import_state(std::span<const int> tokens, std::span<const uint8_t> state,
                       const std::function<bool()>& is_intact);
 
+    const PagePool& pages() const { return pages_; }
     uint64_t snapshot_bytes() const { return snapshots_.bytes_each(); }
     uint64_t snapshots_on_host();  // in bytes
 

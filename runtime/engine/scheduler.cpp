@@ -67,7 +67,11 @@ Stream Scheduler::submit(Request request, const Language* language) {
 
 Scheduler::Load Scheduler::load() {
     const std::lock_guard lock(mutex_);
-    return {.running = in_phase_[running], .waiting = in_phase_[waiting], .fault = fault_};
+    return {.running = in_phase_[running],
+            .waiting = in_phase_[waiting],
+            .fault = fault_,
+            .held_pages = held_pages_,
+            .kept_pages = kept_pages_};
 }
 
 void Scheduler::stop() {
@@ -132,6 +136,7 @@ void Scheduler::work() {
             if (needs_attention_ || running_.empty()) {
                 emit();
                 sweep();
+                count_pages();
                 if (!await_work()) break;
                 sweep();
                 if (admitting_) admit();
@@ -139,6 +144,7 @@ void Scheduler::work() {
                 sweep();
             }
             reserve_pages();
+            count_pages();
             if (!running_.empty()) step();
         } catch (...) {  // the device's failure or the host's, not that of any one request
             recover(std::current_exception());
@@ -177,6 +183,12 @@ void Scheduler::sweep() {
     for (Job& job : running_)
         if (job.over) release(job);
     for (Jobs* jobs : {&running_, &waiting_}) jobs->remove_if([](const Job& job) { return job.over; });
+}
+
+void Scheduler::count_pages() {
+    const PagePool& pool = cache_.pages();
+    held_pages_.store(pool.size() - pool.unheld_count(), std::memory_order_relaxed);
+    kept_pages_.store(pool.unheld_count() - pool.free_count(), std::memory_order_relaxed);
 }
 
 void Scheduler::release(Job& job) {

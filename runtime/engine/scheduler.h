@@ -21,6 +21,9 @@ public:
     struct Load {
         int running = 0, waiting = 0;
         std::exception_ptr fault;  // why the latest step failed, if it did
+
+        // Of the pool, as of the latest step: those of running requests, and those that are only kept for reuse.
+        int held_pages = 0, kept_pages = 0;
     };
 
     // While one exists the loop rests between two steps, and its thread may use the program and the cache.
@@ -88,6 +91,7 @@ private:
     void admit();
     bool gains_by_waiting(const Job& job);
     void reserve_pages();
+    void count_pages();
     void release(Job& job);
     void plan_step();
     void plan_replies();
@@ -134,6 +138,7 @@ private:
     // Clear only while nothing happens but decoding, which then takes no lock between one step and the next.
     std::atomic<bool> needs_attention_ = true;
     std::atomic<bool> break_step_ = false;
+    std::atomic<int> held_pages_ = 0, kept_pages_ = 0;
 
     std::thread thread_;
 };

@@ -103,6 +103,18 @@ TEST_F(Placing, TakesTheCardsThatAddSpeedAndEqualOnesInEqualShares) {
     expect_right_logits(dense_, chosen);
 }
 
+TEST_F(Placing, CardsWhoseMemoryIsReclaimableArePlannedAsIfEmpty) {
+    const uint64_t each = percent(dense_, 70);
+    const Plan alone = plan(dense_, {card(0, each), card(1, each)});
+    const Plan beside = plan(dense_, {card(0, 5), card(1, each)}, {.reclaimable = {{"cuda:0", each - 5}}});
+    EXPECT_EQ(names(beside), "cuda:0,cuda:1");
+    EXPECT_EQ(warnings(beside), warnings(alone));
+    for (const Plan::Use& use : alone.devices) {
+        EXPECT_EQ(beside.claims.at(use.device.name()).bytes, use.footprint.total());
+        EXPECT_EQ(beside.claims.at(use.device.name()).budget, each);
+    }
+}
+
 TEST_F(Placing, AFasterCardGetsMoreOfTheWork) {
     const Plan chosen = plan(dense_, {card(0, kPlenty), card(1, kPlenty, 2)});
     EXPECT_NEAR(chosen.devices.at(1).share, 2.0 / 3, 0.01);

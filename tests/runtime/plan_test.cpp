@@ -64,6 +64,14 @@ TEST_F(Planning, AContextThatMayGrowDoublesWithinHalfOfTheCpusBudget) {
     EXPECT_EQ(context_of(plan({.memory = {20 * doubled}, .cache_tokens = 70000, .grow_context = true})), 70000);
 }
 
+TEST_F(Planning, ReclaimableMemoryCountsAsFreeAndClaimsSayWhatIsTakenOfEach) {
+    constexpr uint64_t kHuge = kGiB << 20;
+    const Plan beside = plan({.devices = "cpu,cpu", .context = 256, .reclaimable = {{kHostMemory, kHuge}}});
+    EXPECT_EQ(beside.claims.size(), 1U);
+    EXPECT_EQ(beside.claims.at(kHostMemory).bytes, beside.memory());
+    EXPECT_GT(beside.claims.at(kHostMemory).budget, kHuge / 2);
+}
+
 TEST_F(Planning, TheCacheHoldsKeysAndValuesForEveryTokenOfEverySequence) {
     constexpr uint64_t kNumbers = 2 * 64 * 4096 * 3;  // keys and values, head size, context, sequences
     EXPECT_NEAR(footprint({.context = 4096, .parallel = 3}).cache, 2 * kNumbers, kNumbers / 20.0);
