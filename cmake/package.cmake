@@ -5,7 +5,8 @@ install(DIRECTORY docs TYPE DOC)
 
 # The binaries hold code of these libraries, so their notices go along, where the system keeps them as Debian does.
 foreach(package libboost-dev libbsd-dev libcli11-dev libcmark-gfm-dev libedit-dev libfmt-dev libmd-dev libncurses-dev
-                libpcre2-dev libssl-dev libstb-dev libutf8proc-dev libwebp-dev rapidjson-dev)
+                libpcre2-dev libssl-dev libstb-dev libutf8proc-dev libwebp-dev rapidjson-dev
+                libjs-highlight.js libjs-katex libjs-marked node-dompurify)
   install(FILES /usr/share/doc/${package}/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices RENAME ${package}
           OPTIONAL)
 endforeach()

@@ -37,6 +37,8 @@ for job; do
             # The static libedit needs the static libtinfo, libbsd and libmd.
             for name in libedit-dev libncurses-dev libbsd-dev libmd-dev; do package $name; done
             for name in libcmark-gfm-dev libcmark-gfm-extensions-dev; do package $name; done
+            # The chat page's scripts. None of them brings Node.
+            for name in libjs-marked node-dompurify libjs-highlight.js libjs-katex; do package $name; done
             # Each of these brings its libcurl, and would replace the other.
             package libcurl4-openssl-dev libcurl4-gnutls-dev
             ;;
