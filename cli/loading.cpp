@@ -94,13 +94,17 @@ void Loader::add_options(Flags& flags) {
     flags.flag("--precise", "Scalar f32 kernels and an f32 cache on the CPU: slow, and the reference", plan.precise);
 }
 
-DescribedModel& Loader::model() {
-    if (model_) return *model_;
+void Loader::check_options() const {
     try {
         options_.plan.check();
     } catch (const Error& error) {
         throw UsageError(error.what());
     }
+}
+
+DescribedModel& Loader::model() {
+    if (model_) return *model_;
+    check_options();
     if (options_.plan.absent_cards)
         return model_.emplace(DescribedModel::open_headers(name_, options_, download_log()));
     return model_.emplace(DescribedModel::open(name_, options_, download_log()));

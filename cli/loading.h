@@ -27,6 +27,9 @@ public:
     // For a command to adjust, once the flags are parsed.
     LoadOptions& options() { return options_; }
 
+    // Throws UsageError if they make no sense, whatever the model.
+    void check_options() const;
+
     const std::string& name() const { return name_; }
     // Nothing will be loaded, so the weights need not be downloaded, nor the cards be there.
     void plan_only() { options_.plan.absent_cards = true; }

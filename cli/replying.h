@@ -16,6 +16,9 @@ public:
     // So that parsing `flags` changes this object.
     void declare(Flags& flags);
 
+    // Throws UsageError for flags that contradict each other, whatever the model.
+    void check() const { constraint_.check(); }
+
     // The checkpoint's defaults, overridden by the flags. Without --seed, each call draws a new one.
     GenerationOptions options(const Language& language) const;
 

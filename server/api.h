@@ -5,13 +5,15 @@
 #include <set>
 
 #include "server/access.h"
-#include "server/protocols/protocol.h"
+#include "server/metrics.h"
+#include "server/registry/registry.h"
 
 namespace kerf::server {
 
 // How each reply ended, and, once for each, what requests have that the server passes over.
 struct ApiLog {
-    std::function<void(const std::string& path, std::string_view finish_reason, const GenerationStats&)> finished;
+    std::function<void(const std::string& path, const ServedModel&, std::string_view reason, const GenerationStats&)>
+        finished;
     std::function<void(const std::string& path)> abandoned;
     std::function<void(const std::string& what)> ignored;
 };
@@ -19,12 +21,8 @@ struct ApiLog {
 // Any number of threads may call `handle` at once.
 class Api {
 public:
-    Api(const ServedModel& model, const Access& access, int queue_length, ApiLog log)
-        : model_(model),
-          access_(access),
-          engine_(model.loaded->engine()),
-          capacity_(engine_.parallel() + queue_length),
-          log_(std::move(log)) {}
+    Api(Catalog& catalog, Registry& registry, const Access& access, int queue_length, ApiLog log)
+        : catalog_(catalog), registry_(registry), access_(access), queue_length_(queue_length), log_(std::move(log)) {}
 
     void handle(Exchange& exchange);
 
@@ -32,21 +30,26 @@ public:
     static Json error_body(const RequestHead& head, const Refusal& refusal);
 
 private:
-    void health(Exchange& exchange);
-    Json model_card() const;
-    Work read_request(Exchange& exchange, const Protocol& protocol, size_t client);
+    void describe(Exchange& exchange);
+    Json model_list();
+    std::unique_lock<std::mutex> take_turn(const std::string& body);
+    Registry::Lease await_model(const std::string& body, Exchange& exchange, const Protocol& protocol);
+    Work read_request(std::string body, const Protocol& protocol, const ServedModel& model, size_t client);
     void log_ignored(const std::string& what);
-    void check_room(size_t replies);
-    std::vector<Stream> submit(std::vector<Request> replies, const Protocol& protocol);
-    void relay(std::vector<Stream> replies, const Work& work, Exchange& exchange);
+    int capacity(const ServedModel& model) const;  // of replies, running and waiting
+    void check_room(const ServedModel& model, size_t replies) const;
+    std::vector<Stream> submit(std::vector<Request> replies, const ServedModel& model, const Protocol& protocol);
+    void relay(std::vector<Stream> replies, const Work& work, const Registry::Lease& model, Metrics::Meter& meter,
+               Exchange& exchange) const;
     void answer(Exchange& exchange, const Protocol& protocol, size_t client);
 
-    const ServedModel& model_;
+    Catalog& catalog_;
+    Registry& registry_;
     const Access& access_;
-    Engine& engine_;
-    const int capacity_;  // of replies, running and waiting
+    const int queue_length_;
     const ApiLog log_;
     const int64_t started_ = std::time(nullptr);
+    Metrics metrics_;
     std::mutex large_request_, submitting_, logging_;
     std::set<std::string> logged_;  // of what was ignored
 };

@@ -7,6 +7,7 @@
 #include <boost/beast/http/string_body.hpp>
 #include <list>
 #include <thread>
+#include <utility>
 
 #include "base/ascii.h"
 #include "base/text.h"
@@ -25,13 +26,18 @@ std::string serialized_head(int status, http::fields fields, bool keep_alive) {
     return boost::beast::buffers_to_string(http::fields::writer(fields, /*version=*/11, status).get());
 }
 
-// A null body is none. The response to HEAD only describes its body.
-std::string serialized_response(int status, http::fields fields, const Json& body, bool keep_alive, bool head_only) {
-    if (body.is_null()) return serialized_head(status, std::move(fields), keep_alive);
-    const std::string content = body.dump();
-    fields.set(http::field::content_type, "application/json");
+// The response to HEAD only describes its content.
+std::string serialized_response(int status, http::fields fields, std::string_view media_type, std::string_view content,
+                                bool keep_alive, bool head_only) {
+    fields.set(http::field::content_type, std::string(media_type));
     fields.set(http::field::content_length, std::to_string(content.size()));
     return serialized_head(status, std::move(fields), keep_alive).append(head_only ? std::string_view() : content);
+}
+
+// A null body is none.
+std::string serialized_response(int status, http::fields fields, const Json& body, bool keep_alive, bool head_only) {
+    if (body.is_null()) return serialized_head(status, std::move(fields), keep_alive);
+    return serialized_response(status, std::move(fields), "application/json", body.dump(), keep_alive, head_only);
 }
 
 Refusal too_many_headers() {
@@ -100,13 +106,19 @@ public:
         send(serialized_response(status, headers_, body, reusable(), head_.method == "HEAD"));
     }
 
+    void respond_with(std::string_view media_type, std::string_view content) override {
+        send(serialized_response(200, headers_, media_type, content, reusable(), head_.method == "HEAD"));
+    }
+
     void begin_stream(std::function<std::string(const Refusal&)> last_events) override {
+        if (std::exchange(last_events_, std::move(last_events))) return;
         add_header("Content-Type", "text/event-stream; charset=utf-8");
         add_header("X-Accel-Buffering", "no");  // or nginx holds the events back
         if (!is_http_1_0()) add_header("Transfer-Encoding", "chunked");
         send(serialized_head(200, headers_, reusable()));
-        last_events_ = std::move(last_events);
     }
+
+    bool is_streaming() const override { return last_events_ != nullptr; }
 
     void stream(std::string_view events) override {
         if (events.empty()) return;  // an empty chunk would end the stream

@@ -35,9 +35,13 @@ public:
     // A null body is none.
     virtual void respond(int status, const Json& body) = 0;
 
+    // With the status 200.
+    virtual void respond_with(std::string_view media_type, std::string_view content) = 0;
+
     // Begins a response of server-sent events, which the handler's return ends. If the handler throws instead,
-    // `last_events` words that.
+    // `last_events` words that. A second call only replaces `last_events`.
     virtual void begin_stream(std::function<std::string(const Refusal&)> last_events) = 0;
+    virtual bool is_streaming() const = 0;
     virtual void stream(std::string_view events) = 0;
 
     // As those of Connection.

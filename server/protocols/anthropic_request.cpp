@@ -173,9 +173,12 @@ Work count_tokens(const Call& call) {
     return {.body = Json::Object{{"input_tokens", read_reply(call).prompt.tokens.size()}}};
 }
 
+std::string early_failure(const Refusal& refusal) { return anthropic_writer("", /*streamed=*/true)->failure(refusal); }
+
 }  // namespace
 
-const Protocol kMessages{"/v1/messages", "messages", read_message_request, anthropic_error};
+const Protocol kMessages{"/v1/messages",  "messages",           read_message_request,
+                         anthropic_error, /*writes_text=*/true, early_failure};
 const Protocol kCountTokens{"/v1/messages/count_tokens", "messages", count_tokens, anthropic_error};
 
 }  // namespace kerf::server

@@ -138,9 +138,12 @@ Work read_text(const Call& call) {
     return work;
 }
 
+std::string early_failure(const Refusal& refusal) { return text("data: {}\n\n", openai_error(refusal).dump()); }
+
 }  // namespace
 
-const Protocol kChatCompletions{"/v1/chat/completions", "messages", read_chat, openai_error};
-const Protocol kCompletions{"/v1/completions", "prompt", read_text, openai_error};
+const Protocol kChatCompletions{"/v1/chat/completions", "messages",           read_chat,
+                                openai_error,           /*writes_text=*/true, early_failure};
+const Protocol kCompletions{"/v1/completions", "prompt", read_text, openai_error, /*writes_text=*/true, early_failure};
 
 }  // namespace kerf::server

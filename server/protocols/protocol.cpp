@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/setting.h"
 #include "runtime/chat/openai_messages.h"
-#include "runtime/text/excerpt.h"
 
 namespace kerf::server {
 namespace {
@@ -25,12 +24,6 @@ std::string read_salt(const Json& given, size_t client) {
 
 }  // namespace
 
-void ServedModel::check_name(const std::string& requested) const {
-    if (!any_name && requested != name)
-        throw Refusal(404, text("there is no model {}; this server has {}", excerpt(requested), name), "model",
-                      "model_not_found");
-}
-
 void check_length(const std::vector<int>& prompt, std::string_view field, const ServedModel& model) {
     const int context = model.loaded->engine().context();
     if (prompt.empty()) refuse(field, "must give at least one token");
@@ -46,10 +39,7 @@ Work read_work(const Protocol& protocol, std::string body, const ServedModel& mo
     try {
         reading_request([&] {
             Fields fields(std::move(body));
-            if (const Json& name = fields["model"]; !name.is_null()) {
-                if (!name.is_string()) refuse("model", "must be a string");
-                model.check_name(name.string(""));
-            }
+            fields["model"];  // by which `model` was chosen
             if (const ModelFacts& facts = model.loaded->facts(); facts.embedding_dimensions && protocol.writes_text)
                 throw Refusal(400, text("{} is an embedding model, which writes no text", model.name), "model");
             work = protocol.read({fields, model, read_salt(fields["cache_salt"], client), most_replies});

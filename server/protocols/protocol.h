@@ -11,16 +11,12 @@ namespace kerf::server {
 
 struct ServedModel {
     std::string name;
-    bool any_name = true;  // whether a request may call it something else
     LoadedModel* loaded = nullptr;
     const Language& language;
     std::optional<Conversation> new_conversation;  // with what --system and --think say
     std::string why_no_conversation;
     std::function<GenerationOptions()> default_options;
     std::shared_ptr<ScoreCache> scores = std::make_shared<ScoreCache>(size_t{32} << 20);
-
-    // Throws Refusal if that is another model.
-    void check_name(const std::string& requested) const;
 };
 
 // A request that has been admitted, and whose `model` has been checked.
@@ -52,6 +48,9 @@ struct Protocol {
     Json (*error_body)(const Refusal& refusal);
 
     bool writes_text = true;
+
+    // The last events of a stream that has failed before it had a writer. Null if the route never streams.
+    std::string (*early_failure)(const Refusal& refusal) = nullptr;
 };
 
 extern const Protocol kChatCompletions, kCompletions, kResponses, kEmbeddings;  // OpenAI's

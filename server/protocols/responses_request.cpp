@@ -190,8 +190,13 @@ Work read_response_request(const Call& call) {
     return work;
 }
 
+std::string early_failure(const Refusal& refusal) {
+    return responses_writer({}, {}, /*streamed=*/true)->failure(refusal);
+}
+
 }  // namespace
 
-const Protocol kResponses{"/v1/responses", "input", read_response_request, openai_error};
+const Protocol kResponses{"/v1/responses",      "input",      read_response_request, openai_error,
+                          /*writes_text=*/true, early_failure};
 
 }  // namespace kerf::server

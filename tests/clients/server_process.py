@@ -35,6 +35,13 @@ class Server:
         lines = FINISHED.findall(self.log.read_text())
         return [Finished(path, reason, int(prompt), int(reused or 0)) for path, reason, prompt, reused in lines]
 
+    def await_line(self, words: str) -> None:
+        for _ in range(600):
+            if words in self.log.read_text():
+                return
+            time.sleep(0.1)
+        raise RuntimeError(f"the log does not say {words!r}")
+
     def status(self, name: str) -> int:
         """A figure from /proc, such as RssAnon (in KiB) or Threads."""
         fields = dict(line.split(":", 1) for line in Path(f"/proc/{self.pid}/status").read_text().splitlines())
@@ -45,11 +52,11 @@ class Server:
 
 
 @contextmanager
-def serving(kerf: str, model: str, *flags: str) -> Iterator[Server]:
+def serving(kerf: str, model: str | None, *flags: str) -> Iterator[Server]:
     """Ends the server with SIGTERM, and raises with its log unless that gives status 0."""
     with tempfile.NamedTemporaryFile() as log_file:
         log = Path(log_file.name)
-        process = subprocess.Popen([kerf, "serve", model, "--port", "0", *flags], stderr=log_file)
+        process = subprocess.Popen([kerf, "serve", *filter(None, [model]), "--port", "0", *flags], stderr=log_file)
         try:
             while not (found := re.search(r"listening on http://127\.0\.0\.1:(\d+)/", log.read_text())):
                 if process.poll() is not None:

@@ -16,6 +16,7 @@ constexpr int kPatienceSeconds = KERF_SANITIZED ? 900 : 120;
 
 Command serve_command(const std::string& model, Arguments flags, std::map<std::string, std::string> variables) {
     flags.insert(flags.begin(), {KERF_PROGRAM, "serve", model, "--port", "0", "--devices", "cpu", "-t", "1"});
+    if (model.empty()) flags.erase(flags.begin() + 2);
     variables.emplace("HF_HUB_OFFLINE", "1");
     return {flags, variables};
 }

@@ -66,6 +66,7 @@ private:
 
 class Server {
 public:
+    // An empty `model` is left out of the command.
     explicit Server(const std::string& model, const Arguments& flags = {},
                     const std::map<std::string, std::string>& variables = {});
 
