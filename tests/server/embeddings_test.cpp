@@ -59,7 +59,7 @@ TEST(Overflow, TheServerDropsOldTurnsIfItsFlagOrTheRequestSaysSoAndTellsOfIt) {
          {refusing.post("/v1/responses", Json::Object{{"input", messages}, {"truncation", "auto"}}),
           dropping.post("/v1/chat/completions", Json::Object{{"messages", messages}})}) {
         EXPECT_EQ(response.status, 200) << response.body;
-        EXPECT_GE(std::stoi(response.headers.at("x-kerf-dropped-messages")), 12);
+        EXPECT_GE(std::stoi(response.headers.at("X-Kerf-Dropped-Messages")), 12);
     }
 }
 
