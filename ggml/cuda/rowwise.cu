@@ -6,8 +6,8 @@ namespace {
 
 constexpr int kThreads = 256;
 
-// A warp per group of the norm: a row, or a head.
-__global__ void __launch_bounds__(kThreads) normalize(const Input input, int64_t groups, float* out) {
+// A warp per group of the norm, for short ones such as heads.
+__global__ void __launch_bounds__(kThreads) normalize_heads(const Input input, int64_t groups, float* out) {
     begin_kernel();
     const int size = input.norm.size, lane = threadIdx.x % 32;
     const int64_t group = (static_cast<int64_t>(blockIdx.x) * kThreads + threadIdx.x) / 32, first = group * size;
@@ -99,6 +99,25 @@ __global__ void __launch_bounds__(kSumThreads) normalized_sum(const __grid_const
     for (int col = own + stride; col < width; col += stride) write(col, terms_at(col), gains_at(col));
 }
 
+// A block per group of the norm, for long ones such as rows. Grid: (groups, slices), as in normalized_sum.
+__global__ void __launch_bounds__(kSumThreads) normalize_rows(const Input input, float* out) {
+    release_next_kernel();
+    const int size = input.norm.size, own = blockIdx.y * kSumThreads + threadIdx.x;
+    const int64_t first = int64_t{blockIdx.x} * size;
+    const float own_gain = own < size ? input.norm.gain[own] : 0;
+    await_inputs();
+    const float scale = rsqrtf(block_sum(own_squares(input.x + first, size)) / size + input.norm.eps);
+    for (int i = own; i < size; i += gridDim.y * kSumThreads) {
+        const float value = input.x[first + i] * scale * (i == own ? own_gain : input.norm.gain[i]);
+        out[first + i] = input.gate ? input.gating(input.gate[first + i], value) : value;
+    }
+}
+
+// A decode step waits for its norms, so there a thread writes one number.
+dim3 row_slices(int64_t rows, int width) {
+    return dim3(rows, rows <= kGemvTokens ? blocks_for(width, kSumThreads) : 1);
+}
+
 // Grid: (rows, columns), here and in `rope`.
 __global__ void __launch_bounds__(kThreads) select_rows(const float* x, const int* rows, int width, float* out) {
     begin_kernel();
@@ -130,7 +149,9 @@ void launch_evaluate(const Stream& stream, const Input& input, int rows, float* 
     const int64_t count = static_cast<int64_t>(rows) * input.width;
     if (input.norm.gain) {
         const int64_t groups = count / input.norm.size;
-        launch<normalize>(stream, blocks_for(groups, kThreads / 32), kThreads, 0, input, groups, out);
+        if (input.norm.size >= kSumThreads)
+            return launch<normalize_rows>(stream, row_slices(groups, input.norm.size), kSumThreads, 0, input, out);
+        launch<normalize_heads>(stream, blocks_for(groups, kThreads / 32), kThreads, 0, input, groups, out);
     } else {
         launch<combine<Gating>>(stream, blocks_for(count, kThreads * kPerThread), kThreads, 0, input.gate, input.x,
                                 count, input.gating, out);
@@ -141,10 +162,8 @@ void launch_add(const Stream& stream, const float* a, const float* b, int64_t co
     launch<combine<Sum>>(stream, blocks_for(count, kThreads * kPerThread), kThreads, 0, a, b, count, Sum{}, out);
 }
 
-// A decode step waits for it, so there a thread writes one number.
 void launch_normalized_sum(const Stream& stream, const SumArgs& args, int rows) {
-    const int slices = rows <= kGemvTokens ? blocks_for(args.width, kSumThreads) : 1;
-    launch<normalized_sum>(stream, dim3(rows, slices), kSumThreads, 0, args);
+    launch<normalized_sum>(stream, row_slices(rows, args.width), kSumThreads, 0, args);
 }
 
 void launch_pointwise(const Stream& stream, const float* x, int64_t count, Curve curve, float* out) {
