@@ -12,6 +12,10 @@
 // For a large lambda that refers to registers, which a call would move to local memory.
 #define KERF_INLINE_LAMBDA __attribute__((always_inline))
 
+// Launch bounds for a kernel that waits for a round of loads. Unless it is told that one block is enough, ptxas saves
+// registers by issuing each load only when the one before has been used, which costs a trip to L2 apiece.
+#define KERF_LATENCY_BOUND(threads) __launch_bounds__(threads, 1)
+
 namespace kerf::cuda {
 
 constexpr unsigned kWholeWarp = 0xffffffff;
@@ -108,6 +112,24 @@ __device__ __forceinline__ T load_once(const T* address) {
                  : "l"(address), "l"(read_once())
                  : "memory");
     return __builtin_bit_cast(T, bits);
+}
+
+// These two give zeros if not `present`. They take no branch, so that many are in flight together.
+__device__ __forceinline__ float load_if(bool present, const float* from) {
+    float value = 0;
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.f32 %0, [%1];}"
+                 : "+f"(value)
+                 : "l"(from), "r"(uint32_t{present})
+                 : "memory");
+    return value;
+}
+__device__ __forceinline__ float4 load_quad_if(bool present, const float* from) {
+    float4 quad{};
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];}"
+                 : "+f"(quad.x), "+f"(quad.y), "+f"(quad.z), "+f"(quad.w)
+                 : "l"(from), "r"(uint32_t{present})
+                 : "memory");
+    return quad;
 }
 
 __device__ __forceinline__ void store_once(float4* address, float4 value) {

@@ -2,95 +2,86 @@
 // 8 bits. A block takes a row, and a thread eight neighbouring columns at a time.
 #include <algorithm>
 
-#include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/device/eight.cuh"
 #include "ggml/cuda/gemm/kernels.h"
 
 namespace kerf::cuda {
 namespace {
 
-constexpr int kMostThreads = 1024;
+// What the input needs before it is rounded. `ragged` also takes an order of columns, and any width.
+enum class Prologue : uint8_t { none, aligned, ragged };
+
+// A gate and a norm's gain take registers.
+constexpr int most_threads(Prologue prologue) { return prologue == Prologue::none ? 1024 : 512; }
 
 // The row's range must be known before it is written. This many rounds of columns wait in registers, and any further
 // ones are evaluated twice.
 constexpr int kHeldRounds = 3;
 
-struct Eight {
-    float value[8];
-};
-
-// `Aligned` promises no order, and a row that suits vector loads.
-template <bool Aligned>
+template <Prologue P>
 class RowReader {
 public:
     __device__ __forceinline__ RowReader(const Input& input, const Matrix& matrix, int64_t row)
-        : input_(input), order_(matrix.order), cols_(order_ ? matrix.cols() : input.width), first_(row * input.width) {}
+        : input_(input), columns_(matrix, input.width), first_(row * input.width) {}
 
-    // By a whole warp. A norm over the whole row is left out, but for its gain: its 1 / rms goes into the row's scale.
-    __device__ __forceinline__ Eight evaluate(int col, float& squares) const {
-        const NormView& norm = input_.norm;
-        Eight x = load(input_.x + first_, col);
-        const Eight gate = input_.gate ? load(input_.gate + first_, col) : Eight{};
-        if (norm.gain) {
-            const bool per_head = norm.size != input_.width;
-            const Eight gain = load(norm.gain, per_head ? col & (norm.size - 1) : col);
-            float own = 0;
+    // By a whole warp, which issues all loads before it uses any. A norm over the whole row is left out, but for its
+    // gain: its 1 / rms goes into the row's scale.
+    template <int Rounds>
+    __device__ __forceinline__ void evaluate(int col, int stride, Eight (&x)[Rounds], float& squares) const {
+        constexpr bool kAligned = P != Prologue::ragged;
 #pragma unroll
-            for (const float value : x.value) own += value * value;
-            squares += own;
-            for (int offset = 1; per_head && 8 * offset < norm.size; offset *= 2)
-                own += __shfl_xor_sync(kWholeWarp, own, offset);
-            const float scale = per_head ? rsqrtf(own / norm.size + norm.eps) : 1;
+        for (int i = 0; i < Rounds; ++i) x[i] = columns_.load<kAligned>(input_.x + first_, col + i * stride);
+        if constexpr (P != Prologue::none) {
+            const NormView& norm = input_.norm;
+            Eight gates[Rounds], gains[Rounds];
 #pragma unroll
-            for (int i = 0; i < 8; ++i) x.value[i] = x.value[i] * scale * gain.value[i];
+            for (int i = 0; i < Rounds; ++i, col += stride) {
+                gates[i] = columns_.load<kAligned>(input_.gate + first_, col, input_.gate);
+                gains[i] = columns_.load<kAligned>(norm.gain, per_head() ? col & (norm.size - 1) : col, norm.gain);
+            }
+            if (norm.gain) normalize(x, gains, squares);
+            using Floats = float[8 * Rounds];
+            if (input_.gate)
+                apply_any_gating(input_.gating, reinterpret_cast<Floats&>(gates), reinterpret_cast<Floats&>(x));
         }
-        if (input_.gate) apply_any_gating(input_.gating, gate.value, x.value);
-        return x;
     }
 
 private:
-    // Zeros past the row's end, and for filler.
-    __device__ __forceinline__ Eight load(const float* row, int col) const {
-        Eight out{};
-        if (col >= cols_) return out;
-        if constexpr (Aligned) {
-            const float4 a = *reinterpret_cast<const float4*>(row + col),
-                         b = *reinterpret_cast<const float4*>(row + col + 4);
-            out = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
-        } else {
+    __device__ __forceinline__ bool per_head() const { return input_.norm.size != input_.width; }
+
+    template <int Rounds>
+    __device__ __forceinline__ void normalize(Eight (&x)[Rounds], const Eight (&gains)[Rounds], float& squares) const {
+        const NormView& norm = input_.norm;
+        float own[Rounds] = {};
 #pragma unroll
-            for (int i = 0; i < 8; ++i)
-                if (const int from = col + i >= cols_ ? -1 : order_ ? order_[col + i] : col + i; from >= 0)
-                    out.value[i] = row[from];
+        for (int i = 0; i < Rounds; ++i) {
+#pragma unroll
+            for (const float value : x[i].value) own[i] += value * value;
+            squares += own[i];
         }
-        return out;
+#pragma unroll 1
+        for (int offset = 1; per_head() && 8 * offset < norm.size; offset *= 2)
+#pragma unroll
+            for (float& sum : own) sum += __shfl_xor_sync(kWholeWarp, sum, offset);
+#pragma unroll
+        for (int i = 0; i < Rounds; ++i) {
+            const float scale = per_head() ? rsqrtf(__fdividef(own[i], norm.size) + norm.eps) : 1;
+#pragma unroll
+            for (int j = 0; j < 8; ++j) x[i].value[j] = x[i].value[j] * scale * gains[i].value[j];
+        }
     }
 
     const Input& input_;
-    const int* const order_;
-    const int cols_;
+    const Columns columns_;
     const int64_t first_;
 };
-
-__device__ __forceinline__ float largest_of(const Eight& x) {
-    float largest = 0;
-#pragma unroll
-    for (const float value : x.value) largest = fmaxf(largest, fabsf(value));
-    return largest;
-}
-
-__device__ __forceinline__ uint4 to_f16(const Eight& x, float up) {
-    const auto pair = [&](int i) {
-        return pack2(x.value[operand_column(i)] * up, x.value[operand_column(i + 1)] * up);
-    };
-    return {pair(0), pair(2), pair(4), pair(6)};
-}
 
 // By a whole warp. Each 32 columns have a scale of their own, so an outlier coarsens only its 31 neighbours.
 __device__ __forceinline__ void store_int8(const Eight& x, float up, int col, Int8KTile* row) {
     float invalid = 0;  // a NaN or an infinity travels in the scale
 #pragma unroll
     for (const float value : x.value) invalid += value * 0;
-    const float largest = warp_max<4>(largest_of(x)) * up, to_code = largest > 1e-30F ? 127 / largest : 0;
+    const float largest = warp_max<4>(x.largest()) * up, to_code = largest > 1e-30F ? 127 / largest : 0;
     const float scale = largest / 127 + warp_sum<4>(invalid);
     uint32_t words[2] = {};
     int sum = 0;
@@ -109,30 +100,29 @@ __device__ __forceinline__ void store_int8(const Eight& x, float up, int col, In
         row[k_tile | 1].means[col % kUnitCols / 16] = __half_as_ushort(__float2half_rn(sum * scale / 16));
 }
 
-template <bool Aligned>
-__global__ void __launch_bounds__(kMostThreads)
+template <Prologue P>
+__global__ void KERF_LATENCY_BOUND(most_threads(P))
     make_operand(const __grid_constant__ OperandSource source, const Operand out) {
     if (!source.holds_next) release_next_kernel();
     const Input& input = source.input;
     if (kMayStartEarly && blockIdx.x == 0) prefetch_floats(input.norm.gain, input.norm.size);
     await_inputs();
     release_next_kernel();
-    const RowReader<Aligned> reader(input,
-                                    source.experts ? source.table[3 * source.experts[blockIdx.x]] : source.matrix,
-                                    source.rows ? source.rows[blockIdx.x] : blockIdx.x);
+    const RowReader<P> reader(input, source.experts ? source.table[3 * source.experts[blockIdx.x]] : source.matrix,
+                              source.rows ? source.rows[blockIdx.x] : blockIdx.x);
     const int cols = out.units * kUnitCols, stride = 8 * blockDim.x, own = 8 * threadIdx.x;
     const auto warp_has = [&](int col) { return col - 8 * lane() < cols; };
 
-    Eight held[kHeldRounds] = {};
+    Eight held[kHeldRounds], further[1];
     float squares = 0, largest = 0;
+    reader.evaluate(own, stride, held, squares);
 #pragma unroll
-    for (int round = 0; round < kHeldRounds; ++round)
-        if (warp_has(own + round * stride)) held[round] = reader.evaluate(own + round * stride, squares);
-#pragma unroll
-    for (const Eight& x : held) largest = fmaxf(largest, largest_of(x));
+    for (const Eight& x : held) largest = fmaxf(largest, x.largest());
 #pragma unroll 1
-    for (int col = own + kHeldRounds * stride; warp_has(col); col += stride)
-        largest = fmaxf(largest, largest_of(reader.evaluate(col, squares)));
+    for (int col = own + kHeldRounds * stride; warp_has(col); col += stride) {
+        reader.evaluate(col, stride, further, squares);
+        largest = fmaxf(largest, further[0].largest());
+    }
     const float2 whole = across_block(float2{largest, squares}, float2{0, 0}, [](float2 v) {
         return float2{warp_max(v.x), warp_sum(v.y)};
     });
@@ -143,28 +133,40 @@ __global__ void __launch_bounds__(kMostThreads)
     }
 
     uint8_t* const row = out.values + int64_t{blockIdx.x} * out.row_bytes();
-    const auto store = [&](const Eight& x, int col) {
-        if (out.int8) return store_int8(x, range.up, col, col < cols ? reinterpret_cast<Int8KTile*>(row) : nullptr);
-        if (col < cols) reinterpret_cast<uint4*>(row)[col / 8] = to_f16(x, range.up);
-    };
+    const auto store_row = [&](auto store) KERF_INLINE_LAMBDA {
 #pragma unroll
-    for (int round = 0; round < kHeldRounds; ++round)
-        if (warp_has(own + round * stride)) store(held[round], own + round * stride);
+        for (int round = 0; round < kHeldRounds; ++round)
+            if (warp_has(own + round * stride)) store(held[round], own + round * stride);
 #pragma unroll 1
-    for (int col = own + kHeldRounds * stride; warp_has(col); col += stride) store(reader.evaluate(col, squares), col);
+        for (int col = own + kHeldRounds * stride; warp_has(col); col += stride) {
+            reader.evaluate(col, stride, further, squares);
+            store(further[0], col);
+        }
+    };
+    if (out.int8)
+        return store_row([&](const Eight& x, int col) {
+            store_int8(x, range.up, col, col < cols ? reinterpret_cast<Int8KTile*>(row) : nullptr);
+        });
+    store_row([&](const Eight& x, int col) {
+        if (col < cols) reinterpret_cast<uint4*>(row)[col / 8] = x.to_f16(range.up);
+    });
+}
+
+// The block leaves half of the registers to the GEMM, which then starts beside it, unless the row is very wide.
+template <Prologue P>
+void launch_make_operand(const Stream& stream, const OperandSource& source, int rows, const Operand& out) {
+    const int threads = 32 * blocks_for(out.units * kUnitCols, 8 * 32 * kHeldRounds);
+    launch<make_operand<P>>(stream, rows, std::min(threads, most_threads(P)), 0, source, out);
 }
 
 }  // namespace
 
 void launch_make_operand(const Stream& stream, const OperandSource& source, int rows, const Operand& out) {
-    // With few rows only latency counts, so a thread takes fewer columns. The block leaves half of the registers to
-    // the GEMM, which then starts beside it.
-    const auto threads_for = [&](int rounds) { return 32 * blocks_for(out.units * kUnitCols, 8 * 32 * rounds); };
-    const int threads =
-        std::min(std::max(threads_for(kHeldRounds), rows <= 256 ? std::min(threads_for(1), 256) : 0), kMostThreads);
-    if (source.experts || source.matrix.order || source.input.width % 8)
-        return launch<make_operand<false>>(stream, rows, threads, 0, source, out);
-    launch<make_operand<true>>(stream, rows, threads, 0, source, out);
+    const Input& input = source.input;
+    if (source.experts || source.matrix.order || input.width % 8)
+        return launch_make_operand<Prologue::ragged>(stream, source, rows, out);
+    if (input.norm.gain || input.gate) return launch_make_operand<Prologue::aligned>(stream, source, rows, out);
+    launch_make_operand<Prologue::none>(stream, source, rows, out);
 }
 
 }  // namespace kerf::cuda

@@ -6,20 +6,10 @@ namespace {
 
 constexpr int kWarps = 4, kAtOnce = 8;
 
-// Zeros if not `present`. It takes no branch, so that many are in flight together.
-__device__ __forceinline__ float4 load_if(bool present, const float* from) {
-    float4 quad{};
-    asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];}"
-                 : "+f"(quad.x), "+f"(quad.y), "+f"(quad.z), "+f"(quad.w)
-                 : "l"(from), "r"(uint32_t{present})
-                 : "memory");
-    return quad;
-}
-
 // Eight tokens of one warp of the GEMM go to `sharers` warps, which take turns at its partial sums.
 // Grid: (tokens, the GEMM's warp, split tile).
 template <int AtOnce>
-__global__ void __launch_bounds__(32 * kWarps) reduce_split_k(const __grid_constant__ GemmArgs args, int sharers) {
+__global__ void KERF_LATENCY_BOUND(32 * kWarps) reduce_split_k(const __grid_constant__ GemmArgs args, int sharers) {
     __shared__ Quads by_thread[32 * kWarps];
     release_next_kernel();
     const GemmGrid& grid = args.grid;
@@ -51,7 +41,7 @@ __global__ void __launch_bounds__(32 * kWarps) reduce_split_k(const __grid_const
         for (int i = 0; i < 2 * AtOnce; ++i) {
             const int own = block + i / 2;
             const float* sums = partial_sums(args, own == first ? first_partial : 2 * own, blockIdx.y);
-            parts[i] = load_if(real && own <= last, sums + token * kWarpRows + i % 2 * kTileRows + own_row);
+            parts[i] = load_quad_if(real && own <= last, sums + token * kWarpRows + i % 2 * kTileRows + own_row);
         }
 #pragma unroll
         for (int i = 0; i < 2 * AtOnce; ++i) add(i % 2, parts[i]);

@@ -2,7 +2,7 @@
 // of 256 columns of one token. A warp prepares a segment, eight columns to a lane.
 #pragma once
 
-#include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/device/eight.cuh"
 #include "ggml/cuda/gemv/kernels.h"
 
 namespace kerf::cuda {
@@ -14,8 +14,7 @@ public:
     __device__ __forceinline__ InputPreparer(const Input& input, const Matrix& matrix, int first_col, int segments,
                                              int tokens, int stride)
         : input_(input),
-          order_(matrix.order),
-          cols_(matrix.order ? matrix.cols() : matrix.inputs),
+          columns_(matrix, matrix.inputs),
           first_col_(first_col + 8 * lane()),
           items_(segments * tokens),
           tokens_(tokens),
@@ -27,16 +26,12 @@ public:
     __device__ __forceinline__ void run(const float* x, int first, int stride, Segment* out,
                                         Meanwhile meanwhile) const {
         if (first >= items_) return await_inputs();
-        if (order_ || (cols_ | input_.width) % 8) return evaluate<false>(x, first, stride, out, [] {});
+        if (columns_.order || (columns_.count | input_.width) % 8) return evaluate<false>(x, first, stride, out, [] {});
         input_.norm.gain || input_.gate ? evaluate<true>(x, first, stride, out, meanwhile)
                                         : copy(x, first, stride, out, meanwhile);
     }
 
 private:
-    struct Eight {
-        float value[8];
-    };
-
     struct Place {
         int row, col;  // in floats
     };
@@ -46,34 +41,9 @@ private:
         return {(item - segment * tokens_) * stride_, first_col_ + segment * kSegmentCols};
     }
 
-    // Columns [col, col + 8) of a row; zeros past its end, and for filler. `Aligned` promises no order, and a row that
-    // suits vector loads. They go through L1, because every block reads the same input and L2 is the bottleneck.
-    template <bool Aligned>
-    __device__ __forceinline__ Eight load(const float* row, int col, bool present = true) const {
-        Eight out{};
-        if constexpr (Aligned) {
-            if (!present || col >= cols_) return out;
-            const float4 a = *reinterpret_cast<const float4*>(row + col),
-                         b = *reinterpret_cast<const float4*>(row + col + 4);
-            return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
-        } else {
-#pragma unroll
-            for (int i = 0; i < 8; ++i)
-                if (const int from = !present || col + i >= cols_ ? -1 : order_ ? order_[col + i] : col + i; from >= 0)
-                    out.value[i] = row[from];
-            return out;
-        }
-    }
-
     static __device__ __forceinline__ void store(const Eight& x, Segment& segment) {
-        float largest = 0;
-#pragma unroll
-        for (const float value : x.value) largest = fmaxf(largest, fabsf(value));
-        const RangeScale range(__uint_as_float(__reduce_max_sync(kWholeWarp, __float_as_uint(largest))));
-        const auto pair = [&](int i) {
-            return pack2(x.value[operand_column(i)] * range.up, x.value[operand_column(i + 1)] * range.up);
-        };
-        const uint4 values = segment.values[lane()] = {pair(0), pair(2), pair(4), pair(6)};
+        const RangeScale range(__uint_as_float(__reduce_max_sync(kWholeWarp, __float_as_uint(x.largest()))));
+        const uint4 values = segment.values[lane()] = x.to_f16(range.up);
         constexpr Half2 kOnes = both_halves(0x3c00);
         float totals[4] = {};
         mma(totals, values.x, values.y, values.z, values.w, kOnes, kOnes);
@@ -93,7 +63,7 @@ private:
 #pragma unroll
             for (int i = 0; i < kAtOnce; ++i) {
                 const Place place = place_of(first + i * stride);
-                values[i] = load<true>(x + place.row, place.col, first + i * stride < items_);
+                values[i] = columns_.load<true>(x + place.row, place.col, first + i * stride < items_);
             }
             meanwhile();
 #pragma unroll
@@ -111,10 +81,10 @@ private:
 #pragma unroll 1
         for (; item < items_; item += stride) {
             const auto [row, col] = place_of(item);
-            const Eight gain = load<Aligned>(norm.gain, per_head ? col & (norm.size - 1) : col, norm.gain);
+            const Eight gain = columns_.load<Aligned>(norm.gain, per_head ? col & (norm.size - 1) : col, norm.gain);
             await_inputs();
-            Eight x = load<Aligned>(rows + row, col);
-            const Eight gate = load<Aligned>(input_.gate + row, col, input_.gate);
+            Eight x = columns_.load<Aligned>(rows + row, col);
+            const Eight gate = columns_.load<Aligned>(input_.gate + row, col, input_.gate);
             meanwhile();
             if (norm.gain) {
                 float squares = 0;
@@ -138,8 +108,8 @@ private:
     }
 
     const Input& input_;
-    const int* const order_;
-    const int cols_, first_col_, items_, tokens_, stride_;
+    const Columns columns_;
+    const int first_col_, items_, tokens_, stride_;
 };
 
 // A norm over the whole row is one number per token, so it is applied to the results, and preparing the input takes one

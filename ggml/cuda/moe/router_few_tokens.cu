@@ -10,7 +10,7 @@ namespace {
 // A block takes rows g and g + 8 of a tile, and a thread 16 columns of them, for `Tokens` tokens.
 // Grid: (pair of rows, tokens).
 template <int Tokens>
-__global__ void __launch_bounds__(kMostRouterCols / 16)
+__global__ void __launch_bounds__(kMostRouterCols / 16, Tokens == 1 ? 2 : 1)
     few_tokens_router(const __grid_constant__ FewTokensRouterArgs args, int tokens) {
     __shared__ float4 by_warp[Tokens][kMostRouterCols / 16 / 32];
     release_next_kernel();
@@ -77,8 +77,7 @@ void launch_few_tokens_router(const Stream& stream, FewTokensRouterArgs args, in
     args.first_pairs = row_pairs(args.matrices[0]);
     const int pairs = args.first_pairs + row_pairs(args.matrices[1]),
               threads = 32 * blocks_for(args.input.width, 16 * 32);
-    if (tokens <= kGemvTokens)
-        return launch<few_tokens_router<1>>(stream, dim3(pairs, tokens), threads, 0, args, tokens);
+    if (tokens <= 4) return launch<few_tokens_router<1>>(stream, dim3(pairs, tokens), threads, 0, args, tokens);
     launch<few_tokens_router<4>>(stream, dim3(pairs, blocks_for(tokens, 4)), threads, 0, args, tokens);
 }
 

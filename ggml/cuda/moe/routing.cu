@@ -10,7 +10,7 @@ namespace {
 constexpr int kRouteWarps = 2, kCombineThreads = 128, kSortThreads = 1024;
 
 // A warp per token.
-__global__ void __launch_bounds__(32 * kRouteWarps) route(const __grid_constant__ RouteArgs args, int tokens) {
+__global__ void KERF_LATENCY_BOUND(32 * kRouteWarps) route(const __grid_constant__ RouteArgs args, int tokens) {
     begin_kernel();
     if (const int token = blockIdx.x * kRouteWarps + warp(); token < tokens)
         WarpTopK(args, token, shared_at<uint8_t>(warp() * args.top_k_bytes())).publish();

@@ -9,7 +9,7 @@ constexpr int kUsualLength = 4;  // what every published model has
 
 // A thread takes one channel over a chunk of a run. Only the first chunk reaches back into the history, and it also
 // writes the new one, so chunks are at least as long as the history. Grid: (chunk, channels).
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 3)
     convolution(const float* x, const ConvView conv, int channels, const RunList runs, int chunk_size, float* out) {
     release_next_kernel();
     const Chunk chunk(runs, blockIdx.x, chunk_size);
@@ -20,8 +20,9 @@ __global__ void __launch_bounds__(kThreads)
     const int64_t first = int64_t{run.first_token} * channels + channel;
     const float* taps = conv.taps + channel * conv.length;
     float* history = conv.history + int64_t{run.slot} * past * channels + channel;
-    const auto input = [&](int64_t i) {
-        return i >= length ? 0 : i >= 0 ? x[first + i * channels] : fresh ? 0 : history[(past + i) * channels];
+    const auto input = [&](int i) {
+        const float* from = i >= 0 ? x + first : history + past * channels;
+        return load_if(i < length && (i >= 0 || !fresh), from + int64_t{i} * channels);
     };
     const auto write = [&](int begin, const float(&sums)[kTokens]) {
 #pragma unroll
@@ -30,6 +31,7 @@ __global__ void __launch_bounds__(kThreads)
     };
     const auto log_drafts = [&] {  // before the history is overwritten
         if (chunk.begin > 0 || past == 0) return;
+#pragma unroll 1
         for (int i = 0; i < run.drafts; ++i)
             conv.log[int64_t{run.first_draft + i} * channels + channel] = input(length - run.drafts + i - past);
     };
@@ -42,7 +44,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
         for (int i = 0; i < kTokens + kPast; ++i) inputs[i] = input(chunk.begin + i - kPast);
 #pragma unroll
-        for (int j = 0; j < kPast; ++j) last[j] = chunk.begin == 0 ? input(length - kPast + j) : 0;
+        for (int j = 0; j < kPast; ++j) last[j] = input(chunk.begin == 0 ? length - kPast + j : length);
 #pragma unroll
         for (int i = 0; i < kTokens; ++i)
             sums[i] = tap.x * inputs[i] + tap.y * inputs[i + 1] + tap.z * inputs[i + 2] + tap.w * inputs[i + 3];
@@ -57,6 +59,7 @@ __global__ void __launch_bounds__(kThreads)
     await_inputs();
     for (int begin = chunk.begin; begin < min(length, chunk.begin + chunk_size); begin += kTokens) {
         float sums[kTokens] = {};
+#pragma unroll 1
         for (int j = 0; j <= past; ++j) {
 #pragma unroll
             for (int i = 0; i < kTokens; ++i) sums[i] += taps[j] * input(begin + i - past + j);
