@@ -106,7 +106,11 @@ WeightRows Random::rows(const WeightType& type, int count, int cols) {
     std::vector<float> row(cols);
     for (int i = 0; i < count; ++i) {
         made.dequantize(i, row.data());
-        const float length = std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0F));
+        float length = std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0F));
+        // A quantizer spreads a group over its codes. A row of a column or two that lie next to the zero point by
+        // chance is left small, since magnifying it would magnify the rounding of the offset too.
+        if (type.offsets == Offsets::zero_point)
+            length = std::max(length, std::abs(made.scales[i * made.scales_per_row()]) * levels / 8);
         made.row_scales[i] = length > 0 ? uniform(0.7F, 1.3F) / length : 1;
     }
     return made;
