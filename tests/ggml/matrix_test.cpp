@@ -282,5 +282,19 @@ TEST_P(TunedBackend, WideLayersMatchTheScalarKernel) {
     }
 }
 
+// Rows this long get a copy of the table for each lane, on a card with the shared memory for it.
+TEST_P(TunedBackend, WideLayersOfSmallFormatsMatchTheScalarKernel) {
+    constexpr int kRows = 40, kCols = 8448;
+    Random random(6);
+    for (const SmallFormat& format : kSmallFormats) {
+        Graph graph;
+        const Tensor x = input(graph, kCols), y = linear(x, random.projection(format.type, kRows, kCols));
+        const std::vector<float> data = random.normals(7 * kCols);
+        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 2, 4}, {{x.id, data}}); };
+        EXPECT_LT(worst_error(run(device()), run(scalar_device()), kRows), tolerance(device(), format.type))
+            << format.name;
+    }
+}
+
 }  // namespace
 }  // namespace kerf::test

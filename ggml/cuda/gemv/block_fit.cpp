@@ -10,17 +10,24 @@ namespace {
 
 constexpr int kStaticSharedBytes = 384;  // of a GEMV, at most
 
+// A block with fewer takes longer to make a table for each lane than it would lose to bank conflicts.
+constexpr int kPanelsForTableCopies = 32;
+
+int block_panels(const GemvNeeds& needs) { return needs.tiles * needs.matrices * needs.segments; }
+
 // A warp stalls while the copy engine's queue is full. So a short kernel asks for less at once, and gets to its first
 // panels sooner.
-int best_stages(const GemvNeeds& needs) { return needs.tiles * needs.matrices * needs.segments <= 64 ? 2 : 3; }
+int best_stages(const GemvNeeds& needs) { return block_panels(needs) <= 64 ? 2 : 3; }
 
 // The input is needed first, and would queue behind weights that were asked for before it.
 int early_stages(const Device& device, const GemvNeeds& needs, int stages) {
-    return !device.dependent_launch ? 0 : needs.starts_early ? stages : 1;
+    if (!device.dependent_launch) return 0;
+    return !needs.starts_early ? 1 : needs.tokens > 1 ? 2 : stages;
 }
 
 // `shared_bytes` is left at the end of the input.
-GemvLayout lay_out_common(const Device& device, const GemvNeeds& needs, int warps_per_matrix, int stages) {
+GemvLayout lay_out_common(const Device& device, const GemvNeeds& needs, int warps_per_matrix, int stages,
+                          int table_copies) {
     GemvLayout layout{needs.blocks,     warps_per_matrix * needs.matrices,
                       warps_per_matrix, ceil_div(1 << 16, warps_per_matrix),
                       stages,           needs.stage_bytes};
@@ -29,8 +36,9 @@ GemvLayout lay_out_common(const Device& device, const GemvNeeds& needs, int warp
     layout.own_inputs = needs.own_inputs;
     layout.grids = needs.grids;
     layout.tables = needs.tables;
-    layout.grids_at = kGemvHeaderBytes + layout.warps * stages * needs.stage_bytes - needs.tables.begin;
-    layout.segments_at = layout.grids_at + needs.tables.end;
+    layout.table_copies = table_copies;
+    layout.grids_at = kGemvHeaderBytes + layout.warps * stages * needs.stage_bytes - table_copies * needs.tables.begin;
+    layout.segments_at = layout.grids_at + table_copies * needs.tables.end;
     layout.shared_bytes =
         layout.segments_at + (needs.own_inputs ? needs.matrices : 1) * needs.segments * needs.tokens * kSegmentBytes;
     return layout;
@@ -51,21 +59,25 @@ OneTokenLayout lay_out_one_token(const GemvLayout& layout, const GemvNeeds& need
                          layout.shared_bytes};
     block.partials_at = block.terms_at + rows * kRowTermBytes;
     block.extra_at = block.partials_at + rows * block.quads * static_cast<int>(sizeof(float4));
-    block.shared_bytes = block.extra_at + needs.extra_bytes;
+    block.shared_bytes = std::max(block.extra_at + needs.extra_bytes, block.segments_at + needs.prologue_bytes);
     return block;
 }
 
 template <class Block>
 std::optional<Block> fit(const Device& device, const GemvNeeds& needs, int bytes, int fewest_warps, int most_stages,
                          Block (*lay_out)(const GemvLayout&, const GemvNeeds&)) {
-    for (int warps_per_matrix =
-             std::clamp((needs.best_warps + needs.matrices / 2) / needs.matrices, 1, kMostWarpsPerMatrix);
-         warps_per_matrix > 0 && warps_per_matrix * needs.matrices >= fewest_warps; --warps_per_matrix) {
+    const auto deepest = [&](int warps_per_matrix, int table_copies) -> std::optional<Block> {
         for (int stages = most_stages; stages >= 2; --stages) {
-            const Block block = lay_out(lay_out_common(device, needs, warps_per_matrix, stages), needs);
+            const Block block = lay_out(lay_out_common(device, needs, warps_per_matrix, stages, table_copies), needs);
             if (block.shared_bytes + kStaticSharedBytes <= bytes) return block;
         }
-    }
+        return std::nullopt;
+    };
+    const int best = std::clamp((needs.best_warps + needs.matrices / 2) / needs.matrices, 1, kMostWarpsPerMatrix);
+    if (needs.tables.end && block_panels(needs) >= kPanelsForTableCopies)
+        if (auto block = deepest(best, 32)) return block;
+    for (int warps = best; warps > 0 && warps * needs.matrices >= fewest_warps; --warps)
+        if (auto block = deepest(warps, 1)) return block;
     return std::nullopt;
 }
 

@@ -16,6 +16,8 @@ struct GemvNeeds {
     bool starts_early = false;  // well before its input is ready
     int best_warps = 16;
     int extra_bytes = 0;  // see OneTokenLayout::extra_at
+    int prologue_bytes =
+        0;  // from GemvLayout::segments_at on, which the kernel is done with before it prepares the input
     const uint8_t* grids = nullptr;
     TableRange tables;  // of all matrices
 };

@@ -48,6 +48,7 @@ public:
         from_ += reinterpret_cast<uintptr_t>(matrix.tiles);
         fill_pipeline(block_.early);
         fetch_terms(matrix);
+        spread_tables(block_);
     }
 
     // One of these two comes after await_inputs. `x` is the first token's input for this warp's matrix.
@@ -73,7 +74,7 @@ public:
         if (block_.tables.end) pipeline_.await_tables();
         __syncthreads();
         if (normed && role_.warp == block_.warps_per_matrix - 1) add_squares();
-        with_dequantizer(with_shared_table(format_, block_), [&]<class D>(const D& dequantizer) {
+        with_dequantizer(format_, shared_tables(block_), [&]<class D>(const D& dequantizer) {
             multiply_share(ByTokens<D>{dequantizer, segments(), block_.tokens});
         });
         commit_copies();

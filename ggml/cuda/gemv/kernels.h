@@ -31,6 +31,7 @@ struct GemvLayout {
     int segments_at, shared_bytes;
     const uint8_t* grids;  // as in Format
     TableRange tables;     // which the block copies to shared memory
+    int table_copies;      // 1, or one for each lane in its own bank, so that look-ups never conflict
     int grids_at;          // where all tables would start there
 };
 

@@ -52,6 +52,7 @@ public:
     __device__ __forceinline__ void start_loading(const Matrix& matrix) {
         from_ = matrix.tile(range_.first_tile);
         fill_pipeline(block_.early);
+        spread_tables(block_);
     }
 
     // Calls `use(row)` for this thread's share of its matrix's rows. Rows are handed out from the last warp down:
@@ -95,7 +96,7 @@ public:
     // After the barrier that follows `prepare`.
     __device__ __forceinline__ void multiply(const Input& input) {
         if (input.norm.gain && role_.warp == block_.warps_per_matrix - 1) find_norm(input);
-        with_dequantizer(with_shared_table(format_, block_), [&]<class D>(const D& dequantizer) {
+        with_dequantizer(format_, shared_tables(block_), [&]<class D>(const D& dequantizer) {
             if constexpr (D::kCodes == Codes::int4 || D::kCodes == Codes::e2m1 || D::kCodes == Codes::iq3_s) {
                 if (tokens_ == 1 && format_.group_shift >= ByGroups<D>::kGroupShift)
                     return multiply_share(ByGroups<D>{dequantizer, segments(), header().zeros});

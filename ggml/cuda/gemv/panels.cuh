@@ -13,17 +13,43 @@ namespace kerf::cuda {
 
 // By the whole block, before its pipelines start. PanelPipeline::await_tables and a barrier complete the copy.
 __device__ __forceinline__ void fetch_tables(const GemvLayout& block) {
-    if (block.tables.end == 0) return;
+    if (block.tables.end == 0 || block.table_copies > 1) return;
 #pragma unroll 1
     for (int at = block.tables.begin + 16 * threadIdx.x; at < block.tables.end; at += 16 * blockDim.x)
         copy_async(shared_at<uint8_t>(block.grids_at + at), block.grids + at);
     commit_copies();
 }
 
-// The format, with its table in shared memory.
-__device__ __forceinline__ Format with_shared_table(Format format, const GemvLayout& block) {
-    format.grids = shared_at<uint8_t>(block.grids_at);
-    return format;
+// The same for a copy in each bank. It waits for its loads, so it comes after the pipelines have started. A thread
+// spreads two words, and neighbouring lanes begin at different banks.
+__device__ __forceinline__ void spread_tables(const GemvLayout& block) {
+    if (block.table_copies == 1) return;
+#pragma unroll 1
+    for (int at = block.tables.begin + 8 * threadIdx.x; at < block.tables.end; at += 8 * blockDim.x) {
+        const uint2 words = *reinterpret_cast<const uint2*>(block.grids + at);
+        uint4* const copies = shared_at<uint4>(block.grids_at + 32 * at);
+#pragma unroll 2
+        for (int i = lane(); i < lane() + 8; ++i) {
+            copies[i % 8] = {words.x, words.x, words.x, words.x};
+            copies[8 + i % 8] = {words.y, words.y, words.y, words.y};
+        }
+    }
+}
+
+// This lane's copy of the tables, as GridDequantizer takes it.
+struct SharedWords {
+    uint32_t address, stride;
+
+    // The shuffle keeps the compiler from adding the address's terms again for each word.
+    __device__ __forceinline__ SharedWords from(int word) const { return {per_lane(address + word * stride), stride}; }
+    __device__ __forceinline__ uint32_t operator[](int word) const {
+        return *static_cast<const uint32_t*>(__cvta_shared_to_generic(address + word * stride));
+    }
+};
+
+__device__ __forceinline__ SharedWords shared_tables(const GemvLayout& block) {
+    return {.address = shared_address(shared_at<uint8_t>(0)) + block.grids_at + 4 * (lane() & (block.table_copies - 1)),
+            .stride = 4U * block.table_copies};
 }
 
 // Two chains of products, so that one multiplies while the other waits.

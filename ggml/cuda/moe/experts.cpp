@@ -87,19 +87,20 @@ private:
         GemvNeeds up_needs = needs_of({kGate, kUp}, 2);
         up_needs.tokens = std::min(tokens_, 2);
         up_needs.best_warps = kUpWarps;
-        const bool routes = tokens_ == 1 && args_.route.experts <= kMostRoutedInBlock;
-        if (routes) {
+        const bool routes = args_.route.experts <= kMostRoutedInBlock;
+        if (routes) up_needs.prologue_bytes = tokens_ * args_.route.top_k_bytes();
+        if (routes && tokens_ == 1) {
             up_needs.extra_bytes = args_.route.top_k_bytes();
             up_needs.best_warps = std::max(kUpWarps, ceil_div(args_.route.experts, 32));
         }
-        const std::optional<Cut> up = cut_rows(args_.hidden_stride, up_needs, tokens_ * args_.choices, tokens_ == 1);
+        const std::optional<Cut> up = cut_rows(args_.hidden_stride, up_needs, tokens_ * args_.choices, 1);
         const std::optional<Cut> down = cut_rows(args_.input.width, needs_of({kDown}, args_.choices), tokens_, 0);
         if (!up || !down) {
             pass_.declined = text("gemv: the experts' inputs do not fit in {} of shared memory",
                                   bytes_text(pass_.device().shared_memory));
             return false;
         }
-        if (!routes || args_.route.experts > 32 * up->block.warps) route_now();
+        if (!routes || (tokens_ == 1 && args_.route.experts > 32 * up->block.warps)) route_now();
         args_.hidden = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * args_.choices * args_.hidden_stride);
         args_.upcoming = pass_.upcoming(down->block.blocks);
         for (const auto& [cut, launch] : {std::pair{*up, &launch_experts_up}, {*down, &launch_experts_down}}) {
@@ -120,7 +121,8 @@ private:
     // `extra` further blocks, which multiply nothing.
     std::optional<Cut> cut_rows(int rows, GemvNeeds needs, int blocks_per_range, int extra) const {
         const int tiles = ceil_div(rows, kTileRows);
-        const int wave = std::max((tokens_ > 1 ? 2 : 1) * pass_.device().multiprocessors / blocks_per_range, 1);
+        const int places = (tokens_ > 1 ? 2 : 1) * pass_.device().multiprocessors - extra;
+        const int wave = std::max(places / blocks_per_range, 1);
         const int most = std::max(pass_.device().shared_memory / kBytesPerTile / needs.matrices, 1);
         needs.tiles = ceil_div(tiles, round_up(ceil_div(tiles, most), wave));
         needs.blocks = extra + blocks_per_range * ceil_div(tiles, needs.tiles);

@@ -35,13 +35,23 @@ __device__ __forceinline__ void write_hidden(const ExpertArgs& args, const OneTo
         hidden[row] = args.gating(gemv.result(0, row, norm, token), gemv.result(1, row, norm, token));
 }
 
+// Calls use(a token, its WarpTopK), with a warp for each token. They work where the block's input will be.
+template <class Use>
+__device__ __forceinline__ void route_tokens(const ExpertArgs& args, Use use) {
+#pragma unroll 1
+    for (int token = warp(); token < args.tokens; token += args.block.warps)
+        use(token,
+            WarpTopK(args.route, token, shared_at<uint8_t>(args.block.segments_at + token * args.route.top_k_bytes())));
+}
+
 // experts_down reads the routing before its wait, to load its weights early. So it starts only once that is in memory.
 __device__ void publish_routing(const ExpertArgs& args) {
     await_inputs();
-    if (args.route.logits && warp() == 0) {
-        WarpTopK(args.route, 0, shared_at<Entry>(args.block.extra_at)).publish();
-        __threadfence();
-    }
+    if (args.route.logits)
+        route_tokens(args, [](int, const WarpTopK& top_k) {
+            top_k.publish();
+            __threadfence();
+        });
     __syncthreads();
     release_next_kernel();
 }
@@ -82,19 +92,37 @@ __global__ void __launch_bounds__(kMostRoutedInBlock, 1) experts_up(const __grid
     write_hidden(args, gemv, range, choice, 0);
 }
 
+// By the whole block: the expert of each (token, choice) pair, in shared memory.
+__device__ __forceinline__ const int16_t* find_experts(const ExpertArgs& args) {
+    __shared__ int16_t experts[kGemvTokens * kGemvMaxMatrices];
+    if (args.route.logits) {
+        route_tokens(args, [&](int token, const WarpTopK& top_k) {
+            if (lane() < args.choices)
+                experts[token * args.choices + lane()] =
+                    lane() < args.route.count ? top_k.expert(lane()) : args.route.experts;
+        });
+    } else {
+#pragma unroll 1
+        for (int pair = threadIdx.x; pair < args.tokens * args.choices; pair += blockDim.x) {
+            const int token = quotient(pair, args.choices);
+            experts[pair] = published_expert(args, token, pair - token * args.choices);
+        }
+    }
+    __syncthreads();
+    return experts;
+}
+
 // The (token, choice) pairs that chose one expert form twos, in order.
 struct Partner {
     int pair = -1;  // none for the last of an odd number
     bool leads;     // it comes before the pair that asks
 
     // By a whole warp, for pair number `own`.
-    __device__ __forceinline__ Partner(const ExpertArgs& args, int own, int expert) {
-        const int pairs = args.tokens * args.choices;
+    __device__ __forceinline__ Partner(const int16_t* experts, int pairs, int own) {
         int earlier = 0, before = -1, after = pairs;
 #pragma unroll 1
         for (int other = lane(); other < pairs; other += 32) {
-            const int token = quotient(other, args.choices);
-            if (published_expert(args, token, other - token * args.choices) != expert) continue;
+            if (experts[other] != experts[own]) continue;
             if (other < own) ++earlier, before = other;
             if (other > own) after = min(after, other);
         }
@@ -104,17 +132,20 @@ struct Partner {
     }
 };
 
-// The same for several tokens, which are routed already. L2 is the limit, so two blocks that would read the same rows
-// each take half of them, for both tokens. Grid: (range, token, choice).
+// The same for several tokens. If the routing is still to be done, every block does all of it. L2 is the limit, so two
+// blocks that would read the same rows each take half of them, for both tokens.
+// Grid: a publisher; then (range, token, choice).
 __global__ void __launch_bounds__(32 * kUpWarps, 2) experts_up_batch(const __grid_constant__ ExpertArgs args) {
-    const int index = quotient(blockIdx.x, args.tokens * args.choices),
-              pair = blockIdx.x - index * args.tokens * args.choices;
+    if (blockIdx.x == 0) return publish_routing(args);
+    release_next_kernel();
+    const int pairs = args.tokens * args.choices, index = quotient(blockIdx.x - 1, pairs),
+              pair = blockIdx.x - 1 - index * pairs;
     const int token = quotient(pair, args.choices), choice = pair - token * args.choices;
     const WarpRole role(args.block);
     await_inputs();
-    release_next_kernel();  // only now, for the reason that publish_routing gives
-    const int expert = __shfl_sync(kWholeWarp, published_expert(args, token, choice), 0);
-    const Partner partner(args, pair, expert);
+    const int16_t* const experts = find_experts(args);
+    const int expert = uniform(int{experts[pair]});
+    const Partner partner(experts, pairs, pair);
     const bool alone = partner.pair < 0;
     const RowRange whole = hidden_rows(args, choice, index), range = alone ? whole : whole.half(partner.leads);
     if (whole.rows <= 0 || range.rows <= 0) return;

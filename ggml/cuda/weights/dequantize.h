@@ -256,8 +256,8 @@ private:
 
 // Calls `use(the format's dequantizer)`. The choice is uniform over a warp and is made once per panel or K-tile, so one
 // kernel serves every type, and a launch may mix them.
-template <class Use>
-KERF_INLINE void with_dequantizer(const Format& format, Use use) {
+template <class Tables, class Use>
+KERF_INLINE void with_dequantizer(const Format& format, const Tables& tables, Use use) {
     const Codes codes = format.codes;
     if (codes == Codes::int4) return use(Dequantizer<Codes::int4>{});
     switch (codes) {
@@ -272,9 +272,18 @@ KERF_INLINE void with_dequantizer(const Format& format, Use use) {
         case Codes::e4m3: return use(Dequantizer<Codes::e4m3>{});
         case Codes::f16: return use(Dequantizer<Codes::f16>{});
         case Codes::iq3_xxs:
-        case Codes::iq3_s: return use(GridDequantizer<4>(format));
-        default: return use(GridDequantizer<8>(format));
+        case Codes::iq3_s: return use(GridDequantizer<4, true, Tables>(format, tables));
+        case Codes::iq2_xxs:
+        case Codes::iq2_xs:
+        case Codes::iq2_s: return use(GridDequantizer<8, true, Tables>(format, tables));
+        default: return use(GridDequantizer<8, false, Tables>(format, tables));
     }
+}
+
+// With the tables in global memory.
+template <class Use>
+KERF_INLINE void with_dequantizer(const Format& format, Use use) {
+    with_dequantizer(format, GlobalWords{format.grids}, use);
 }
 
 // K-tile `k_tile` of a panel, whose header and codes need not be adjacent.

@@ -1,5 +1,5 @@
 // The dequantizer of codes that index a grid. It has the interface of Dequantizer (dequantize.h), but one instance
-// serves all grids whose vectors have `Length` columns: what sets them apart is data.
+// serves all grids with the same GridShape::length and has_signs: what sets them apart is data.
 //
 // Four columns become a word of magnitudes and a word of signs. Side by side, a sign and a magnitude are an f16: the
 // subnormal value * 2^-24.
@@ -9,19 +9,27 @@
 
 namespace kerf::cuda {
 
-template <int Length>
+// The words of grid_tables.h in global memory. A GEMV has SharedWords, with the same two functions.
+struct GlobalWords {
+    const uint8_t* first;
+
+    KERF_INLINE GlobalWords from(int word) const { return {first + 4 * word}; }
+    KERF_INLINE uint32_t operator[](int word) const { return load_at<uint32_t>(first, word); }
+};
+
+template <int Length, bool HasSigns, class Tables>
 class GridDequantizer {
 public:
-    static constexpr Codes kCodes = Length == 8 ? Codes::iq2_s : Codes::iq3_s;  // the widest of those that it serves
+    // The widest of those that it serves.
+    static constexpr Codes kCodes = Length == 4 ? Codes::iq3_s : HasSigns ? Codes::iq2_s : Codes::ternary;
     static constexpr int kPanelKTiles = 4, kKTileBytes = k_tile_bytes_of(kCodes), kExcess = 1;
     static constexpr bool kFixedSize = false, kHasOffset = false;
     static constexpr float kSignedUnit = 0x1p-24F;
 
-    KERF_INLINE explicit GridDequantizer(const Format& format)
-        : table_(format.grids + 16 * format.table_at),
+    KERF_INLINE GridDequantizer(const Format& format, const Tables& tables)
+        : vectors_(tables.from(4 * format.table_at + kMagnitudeWords)),
           k_tile_bytes_(format.k_tile_bytes),
-          high_bits_(format.high_bits),
-          has_signs_(format.has_signs) {}
+          high_bits_(format.high_bits) {}
 
     KERF_INLINE int k_tile_bytes() const { return k_tile_bytes_; }
 
@@ -35,7 +43,7 @@ public:
     static KERF_INLINE void scales_at(const Format& format, const uint8_t* headers, int first, int stride, int lane,
                                       Affine (&out)[Count]) {
         const auto each = [&](auto set) { for_each_group<Headers>(format, headers, first, stride, lane, out, set); };
-        if (Length == 8 && format.scales == Scales::f16)
+        if (!HasSigns && format.scales == Scales::f16)
             return each([&](Affine& a, const uint8_t* header, int at) { a.scale = load_at<Half2>(header, at); });
         each([&](Affine& a, const uint8_t* header, int at) {
             // The product moves each nibble n to its half, as 2n.
@@ -69,7 +77,7 @@ public:
     }
 
 private:
-    static constexpr int kIndexWords = 8 / Length, kSignsAt = 128 * kIndexWords;
+    static constexpr int kIndexWords = 8 / Length, kSignsAt = 128 * kIndexWords, kMagnitudeWords = kMagnitudeBytes / 4;
     static constexpr uint32_t kSigns = 0x80808080;
     using Indices = Words<kIndexWords>;
 
@@ -89,36 +97,35 @@ private:
     // Planes that a grid lacks are read from the K-tile's start and masked out, which takes no branch.
     KERF_INLINE void look_up(const uint8_t* codes, int lane, Quad (&quads)[8]) const {
         const Indices low = load_at<Indices>(codes, lane);
-        const uint32_t signs = Length == 4 || has_signs_ ? load_at<uint32_t>(codes + kSignsAt, lane) : 0;
-        const int first_bits = Length == 8 && high_bits_ > 4 ? 4 : high_bits_;
-        const uint8_t* const plane = codes + (first_bits == 0 ? 0 : kSignsAt + (Length == 4 || has_signs_ ? 128 : 0));
-        Indices high = high_plane(plane, first_bits, lane);
-        if (Length == 8 && high_bits_ > 4) high.word[0] |= high_plane(plane + 64, 1, lane).word[0] << 4;
+        const uint32_t signs = HasSigns ? load_at<uint32_t>(codes + kSignsAt, lane) : 0;
+        const bool fifth_bit = !HasSigns && high_bits_ > 4;
+        const uint8_t* const plane = codes + (high_bits_ == 0 ? 0 : kSignsAt + (HasSigns ? 128 : 0));
+        Indices high = high_plane(plane, fifth_bit ? 4 : high_bits_, lane);
+        if (fifth_bit) high.word[0] |= high_plane(plane + 64, 1, lane).word[0] << 4;
 
         const auto vector = [&](int index) {
             // The top bit of a high byte is zero, and its sign fills the index up.
             const uint32_t at = permute(low.word[index / 4], high.word[index / 4], 0xcc40 + index % 4 * 0x11);
-            return load_at<uint32_t>(table_ + kMagnitudeBytes, static_cast<int>(at));
+            return vectors_[static_cast<int>(at)];
         };
         if constexpr (Length == 4) {
             KERF_UNROLL
             for (int i = 0; i < 8; ++i) quads[i] = {.magnitudes = vector(i), .signs = signs << i & kSigns};
         } else {
-            const auto magnitudes = load_at<uint32_t>(table_, 0);
+            const uint32_t magnitudes = vectors_[-kMagnitudeWords];
             KERF_UNROLL
             for (int i = 0; i < 4; ++i) {
-                const uint32_t nibbles = vector(i), places = nibbles & 0x77777777;
-                quads[2 * i] = {.magnitudes = permute(magnitudes, 0, places),
-                                .signs = (nibbles | signs << 2 * i) & kSigns};
+                const uint32_t nibbles = vector(i), places = HasSigns ? nibbles : nibbles & 0x77777777;
+                const uint32_t first_signs = HasSigns ? signs << 2 * i : nibbles;
+                quads[2 * i] = {.magnitudes = permute(magnitudes, 0, places), .signs = first_signs & kSigns};
                 quads[2 * i + 1] = {.magnitudes = permute(magnitudes, 0, places >> 16),
-                                    .signs = (nibbles << 4 | signs << (2 * i + 1)) & kSigns};
+                                    .signs = first_signs << (HasSigns ? 1 : 4) & kSigns};
             }
         }
     }
 
-    const uint8_t* table_;
+    Tables vectors_;
     int k_tile_bytes_, high_bits_;
-    bool has_signs_;
 };
 
 }  // namespace kerf::cuda
