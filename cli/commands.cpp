@@ -38,8 +38,7 @@ constexpr std::pair<std::string_view, std::string_view> kAbsent[] = {
     {"ps stop", "kerf has no daemon: a model stays loaded as long as the command that runs it"},
     {"create cp push quantize convert",
      "kerf runs a checkpoint folder or a GGUF file as it is, and takes --system, --chat-template and --quantize when "
-     "it "
-     "loads one"},
+     "it loads one"},
 };
 
 }  // namespace

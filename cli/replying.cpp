@@ -13,6 +13,21 @@ namespace {
 const std::vector<std::string> kThinkingWords = {"off", "on", "low", "medium", "high"},
                                kOverflowWords = {"refuse", "drop"};
 
+// "15043+2,198-100", or as in llama.cpp "198-inf".
+std::vector<TokenBias> parse_biases(const std::string& list) {
+    constexpr float kBan = -100;
+    std::vector<TokenBias> biases;
+    for (const std::string& item : split(list, ',')) {
+        const size_t sign = item.find_first_of("+-");
+        if (sign == item.npos || sign == 0)
+            throw UsageError(text("must be token ids with their biases, such as 15043+2,198-100, not '{}'", list));
+        const std::string bias = item.substr(sign + (item[sign] == '+'));
+        biases.push_back({.id = static_cast<int>(parse_integer(item.substr(0, sign), 0, INT32_MAX)),
+                          .bias = bias == "-inf" ? kBan : parse_number(bias, kBan, -kBan)});
+    }
+    return biases;
+}
+
 }  // namespace
 
 std::string speed_line(const GenerationStats& stats, const Device& device) {
@@ -46,6 +61,8 @@ void GenerationFlags::declare(Flags& flags) {
                  number_into(sampling_.repeat_penalty, kMinRepeatPenalty, kMaxRepeatPenalty));
     flags.option("--repeat-last-n", "N", "Apply that penalty to the last N tokens alone; -1 is all, and 0 none",
                  integer_into(sampling_.repeat_last_n, -1));
+    flags.option("--logit-bias", "LIST", "Add to the logits of token ids, as in 15043+2,198-100; -100 bans one",
+                 [this](const std::string& list) { logit_bias_ = parse_biases(list); });
     flags.option("--seed", "N", "Makes sampling repeatable",
                  [this](const std::string& value) { sampling_.seed = parse_integer(value, 0, INT64_MAX); });
     flags.repeatable("--stop", "TEXT", "End the answer before this text; repeatable", stop_);
@@ -72,6 +89,7 @@ GenerationOptions GenerationFlags::options(const Language& language) const {
             .max_tokens = max_tokens_,
             .stop = stop_,
             .think_budget = think_budget_,
+            .logit_bias = logit_bias_,
             .constraint = constraint_.constraint()};
 }
 
@@ -116,6 +134,8 @@ std::string GenerationFlags::summary(const Language& language) const {
     if (thinking_) values += text(", think {}", kThinkingWords[static_cast<size_t>(*thinking_)]);
     if (think_budget_) values += text(", think-budget {}", *think_budget_);
     for (const std::string& stop : stop_) values += text(", stop {}", Json(stop).dump());
+    for (const TokenBias& token : logit_bias_) values += text(", logit-bias {}{:+}", token.id, token.bias);
+    if (const auto constraint = constraint_.constraint()) values += ", answers held to " + constraint->name;
     return values;
 }
 

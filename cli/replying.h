@@ -46,6 +46,7 @@ private:
     std::optional<int> think_budget_;
     std::optional<Thinking> thinking_;
     std::vector<std::string> stop_;
+    std::vector<TokenBias> logit_bias_;
     ConstraintFlags constraint_;
     int max_tokens_ = INT32_MAX;
     Overflow overflow_ = Overflow::refuse;

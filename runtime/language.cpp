@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <iterator>
 
-#include "base/setting.h"
 #include "runtime/chat/checkpoint_text.h"
 #include "runtime/constraints/grammar_compiler.h"
+#include "runtime/template_choice.h"
 
 namespace kerf {
 namespace {
@@ -41,30 +41,13 @@ GenerationDefaults read_defaults(const Checkpoint& checkpoint, const std::filesy
     return chosen;
 }
 
-std::variant<ChatTemplate, Error> read_template(const Checkpoint& checkpoint, const std::filesystem::path& replacement,
-                                                const std::filesystem::path& adapter_folder) {
-    try {
-        if (!adapter_folder.empty() && replacement.empty())
-            if (std::optional<ChatTemplate> own = ChatTemplate::from_folder(adapter_folder)) return *std::move(own);
-        std::optional<ChatTemplate> found = is_gguf(checkpoint)
-                                                ? ChatTemplate::from_gguf(checkpoint.config(), replacement)
-                                                : ChatTemplate::from_folder(checkpoint.path(), replacement);
-        if (found) return *std::move(found);
-    } catch (const Error& error) {
-        if (!replacement.empty()) throw;
-        return error;
-    }
-    return Error(Status::unsupported, "{} has no chat template; {} completes text without one",
-                 checkpoint.path().string(), setting(Setting::raw));
-}
-
 }  // namespace
 
 Language::Language(const Checkpoint& checkpoint, const std::filesystem::path& chat_template,
                    const std::filesystem::path& adapter_folder)
     : tokenizer_(read_tokenizer(checkpoint, adapter_folder)),
       defaults_(read_defaults(checkpoint, adapter_folder, tokenizer_)),
-      template_(read_template(checkpoint, chat_template, adapter_folder)),
+      template_(choose_template(checkpoint, chat_template, adapter_folder)),
       grammars_(std::make_shared<GrammarCompiler>(tokenizer_, defaults_.stop_tokens)) {
     // A folder of downloads holds the files of many models, so this one is not taken unasked.
     const std::filesystem::path beside = checkpoint.path().parent_path() / "chat_template.jinja";

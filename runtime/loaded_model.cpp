@@ -33,10 +33,6 @@ HubSettings hub_settings(const HubOptions& options, const LoadLog& log) {
     return settings;
 }
 
-std::filesystem::path fetch_model(const std::string& name, const HubOptions& options, const LoadLog& log) {
-    return resolve_model(name, log.on_download, hub_settings(options, log));
-}
-
 DescribedModel::DescribedModel(std::unique_ptr<Checkpoint> checkpoint, const ModelOptions& options)
     : options_(options), checkpoint_(std::move(checkpoint)), model_(Model::describe(*checkpoint_, options)) {}
 
@@ -48,6 +44,7 @@ DescribedModel DescribedModel::open(const std::string& name, const LoadOptions& 
     adapted.adapters = std::move(opened.adapters);
     DescribedModel model(std::move(opened.checkpoint), adapted);
     model.text_folder_ = std::move(opened.text_folder);
+    model.header_folders_ = std::move(opened.header_folders);
     // A drafter's own adapters would change only how well it guesses.
     if (!options.drafter.empty())
         model.add_drafter(open_model(options.drafter, {}, contents, log.on_download, settings).checkpoint);
@@ -65,7 +62,8 @@ DescribedModel DescribedModel::open_headers(const std::string& name, const LoadO
 }
 
 ModelFacts DescribedModel::facts(const LoadOptions& options) const {
-    return ModelFacts::of(*checkpoint_, info(), options_.quantize, options.chat_template);
+    return ModelFacts::of(*checkpoint_, info(), options_.quantize,
+                          choose_template(*checkpoint_, options.chat_template, text_folder_));
 }
 
 void DescribedModel::check_use(ModelUse use) const {

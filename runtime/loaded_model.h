@@ -37,9 +37,6 @@ struct LoadLog {
 
 HubSettings hub_settings(const HubOptions& options, const LoadLog& log);
 
-// Downloads what the cache lacks of a model, and returns its path.
-std::filesystem::path fetch_model(const std::string& name, const HubOptions& options, const LoadLog& log);
-
 // A model whose headers have been read. A caller may look at it, and choose its options, before it is loaded.
 class DescribedModel {
 public:
@@ -74,7 +71,8 @@ private:
     ModelOptions options_;
     std::unique_ptr<Checkpoint> checkpoint_;
     std::unique_ptr<Model> model_;
-    std::filesystem::path text_folder_;  // see OpenedModel
+    std::filesystem::path text_folder_;  // for this and the next, see OpenedModel
+    std::vector<std::shared_ptr<const void>> header_folders_;
     std::unique_ptr<const Language> language_;
     std::unique_ptr<DescribedModel> drafter_;
 };

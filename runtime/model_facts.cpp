@@ -51,20 +51,11 @@ std::string quantization_of(const Checkpoint& checkpoint, Quantize quantize) {
 bool reasons_with(const ChatTemplate& chat) {
     if (!marks_reasoning(chat.reply_format())) return false;
     if (takes_thinking(chat)) return true;
-    return ReplyParser::create(chat.reply_format(), chat.render({{Message{Role::user, {"a"}}}}), {})->in_reasoning();
-}
-
-void add_template_facts(const Checkpoint& checkpoint, const fs::path& replacement, ModelFacts& facts) {
     try {
-        const std::optional<ChatTemplate> chat = is_gguf(checkpoint)
-                                                     ? ChatTemplate::from_gguf(checkpoint.config(), replacement)
-                                                     : ChatTemplate::from_folder(checkpoint.path(), replacement);
-        if (!chat) return;
-        facts.chats = true;
-        facts.takes_tools = chat->takes_tools() && chat->reply_format() != ReplyFormat::plain;
-        facts.reasons = reasons_with(*chat);
+        return ReplyParser::create(chat.reply_format(), chat.render({{Message{Role::user, {"a"}}}}), {})
+            ->in_reasoning();
     } catch (const Error&) {
-        return;  // whoever starts a chat is told why
+        return false;  // whoever starts a chat is told why
     }
 }
 
@@ -83,7 +74,7 @@ std::string model_name(const Checkpoint& checkpoint) {
 }
 
 ModelFacts ModelFacts::of(const Checkpoint& checkpoint, const ModelInfo& info, Quantize quantize,
-                          const fs::path& chat_template) {
+                          const TemplateOrError& chat_template) {
     ModelFacts facts{.name = model_name(checkpoint),
                      .architecture = info.architecture,
                      .quantization = quantization_of(checkpoint, quantize),
@@ -91,7 +82,11 @@ ModelFacts ModelFacts::of(const Checkpoint& checkpoint, const ModelInfo& info, Q
                      .embedding_dimensions = info.pooling ? info.width : 0,
                      .has_vision = info.vision != nullptr,
                      .has_draft_head = info.no_draft_head.empty()};
-    if (!info.pooling) add_template_facts(checkpoint, chat_template, facts);
+    if (const auto* chat = std::get_if<ChatTemplate>(&chat_template); chat && !info.pooling) {
+        facts.chats = true;
+        facts.takes_tools = chat->takes_tools() && chat->reply_format() != ReplyFormat::plain;
+        facts.reasons = reasons_with(*chat);
+    }
     return facts;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/model.h"
+#include "runtime/template_choice.h"
 
 namespace kerf {
 
@@ -15,12 +16,11 @@ struct ModelFacts {
     int embedding_dimensions = 0;  // 0 for a model that writes text
     bool has_vision = false, has_draft_head = false;
 
-    // From its chat template, if it has one that is usable. That of a safetensors model must have been downloaded.
+    // From its chat template, if it has one that is usable.
     bool chats = false, takes_tools = false, reasons = false;
 
-    // `chat_template`, unless empty, is a file that replaces the checkpoint's.
     static ModelFacts of(const Checkpoint& checkpoint, const ModelInfo& info, Quantize quantize,
-                         const std::filesystem::path& chat_template);
+                         const TemplateOrError& chat_template);
 };
 
 }  // namespace kerf

@@ -63,6 +63,14 @@ std::vector<ImageFile> checked_images(const kerf_message& message, const ImageRe
     return files;
 }
 
+// Returns those that it had.
+Json exchange_tools(Conversation& conversation, Json tools) {
+    ChatRequest request = conversation.request();
+    std::swap(request.tools, tools);
+    conversation.set_request(std::move(request));
+    return tools;
+}
+
 using Generator = decltype(&LoadedModel::reply);
 
 // `next` becomes the chat's conversation if a reply begins. Returns the calls to make.
@@ -72,7 +80,10 @@ std::vector<Reply::ToolCall> reply(kerf_chat& chat, Generator generate, Conversa
             chat.shared->warn(
                 text("the chat has outgrown the context, so its oldest {} messages are left out", messages));
     };
+    const bool hides_tools = call.options.tool_choice && std::string_view(call.options.tool_choice) == "none";
+    const Json tools = hides_tools ? exchange_tools(next, nullptr) : Json();
     const ReplyOutcome outcome = (chat.model().*generate)(next, call.generation, call.listener);
+    if (hides_tools) exchange_tools(next, tools);
     if (!outcome.is_withdrawn()) chat.conversation = std::move(next);
     if (!call.conclude(outcome, chat.model().engine().context(), chat.dropped)) return {};
     return outcome.reply.tool_calls;

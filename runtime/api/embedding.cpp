@@ -16,6 +16,7 @@ kerf_status kerf_embed(kerf_model* model, const char* const* texts, size_t count
         if (capacity / embedder.dimensions() < count)
             throw Error(Status::invalid_argument, "there is room for {} floats, but {} vectors have {} each", capacity,
                         count, embedder.dimensions());
+        if (count) required(vectors, "vectors");
 
         std::vector<std::vector<int>> inputs;
         inputs.reserve(count);
@@ -26,7 +27,7 @@ kerf_status kerf_embed(kerf_model* model, const char* const* texts, size_t count
         }
         size_t done = 0;
         const auto write = [&](const std::vector<float>& vector) {
-            std::ranges::copy(vector, required(vectors, "vectors") + done++ * vector.size());
+            std::ranges::copy(vector, vectors + done++ * vector.size());
             if (known.on_progress) known.on_progress(KERF_STAGE_EMBED, done, count, known.user);
         };
         embedder.embed(loaded.engine(), std::move(inputs), write, flag_of(known.cancel));

@@ -27,10 +27,7 @@ using namespace kerf;
 using namespace kerf::api;
 
 kerf_status kerf_model_download(const char* name, const kerf_model_options* options) {
-    return guarded([&] {
-        const kerf_model_options known = read_options(options);
-        fetch_model(required(name, "name"), hub_options(known), load_log(known));
-    });
+    return guarded([&] { download(required(name, "name"), read_options(options)); });
 }
 
 kerf_status kerf_model_find(const char* name, const kerf_model_options* options, kerf_files_callback visit,
@@ -58,5 +55,8 @@ kerf_status kerf_list_models(const kerf_model_options* options, kerf_files_callb
 }
 
 kerf_status kerf_model_remove(const char* name, const kerf_model_options* options) {
-    return guarded([&] { remove_model(required(name, "name"), settings_of(options)); });
+    return guarded([&] {
+        const BusErrorHandler for_mapped_files;
+        remove_model(required(name, "name"), settings_of(options));
+    });
 }

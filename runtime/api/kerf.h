@@ -1,16 +1,19 @@
 /* kerf: language models inside your program. This is the whole interface, in C99.
  *
  * Errors   A function that can fail returns a status, and kerf_last_error() then says what, where and what to try.
- *          The library never aborts, prints or installs a signal handler.
+ *          The library never aborts or prints, and leaves no signal handler installed.
  * Structs  Zero a struct, and set its `size` to its sizeof. Zero in any other field means the default, and a NULL
  *          pointer to options means all defaults. Later releases only add fields at the end, so a program keeps working
  *          with a newer library. An older library refuses a field that it does not know unless that is zero.
+ *          A struct without a `size` never grows.
  * Text     All text is UTF-8. The library copies what it needs of your strings before it returns.
  * Threads  Any number of threads may use a model. Their replies are computed together, in one batch, and a slow
  *          callback holds up no other. A chat is for one thread at a time.
  *          Callbacks run before the call returns, one at a time, and but for on_progress on the calling thread.
  *          They must not throw, longjmp, or free what the call is using.
  * Enums    Later releases may add values.
+ *
+ * The shortest program calls kerf_model_open, kerf_chat_new and kerf_chat_send.
  */
 #ifndef KERF_H
 #define KERF_H
@@ -78,7 +81,8 @@ typedef enum kerf_stage {
     KERF_STAGE_DOWNLOAD = 0, /* bytes of all files together, from what an earlier attempt has left */
     KERF_STAGE_LOAD = 1,     /* bytes of weights; this may come from another thread */
     KERF_STAGE_PROMPT = 2,   /* tokens */
-    KERF_STAGE_EMBED = 3     /* texts */
+    KERF_STAGE_EMBED = 3,    /* texts */
+    KERF_STAGE_VERIFY = 4    /* bytes of the cached files */
 } kerf_stage;
 
 typedef enum kerf_log_level {
@@ -116,12 +120,14 @@ typedef struct kerf_model_options {
     int32_t cache_tokens;
     const char* activations;   /* "auto", "8" or "16" */
     const char* chat_template; /* the path of a Jinja template, to use in place of the checkpoint's */
+    const char* lora;          /* an adapter's path or name, with an optional ":SCALE" */
     const char* draft;         /* "auto", "off", "lookup", "mtp", or the name of a drafter */
     int32_t draft_tokens;      /* in a round; by default it follows the acceptance and the load */
-    const char* lora;          /* an adapter's path or name, with an optional ":SCALE" */
-    const char* hub_cache;     /* the folder of Hugging Face's cache; by default the environment's, as is the token */
-    const char* hub_token;     /* "" for none */
-    bool offline;              /* use the cache alone */
+    bool verify; /* a download or an opening first asks the hub, and fetches what is damaged or has changed */
+    /* These three are by default the environment's: HF_HUB_OFFLINE, HF_HUB_CACHE or HF_HOME, and HF_TOKEN. */
+    bool offline;          /* use the cache alone */
+    const char* hub_cache; /* the folder of Hugging Face's cache */
+    const char* hub_token; /* "" for none */
 } kerf_model_options;
 
 typedef struct kerf_model_info {
@@ -131,16 +137,35 @@ typedef struct kerf_model_info {
     uint64_t memory;      /* bytes, on all devices together */
     int32_t image_tokens; /* the most for one image; 0 if the model takes none */
     char devices[132];    /* as the option of that name takes them */
-    int64_t cache_tokens;
+    int64_t cache_tokens; /* this and `parallel` as they were planned */
     int32_t parallel;
-    int32_t trained_context;
+    int32_t trained_context; /* the most that `context` may be */
     char name[128], architecture[32];
-    char quantization[32]; /* "Q4_K_M", "gptq 4-bit", "BF16" */
-    /* From the chat template. A plan cannot see that of a safetensors model that has yet to be downloaded. */
-    bool chats, takes_tools, reasons;
-    bool has_draft_head;          /* for `draft` = "mtp" */
-    int32_t embedding_dimensions; /* 0 for a model that writes text */
+    char quantization[32];            /* "Q4_K_M", "gptq 4-bit", "BF16" */
+    bool chats, takes_tools, reasons; /* as its chat template tells */
+    bool has_draft_head;              /* for `draft` = "mtp" */
+    int32_t embedding_dimensions;     /* 0 for a model that writes text */
 } kerf_model_info;
+
+/* `name` is a checkpoint folder, a .gguf file, "org/name[@REVISION][:QUANT]" on Hugging Face, or "ollama:NAME[:TAG]".
+ * This downloads what the cache lacks, and takes all device memory that the model will ever need. On failure *model is
+ * NULL. */
+KERF_API kerf_status kerf_model_open(const char* name, const kerf_model_options* options, kerf_model** model);
+
+/* The memory is returned once the model's chats are freed too. */
+KERF_API void kerf_model_free(kerf_model* model);
+
+KERF_API kerf_status kerf_model_get_info(const kerf_model* model, kerf_model_info* info);
+
+/* What kerf_model_open would do, without allocating, and from the files' headers if they have yet to be downloaded. If
+ * that does not fit, this fills in `info` all the same, and returns KERF_OUT_OF_MEMORY with a message that says what
+ * would. */
+KERF_API kerf_status kerf_model_plan(const char* name, const kerf_model_options* options, kerf_model_info* info);
+
+/* ---- Models on disk ---- */
+
+/* Downloads all that kerf_model_open would with these options, adapter and drafter too. A cancelled one is resumed. */
+KERF_API kerf_status kerf_model_download(const char* name, const kerf_model_options* options);
 
 typedef struct kerf_model_files {
     size_t size;
@@ -151,7 +176,7 @@ typedef struct kerf_model_files {
 
 typedef void (*kerf_files_callback)(const kerf_model_files* files, void* user); /* `files` lasts for this call */
 
-/* Calls `visit` once. It asks the hub only about a model that is not on disk, and downloads nothing. */
+/* Calls `visit` once, for the files of `name` alone. It asks the hub only if they are not on disk. */
 KERF_API kerf_status kerf_model_find(const char* name, const kerf_model_options* options, kerf_files_callback visit,
                                      void* user);
 
@@ -160,23 +185,6 @@ KERF_API kerf_status kerf_list_models(const kerf_model_options* options, kerf_fi
 
 /* Deletes a model from Hugging Face's cache. One that is open goes on working. */
 KERF_API kerf_status kerf_model_remove(const char* name, const kerf_model_options* options);
-
-/* `name` is a checkpoint folder, a .gguf file, or "org/name[:QUANT]" on Hugging Face. This and kerf_model_open
- * download what the standard Hugging Face cache lacks, and a cancelled download is resumed. */
-KERF_API kerf_status kerf_model_download(const char* name, const kerf_model_options* options);
-
-/* What kerf_model_open would do, without allocating, and from the files' headers if they have yet to be downloaded. If
- * that does not fit, this fills in `info` all the same, and returns KERF_OUT_OF_MEMORY with a message that says what
- * would. */
-KERF_API kerf_status kerf_model_plan(const char* name, const kerf_model_options* options, kerf_model_info* info);
-
-/* Takes all device memory that the model will ever need. On failure *model is NULL. */
-KERF_API kerf_status kerf_model_open(const char* name, const kerf_model_options* options, kerf_model** model);
-
-/* The memory is returned once the model's chats are freed too. */
-KERF_API void kerf_model_free(kerf_model* model);
-
-KERF_API kerf_status kerf_model_get_info(const kerf_model* model, kerf_model_info* info);
 
 /* ---- Replies ---- */
 
@@ -198,13 +206,12 @@ KERF_API kerf_status kerf_model_get_sampling(const kerf_model* model, kerf_sampl
 /* Gets `size` bytes of whole characters, and a NUL after them. Returning false cancels the reply. */
 typedef bool (*kerf_text_callback)(const char* text, size_t size, void* user);
 
-/* Unlike the other structs, this one will never grow. */
 typedef struct kerf_token_bias {
     int32_t token;
     float bias; /* from -100, which bans the token, to 100; it is added to the logit after the penalties */
 } kerf_token_bias;
 
-typedef struct kerf_token_logprob { /* it will never grow */
+typedef struct kerf_token_logprob {
     int32_t token;
     float logprob; /* in the model's own distribution, before penalties, temperature and filters */
 } kerf_token_logprob;
@@ -229,14 +236,14 @@ typedef struct kerf_reply_options {
     const char* grammar;     /* EBNF, with a rule named root */
     bool json_object;        /* any JSON object */
     bool one_tool_call;      /* at most one call in a reply */
-    /* "auto" (the default), "required" for calls and no answer, or the name of the one tool to call. A tool that has
-     * "strict": true is always called with arguments that fit its parameters. */
+    /* "auto" (the default), "none" to hide the tools, "required" for calls and no answer, or the name of the one tool
+     * to call. A tool that has "strict": true is always called with arguments that fit its parameters. */
     const char* tool_choice;
     const kerf_token_bias* logit_bias; /* for up to 1024 tokens */
     size_t logit_bias_count;
-    /* Called for each token that is drawn, markup too, with the `top_logprobs` likeliest in its place: 0 to 20. */
+    int32_t top_logprobs; /* 0 to 20 */
+    /* Called for each token that is drawn, markup too, with the `top_logprobs` likeliest in its place. */
     void (*on_token)(const kerf_token_logprob* drawn, const kerf_token_logprob* top, size_t top_count, void* user);
-    int32_t top_logprobs;
 } kerf_reply_options;
 
 typedef enum kerf_finish {
@@ -254,7 +261,7 @@ typedef struct kerf_reply_info {
     int32_t reply_tokens;
     double prompt_seconds, reply_seconds;
     int32_t drafted_tokens, accepted_tokens; /* the guesses that were verified, and those that the reply took */
-    int32_t dropped_messages;                /* the oldest, which `overflow` has left out of the prompt */
+    int64_t dropped_messages;                /* the oldest, which `overflow` has left out of the prompt */
 } kerf_reply_info;
 
 /* Continues `prompt` as it is, with no chat template. All text goes to on_answer. `info` may be NULL. */
@@ -276,7 +283,7 @@ typedef struct kerf_chat_options {
     const char* overflow;
 } kerf_chat_options;
 
-/* The bytes of a PNG, JPEG, WebP or GIF file. Unlike the other structs, this one will never grow. */
+/* The bytes of a PNG, JPEG, WebP or GIF file. */
 typedef struct kerf_image {
     const void* bytes;
     size_t byte_count;

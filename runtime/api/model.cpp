@@ -83,10 +83,13 @@ kerf_status kerf_model_plan(const char* name, const kerf_model_options* options,
 kerf_status kerf_model_open(const char* name, const kerf_model_options* options, kerf_model** model) {
     return guarded([&] {
         *required(model, "model") = nullptr;
-        const BusErrorHandler for_mapped_files;
         const kerf_model_options known = read_options(options);
+        const LoadOptions wanted = load_options(known);
         const LoadLog log = load_log(known);
-        SharedModel opened{LoadedModel::open(required(name, "name"), load_options(known), log), log.on_warning};
+        required(name, "name");
+        if (known.verify) download(name, known);
+        const BusErrorHandler for_mapped_files;
+        SharedModel opened{LoadedModel::open(name, wanted, log), log.on_warning};
         *model = new kerf_model{std::make_shared<SharedModel>(std::move(opened))};
     });
 }

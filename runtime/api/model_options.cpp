@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/cancel.h"
+#include "base/os/bus_error_handler.h"
+#include "runtime/hub/opening.h"
 
 namespace kerf::api {
 namespace {
@@ -33,6 +35,13 @@ PlanOptions plan_options(const kerf_model_options& options) {
     return plan;
 }
 
+// The options that say what to fetch besides the model, and how.
+void name_files(const kerf_model_options& options, LoadOptions& load) {
+    load.hub = hub_options(options);
+    if (options.lora) load.adapters = {options.lora};
+    load.set_draft(options.draft ? options.draft : "auto");
+}
+
 }  // namespace
 
 kerf_model_options read_options(const kerf_model_options* given) { return read_struct(given, "kerf_model_options"); }
@@ -47,14 +56,23 @@ HubOptions hub_options(const kerf_model_options& options) {
 LoadOptions load_options(const kerf_model_options& options) {
     LoadOptions load{.model = model_options(options), .plan = plan_options(options), .saves_conversations = true};
     load.use = ModelUse::either;
-    load.hub = hub_options(options);
     if (options.chat_template) load.chat_template = options.chat_template;
-    if (options.lora) load.adapters = {options.lora};
     if (options.snapshot_memory) load.engine.snapshot_memory = std::max<int64_t>(options.snapshot_memory, 0);
-    load.set_draft(options.draft ? options.draft : "auto");
+    name_files(options, load);
     load.plan.draft.tokens = in_range(options.draft_tokens, 0, kMostDrafts, "draft_tokens");
     load.plan.check();
     return load;
+}
+
+void download(const char* name, const kerf_model_options& options) {
+    LoadOptions wanted;
+    name_files(options, wanted);
+    const LoadLog log = load_log(options);
+    const HubSettings settings = hub_settings(wanted.hub, log);
+    const Verify verify = options.verify ? Verify::yes : Verify::no;
+    const BusErrorHandler for_mapped_files;  // only an adapter's files tell its base
+    download_model(name, wanted.adapters, verify, log.on_download, settings);
+    if (!wanted.drafter.empty()) download_model(wanted.drafter, {}, verify, log.on_download, settings);
 }
 
 LoadLog load_log(const kerf_model_options& options) {
@@ -69,9 +87,10 @@ LoadLog load_log(const kerf_model_options& options) {
     };
     const auto on_download = [report, note = logger(KERF_LOG_NOTE),
                               current = std::string()](const DownloadState& state) mutable {
-        if (state.file != current) note("downloading " + state.file);
-        current = state.file;
-        report(KERF_STAGE_DOWNLOAD, state.done, state.total);
+        const std::string doing = (state.verifying ? "verifying " : "downloading ") + state.file;
+        if (doing != current) note(doing);
+        current = doing;
+        report(state.verifying ? KERF_STAGE_VERIFY : KERF_STAGE_DOWNLOAD, state.done, state.total);
     };
     return {.on_download = on_download,
             .on_load = [report](uint64_t done, uint64_t total) { report(KERF_STAGE_LOAD, done, total); },

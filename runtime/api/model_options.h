@@ -11,4 +11,7 @@ HubOptions hub_options(const kerf_model_options& options);
 LoadOptions load_options(const kerf_model_options& options);
 LoadLog load_log(const kerf_model_options& options);
 
+// As kerf_model_download.
+void download(const char* name, const kerf_model_options& options);
+
 }  // namespace kerf::api

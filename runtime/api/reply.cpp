@@ -45,7 +45,7 @@ Constraint constraint_of(const kerf_reply_options& options) {
             constraint = Constraint::of_schema(Json::parse(options.json_schema, "`json_schema`"), "`json_schema`");
         });
     const std::string choice = options.tool_choice ? options.tool_choice : "";
-    constraint.needs_call = !choice.empty() && choice != "auto";
+    constraint.needs_call = !choice.empty() && choice != "auto" && choice != "none";
     if (constraint.needs_call && choice != "required") constraint.function = choice;
     return constraint;
 }

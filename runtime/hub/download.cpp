@@ -15,14 +15,14 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-void check_room(const RepositoryCache& cache, uint64_t needed) {
+void check_room(const RepositoryCache& cache, uint64_t needed, const HubSettings& settings) {
     std::error_code error;
     std::filesystem::create_directories(cache.folder(), error);
     const uint64_t available = std::filesystem::space(cache.folder(), error).available;
     // Some network file systems report no room at all. A disk that is truly full says so at the first write.
     if (!error && available > 0 && needed > available)
-        throw Error(Status::io, "the download needs {} but {} has {} free; make room, or set HF_HOME to another disk",
-                    bytes_text(needed), cache.folder().string(), bytes_text(available));
+        throw Error(Status::io, "the download needs {} but {} has {} free; make room, or set {} to another disk",
+                    bytes_text(needed), cache.folder().string(), bytes_text(available), settings.cache_switch);
 }
 
 uint64_t resumable_bytes(const RepositoryCache& cache, const RepositoryFile& file) {
@@ -171,7 +171,7 @@ void Downloader::fetch(const std::vector<std::string>& paths, const DownloadProg
         start.done += missing.emplace_back(path, resumable_bytes(cache, file)).second;
         start.total += file.size;
     }
-    check_room(cache, start.total - start.done);
+    check_room(cache, start.total - start.done, settings);
     Meter meter(progress, start, settings.cancel);
     for (const auto& [path, resumed] : missing) {
         meter.begin(path, resumed);

@@ -60,6 +60,12 @@ std::string fetch_header(HubClient& hub, const Revision& revision, const std::st
     return start;
 }
 
+// Those of the small files that tell what a model is and can do. The tokenizer does not, and may have 30 MB.
+bool describes_model(const std::string& path) {
+    return path.ends_with("config.json") || path == "modules.json" || path == "special_tokens_map.json" ||
+           path.find("chat_template") != path.npos;
+}
+
 void write_hollow(const fs::path& path, const std::string& start, uint64_t size) {
     OpenFile(path).append(start);
     std::error_code error;
@@ -70,11 +76,11 @@ void write_hollow(const fs::path& path, const std::string& start, uint64_t size)
 
 }  // namespace
 
-void with_headers(const ModelName& name, const HubSettings& settings, const FileOpener& open) {
+std::shared_ptr<const void> with_headers(const ModelName& name, const HubSettings& settings, const FileOpener& open) {
     HubClient hub(settings, name.repository);
     const Revision revision = hub.revision(name.revision);
-    const TemporaryFolder folder;
-    const RepositoryCache cache(folder.path(), name.repository);
+    std::shared_ptr<const TemporaryFolder> folder = std::make_shared<TemporaryFolder>();
+    const RepositoryCache cache(folder->path(), name.repository);
     const auto obtain = [&](const std::string& path) {
         Downloader{hub, cache, revision, settings}.fetch({path}, {});
         return cache.snapshot_file(revision, path);
@@ -82,7 +88,7 @@ void with_headers(const ModelName& name, const HubSettings& settings, const File
     const Selection selection =
         select_files(name, revision, [&](const std::string& path) { return read_model_json(obtain(path)); });
     for (const std::string& path : selection.all()) {
-        if (path.ends_with("config.json") || path == "modules.json") {
+        if (describes_model(path)) {
             obtain(path);
         } else if (path.ends_with(".safetensors") || path.ends_with(".gguf")) {
             const fs::path file = cache.snapshot_file(revision, path);
@@ -91,6 +97,7 @@ void with_headers(const ModelName& name, const HubSettings& settings, const File
     }
     open(selection.gguf.empty() ? cache.snapshot(revision.commit) : cache.snapshot_file(revision, selection.gguf),
          Checkpoint::Contents::headers);
+    return folder;
 }
 
 }  // namespace kerf

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 
 #include "quant/checkpoint.h"
 #include "runtime/hub/hub_settings.h"
@@ -11,8 +12,8 @@ namespace kerf {
 
 using FileOpener = std::function<void(const std::filesystem::path& path, Checkpoint::Contents contents)>;
 
-// Fetches the configs and the headers to a temporary folder, and calls `open` with the model's path there. What that
-// opens stays mapped once the folder is gone. The cache is left as it was.
-void with_headers(const ModelName& name, const HubSettings& settings, const FileOpener& open);
+// Fetches the configs and the headers to a temporary folder, and calls `open` with the model's path there. The folder
+// lasts as long as the result. The cache is left as it was.
+std::shared_ptr<const void> with_headers(const ModelName& name, const HubSettings& settings, const FileOpener& open);
 
 }  // namespace kerf

@@ -39,8 +39,8 @@ fs::path download(const ModelName& name, const DownloadProgress& progress, const
 } catch (const DiskError& error) {
     const int code = error.reason.value();
     const bool full = code == ENOSPC || code == EDQUOT || code == EFBIG;
-    throw Error(Status::io, "{}; {}set HF_HOME to another place for downloads", error.what(),
-                full ? "make room and try again, which resumes, or " : "");
+    throw Error(Status::io, "{}; {}set {} to another place for downloads", error.what(),
+                full ? "make room and try again, which resumes, or " : "", settings.cache_switch);
 }
 
 std::optional<CachedModel> find_cached(const std::string& model, const HubSettings& settings) {

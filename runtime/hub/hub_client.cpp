@@ -65,6 +65,10 @@ RepositoryFile file_of(const Json& entry) {
     return file;
 }
 
+std::string source_of_token(const HubSettings& settings) {
+    return settings.token_switch == "HF_TOKEN" ? "HF_TOKEN, or `hf auth login`" : settings.token_switch;
+}
+
 }  // namespace
 
 HubClient::HubClient(const HubSettings& settings, std::string repository)
@@ -199,7 +203,7 @@ void HubClient::prepare_retry(const HttpResponse& response, int failures, const 
     if (response.status == 429 && (requested > kLongestPauseSeconds || failures >= settings_.attempts))
         throw Error(Status::network, "cannot get {}: the hub is limiting requests (HTTP 429); try again {}{}", what,
                     requested ? text("in {} seconds", requested) : "later",
-                    settings_.token.empty() ? ", or set HF_TOKEN for a higher limit" : "");
+                    settings_.token.empty() ? text(", or set {} for a higher limit", settings_.token_switch) : "");
     if (failures >= settings_.attempts)
         throw Error(Status::network,
                     "cannot get {} from {} in {} attempts: {}; check the connection and try again, which resumes", what,
@@ -229,16 +233,15 @@ void HubClient::report_refusal(const HttpResponse& response, const std::string& 
     if (response.status == 401 && !settings_.token.empty() && code != "RepoNotFound")
         throw Error(
             Status::not_found,
-            "{} will not give {} to your token ({}); it may have expired, so run `hf auth login` again or renew "
-            "HF_TOKEN, and check the spelling",
-            settings_.endpoint, what, said);
+            "{} will not give {} to your token ({}); it may have expired, so renew it ({}), and check the spelling",
+            settings_.endpoint, what, said, source_of_token(settings_));
     // Without a valid token, the hub answers alike for a repository that is private and one that does not exist.
     if (code == "RepoNotFound" || response.status == 401)
         throw Error(Status::not_found, "{} is neither a local path nor a model on {} ({}); check the spelling, {}",
                     repository_, settings_.endpoint, said,
                     settings_.token.empty()
-                        ? "or set HF_TOKEN if it is private"
-                        : "and that your token (HF_TOKEN, or `hf auth login`) has not expired and may read it");
+                        ? text("or set {} if it is private", settings_.token_switch)
+                        : text("and that your token ({}) has not expired and may read it", source_of_token(settings_)));
     throw Error(response.status == 404 ? Status::not_found : Status::network,
                 "{} will not give {} ({}); check the name, and that the model is open to you there",
                 response.url.origin, what, said);
@@ -246,8 +249,9 @@ void HubClient::report_refusal(const HttpResponse& response, const std::string& 
 
 void HubClient::report_gate() const {
     throw Error(Status::not_found, "{0} is gated; ask for access at {1}/{0}, {2}", repository_, settings_.endpoint,
-                settings_.token.empty() ? "and set HF_TOKEN to a token of that account"
-                                        : "with the account that your token (HF_TOKEN) belongs to");
+                settings_.token.empty()
+                    ? text("and set {} to a token of that account", settings_.token_switch)
+                    : text("with the account that your token ({}) belongs to", source_of_token(settings_)));
 }
 
 }  // namespace kerf

@@ -71,6 +71,8 @@ HubSettings HubSettings::from_environment(const HubOptions& options) {
     settings.endpoint = environment("HF_ENDPOINT").value_or(settings.official_endpoints[0]);
     while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
     settings.token = ascii::trim(options.token ? *options.token : implicit_token(home));
+    if (!options.cache.empty()) settings.cache_switch = "the option `hub_cache`";
+    if (options.token) settings.token_switch = "the option `hub_token`";
     settings.ollama_stores = find_ollama_stores();
 
     const char* offline_variable = first_set("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE");

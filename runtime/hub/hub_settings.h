@@ -26,7 +26,8 @@ struct HubSettings {
     // Besides the endpoint, these get the token, since a mirror may redirect to the hub itself.
     std::vector<std::string> official_endpoints{"https://huggingface.co", "https://hf.co"};
     bool offline = false;
-    std::string offline_switch = "HF_HUB_OFFLINE";     // what a message tells the user to unset
+    // What a message tells the user to set or unset: a variable, or the option that has replaced it.
+    std::string offline_switch = "HF_HUB_OFFLINE", cache_switch = "HF_HOME", token_switch = "HF_TOKEN";
     std::vector<std::filesystem::path> ollama_stores;  // searched in this order
 
     int connections = 8;                                  // for one large file

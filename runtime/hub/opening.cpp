@@ -47,8 +47,10 @@ struct Opener {
     void with_files(const std::string& name, const FileOpener& open) const {
         const fs::path path = contents == Checkpoint::Contents::all ? resolve_model(name, progress, settings)
                                                                     : find_on_disk(name, settings);
-        if (path.empty()) return with_headers(ModelName::parse(name), settings, open);
-        open(path, Checkpoint::Contents::all);
+        if (path.empty())
+            header_folders.push_back(with_headers(ModelName::parse(name), settings, open));
+        else
+            open(path, Checkpoint::Contents::all);
     }
 
     std::unique_ptr<Checkpoint> open_base(const Adapter& adapter, const std::string& given) const {
@@ -71,14 +73,27 @@ struct Opener {
     Checkpoint::Contents contents;
     const DownloadProgress& progress;
     const HubSettings& settings;
+    std::vector<std::shared_ptr<const void>>& header_folders;
 };
+
+// Empty for what is no adapter, or one that names no base.
+std::string base_of(const fs::path& path, const HubSettings& settings) {
+    try {
+        Checkpoint::open(path);
+        return "";
+    } catch (const IsAnAdapter&) {
+        return base_to_open(*Adapter::open(path), settings);
+    } catch (const Error&) {
+        return "";  // whoever opens it is told why
+    }
+}
 
 }  // namespace
 
 OpenedModel open_model(const std::string& model, const std::vector<std::string>& adapters,
                        Checkpoint::Contents contents, const DownloadProgress& progress, const HubSettings& settings) {
-    const Opener opener{contents, progress, settings};
     OpenedModel opened;
+    const Opener opener{contents, progress, settings, opened.header_folders};
     // These come first: a mistake in one should not wait for the model's long download.
     for (const std::string& given : adapters) {
         const std::pair<std::string, float> wanted = name_and_scale(given);
@@ -108,6 +123,16 @@ OpenedModel open_model(const std::string& model, const std::vector<std::string>&
         for (const fs::path& path : ollama_adapters(model, settings)) own.push_back({Adapter::open(path)});
     opened.adapters.insert(opened.adapters.begin(), own.begin(), own.end());
     return opened;
+}
+
+void download_model(const std::string& model, const std::vector<std::string>& adapters, Verify verify,
+                    const DownloadProgress& progress, const HubSettings& settings) {
+    const auto fetch = [&](const std::string& name) {
+        const bool is_verified = verify == Verify::yes && !is_local_path(name) && !is_ollama_name(name);
+        return is_verified ? pull_model(name, progress, settings, verify) : resolve_model(name, progress, settings);
+    };
+    for (const std::string& given : adapters) fetch(name_and_scale(given).first);
+    if (const std::string base = base_of(fetch(model), settings); !base.empty()) fetch(base);
 }
 
 }  // namespace kerf

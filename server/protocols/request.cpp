@@ -88,7 +88,8 @@ GenerationOptions read_options(const Call& call, std::initializer_list<const cha
         options.max_tokens = fields.integer(name, 0, INT32_MAX).value_or(options.max_tokens);
     if (const Json& stops = fields[stop]; !stops.is_null()) options.stop = read_stops(stops, stop);
     options.ignore_stop_tokens = fields.flag("ignore_eos");
-    options.logit_bias = read_logit_bias(fields.object("logit_bias"), call.model.loaded->engine().vocabulary());
+    if (const Json& biases = fields.object("logit_bias"); !biases.is_null())
+        options.logit_bias = read_logit_bias(biases, call.model.loaded->engine().vocabulary());
     return options;
 }
 

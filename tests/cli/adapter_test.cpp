@@ -1,38 +1,16 @@
 // Adapters as users name them. tests/models/adapter_test.cpp has their arithmetic.
-#include <cmath>
-
 #include "base/os/files.h"
 #include "tests/cli/program.h"
 #include "tests/runtime/hub/mock_hub.h"
+#include "tests/runtime/scripted_adapter.h"
 
 namespace kerf::test {
 namespace {
 
 namespace fs = std::filesystem;
 
-// It makes the scripted model say "Hello there?": after " there", it adds twice the usual logit to that of '?'.
 class WithAdapter : public ProgramTest {
 protected:
-    WithAdapter() {
-        const int64_t width = model_.files.tensors.at("lm_head.weight").shape[1];
-        FloatTensor a{{1, width}, std::vector<float>(width)};
-        FloatTensor b{{ScriptedModel::kVocabulary, 1}, std::vector<float>(ScriptedModel::kVocabulary)};
-        a.values[ScriptedModel::first_piece + 1] = 1 / std::sqrt(static_cast<float>(width));
-        b.values['?'] = 2 * ScriptedModel::kLogit;
-        CheckpointFiles files;
-        files.tensors["base_model.model.lm_head.lora_A.weight"] = stored(a, "F32");
-        files.tensors["base_model.model.lm_head.lora_B.weight"] = stored(b, "F32");
-        files.write(adapter_.path());
-        fs::remove(adapter_.path() / "config.json");
-        fs::rename(adapter_.path() / "model.safetensors", adapter_.path() / "adapter_model.safetensors");
-        set_base(model_.path());
-    }
-
-    void set_base(const Json& base) const {
-        const Json config = Json::Object{{"peft_type", "LORA"}, {"lora_alpha", 1}, {"base_model_name_or_path", base}};
-        adapter_.write("adapter_config.json", config.dump());
-    }
-
     static Arguments asking(const std::string& model, const Arguments& more = {}) {
         Arguments arguments{"run", model, "Hi", "-n", "3", "--devices", "cpu"};
         arguments.insert(arguments.end(), more.begin(), more.end());
@@ -43,7 +21,7 @@ protected:
         return run(command(asking(model, more)));
     }
 
-    const TempFolder adapter_;
+    const ScriptedAdapter adapter_{model_};
     const std::string path_ = adapter_.path();
 };
 
@@ -57,19 +35,19 @@ TEST_F(WithAdapter, ItIsAppliedAtItsScale) {
 
 TEST_F(WithAdapter, AsTheModelItFindsItsBaseAndBringsItsTemplate) {
     EXPECT_EQ(ask(path_).out, "Hello there?\n");
-    adapter_.write("chat_template.jinja", "{{ messages[0].content }}!");
+    adapter_.folder.write("chat_template.jinja", "{{ messages[0].content }}!");
     EXPECT_TRUE(mentions(ask(path_).err, {"prompt 3 tokens"}));
     EXPECT_TRUE(mentions(ask(model_.path(), {"--lora", path_}).err, {prompt_size({{"user", "Hi"}})}));
 
-    set_base("/home/trainer/base");
+    adapter_.set_base("/home/trainer/base");
     EXPECT_TRUE(refused(ask(path_), 1, {"adapter for", "/home/trainer/base", "--lora"}));
-    set_base(nullptr);
+    adapter_.set_base(nullptr);
     EXPECT_TRUE(refused(ask(path_), 1, {"adapter", "--lora"}));
 }
 
 TEST_F(WithAdapter, OnTheHubItIsPlannedAndDownloadedWithItsBaseAndListed) {
     MockHub hub;
-    set_base("org/name@base");
+    adapter_.set_base("org/name@base");
     for (const auto& [branch, folder] : {std::pair{"base", model_.path()}, {"main", path_}}) {
         MockHub::Files files;
         for (const auto& entry : fs::directory_iterator(folder)) files[entry.path().filename()] = read_file(entry);

@@ -16,6 +16,19 @@ TEST_F(ConstraintFlags, HoldTheAnswerToAFileOrToTheTextItself) {
     EXPECT_TRUE(run(on(model_, "run", {"Hi", "--json-object", "-n", "1"})).out.starts_with('{'));
 }
 
+TEST_F(ConstraintFlags, ALogitBiasFavoursAndBansTokens) {
+    const auto biased = [&](const std::string& list) {
+        return run(on(model_, "run", {"Hi", "--temp", "0", "-n", "1", "--logit-bias", list}));
+    };
+    EXPECT_EQ(biased("98+100").out, "b\n");
+    EXPECT_EQ(biased(text("99+0.5,{}-inf", +ScriptedModel::first_piece)).out, "c\n");
+    EXPECT_TRUE(refused(biased("98"), 2, {"--logit-bias", "15043+2"}));
+    EXPECT_TRUE(refused(biased("98+101"), 2, {"--logit-bias", "100"}));
+    EXPECT_TRUE(refused(biased("288+1"), 1, {"288", "287"}));
+    EXPECT_EQ(run(on(model_, "chat", {"-n", "1"}), "/set logit-bias 98+100\nA\n/set logit-bias default\nB\n").out,
+              "b\nHello\n");
+}
+
 TEST_F(ConstraintFlags, AFaultIsToldBeforeTheModelIsLookedFor) {
     const auto outcome = [&](const char* flag, const std::string& value) {
         return run(command({"run", "./absent", "Hi", flag, value}));

@@ -78,6 +78,12 @@ TEST_F(Constraints, ALogitBiasFavoursAndBansTokens) {
         EXPECT_TRUE(is_error(ask(kChat, text(R"({{"logit_bias": {}}})", bias)), 400, {"logit_bias"})) << bias;
 }
 
+TEST_F(Constraints, TheServersLogitBiasHoldsUnlessARequestHasItsOwn) {
+    server_ = std::make_unique<Server>(model_.path(), Arguments{"--ctx", "1024", "--logit-bias", "98+100"});
+    EXPECT_EQ(ask(kText, R"({"max_tokens": 2})").choice()["text"], "bb");
+    EXPECT_EQ(ask(kText, R"({"logit_bias": {"99": 90}, "max_tokens": 2})").choice()["text"], "cc");
+}
+
 TEST_F(Constraints, ARefusalNamesTheFieldAndThePlaceAlsoForAStream) {
     const HttpResponse format = ask(kChat, R"({"stream": true, "response_format": {"type": "json_schema",
         "json_schema": {"schema": {"items": {"type": "text"}}}}})");

@@ -8,7 +8,7 @@
 #include "base/os/files.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/runtime/embedding_model.h"
-#include "tests/runtime/scripted_model.h"
+#include "tests/runtime/scripted_adapter.h"
 #include "tests/support/mentions.h"
 
 namespace kerf::test {
@@ -175,7 +175,7 @@ TEST(Api, EachTokenComesWithItsLogProbabilityAndItsRivals) {
         EXPECT_NEAR(top[1].logprob, drawn->logprob - ScriptedModel::kLogit, 1e-2);
         static_cast<decltype(heard)*>(user)->push_back(*drawn);
     };
-    kerf_reply_options options = sized<kerf_reply_options>({.user = &heard, .on_token = hear, .top_logprobs = 2});
+    kerf_reply_options options = sized<kerf_reply_options>({.user = &heard, .top_logprobs = 2, .on_token = hear});
     ASSERT_TRUE(ok(kerf_complete(model.get(), "Hi", &options, nullptr)));
     ASSERT_EQ(heard.size(), 3);
     EXPECT_EQ(heard[0].token, ScriptedModel::first_piece);
@@ -496,6 +496,33 @@ TEST(Api, ATemplateThatIsNamedReplacesTheCheckpointsOwn) {
     EXPECT_EQ(client.info.prompt_tokens, 5);
 }
 
+TEST(Api, AnAdapterIsAppliedAtItsScaleAndAsTheModelBringsItsTemplate) {
+    const ScriptedModel files;
+    const ScriptedAdapter adapter(files);
+    const auto answer_with = [&](const std::string& lora) {
+        Client client(open(files.path(), on_cpu({.lora = lora.c_str()})).get());
+        EXPECT_TRUE(ok(client.ask("Hi", {.max_tokens = 3})));
+        return client.answer;
+    };
+    EXPECT_EQ(answer_with(adapter.path()), "Hello there?");
+    EXPECT_EQ(answer_with(adapter.path() + ":0.3"), "Hello there!");
+
+    adapter.folder.write("chat_template.jinja", read_file("tests/data/chat/qwen.jinja"));
+    kerf_model_info info = sized<kerf_model_info>();
+    ASSERT_TRUE(ok(kerf_model_get_info(open(adapter.path()).get(), &info)));
+    EXPECT_TRUE(info.takes_tools);
+}
+
+TEST(Api, AToolChoiceOfNoneHidesTheToolsForOneReply) {
+    const ScriptedModel files;
+    files.folder.write("chat_template.jinja", "{% if tools %}<tool_call>{% endif %}{{ messages[-1].content }}");
+    Client client(open(files.path()).get(), {.tools = R"([{"name": "add"}])"});
+    ASSERT_TRUE(ok(client.ask("Hi", {.max_tokens = 1, .tool_choice = "none"})));
+    EXPECT_EQ(client.info.prompt_tokens, 2);
+    ASSERT_TRUE(ok(client.ask("Hi", {.max_tokens = 1})));
+    EXPECT_GT(client.info.prompt_tokens, 2);
+}
+
 TEST(Api, APlanAgreesWithTheModelAndLoadingCanBeCancelled) {
     const ScriptedModel files;
     kerf_model_options options = on_cpu({.context = 100});
@@ -591,12 +618,11 @@ TEST(Api, StructsFromALaterReleaseWorkUnlessTheySetWhatIsNew) {
                         {"sizeof(kerf_model_options)"}));
 }
 
-// Programs that are already built depend on these. A struct may grow only at its end, and then kFirstSize needs them.
-static_assert(sizeof(kerf_device) == 48 && offsetof(kerf_model_options, draft) == 168 &&
-              sizeof(kerf_model_info) == 176);
-static_assert(offsetof(kerf_sampling, repeat_last_n) == 40 && sizeof(kerf_reply_options) == 88 &&
-              offsetof(kerf_reply_info, drafted_tokens) == 40);
-static_assert(sizeof(kerf_chat_options) == 40 && sizeof(kerf_message) == 40 && sizeof(kerf_image) == 16);
+// Programs that are already built depend on these: where each struct ended in the first release.
+static_assert(offsetof(kerf_model_options, parallel) == 144 && offsetof(kerf_model_info, cache_tokens) == 160);
+static_assert(offsetof(kerf_sampling, repeat_last_n) == 40 && offsetof(kerf_reply_options, json_schema) == 88);
+static_assert(offsetof(kerf_reply_info, drafted_tokens) == 40 && offsetof(kerf_chat_options, overflow) == 40);
+static_assert(sizeof(kerf_device) == 48 && sizeof(kerf_message) == 40 && sizeof(kerf_image) == 16);
 
 TEST(Api, DraftsAreOnByDefaultAndCounted) {
     const ScriptedModel files({"a", "b", "c"});

@@ -2,11 +2,13 @@
 #include <kerf.h>
 
 #include <cstdlib>
+#include <fstream>
 
 #include "base/os/files.h"
 #include "base/os/machine.h"
+#include "tests/runtime/embedding_model.h"
 #include "tests/runtime/hub/mock_hub.h"
-#include "tests/runtime/scripted_model.h"
+#include "tests/runtime/scripted_adapter.h"
 #include "tests/support/mentions.h"
 
 namespace kerf::test {
@@ -17,10 +19,7 @@ namespace fs = std::filesystem;
 class ApiHub : public ::testing::Test {
 protected:
     ApiHub() {
-        MockHub::Files contents;
-        for (const fs::directory_entry& file : fs::directory_iterator(files_.path()))
-            contents[file.path().filename()] = read_file(file);
-        hub_.publish(contents);
+        publish(files_.path(), "main");
         set("HF_ENDPOINT", hub_.site.url());
         set("HF_HUB_CACHE", cache_.path());
         set("HF_HUB_OFFLINE", "");
@@ -34,6 +33,23 @@ protected:
     ~ApiHub() override {
         for (const auto& [name, value] : before_) value ? ::setenv(name, value->c_str(), 1) : ::unsetenv(name);
         kerf_cancel_free(cancel_);
+    }
+
+    void publish(const fs::path& folder, const std::string& branch) {
+        MockHub::Files contents;
+        for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder))
+            if (file.is_regular_file()) contents[file.path().lexically_relative(folder)] = read_file(file);
+        hub_.publish(contents, branch);
+    }
+
+    // Empty unless all of it is on disk.
+    std::string path_of(const char* name) const {
+        std::string path;
+        const auto see = [](const kerf_model_files* files, void* user) {
+            if (files->path) *static_cast<std::string*>(user) = files->path;
+        };
+        EXPECT_EQ(kerf_model_find(name, &options_, see, &path), KERF_OK) << kerf_last_error();
+        return path;
     }
 
     kerf_status plan(const std::string& name = "org/name") { return kerf_model_plan(name.c_str(), &options_, &info_); }
@@ -113,6 +129,59 @@ TEST_F(ApiHub, APlanFromTheHeadersIsThatOfTheFilesAndDownloadsNothing) {
 
     EXPECT_EQ(plan("org/other"), KERF_NOT_FOUND);
     EXPECT_TRUE(mentions(kerf_last_error(), {"org/other", "spelling"}));
+}
+
+TEST_F(ApiHub, APlanTellsWhatAModelCanDoBeforeItIsDownloaded) {
+    files_.folder.write("chat_template.jinja", read_file("tests/data/chat/qwen.jinja"));
+    publish(files_.path(), "main");
+    ASSERT_EQ(plan(), KERF_OK) << kerf_last_error();
+    EXPECT_STREQ(info_.name, "org/name");
+    EXPECT_TRUE(info_.chats && info_.takes_tools && info_.reasons);
+
+    publish(EmbeddingModel().path(), "main");
+    ASSERT_EQ(plan(), KERF_OK) << kerf_last_error();
+    EXPECT_EQ(info_.embedding_dimensions, EmbeddingModel::kWidth);
+    EXPECT_TRUE(fs::is_empty(cache_.path()) && fs::is_empty(temporary_.path()));
+}
+
+TEST_F(ApiHub, ADownloadFetchesAllThatAnOpeningNeeds) {
+    const ScriptedAdapter adapter(files_);
+    adapter.set_base("org/name");
+    publish(adapter.path(), "tuned");
+    publish(ScriptedModel({"a", "b"}).path(), "small");
+    options_.draft = "org/name@small";
+    ASSERT_EQ(kerf_model_download("org/name@tuned", &options_), KERF_OK) << kerf_last_error();
+    for (const char* name : {"org/name@tuned", "org/name", "org/name@small"}) EXPECT_NE(path_of(name), "") << name;
+
+    ASSERT_EQ(kerf_model_remove("org/name@tuned", &options_), KERF_OK) << kerf_last_error();
+    options_.lora = "org/name@tuned:0.5";
+    ASSERT_EQ(kerf_model_download("org/name", &options_), KERF_OK) << kerf_last_error();
+    EXPECT_NE(path_of("org/name@tuned"), "");
+}
+
+TEST_F(ApiHub, VerifyingMendsADamagedFile) {
+    ASSERT_EQ(kerf_model_download("org/name", &options_), KERF_OK) << kerf_last_error();
+    const fs::path weights = fs::path(path_of("org/name")) / "model.safetensors";
+    const std::string whole = read_file(weights);
+    std::fstream(weights).seekp(-1, std::ios::end).put(static_cast<char>(~whole.back()));
+    ASSERT_EQ(kerf_model_download("org/name", &options_), KERF_OK) << kerf_last_error();
+    EXPECT_FALSE(read_file(weights) == whole);
+
+    options_.verify = true;
+    kerf_model* model = nullptr;
+    EXPECT_EQ(kerf_model_open("org/name", &options_, &model), KERF_OK) << kerf_last_error();
+    kerf_model_free(model);
+    EXPECT_TRUE(read_file(weights) == whole);
+}
+
+TEST_F(ApiHub, AnAppIsToldOfItsOwnOptionsAndNotOfVariablesThatTheyReplace) {
+    options_.hub_token = "";
+    EXPECT_EQ(plan("org/other"), KERF_NOT_FOUND);
+    EXPECT_TRUE(mentions(kerf_last_error(), {"`hub_token`"}));
+    const std::string no_folder = temporary_.write("a file", "");
+    options_.hub_cache = no_folder.c_str();
+    EXPECT_EQ(kerf_model_download("org/name", &options_), KERF_IO_ERROR);
+    EXPECT_TRUE(mentions(kerf_last_error(), {"`hub_cache`"}));
 }
 
 TEST_F(ApiHub, APlanIsCancelledInWhicheverRequestStalls) {
