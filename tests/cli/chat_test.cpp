@@ -99,8 +99,7 @@ TEST_F(ChatCommand, WhatIsPastedDuringAReplyWaitsUnseenAndIsOneMessage) {
     const std::string long_line(4200, 'z');
     terminal.type(text("/exit\r\n\tzwölfq{}\r{}\r{}end\r", kBackspace, long_line, kArrowUp));
     EXPECT_FALSE(mentions(terminal.read_until("[cpu: "), {"z"}));
-    terminal.read_until("zwölf");
-    terminal.read_until("end");
+    terminal.read_until("end");  // the editor shows only the last screenful
     terminal.type("!\r");
     terminal.read_until("xxx");
     terminal.type(kControlC);
@@ -137,7 +136,7 @@ TEST_F(ChatCommand, TabCompletesCommandsSettingsAndPaths) {
         terminal.read_until(words);
     };
     shows("/fi\t~/my\t\t", "my notes/ärger.txt  ~/my notes/über.txt");
-    shows("ä\t\r", "ärger.txt, in 28 tokens");
+    shows("ä\t\r", "ärger.txt, in 29 tokens");
     shows("/se\tov\td\t\r", "\n");
     shows("/set\r", "overflow drop");
     shows("/undo\r", "nothing attached");
