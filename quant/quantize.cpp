@@ -12,7 +12,6 @@ namespace kerf {
 namespace {
 
 constexpr WeightType kInt8Type{Codes::int8, Scales::f16, Offsets::none, 32};
-constexpr int kRowsAtOnce = 16;
 
 // Returns the row's scale. `values` is filled up with zeros to whole groups.
 KERF_VECTORIZED float quantize_int8(const float* values, int cols, float largest, uint8_t* codes, float* scales) {
@@ -46,25 +45,41 @@ KERF_VECTORIZED float quantize_fp8(const float* values, int cols, float largest,
     return scale;
 }
 
-void quantize_rows(const Weight& source, int first, WeightRows& out) {
+std::vector<FloatRow> read_band(const Weight& source, int first) {
     WeightRows stored;
-    std::vector<float> values(round_up(out.cols, kInt8Type.group));
-    for (int row = 0; row < out.rows; ++row) {
-        if (row % kRowsAtOnce == 0) source.read(first + row, std::min(kRowsAtOnce, out.rows - row), stored);
-        stored.dequantize(row % kRowsAtOnce, values.data());
-        const float largest = largest_magnitude(values);
-        if (!std::isfinite(largest))
+    source.read(first, std::min(kBandRows, source.rows() - first), stored);
+    std::vector<FloatRow> band(stored.rows);
+    for (int at = 0; at < stored.rows; ++at) {
+        FloatRow& row = band[at];
+        row.values.resize(round_up(stored.cols, kInt8Type.group));
+        stored.dequantize(at, row.values.data());
+        row.largest = largest_magnitude(row.values);
+        if (!std::isfinite(row.largest))
             throw Error(Status::bad_file,
                         "cannot quantize {}: row {} holds a NaN or an infinity; the checkpoint is damaged",
-                        source.name(), first + row);
+                        source.name(), first + at);
+    }
+    return band;
+}
+
+void quantize_rows(const Weight& source, int first, WeightRows& out) {
+    std::vector<FloatRow> band;
+    std::vector<float> importance;
+    for (int row = 0; row < out.rows; ++row) {
+        const int in_band = (first + row) % kBandRows;
+        if (row == 0 || in_band == 0) {
+            band = read_band(source, first + row - in_band);
+            if (out.type == kInt4Type) importance = column_importance(band, out.cols);
+        }
+        const FloatRow& floats = band[in_band];
         uint8_t* codes = &out.codes[row * out.code_bytes_per_row()];
         if (out.type == kInt4Type) {
-            quantize_int4(values, largest, row, out);
+            quantize_int4(floats, importance, row, out);
         } else if (out.type == kInt8Type) {
             float* scales = &out.scales[static_cast<size_t>(row) * out.groups()];
-            out.row_scales[row] = quantize_int8(values.data(), out.cols, largest, codes, scales);
+            out.row_scales[row] = quantize_int8(floats.values.data(), out.cols, floats.largest, codes, scales);
         } else {
-            out.row_scales[row] = quantize_fp8(values.data(), out.cols, largest, codes);
+            out.row_scales[row] = quantize_fp8(floats.values.data(), out.cols, floats.largest, codes);
         }
     }
 }

@@ -7,8 +7,8 @@ namespace kerf {
 
 enum class Quantize : uint8_t { none, fp8, int8, int4 };
 
-// `weight` as it reads after quantization; a weight that is not stored as floats is returned as it is. Each row is
-// quantized by itself, so the result does not depend on how rows are later read or split.
+// `weight` as it reads after quantization; a weight that is not stored as floats is returned as it is. The result
+// does not depend on how rows are later read or split.
 WeightPtr quantized(WeightPtr weight, Quantize how);
 
 }  // namespace kerf

@@ -2,12 +2,12 @@
 // The first finds each group's best scale and minimum as real numbers. The second rounds them to six bits, in whichever
 // direction errs least once the codes are chosen anew.
 //
-// Both minimize the plain squared error. Counting large weights for more does harm, since the inputs that are largest
-// tend to meet small weights.
+// Both minimize the squared error, weighted by each column's importance.
 #include "quant/quantize_int4.h"
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/numeric.h"
 #include "quant/decoding.h"
@@ -43,14 +43,19 @@ struct Levels {
 
 class Block {
 public:
-    // A row's last block may be short, and is filled up with zeros.
-    Block(std::span<const float> values, float factor) : size_(static_cast<int>(values.size())) {
-        for (int i = 0; i < size_; ++i) values_[i % kGroup][i / kGroup] = values[i] * factor;
-        for (const Lanes& x : values_) {
+    // A row's last block may be short, and is filled up with zeros of no importance.
+    Block(std::span<const float> values, const float* importance, float factor)
+        : size_(static_cast<int>(values.size())) {
+        for (int i = 0; i < size_; ++i) {
+            values_[i % kGroup][i / kGroup] = values[i] * factor;
+            shares_[i % kGroup][i / kGroup] = importance[i];
+        }
+        for (int i = 0; i < kGroup; ++i) {
             for_lanes([&](int lane) {
-                mean_[lane] += x[lane] / kGroup;
-                lowest_[lane] = least(lowest_[lane], x[lane]);
-                highest_[lane] = most(highest_[lane], x[lane]);
+                const float x = values_[i][lane];
+                mean_[lane] += shares_[i][lane] * x;
+                lowest_[lane] = least(lowest_[lane], x);
+                highest_[lane] = most(highest_[lane], x);
             });
         }
     }
@@ -77,7 +82,7 @@ public:
         Lanes sums{};
         for_each_code(levels, [&](int i, int lane, float code) {
             const float difference = code * levels.scale[lane] - levels.minimum[lane] - values_[i][lane];
-            sums[lane] += difference * difference;
+            sums[lane] += shares_[i][lane] * difference * difference;
         });
         std::ranges::copy(sums, out);
     }
@@ -103,17 +108,18 @@ private:
 
     // Fits levels to the trial's codes by least squares. Errors here leave out their constant term, the mean square.
     void keep_better_fit(const Levels& trial, Levels& best, Lanes& best_error) const {
-        Lanes sum_q{}, sum_qq{}, sum_qx{};
+        Lanes mean_q{}, mean_qq{}, mean_qx{};
         for_each_code(trial, [&](int i, int lane, float code) {
-            sum_q[lane] += code;
-            sum_qq[lane] += code * code;
-            sum_qx[lane] += code * values_[i][lane];
+            const float weighted = shares_[i][lane] * code;
+            mean_q[lane] += weighted;
+            mean_qq[lane] += weighted * code;
+            mean_qx[lane] += weighted * values_[i][lane];
         });
         for_lanes([&](int lane) {
-            const float x = mean_[lane], q = sum_q[lane] / kGroup;  // all of these are means
-            const float qq = sum_qq[lane] / kGroup, qx = sum_qx[lane] / kGroup;
+            const float x = mean_[lane], q = mean_q[lane], qq = mean_qq[lane], qx = mean_qx[lane];
             const float variance = qq - q * q, slope = (qx - q * x) * reciprocal(variance);
-            const float free_scale = variance > 0 ? slope : trial.scale[lane];  // equal codes have no slope
+            // Equal codes have no slope, and what variance they show is from rounding.
+            const float free_scale = variance > 1e-3F ? slope : trial.scale[lane];
             // The encoding has no negative minimum, and a group without negative weights keeps a level at zero.
             const float minimum = most(lowest_[lane] < 0 ? free_scale * q - x : 0, 0);
             const float scale_from_zero = qx * reciprocal(qq), scale = minimum > 0 ? free_scale : scale_from_zero;
@@ -126,7 +132,7 @@ private:
     }
 
     int size_;
-    Lanes values_[kGroup]{}, mean_{};
+    Lanes values_[kGroup]{}, shares_[kGroup]{}, mean_{};
     Lanes lowest_{}, highest_{};  // zero is between them
 };
 
@@ -171,8 +177,9 @@ StoredLevels round_levels(const Block& block, const Levels& ideal) {
     return best;
 }
 
-KERF_VECTORIZED StoredLevels quantize_block(std::span<const float> values, float factor, uint8_t* codes) {
-    const Block block(values, factor);
+KERF_VECTORIZED StoredLevels quantize_block(std::span<const float> values, const float* importance, float factor,
+                                            uint8_t* codes) {
+    const Block block(values, importance, factor);
     const StoredLevels levels = round_levels(block, block.search());
     block.write_codes(levels.value(), codes);
     return levels;
@@ -180,16 +187,38 @@ KERF_VECTORIZED StoredLevels quantize_block(std::span<const float> values, float
 
 }  // namespace
 
-void quantize_int4(std::span<const float> values, float largest, int row, WeightRows& out) {
+KERF_VECTORIZED std::vector<float> column_importance(std::span<const FloatRow> band, size_t cols) {
+    constexpr float kOrdinary = 0.7F;  // of the mean square: chance alone takes a fifth of the columns below that
+    constexpr float kMostImportant = 30;
+    std::vector<float> squares(cols), importance(cols);
+    for (const FloatRow& row : band) {
+        const float inverse = 1 / most(row.largest, 0x1p-126F);  // so that no row outweighs the others
+        for (size_t col = 0; col < cols; ++col) squares[col] += row.values[col] * inverse * (row.values[col] * inverse);
+    }
+    // A matrix's last band may be too short to tell much, so it is filled up with average rows.
+    const float mean = std::reduce(squares.begin(), squares.end()) / static_cast<float>(cols * band.size());
+    const float filling = mean * static_cast<float>(kBandRows - band.size()), ordinary = kOrdinary * kBandRows * mean;
+    for (size_t col = 0; col < cols; ++col)
+        importance[col] = least(most(ordinary / most(squares[col] + filling, 0x1p-30F), 1), kMostImportant);
+    for (size_t first = 0; first < cols; first += kGroup) {
+        const std::span group = std::span(importance).subspan(first, std::min<size_t>(kGroup, cols - first));
+        const float total = std::reduce(group.begin(), group.end());
+        for (float& share : group) share /= total;
+    }
+    return importance;
+}
+
+void quantize_int4(const FloatRow& source, std::span<const float> importance, int row, WeightRows& out) {
+    const std::span values(source.values);
     // A power of two brings the row's largest weight to 2^10, so that f16 holds the units of much smaller blocks too.
-    const int shift = largest > 0 ? std::max(std::ilogb(largest) - 10, -126) : 0;
+    const int shift = source.largest > 0 ? std::max(std::ilogb(source.largest) - 10, -126) : 0;
     const float factor = std::ldexp(1.0F, -shift);
     out.row_scales[row] = std::ldexp(1.0F, shift);
     size_t block = static_cast<size_t>(row) * out.scales_per_row(), group = static_cast<size_t>(row) * out.groups();
     for (int first = 0; first < out.cols; first += kSuperGroup, ++block) {
         const int size = std::min(kSuperGroup, out.cols - first);
-        const StoredLevels levels =
-            quantize_block(values.subspan(first, size), factor, &out.codes[row * out.code_bytes_per_row() + first]);
+        const StoredLevels levels = quantize_block(values.subspan(first, size), &importance[first], factor,
+                                                   &out.codes[row * out.code_bytes_per_row() + first]);
         out.scales[block] = levels.scale_unit;
         out.minimums[block] = levels.minimum_unit;
         for (int lane = 0; lane < ceil_div(size, kGroup); ++lane, ++group) {

@@ -80,16 +80,17 @@ TEST_F(RealModel, PrecisePerplexityIsThatOfTransformers) { EXPECT_NEAR(perplexit
 
 TEST_F(RealModel, TunedPerplexityIsWithinHalfAPercent) { EXPECT_NEAR(perplexity({}), 1, 0.005); }
 
-// No outside figure exists for these. Eight bits were measured to cost under 1%, and four bits cost so small a model a
-// third. A wrong scale or layout multiplies the perplexity many times over.
+// No outside figure exists for these. Eight bits were measured to cost under 1%.
+// A wrong scale or layout multiplies the perplexity many times over.
 TEST_F(RealModel, Int8CostsLittle) { EXPECT_NEAR(perplexity({"--quantize", "int8"}), 1, 0.02); }
 TEST_F(RealModel, Fp8CostsLittle) { EXPECT_NEAR(perplexity({"--quantize", "fp8"}), 1, 0.02); }
 TEST_F(RealModel, AnFp8CacheCostsLittle) { EXPECT_NEAR(perplexity({"--kv-cache", "fp8"}), 1, 0.02); }
 
-TEST_F(RealModel, Int4CostsWhatRoundingToFourBitsDoes) {
+// llama.cpp's Q4_K raises this model's perplexity by 26% on the whole text, and its Q4_0 by 21%.
+TEST_F(RealModel, Int4CostsLessThanLlamaCppsFourBits) {
     const double ratio = perplexity({"--quantize", "int4"});
     EXPECT_GT(ratio, 1.02);  // or nothing was quantized
-    EXPECT_LT(ratio, 1.5);
+    EXPECT_LT(ratio, 1.2);
 }
 
 }  // namespace

@@ -80,7 +80,7 @@ TEST_P(EveryQuantizer, GroupsOfOneSignOrOneValueAreKept) {
     }
 }
 
-TEST_P(EveryQuantizer, ARowDoesNotDependOnItsNeighbours) {
+TEST_P(EveryQuantizer, ARowDoesNotDependOnWhichOthersAreRead) {
     const WeightPtr weight = quantized(f32_weight(gaussian(40 * 75, 1), 75), GetParam().how);
     const std::vector<float> whole = dequantize(*weight);
     EXPECT_EQ(dequantize(*select_rows("", weight, {{7, 33}})), std::vector<float>(whole.begin() + 7 * 75, whole.end()));
@@ -99,6 +99,21 @@ TEST_P(EveryQuantizer, OnlyFloatsAreQuantized) {
     EXPECT_EQ(once->type().name(), GetParam().type);
     EXPECT_EQ(quantized(once, Quantize::int4), once);
     EXPECT_EQ(quantized(floats, Quantize::none), floats);
+}
+
+TEST(Int4, SparesTheSmallColumnsThatMeetLargeInputs) {
+    constexpr int kCols = 512, kEvery = 50;
+    std::vector<float> values = gaussian(64 * kCols, 1);
+    const auto is_small = [](size_t at) { return at % kCols % kEvery == 0; };
+    for (size_t at = 0; at < values.size(); ++at) values[at] *= is_small(at) ? 0.15F : 1;
+    const std::vector<float> got = dequantize(*quantized(f32_weight(values, kCols), Quantize::int4));
+    double errors[2] = {}, counts[2] = {};
+    for (size_t at = 0; at < values.size(); ++at) {
+        errors[is_small(at)] += std::pow(got[at] - values[at], 2);
+        ++counts[is_small(at)];
+    }
+    // Rounding that ignores importance errs alike in every column.
+    EXPECT_LT(errors[1] / counts[1], 0.25 * errors[0] / counts[0]);
 }
 
 INSTANTIATE_TEST_SUITE_P(Quantize, EveryQuantizer, ::testing::ValuesIn(kMethods),
