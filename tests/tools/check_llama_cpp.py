@@ -2,16 +2,14 @@
 
     python tests/tools/check_llama_cpp.py types|int4 MODEL OUTPUT
 
-`types` quantizes some layers of SmolLM2-135M to each type of under four bits, and kerf's perplexity must be within 1%
-of llama-perplexity's. `int4` requires that --quantize int4 moves a model's predictions no more than Q4_K does. Needs
-transformers, gguf, and llama.cpp's programs on the PATH, with its libraries in ../lib. It reuses files in OUTPUT.
+`types` has llama-quantize put some layers of SmolLM2-135M in each type, and kerf's perplexity must be within 1% of
+llama-perplexity's. `int4` requires that --quantize int4 moves SmolLM2-1.7B's predictions no more than Q4_K does. Needs
+transformers, gguf, and llama.cpp's programs on the PATH. It reuses files in OUTPUT.
 """
 
 import argparse
-import ctypes
 import math
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,7 +18,10 @@ import gguf
 import numpy as np
 from check_rounding import TEXT, log_probabilities
 
-TYPES = ["IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S", "TQ2_0", "TQ1_0", "Q1_0"]
+TYPES = [
+    *["Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0", "Q1_0", "Q6_K", "Q5_K", "Q4_K", "Q3_K", "Q2_K", "TQ2_0", "TQ1_0"],
+    *["IQ4_NL", "IQ4_XS", "IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S", "MXFP4", "NVFP4"],
+]
 # Only these matrices of SmolLM2-135M have rows of whole blocks. A few suffice: all of them at one bit leave only noise.
 QUANTIZED = r"blk\.1[2-7]\.ffn_down"
 WINDOW = 512
@@ -34,6 +35,12 @@ def run(*command: str | Path) -> str:
     return result.stdout
 
 
+def require_types(model: Path, expected: set[str]) -> None:
+    """llama-quantize takes another type for a matrix whose rows are no whole blocks."""
+    if (stored := {tensor.tensor_type.name for tensor in gguf.GGUFReader(model).tensors}) != expected:
+        sys.exit(f"{model} has the types {stored}, not {expected}")
+
+
 def kerf_perplexity(kerf: Path, model: Path, tokens: list[str]) -> float:
     """Over what llama-perplexity scores: the second half of each whole window."""
     scores = []
@@ -42,6 +49,13 @@ def kerf_perplexity(kerf: Path, model: Path, tokens: list[str]) -> float:
         rows = log_probabilities(kerf, str(model), ",".join(window), [])
         scores += [rows[at, int(window[at + 1])] for at in range(WINDOW // 2, WINDOW - 1)]
     return math.exp(-np.mean(scores))
+
+
+def quantize_some_layers(f16: Path, importance: Path, kind: str, target: Path) -> None:
+    """The rest stays in F16, so that the two programs' rounding of activations elsewhere adds no noise."""
+    # The first pattern that fits counts. Patterns are heeded only if the file's own type is a quantized one.
+    types = ["--tensor-type", f"{QUANTIZED}={kind}", "--tensor-type", ".=F16"]
+    run("llama-quantize", "--imatrix", importance, *types, f16, target, "Q8_0")
 
 
 def check_types(kerf: Path, f16: Path, tokens: list[str]) -> bool:
@@ -54,7 +68,8 @@ def check_types(kerf: Path, f16: Path, tokens: list[str]) -> bool:
     for kind in TYPES:
         model = f16.with_name(f"{kind}.gguf")
         if not model.exists():
-            run("llama-quantize", "--imatrix", importance, "--tensor-type", f"{QUANTIZED}={kind}", f16, model, "Q8_0")
+            quantize_some_layers(f16, importance, kind, model)
+        require_types(model, {"F32", "F16", kind})
         expected = float(re.findall(r"Final estimate: PPL = (\S+)", run("llama-perplexity", "-m", model, *reading))[0])
         got = kerf_perplexity(kerf, model, tokens)
         close = abs(got / expected - 1) <= TOLERANCE
@@ -63,24 +78,6 @@ def check_types(kerf: Path, f16: Path, tokens: list[str]) -> bool:
         )
         passed &= close
     return passed
-
-
-def write_rounded_to_q4_k(f16: Path, target: Path) -> None:
-    """A copy whose matrices have been through llama.cpp's Q4_K, and the tied embedding, as under int4, through Q8_0.
-
-    llama-quantize would take larger types for rows that are no whole blocks, so its library gets rows padded with zeros.
-    """
-    ggml = ctypes.CDLL(str(Path(shutil.which("llama-quantize") or "").resolve().parents[1] / "lib" / "libggml-base.so"))
-    shutil.copy(f16, target)
-    for tensor in gguf.GGUFReader(target, "r+").tensors:
-        if tensor.data.ndim < 2:
-            continue
-        kind, cols = "q4_K" if tensor.name.startswith("blk.") else "q8_0", tensor.data.shape[1]
-        values = np.pad(tensor.data.astype(np.float32), ((0, 0), (0, -cols % 256)))
-        blocks = np.empty(values.nbytes, np.uint8)
-        getattr(ggml, f"quantize_row_{kind}_ref")(values.ctypes, blocks.ctypes, ctypes.c_int64(values.size))
-        getattr(ggml, f"dequantize_row_{kind}")(blocks.ctypes, values.ctypes, ctypes.c_int64(values.size))
-        tensor.data[:] = values[:, :cols]
 
 
 def check_int4(kerf: Path, f16: Path, tokens: list[str]) -> bool:
@@ -92,9 +89,10 @@ def check_int4(kerf: Path, f16: Path, tokens: list[str]) -> bool:
         print(f"{name:16} perplexity {perplexity:.3f}, KL divergence {divergence:.4f}", flush=True)
         return divergence
 
-    q4_k = f16.with_name("Q4_K.gguf")
-    if not q4_k.exists():
-        write_rounded_to_q4_k(f16, q4_k)
+    q4_k = f16.with_name("pure-Q4_K.gguf")
+    if not q4_k.exists():  # with 8 bits for the tied embedding, as under int4
+        run("llama-quantize", "--pure", "--token-embedding-type", "Q8_0", f16, q4_k, "Q4_K")
+    require_types(q4_k, {"F32", "Q8_0", "Q4_K"})
     report("F16", exact)
     theirs = report("Q4_K", log_probabilities(kerf, str(q4_k), ",".join(tokens), []))
     ours = report("--quantize int4", log_probabilities(kerf, str(f16), ",".join(tokens), ["--quantize", "int4"]))

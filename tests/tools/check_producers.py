@@ -53,7 +53,7 @@ def write_f16_gguf(source: Path, target: Path) -> None:
     """Stands in for llama.cpp's converter, which its packages leave out."""
     import gguf
 
-    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    model = AutoModelForCausalLM.from_pretrained(source, dtype="auto")
     config, tokenizer = model.config, AutoTokenizer.from_pretrained(source)
     writer = gguf.GGUFWriter(target, "llama")
     writer.add_block_count(config.num_hidden_layers)
@@ -82,7 +82,8 @@ def write_f16_gguf(source: Path, target: Path) -> None:
         values = parameter.detach()
         if name.endswith(("q_proj.weight", "k_proj.weight")):  # GGUF's Llama rotates adjacent pairs, not halves
             values = values.reshape(-1, 2, config.head_dim // 2, values.shape[1]).transpose(1, 2).reshape(values.shape)
-        writer.add_tensor(names.get_name(name, (".weight",)), (values.half() if values.ndim == 2 else values).numpy())
+        values = values.half() if values.ndim == 2 else values.float()
+        writer.add_tensor(names.get_name(name, (".weight",)), values.numpy())
     for step in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file, writer.close):
         step()
 
