@@ -1,4 +1,4 @@
-// What AVX2 has in common with AVX-VNNI: every primitive of simd/vector.h but the dot product.
+// What AVX2 has in common with AVX-VNNI: every primitive of simd/vector.h but the dot product and the gather.
 #pragma once
 
 #include <immintrin.h>
@@ -45,21 +45,6 @@ inline void narrow_i8(Ints x, int8_t* to) {
 
 inline Words look_up(const uint8_t* table, Words nibbles) {
     return Words(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), __m256i(nibbles)));
-}
-
-// Broadcasts and blends, which outrun vpgatherdd on AMD cores, and on Intel's that have the microcode against Downfall.
-inline void gather_pairs(const uint32_t* table, Words indices, Words& low, Words& high) {
-    uint16_t at[2 * kLanes];
-    store(at, indices);
-    asm("" : "+m"(at));  // loading the indices again is cheaper than extracting them
-    const auto gather = [&](int half) __attribute__((always_inline)) {
-        const auto entry = [&](int lane) { return _mm256_set1_ps(load<float>(table + at[2 * lane + half])); };
-        const auto two = [&](int lane) { return _mm256_blend_ps(entry(lane), entry(lane + 1), 0xaa); };
-        return Words(
-            _mm256_blend_ps(_mm256_blend_ps(two(0), two(2), 0xcc), _mm256_blend_ps(two(4), two(6), 0xcc), 0xf0));
-    };
-    low = gather(0);
-    high = gather(1);
 }
 
 template <int Count>

@@ -20,6 +20,13 @@ struct Dot {
     KERF_INLINE Ints total() const { return Ints(sum); }
 };
 
+// These cores gather quickly, and need no microcode against Downfall.
+inline void gather_pairs(const uint32_t* table, Words indices, Words& low, Words& high) {
+    const auto* entries = reinterpret_cast<const int*>(table);
+    low = Words(_mm256_i32gather_epi32(entries, __m256i(indices & 0xffff), 4));
+    high = Words(_mm256_i32gather_epi32(entries, __m256i(indices >> 16), 4));
+}
+
 }  // namespace
 }  // namespace kerf::cpu
 
