@@ -14,8 +14,13 @@ void warn(const std::string& line) { note("warning: " + line); }
 }  // namespace
 
 void add_model_argument(Flags& flags, std::string& model, bool required) {
-    flags.option("MODEL", "", "A checkpoint folder, a .gguf file, org/name[@REVISION][:QUANT], or ollama:NAME",
-                 text_into(model), required);
+    flags.option(
+        "MODEL", "", "A checkpoint folder, a .gguf file, org/name[@REVISION][:QUANT], or ollama:NAME",
+        [&model, required](const std::string& value) {
+            if (value.empty() && !required) throw UsageError("must not be empty");  // an unset variable, say
+            model = value;
+        },
+        required);
 }
 
 void add_template_option(Flags& flags, std::filesystem::path& file) {

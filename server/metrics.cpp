@@ -37,6 +37,7 @@ void Metrics::Meter::add(size_t reply, const Progress& progress) {
         tally_.round_time.observe((stats.generation_seconds - before.generation_seconds) / rounds, rounds);
         tally_.draft_rounds += std::min(rounds, stats.drafted - before.drafted);
     }
+    tally_.prefill_seconds += stats.prompt_seconds - before.prompt_seconds;
     tally_.generated_tokens += stats.generated - before.generated;
     tally_.drafted_tokens += stats.drafted - before.drafted;
     tally_.accepted_tokens += stats.accepted - before.accepted;

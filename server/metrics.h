@@ -31,6 +31,7 @@ struct Tally {
     int64_t reused_tokens = 0, prefilled_tokens = 0, generated_tokens = 0;
     int64_t draft_rounds = 0, drafted_tokens = 0, accepted_tokens = 0;
     int64_t preemptions = 0;
+    double prefill_seconds = 0;  // that `prefilled_tokens` took, summed over the replies
     std::map<std::string, int64_t> endings = {{"abort", 0}, {"error", 0}, {"length", 0}, {"stop", 0}};
 
     Histogram queue_time{kSeconds}, first_token_time{kSeconds}, round_time{kSeconds};

@@ -58,9 +58,13 @@ Json plan_json(const LoadReport& report) {
 }
 
 Json totals_json(const Tally& tally) {
-    return Json::Object{{"prompt_tokens", tally.prompt_tokens},       {"reused_tokens", tally.reused_tokens},
-                        {"prefilled_tokens", tally.prefilled_tokens}, {"generated_tokens", tally.generated_tokens},
-                        {"drafted_tokens", tally.drafted_tokens},     {"accepted_tokens", tally.accepted_tokens}};
+    return Json::Object{{"prompt_tokens", tally.prompt_tokens},
+                        {"reused_tokens", tally.reused_tokens},
+                        {"prefilled_tokens", tally.prefilled_tokens},
+                        {"generated_tokens", tally.generated_tokens},
+                        {"drafted_tokens", tally.drafted_tokens},
+                        {"accepted_tokens", tally.accepted_tokens},
+                        {"prefill_seconds", rounded(tally.prefill_seconds)}};
 }
 
 Json model_json(const Offer& offer, const ModelState& state, const Tally& tally) {

@@ -5,6 +5,7 @@ import { refresh } from "./models.js";
 import { save, saveQuietly, store } from "./store.js";
 
 const SAVE_INTERVAL = 2; // seconds
+const SHORTEST_TIMED = 0.1; // a quicker reply may reach the page in one piece, which tells nothing of its speed
 
 // It says "progress" when any reply has grown. `running` has {chat, message, controller} by the chat's id.
 export const replies = Object.assign(new EventTarget(), { running: new Map() });
@@ -22,7 +23,7 @@ function figuresOf(usage, sent, first, last) {
     prompt: usage.prompt_tokens,
     reused: usage.prompt_tokens_details.cached_tokens,
     wait: first - sent,
-    ...(tokens > 2 && last > first && { speed: (tokens - 1) / (last - first) }),
+    ...(last - first >= SHORTEST_TIMED && { speed: (tokens - 1) / (last - first) }),
   };
 }
 

@@ -4,7 +4,7 @@ import { bytes, count, duration, percent, rate, shortName } from "./format.js";
 import { badges, server, stateDot } from "./models.js";
 
 const GRAPH_SECONDS = 120;
-const RATE_SECONDS = 2; // over which a speed is taken; a prompt's steps are long, so its own is thrice that
+const RATE_SECONDS = 2; // over which the speed of decoding is taken
 const USES = ["weights", "cache", "scratch"];
 
 const histories = new Map(); // by the model's name: its totals, each with its `time`
@@ -18,9 +18,18 @@ server.addEventListener("change", () => {
 });
 
 // Per second, up to that sample. A total falls only when the server has restarted.
-function speedAt(history, sample, total, seconds) {
-  const before = history.findLast(({ time }) => time <= sample.time - seconds) ?? history[0];
-  return before.time < sample.time ? Math.max(0, (sample[total] - before[total]) / (sample.time - before.time)) : 0;
+function decodeSpeed(history, sample) {
+  const before = history.findLast(({ time }) => time <= sample.time - RATE_SECONDS) ?? history[0];
+  const tokens = sample.generated_tokens - before.generated_tokens;
+  return tokens > 0 ? tokens / (sample.time - before.time) : 0;
+}
+
+// Prompts come in bursts, so this is the speed within the latest, or else over all that came before the history.
+function prefillSpeed(history) {
+  const last = history.at(-1);
+  const before = history.findLast((sample) => sample.prefill_seconds < last.prefill_seconds);
+  const seconds = last.prefill_seconds - (before?.prefill_seconds ?? 0);
+  return seconds > 0 ? (last.prefilled_tokens - (before?.prefilled_tokens ?? 0)) / seconds : 0;
 }
 
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
@@ -50,28 +59,27 @@ function deviceCard(shares) {
 }
 
 function graph(history) {
-  const speeds = history.map((sample) => speedAt(history, sample, "generated_tokens", RATE_SECONDS));
+  const speeds = history.map((sample) => decodeSpeed(history, sample));
   const peak = Math.max(...speeds);
   const xs = history.map(({ time }) => GRAPH_SECONDS - (server.time - time));
   const points = speeds.map((speed, index) => `${xs[index]},${100 - (95 * speed) / Math.max(peak, 1)}`).join(" ");
   const frame = { class: "graph", viewBox: `0 0 ${GRAPH_SECONDS} 100`, preserveAspectRatio: "none", "aria-hidden": "true" };
   return [
     shape("svg", frame, shape("polygon", { points: `${xs[0]},100 ${points} ${GRAPH_SECONDS},100` }), shape("polyline", { points })),
-    element("div", { class: "legend hint" }, `Decode over the last two minutes, at most ${rate(peak)} tok/s`),
+    element("div", { class: "legend hint" }, `Decode over the last two minutes, with a peak of ${rate(peak)} tok/s`),
   ];
 }
 
 function activity({ name, plan, totals, running, waiting, held_tokens: held, kept_tokens: kept }) {
   const history = histories.get(name);
-  const speed = (total, seconds) => rate(speedAt(history, history.at(-1), total, seconds));
   const gauge = (label, value, unit) =>
     element("div", {}, element("dt", {}, label), element("dd", {}, value, unit && element("small", {}, unit)));
   return [
     element(
       "dl",
       { class: "gauges" },
-      gauge("Decode", speed("generated_tokens", RATE_SECONDS), "tok/s"),
-      gauge("Prefill", speed("prefilled_tokens", 3 * RATE_SECONDS), "tok/s"),
+      gauge("Decode", rate(decodeSpeed(history, history.at(-1))), "tok/s"),
+      gauge("Latest prefill", rate(prefillSpeed(history)), "tok/s"),
       gauge("Running", count(running), `of ${plan.parallel}`),
       gauge("Waiting", count(waiting)),
       gauge("Prompt reused", percent(totals.reused_tokens, totals.prompt_tokens)),

@@ -24,6 +24,10 @@ scroller.addEventListener("scroll", () => {
   toLatest.hidden = follows;
 });
 toLatest.addEventListener("click", scrollToEnd);
+// Whoever unfolds the reasoning of a finished reply wants to read it from its beginning.
+transcript.addEventListener("click", ({ target }) => {
+  if (target.closest(".reasoning:not(.live, [open]) summary")) follows = false;
+});
 const growth = new ResizeObserver(() => follows && scrollToEnd());
 growth.observe(transcript);
 growth.observe(scroller);

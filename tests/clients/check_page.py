@@ -184,13 +184,13 @@ def check_keyboard(bench: Bench) -> None:
 
 def check_real_chat(bench: Bench) -> None:
     with bench.page(REAL) as page:
-        configure(page, system="Be brief.", temperature=0, max_tokens=12)
+        configure(page, system="Be brief.", temperature=0, max_tokens=24)
         body = say(page, "Why is the sky blue?")
-        assert body["messages"][0] == {"role": "system", "content": "Be brief."} and body["max_tokens"] == 12
+        assert body["messages"][0] == {"role": "system", "content": "Be brief."} and body["max_tokens"] == 24
         first = copied(page, button(last_reply(page), "Copy"))
         whole = complete(page, body)
         assert first == whole["choices"][0]["message"]["content"]
-        expect(last_reply(page).locator(".figures")).to_contain_text(re.compile(r"[\d.]+ tok/s · 12 tokens.*cut off"))
+        expect(last_reply(page).locator(".figures")).to_contain_text(re.compile(r"[\d.]+ tok/s · 24 tokens.*cut off"))
         expect(page.locator("#context")).to_have_text(f"{whole['usage']['total_tokens']} / 8,192")
 
         sent_by(page, button(page, "Continue").click)
@@ -212,6 +212,30 @@ def check_real_chat(bench: Bench) -> None:
         page.get_by_role("link", name="Status").click()
         expect(page.locator("#status")).to_contain_text(re.compile(r"SmolLM2-135M-Instruct25\d MiB.*context of 8,192"))
         bench.shoot(page, "status")
+
+
+def check_interruptions(bench: Bench) -> None:
+    with bench.page(REAL) as page:
+        configure(page, temperature=0)
+        page.locator("#message").fill("Write a very long story about a saw.")
+        button(page, "Send").click()
+        expect(last_reply(page).locator(".markdown").last).to_contain_text(re.compile(r"(\w+\W+){8}"))
+        begun = last_reply(page).locator(".markdown").last.inner_text()[:20]
+
+        page.get_by_role("link", name="New chat").click()
+        choose(page, "test/rich")
+        page.route("**/chat/completions", lambda route: route.fulfill(body=": keep-alive\n\n"), times=1)
+        say(page, "Meanwhile.")
+        expect(last_reply(page).get_by_role("alert")).to_contain_text("connection to the server was lost")
+        sent_by(page, button(page, "Regenerate").click)
+        expect(last_reply(page)).to_contain_text("The end.")
+        expect(last_reply(page).locator(".versions, [role=alert]:visible")).to_have_count(0)
+
+        expect(page.get_by_label("replying")).to_have_count(1)
+        page.get_by_role("link", name="Write a very long").click()
+        page.reload()
+        expect(last_reply(page)).to_contain_text(begun)
+        expect(button(page, "Continue")).to_be_visible()
 
 
 def check_markdown(bench: Bench) -> None:
@@ -398,7 +422,12 @@ def check_phone(bench: Bench) -> None:
             "(id) => [document.documentElement, document.getElementById(id)].some((e) => e.scrollWidth > e.clientWidth)"
         )
         assert not page.evaluate(overflows, "scroller")
-        expect(page.get_by_text("The end.")).to_be_in_viewport()
+        expect(last_reply(page).get_by_text("The end.")).to_be_in_viewport()
+
+        # As over plain HTTP from another machine.
+        page.evaluate("() => { window.kept = navigator.clipboard; delete Navigator.prototype.clipboard; }")
+        button(page, "Copy the code").tap()
+        assert page.evaluate("kept.readText()") == CODE
         button(page, "Chats").tap()
         bench.shoot(page, "phone-chats")
         page.get_by_role("link", name="Status").tap()
@@ -411,6 +440,7 @@ def check_phone(bench: Bench) -> None:
 CHECKS = [
     check_keyboard,
     check_real_chat,
+    check_interruptions,
     check_markdown,
     check_hostile_markdown,
     check_policy,

@@ -253,6 +253,7 @@ TEST(NoModel, FlagsThatConcernOneAreWrongUsage) {
         EXPECT_TRUE(outcome.status == 2 && mentions(outcome.err, {flag, "needs MODEL"})) << outcome;
     }
     EXPECT_EQ(run({{KERF_PROGRAM, "serve", "--port", "0", "--devices", "gpu"}}).status, 2);
+    EXPECT_EQ(run({{KERF_PROGRAM, "serve", "", "--port", "0"}}).status, 2);
 }
 
 TEST(Room, OnlyWhatIsInTheWayOnAMemoryThatIsShortGoes) {
