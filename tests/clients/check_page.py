@@ -76,11 +76,18 @@ class Bench:
         options = {"viewport": {"width": 1200, "height": 760}} | options
         context = self.browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)
         page, faults = context.new_page(), list[str]()
+
+        def on_console(line: Any) -> None:
+            if line.type == "error" and "status of 4" not in line.text:  # some requests are meant to be refused
+                faults.append(line.text)
+
+        def on_request(request: Any) -> None:
+            if not request.url.startswith((self.server.url, "blob:")):
+                faults.append(request.url)
+
         page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on(
-            "console", lambda line: line.type == "error" and "status of 4" not in line.text and faults.append(line.text)
-        )
-        context.on("request", lambda sent: sent.url.startswith((self.server.url, "blob:")) or faults.append(sent.url))
+        page.on("console", on_console)
+        context.on("request", on_request)
         page.goto(self.server.url)
         if model:
             page.get_by_label("Remember it").check()

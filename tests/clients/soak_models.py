@@ -57,7 +57,7 @@ def main() -> None:
     options, flags = parser.parse_known_args()
     models: list[str] = options.models
 
-    expected = {}
+    expected: dict[tuple[str, str], str | None] = {}
     for model in models:
         with serving(options.kerf, model, *FLAGS, *flags) as server:
             expected |= {(model, question): ask(server, model, question, False, question) for question in QUESTIONS}

@@ -109,6 +109,19 @@ TEST_F(Models, AreListedWithoutBeingLoadedAndFollowTheCache) {
     EXPECT_TRUE(server.post(kChat, to("ORG/A")).json()["model"] == "org/a");
 }
 
+TEST_F(Models, ANameMayLackItsQuantizationWhileOnlyOneFits) {
+    add("g");
+    fs::remove_all(folder("g"));
+    fs::create_directories(folder("g"));
+    fs::copy("tests/data/models/llama/model.gguf", folder("g") / "g-F32.gguf");
+    const Server server = serve(1);
+    EXPECT_EQ(server.get("/v1/models/org/g").json()["id"].dump(), R"("org/g:F32")");
+
+    fs::copy("tests/data/models/llama/model.gguf", folder("g") / "g-Q8_0.gguf");
+    EXPECT_EQ(server.get("/v1/models/org%2Fg%3AQ8_0").status, 200);
+    EXPECT_TRUE(is_error(server.post(kChat, to("org/g")), 404, {"any of org/g:F32, org/g:Q8_0"}));
+}
+
 TEST_F(Models, ARequestNamesNoPathAndNothingThatIsNotInTheCache) {
     const Server server = serve(3);
     for (const std::string& name : {folder("a").string(), fs::relative(folder("a")).string(), std::string("org/other"),
