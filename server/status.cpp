@@ -16,7 +16,10 @@ double rounded(double value) { return std::round(value * 1e5) / 1e5; }
 Json facts_json(const ModelFacts& facts) {
     return Json::Object{{"architecture", valid_utf8(facts.architecture)},
                         {"quantization", valid_utf8(facts.quantization)},
+                        {"trained_context", facts.trained_context},
                         {"chats", facts.chats},
+                        {"tools", facts.takes_tools},
+                        {"mtp", facts.has_draft_head},
                         {"embeds", facts.embedding_dimensions > 0},
                         {"reasons", facts.reasons},
                         {"vision", facts.has_vision}};
@@ -107,6 +110,7 @@ Json model_card(const Offer& offer, const ModelStates& states, int64_t created) 
                              {"owned_by", "kerf"},
                              {"state", kPhases[state.phase]}};
     if (state.report) card.set("max_model_len", state.report->context);
+    if (const auto facts = state.report ? state.report->facts : offer.facts) card.set("facts", facts_json(*facts));
     return card;
 }
 

@@ -35,6 +35,7 @@ TEST_F(Http, RoutesAnswerAndOthersAreRefused) {
     const Json card = server.get("/v1/models").json()["data"].array("data").at(0);
     EXPECT_TRUE(card["id"] == model_.path() && card["object"] == "model" && card["max_model_len"] == 100)
         << card.dump();
+    EXPECT_TRUE(card["facts"]["quantization"] == "F32" && card["facts"]["tools"] == false) << card.dump();
     EXPECT_TRUE(is_error(server.get("/v1/moderations"), 404, {"/v1/moderations", kChat}));
     EXPECT_TRUE(is_error(server.get(kChat), 405, {"POST"}));
     EXPECT_EQ(server.post("/v1/models", 1).headers.at("Allow"), "GET");
