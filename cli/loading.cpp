@@ -34,6 +34,7 @@ LoadLog download_log() {
         if (label != current && !is_terminal(stderr))
             note(text("{} ({} of {} in all)", label, bytes_text(state.done), bytes_text(state.total)));
         current = label;
+        if (state.done == state.total) return bar->erase();  // the log may outlive the download
         bar->update(state.verifying ? "verifying" : "downloading", state.done, state.total);
     };
     return {.on_download = on_download, .on_warning = [bar](const std::string& line) {

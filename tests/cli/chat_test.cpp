@@ -92,6 +92,7 @@ TEST_F(ChatCommand, PastedLinesAreOneMessageThatCanBeAddedTo) {
 
 TEST_F(ChatCommand, WhatIsPastedDuringAReplyWaitsUnseenAndIsOneMessage) {
     const ScriptedModel wordy({std::string(200, 'x'), "\n"});  // the reply waits until the terminal is read
+    wordy.folder.write("chat_template.jinja", "{{ messages[-1].content }}");  // that reply would not fit a prompt
     Terminal terminal(on(wordy, "chat", {"--max-tokens", "1000", "-t", "1", "--plain"}));
     terminal.await_prompt();
     terminal.type("Go on\r");

@@ -1,6 +1,7 @@
 // Downloads as users meet them. tests/runtime/hub has the protocol's cases.
 #include <algorithm>
 #include <csignal>
+#include <future>
 
 #include "base/os/files.h"
 #include "tests/cli/program.h"
@@ -38,6 +39,16 @@ protected:
     const fs::path repository_ = home_.path() / ".cache/huggingface/hub/models--org--name";
     fs::path snapshot_;
 };
+
+TEST_F(Pull, ATerminalShowsOneBarAndThenThePathOnALineOfItsOwn) {
+    std::promise<void> seen;
+    hub_.storage.tamper("model.safetensors", 1, [held = seen.get_future().share()](Reply&) { held.wait(); });
+    Terminal terminal(online({"pull", "org/name"}));
+    terminal.read_until("\rdownloading [");
+    seen.set_value();
+    const std::string screen = terminal.read_until(snapshot_.string());
+    EXPECT_TRUE(screen.ends_with("\r\033[K" + snapshot_.string())) << screen;
+}
 
 TEST_F(Pull, AModelIsDownloadedOnceAndThenRunsOffline) {
     const Outcome first = run(online({"run", "org/name", "Hi"}));
