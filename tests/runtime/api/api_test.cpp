@@ -123,6 +123,29 @@ TEST(Api, AnAnswerCanBeHeldToASchemaOrAGrammarAndItsTokensBiased) {
     EXPECT_EQ(client.history(), before);
 }
 
+TEST(Api, ACallCanBeDemandedOfAModelThatWouldOnlyAnswer) {
+    const ScriptedModel script(kThinkingScript);
+    script.folder.write("chat_template.jinja", "{% if tools %}<tool_call>{% endif %}{{ messages[-1].content }}");
+    const char* tools =
+        R"([{"name": "f", "strict": true, "parameters": {"properties": {"x": {"const": 7}}, "required": ["x"]}},
+                            {"name": "g", "parameters": {"properties": {"y": {"const": 8}}, "required": ["y"]}}])";
+    Client client(open(script.path()).get(), {.tools = tools});
+    const auto call = [](const char* name, const char* arguments, void* user) {
+        static_cast<Client*>(user)->answer += name + Json::parse(arguments, "arguments").dump();
+    };
+    ASSERT_TRUE(ok(client.ask("Go", {.on_tool_call = call, .tool_choice = "g"})));
+    EXPECT_EQ(client.answer, R"(g{"y":8})");
+    EXPECT_EQ(client.info.finish, KERF_FINISH_TOOL_CALLS);
+    const kerf_token_bias not_g{'g', -100};
+    ASSERT_TRUE(ok(client.ask("Go", {.on_tool_call = call,
+                                     .one_tool_call = true,
+                                     .tool_choice = "required",
+                                     .logit_bias = &not_g,
+                                     .logit_bias_count = 1})));
+    EXPECT_EQ(client.answer, R"(f{"x":7})");
+    EXPECT_TRUE(refused(client.ask("Go", {.tool_choice = "h"}), KERF_INVALID_ARGUMENT, {"not among the tools"}));
+}
+
 TEST(Api, AMessageIsContinuedWhetherItWasCutOffOrBegunByTheCaller) {
     Client client(open(ScriptedModel({"a", "b", "c", "d", "<|im_end|>"}).path()).get());
     const auto go_on = [&] {
