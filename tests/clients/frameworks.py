@@ -1,4 +1,4 @@
-"""A tool round trip through one SDK or agent framework, as its own documentation would write it. check_clients.py runs it.
+"""A tool round trip through one SDK or agent framework, as its own docs would write it. check_clients.py runs it.
 
     python frameworks.py NAME
 
