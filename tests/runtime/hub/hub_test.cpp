@@ -572,7 +572,7 @@ TEST_F(Hub, NamesMissingAndGatedRepositories) {
     EXPECT_FALSE(fs::exists(settings.cache));
     hub.site.tamper("resolve", 1, [](Reply& reply) { reply = {401, {"X-Error-Code: GatedRepo"}}; });
     EXPECT_TRUE(refused(Status::not_found, {"gated", hub.site.url() + "/org/name", "HF_TOKEN"}));
-    hub.site.tamper("tree", 1, [&](Reply& reply) { reply.body.replace(reply.body.find(weights_digest), 64, 64, '*'); });
+    hub.site.tamper("tree", 2, [&](Reply& reply) { reply.body.replace(reply.body.find(weights_digest), 64, 64, '*'); });
     EXPECT_TRUE(refused(Status::not_found, {"gated"}));
 }
 
@@ -590,7 +590,7 @@ TEST_F(Hub, NoNameLeadsOutOfTheSnapshot) {
     hub.publish(model);
     hub.site.tamper("revision", 1, [](Reply& reply) { reply.body = R"({"sha": "../.."})"; });
     EXPECT_TRUE(refused(Status::bad_file, {"commit"}));
-    hub.site.tamper("tree", 1, [&](Reply& reply) { reply.body.replace(reply.body.find(weights_digest), 3, "../"); });
+    hub.site.tamper("tree", 2, [&](Reply& reply) { reply.body.replace(reply.body.find(weights_digest), 3, "../"); });
     EXPECT_TRUE(refused(Status::bad_file, {"malformed"}));
     EXPECT_FALSE(fs::exists(outside));
     EXPECT_TRUE(hub.storage.requests().empty());
