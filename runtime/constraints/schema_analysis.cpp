@@ -77,11 +77,11 @@ public:
                object->members.least <= distinct_members(*object);
     }
 
-    // A part that the shape needs, and that has no value.
-    const SchemaNode* lacking(const Shape& shape) const {
+    // A property that the shape needs, and that has no value.
+    const Property* lacking(const Shape& shape) const {
         if (const auto* object = std::get_if<ObjectShape>(&shape))
             for (const Property& property : object->properties)
-                if (property.required && !has(property.value)) return property.value;
+                if (property.required && !has(property.value)) return &property;
         return nullptr;
     }
 
@@ -117,8 +117,12 @@ private:
         if (!seen.insert(node).second)
             schema.refuse(Status::invalid_argument, node->place, "requires itself, so that no value ever ends");
         const Shape* only = node->shapes.size() == 1 ? node->shapes[0] : nullptr;
-        if (const SchemaNode* cause = only ? inhabited.lacking(*only) : nullptr) {
-            node = cause;
+        if (const Property* cause = only ? inhabited.lacking(*only) : nullptr) {
+            if (cause->value->place == node->place + "/additionalProperties")
+                schema.refuse(
+                    Status::invalid_argument, node->place + "/required",
+                    text("names {}, which properties lacks and additionalProperties forbids", Json(cause->key).dump()));
+            node = cause->value;
             continue;
         }
         if (const auto* object = std::get_if<ObjectShape>(only);

@@ -131,6 +131,9 @@ TEST(Schema, AFaultIsRefusedWithItsPlace) {
     refused(Status::invalid_argument, R"({"$ref": "#/$defs/x"})", "/$ref is");
     refused(Status::invalid_argument, R"({"anyOf": [{"$ref": "#/properties/a~1b"}]})", " refers to itself");
     refused(Status::invalid_argument, R"({"pattern": "(a"})", "/pattern has a (");
+    refused(Status::invalid_argument,
+            R"({"type": "object", "properties": {"size": {}}, "required": ["Size"], "additionalProperties": false})",
+            R"(/required names "Size")");
     refused(Status::invalid_argument, R"({"enum": []})", " allows no value");
     refused(Status::invalid_argument, R"({"minimum": 2, "maximum": 1})", " allows no value");
     refused(Status::invalid_argument, R"({"required": ["x"], "properties": {"x": {"$ref": "#/properties/a~1b"}}})",
