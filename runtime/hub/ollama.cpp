@@ -84,8 +84,8 @@ void warn_of_modelfile(const Manifest& manifest, const Json& document, const Hub
          {std::pair{"system", "SYSTEM"}, {"messages", "MESSAGE"}, {"params", "PARAMETER"}})
         if (!layers(manifest, document, kind).empty()) lines.emplace_back(keyword);
     if (!lines.empty())
-        settings.warn(text("{}: its Modelfile's {} lines are not used; `ollama show --modelfile` prints them",
-                           manifest.name, join(lines, " and ")));
+        settings.warn(text("{}: its Modelfile's {} lines are not used; `ollama show` prints them", manifest.name,
+                           join(lines, " and ")));
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ constexpr uint64_t kGiB = uint64_t{1} << 30;
 
 Device card(int index, uint64_t free_bytes, std::string unusable = "") {
     Device card = known_card("sm_86", "the test");
+    card.label.clear();
     card.index = index, card.model = "a test card", card.unusable = std::move(unusable);
     card.free_bytes = free_bytes, card.total_bytes = 24 * kGiB;
     return card;

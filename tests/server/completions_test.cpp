@@ -45,7 +45,8 @@ TEST(Usage, CountsTheDraftsThatWereAcceptedAndRejected) {
     const HttpResponse response =
         server.exchange(http_request("POST", kText, R"({"prompt": "bcab??abc", "max_tokens": 5})"));
     const Json details = response.json()["usage"]["completion_tokens_details"];
-    EXPECT_EQ(details["accepted_prediction_tokens"], 1);  // "b??" after "bca"
+    // The reply is "abcab". Lookup drafts "b??" after its first token, and "a" after its third.
+    EXPECT_EQ(details["accepted_prediction_tokens"], 2);
     EXPECT_EQ(details["rejected_prediction_tokens"], 2);
 }
 
