@@ -61,4 +61,7 @@ target_include_directories(xgrammar SYSTEM PUBLIC ${xgrammar_source}/include ${x
                            ${xgrammar_source}/3rdparty/dlpack/include ${xgrammar_source}/3rdparty/picojson)
 target_compile_definitions(xgrammar PUBLIC XGRAMMAR_LOG_CUSTOMIZE=1 XGRAMMAR_ENABLE_CPPTRACE=0
                            XGRAMMAR_ENABLE_INTERNAL_CHECK=0)
-target_compile_options(xgrammar PRIVATE -w $<$<BOOL:${KERF_SANITIZE}>:-fno-sanitize=undefined>)
+target_compile_options(xgrammar PRIVATE -w)
+if(KERF_SANITIZE)
+  target_compile_options(xgrammar PRIVATE -fno-sanitize=undefined)
+endif()
