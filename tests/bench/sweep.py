@@ -69,7 +69,7 @@ def cliffs(curve: Curve) -> list[str]:
     return found
 
 
-def draw(results: dict[str, Curves], path: Path) -> None:
+def draw(results: dict[str, Curves], card: str, path: Path) -> None:
     from matplotlib import pyplot, ticker
 
     pyplot.rcParams["svg.fonttype"] = "none"
@@ -78,7 +78,7 @@ def draw(results: dict[str, Curves], path: Path) -> None:
         for depth, style in (0, "-"), (DEEP, ":"):
             curve = curves["run", depth]
             rates = [1000 * tokens / time for tokens, time in curve.items()]
-            axes.loglog(list(curve), rates, style, color="tab:blue", label=f"kerf, at depth {depth:,}")
+            axes.loglog(list(curve), rates, style, color="tab:blue", label=f"kerf on {card}, at depth {depth:,}")
         axes.loglog(
             LLAMA_SIZES, LLAMA_ON_H100[model], "o--", color="tab:orange", label="llama.cpp on an H100, at depth 0"
         )
@@ -91,7 +91,7 @@ def draw(results: dict[str, Curves], path: Path) -> None:
             axis.set_major_formatter("{x:,.0f}")
     figure.supxlabel("tokens in the step")
     figure.supylabel("tokens per second")
-    grid[0, 0].legend()
+    grid[1, 1].legend(loc="lower right", fontsize="small")
     figure.savefig(path, metadata={"Date": None})
 
 
@@ -102,6 +102,7 @@ def main() -> None:
     cli.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     cli.add_argument("--activations", choices=["auto", "8", "16"], default="auto")
     cli.add_argument("--plot", type=Path, help="the picture to write")
+    cli.add_argument("--card", default="this card", help="its name in the picture")
     options = cli.parse_args()
     results = {}
     for model in options.models:
@@ -117,7 +118,7 @@ def main() -> None:
         for (kind, depth), curve in curves.items():
             print(f"Cliffs of {kind} at {depth}:", ", ".join(cliffs(curve)) or "none", flush=True)
     if options.plot:
-        draw(results, options.plot)
+        draw(results, options.card, options.plot)
 
 
 if __name__ == "__main__":
