@@ -91,12 +91,17 @@ function dressLink(link) {
   Object.assign(link, { target: "_blank", rel: "noopener noreferrer", title: link.href });
 }
 
+// KaTeX limits the number of expansions but not their size, so a macro that doubles its argument would freeze the page.
+const DEFINES_MACRO = /\\(?:[egx]?def|(?:future)?let|(?:new|renew|provide)command)(?![a-zA-Z])/;
+
 function dressFormula(span) {
   const tex = span.textContent;
+  const showSource = () => span.replaceChildren(element("code", {}, tex));
+  if (DEFINES_MACRO.test(tex)) return showSource();
   try {
     katex.render(tex, span, { output: "mathml", displayMode: span.matches(".display"), strict: false, maxSize: 10 });
   } catch {
-    span.replaceChildren(element("code", {}, tex));
+    showSource();
   }
 }
 

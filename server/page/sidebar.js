@@ -18,8 +18,9 @@ function rename(chat, row) {
   const finish = (title) => {
     box.onblur = null;
     box.remove();
-    chat.title = title.trim() || chat.title;
-    save(chat);
+    const current = store.chats.get(chat.id) ?? chat; // another tab may have added to it meanwhile
+    current.title = title.trim() || current.title;
+    save(current);
   };
   box.value = chat.title;
   box.onblur = () => finish(box.value);

@@ -38,11 +38,16 @@ export async function openStore(isInUse) {
 
 function write(id, change) {
   if (!database) return;
-  const transaction = database.transaction("chats", "readwrite");
-  transaction.oncomplete = () => otherTabs.postMessage(id);
-  transaction.onabort = () => toast(`The browser could not save this chat, so export it: ${transaction.error?.message}`);
-  change(transaction.objectStore("chats"));
-  transaction.commit();
+  const complain = (error) => toast(`The browser could not save this chat, so export it: ${error?.message}`);
+  try {
+    const transaction = database.transaction("chats", "readwrite");
+    transaction.oncomplete = () => otherTabs.postMessage(id);
+    transaction.onabort = () => complain(transaction.error);
+    change(transaction.objectStore("chats"));
+    transaction.commit();
+  } catch (error) {
+    complain(error); // the browser has closed the database, as it does when the site's data is cleared
+  }
 }
 
 // For a reply under way. It tells nobody here, and does not bring back a chat that was removed.
