@@ -27,6 +27,9 @@ public:
     int parallel() const { return parallel_; }
     const ImageReader& images() const { return images_; }
 
+    // The most that snapshots will take on the host, which no plan counts.
+    uint64_t snapshot_memory() const { return cache_.snapshot_bytes() ? snapshot_memory_ : 0; }
+
     // What loading has found that the user should know.
     const std::vector<std::string>& warnings() const { return warnings_; }
 

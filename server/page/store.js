@@ -17,6 +17,16 @@ let database = null;
 
 const read = (ask) => resultOf(ask(database.transaction("chats").objectStore("chats")));
 
+const thisTab = Math.random().toString(36).slice(2, 8);
+
+// A reply under way here will overwrite the chat, so a question that another tab has added to it becomes a copy.
+function keepOtherTurn(theirs) {
+  const mine = theirs && store.chats.get(theirs.id);
+  const differs = (message, at) => message.role === "user" && message.text !== mine.messages[at]?.text;
+  if (!mine || !theirs.messages.some(differs)) return;
+  save({ ...theirs, id: theirs.id + thisTab, title: `${theirs.title} (other tab)` });
+}
+
 // `isInUse` tells of a chat that another tab must not replace just now.
 export async function openStore(isInUse) {
   try {
@@ -29,7 +39,7 @@ export async function openStore(isInUse) {
   }
   otherTabs.onmessage = async ({ data: id }) => {
     const chat = await read((chats) => chats.get(id));
-    if (isInUse(id)) return;
+    if (isInUse(id)) return keepOtherTurn(chat);
     if (chat) store.chats.set(id, chat);
     else store.chats.delete(id);
     changed();

@@ -67,7 +67,10 @@ std::string names_in(const std::vector<Offer>& offers) {
 
 void Catalog::refresh() {
     if (!hub_) return;
+    const auto asked = std::chrono::steady_clock::now();
     const std::lock_guard turn(refreshing_);
+    if (scanned_ > asked) return;  // a scan that began meanwhile serves this caller too
+    const auto began = std::chrono::steady_clock::now();
     const std::vector<Offer> known = offers();
     std::vector<Offer> found;
     for (const KeptModel& model : list_models(*hub_)) {
@@ -77,6 +80,7 @@ void Catalog::refresh() {
     }
     const std::lock_guard lock(mutex_);
     offers_ = std::move(found);
+    scanned_ = began;
 }
 
 std::vector<Offer> Catalog::offers() const {
@@ -90,7 +94,10 @@ Offer Catalog::find(const std::optional<std::string>& requested) {
         if (any_name_ || requested.value_or(only.name) == only.name) return only;
         refuse_name(text("there is no model {}; this server has {}", excerpt(*requested), only.name));
     }
-    if (!requested) throw Refusal(400, "model is missing; this server has " + names_in(offers()), "model");
+    if (!requested) {
+        refresh();
+        throw Refusal(400, "model is missing; this server has " + names_in(offers()), "model");
+    }
     std::vector<Offer> found = matches(offers(), *requested);
     if (found.size() != 1) {
         refresh();

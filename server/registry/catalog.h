@@ -1,6 +1,7 @@
 // The models that requests may name.
 #pragma once
 
+#include <chrono>
 #include <mutex>
 #include <optional>
 
@@ -42,6 +43,7 @@ private:
     const std::optional<HubSettings> hub_;
     const bool any_name_ = false;
     std::mutex refreshing_;  // apart from the other, so that requests need not wait for the disk
+    std::chrono::steady_clock::time_point scanned_;  // when the last whole scan began
     mutable std::mutex mutex_;
     std::vector<Offer> offers_;
 };

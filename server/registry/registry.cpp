@@ -23,6 +23,7 @@ void note_model(const Resident& resident, LoadReport& report) {
     report.pages = engine.capacity().pages;
     report.sampling = resident.served.default_options().sampling;
     report.warnings = resident.warnings;
+    if (engine.snapshot_memory()) report.claims[kHostMemory].bytes += engine.snapshot_memory();
 }
 
 }  // namespace

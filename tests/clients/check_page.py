@@ -58,6 +58,7 @@ HOSTILE = [
     '```"><img/src=TRAP/fence>\n</code></pre><script>window.owned = 1</script>\n```\n\n',
     '```html\n<img src="TRAP/highlighted" onerror="window.owned = 1">\n```\n\n```constructor\nx\n```\n\n',
     "$\\href{javascript:window.owned=1}{x}$ $\\includegraphics{TRAP/tex}$ $\\def\\a{\\a\\a}\\a$",
+    " $\\def\\a#1{\\a{#1#1}}\\a x$",
     " $</span><img src=x>$\n\n",
     "Done.",
 ]
@@ -421,6 +422,25 @@ def check_chats(bench: Bench) -> None:
         expect(last_reply(page)).to_contain_text("The end.")
 
 
+def check_two_tabs(bench: Bench) -> None:
+    with bench.page("test/rich") as page:
+        say(page, "About saws")
+        other = page.context.new_page()
+        other.goto(page.url)
+        held: list[Any] = []
+        page.route("**/chat/completions", lambda route: held.append(route))
+        page.locator("#message").fill("From the first tab")
+        button(page, "Send").click()
+        expect(button(page, "Stop")).to_be_visible()
+        say(other, "From the second tab")
+        held[0].continue_()
+        expect(button(page, "Stop")).to_be_hidden()
+        page.reload()
+        expect(page.locator(".bubble").last).to_have_text("From the first tab")
+        page.get_by_role("link", name="(other tab)").click()
+        expect(page.locator(".bubble").last).to_have_text("From the second tab")
+
+
 def check_phone(bench: Bench) -> None:
     with bench.page("test/rich", color_scheme="dark", **PHONE) as page:
         say(page, "A_long_word_" * 9)
@@ -453,6 +473,7 @@ CHECKS = [
     check_policy,
     check_attachments,
     check_chats,
+    check_two_tabs,
     check_phone,
 ]
 
