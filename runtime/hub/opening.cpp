@@ -94,6 +94,7 @@ OpenedModel open_model(const std::string& model, const std::vector<std::string>&
                        Checkpoint::Contents contents, const DownloadProgress& progress, const HubSettings& settings) {
     OpenedModel opened;
     const Opener opener{contents, progress, settings, opened.header_folders};
+    bool has_new_embedding = false;
     // These come first: a mistake in one should not wait for the model's long download.
     for (const std::string& given : adapters) {
         const std::pair<std::string, float> wanted = name_and_scale(given);
@@ -101,8 +102,9 @@ OpenedModel open_model(const std::string& model, const std::vector<std::string>&
             const ScaledAdapter& added =
                 opened.adapters.emplace_back(ScaledAdapter{Adapter::open(path), wanted.second});
             const auto embedding = added.adapter->targets.find("embed_tokens");
-            if (embedding != added.adapter->targets.end() && embedding->second.weight)
-                opened.text_folder = added.adapter->path;
+            const bool embeds = embedding != added.adapter->targets.end() && embedding->second.weight;
+            has_new_embedding |= embeds;
+            if (embeds || (adapters.size() == 1 && !added.adapter->is_gguf())) opened.text_folder = added.adapter->path;
         });
     }
 
@@ -117,7 +119,7 @@ OpenedModel open_model(const std::string& model, const std::vector<std::string>&
     if (!opened.checkpoint) {
         const Adapter& adapter = *own[0].adapter;
         opened.checkpoint = opener.open_base(adapter, model);
-        if (!adapter.is_gguf() && opened.text_folder.empty()) opened.text_folder = adapter.path;
+        if (!adapter.is_gguf() && !has_new_embedding) opened.text_folder = adapter.path;
     }
     if (is_ollama_name(model) && !is_local_path(model))
         for (const fs::path& path : ollama_adapters(model, settings)) own.push_back({Adapter::open(path)});

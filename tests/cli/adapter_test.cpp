@@ -37,7 +37,8 @@ TEST_F(WithAdapter, AsTheModelItFindsItsBaseAndBringsItsTemplate) {
     EXPECT_EQ(ask(path_).out, "Hello there?\n");
     adapter_.folder.write("chat_template.jinja", "{{ messages[0].content }}!");
     EXPECT_TRUE(mentions(ask(path_).err, {"prompt 3 tokens"}));
-    EXPECT_TRUE(mentions(ask(model_.path(), {"--lora", path_}).err, {prompt_size({{"user", "Hi"}})}));
+    EXPECT_TRUE(mentions(ask(model_.path(), {"--lora", path_}).err, {"prompt 3 tokens"}));
+    EXPECT_TRUE(mentions(ask(model_.path(), {"--lora", path_, "--lora", path_}).err, {prompt_size({{"user", "Hi"}})}));
 
     adapter_.set_base("/home/trainer/base");
     EXPECT_TRUE(refused(ask(path_), 1, {"adapter for", "/home/trainer/base", "--lora"}));
