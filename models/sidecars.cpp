@@ -1,5 +1,6 @@
 #include "models/sidecars.h"
 
+#include "base/os/files.h"
 #include "quant/containers/gguf_name.h"
 
 namespace kerf {
@@ -10,8 +11,8 @@ namespace fs = std::filesystem;
 std::set<fs::path> files_in(const fs::path& folder, bool (*is_wanted)(const std::string& name)) {
     std::set<fs::path> found;
     std::error_code unreadable;
-    for (const auto& entry : fs::directory_iterator(folder, unreadable))
-        if (is_wanted(entry.path().filename().string())) found.insert(entry.path());
+    for (const std::string& name : names_in(folder, unreadable))
+        if (is_wanted(name)) found.insert(folder / name);
     return found;
 }
 
