@@ -34,6 +34,20 @@ TEST_F(Responses, AWholeResponseHasAnItemForEachPartOfTheReply) {
     EXPECT_GT(ask("{}").json()["usage"]["input_tokens_details"]["cached_tokens"].integer("cached_tokens"), 0);
 }
 
+TEST_F(Responses, AnEarlierRefusalIsReadAsTheAssistantsTextHereAndInAChatCompletion) {
+    const auto tokens = [&](const char* route, const char* list, const char* count, const char* part) {
+        const std::string fields = text(R"({{"{}": [{{"role": "user", "content": "Hi"}},
+            {{"role": "assistant", "content": {}}}, {{"role": "user", "content": "Why?"}}]}})",
+                                        list, part);
+        return server_->post(route, Json::parse(fields, "")).json()["usage"][count].integer(count);
+    };
+    constexpr const char *kRefusal = R"([{"type": "refusal", "refusal": "I will not"}])", *kSaid = R"("I will not")";
+    EXPECT_EQ(tokens(kResponses, "input", "input_tokens", kRefusal),
+              tokens(kResponses, "input", "input_tokens", kSaid));
+    EXPECT_EQ(tokens("/v1/chat/completions", "messages", "prompt_tokens", kRefusal),
+              tokens("/v1/chat/completions", "messages", "prompt_tokens", kSaid));
+}
+
 TEST_F(Responses, AStreamAnnouncesEachItemAndPartBeforeItsDeltas) {
     const Json::Array events = ask(R"({"stream": true})").typed_events();
     std::vector<std::string> types;
