@@ -375,7 +375,7 @@ TEST_F(Placing, WhatTheCardsCannotRunMakesWayForTheNextChoice) {
     const uint64_t budget = percent(sparse_, 70);
     const std::vector<Device> two = {card(0, budget), card(1, budget)};
     EXPECT_TRUE(mentions(warnings(plan(dense_, {card(0, kPlenty), card(1, kPlenty)})),
-                         {"running on cuda:0, because the card lacks"}));
+                         {"the split is by layers, because the card lacks"}));
     EXPECT_TRUE(mentions(warnings(plan(sparse_, two)), {"the split is by layers", "the card lacks an op"}));
     EXPECT_TRUE(mentions(warnings(plan(sparse_, {two[0]})), {"layers run on the CPU", "the card lacks an op"}));
     EXPECT_TRUE(fails_with(Status::unsupported, {"the card lacks an op"},

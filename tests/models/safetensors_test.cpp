@@ -122,7 +122,8 @@ TEST(Safetensors, LoadsTextOnlyFineTunesUnderEitherPrefixAndEitherConfig) {
                 if (name.starts_with(published)) fixture.tensors[prefix + name.substr(published.size())] = tensor;
             const std::unique_ptr<Model> model = fixture.describe();
             EXPECT_LT(fixture.worst_error(*model), kPreciseTolerance) << prefix;
-            EXPECT_TRUE(model->info().notes.empty());
+            EXPECT_EQ(join(model->info().notes, "\n"),
+                      "there is no MTP head to draft with: the config declares one, but the files lack it");
         }
     }
 }
