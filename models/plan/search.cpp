@@ -26,8 +26,7 @@ int context_wanted(const Model& model, const PlanOptions& options) {
 }  // namespace
 
 Search::Search(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler)
-    : model_(model),
-      options_(options),
+    : options_(options),
       inventory_(options, cards),
       fitter_(model, options, inventory_, compiler),
       wanted_(context_wanted(model, options)),

@@ -45,7 +45,6 @@ private:
     int least_context() const;
     Arrangement with_mail_limit(Arrangement arrangement) const;
 
-    const Model& model_;
     const PlanOptions& options_;
     const Inventory inventory_;
     const Fitter fitter_;
