@@ -1,7 +1,8 @@
 #include "models/dialects/tensor_names.h"
 
 #include <algorithm>
-#include <vector>
+
+#include "quant/tensor.h"
 
 namespace kerf {
 namespace {
@@ -19,15 +20,16 @@ std::string_view unwrapped(std::string_view name) {
 }
 
 std::optional<std::string> prefix_of(const Checkpoint& checkpoint, const std::string& module) {
-    constexpr int kMostWrappers = 5;
-    std::vector<std::string> prefixes{""};
-    for (size_t next = 0; next < prefixes.size(); ++next) {
-        const std::string prefix = prefixes[next];
-        if (checkpoint.has_matrix(prefix + module)) return prefix;
-        if (std::ranges::count(prefix, '.') < kMostWrappers)
-            for (const std::string_view wrapper : kWrappers) prefixes.push_back(prefix + std::string(wrapper));
+    if (checkpoint.has_matrix(module)) return "";
+    std::optional<std::string> shortest;
+    for (const StoredTensor* tensor : checkpoint.stored().by_name()) {
+        const std::string_view rest = unwrapped(tensor->name);
+        if (!rest.starts_with(module)) continue;
+        std::string prefix = tensor->name.substr(0, tensor->name.size() - rest.size());
+        if ((!shortest || prefix.size() < shortest->size()) && checkpoint.has_matrix(prefix + module))
+            shortest = std::move(prefix);
     }
-    return std::nullopt;
+    return shortest;
 }
 
 std::string decoder_prefix(const Checkpoint& checkpoint) {
