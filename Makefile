@@ -23,8 +23,9 @@ BENCH_DIR ?= $(BUILD)/bench
 LLAMA_BENCH ?=
 FUZZERS ?= $(patsubst tests/fuzz/%_fuzzer.cpp,%,$(wildcard tests/fuzz/*_fuzzer.cpp))
 FUZZ_SECONDS ?= 600
-# A regular expression: only the tests whose names match it run.
+# Regular expressions: only the tests whose names match the first run, less those that match the second.
 TESTS ?=
+SKIP ?=
 JOBS ?= $(shell nproc)
 BUILD = build
 
@@ -62,7 +63,7 @@ test:
 	$(configure) -DKERF_TESTS=ON
 	$(compile) tests
 	ctest --test-dir $(BUILD) -j $(JOBS) --progress --output-on-failure --no-tests=error --timeout 1200 \
-	    $(if $(TESTS),--tests-regex '$(TESTS)')
+	    $(if $(TESTS),--tests-regex '$(TESTS)') $(if $(SKIP),--exclude-regex '$(SKIP)')
 
 sanitize fuzz: BUILD = build-sanitize
 sanitize fuzz: override CMAKE_FLAGS += -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DKERF_CUDA=OFF \

@@ -45,7 +45,7 @@ private:
 
 constexpr int largest_magnitude_of(const GridShape& shape) {
     int largest = 0;
-    for (const int magnitude : shape.magnitudes) largest = magnitude > largest ? magnitude : largest;
+    for (const int magnitude : shape.magnitudes) largest = magnitude > largest ? magnitude : largest;  // NOLINT(*char*)
     return largest;
 }
 
