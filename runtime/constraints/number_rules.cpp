@@ -105,7 +105,7 @@ private:
 Expression number_rule(Ebnf& ebnf, const NumberShape& shape) {
     Magnitudes magnitudes(ebnf, shape);
     const Expression negative = shape.low < 0 ? magnitudes.between(shape.high < 0 ? -shape.high : 0, -shape.low) : "";
-    const Expression plain = ebnf.choice(
+    Expression plain = ebnf.choice(
         {sequence({literal("-"), negative}), magnitudes.between(shape.low > 0 ? shape.low : 0, shape.high)});
     if (shape.step || shape.is_bounded()) return plain;
     return ebnf.choice(

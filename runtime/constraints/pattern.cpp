@@ -11,12 +11,11 @@ int64_t capped(int64_t count) { return std::min(count, Count::kUnbounded); }
 
 std::optional<std::string> expression_of(std::string_view format) {
     const std::string leap_year = R"((\d\d(0[48]|[2468][048]|[13579][26])|(0[48]|[2468][048]|[13579][26])00))";
-    const std::string date =
-        R"((([1-9]\d{3}|0[1-9]\d\d)-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|)"
-        R"((0[13578]|1[02])-31)|)" +
-        leap_year + "-02-29)";
+    std::string date = R"((([1-9]\d{3}|0[1-9]\d\d)-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|)"
+                       R"((0[13578]|1[02])-31)|)" +
+                       leap_year + "-02-29)";
     const std::string clock = R"(([01]\d|2[0-3]):[0-5]\d)";
-    const std::string time = clock + R"(:[0-5]\d(\.\d{1,9})?(Z|[+-])" + clock + ")";
+    std::string time = clock + R"(:[0-5]\d(\.\d{1,9})?(Z|[+-])" + clock + ")";
     const std::string span = R"(T(\d+H(\d+M(\d+S)?)?|\d+M(\d+S)?|\d+S))";
     const std::string label = "[A-Za-z0-9]+(-+[A-Za-z0-9]+)*", octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
     const std::string hex = "[0-9a-fA-F]", group = hex + "{1,4}";

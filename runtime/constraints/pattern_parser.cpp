@@ -23,8 +23,8 @@ Pattern repeated(Pattern part, Count repeats) {
 
 // Validators differ on the rarer spaces, so neither \s nor \S gives one.
 std::optional<CharacterSet> class_of(char letter) {
-    const CharacterSet digit('0', '9'), space(U" \t\n\r");
-    const CharacterSet word = digit | CharacterSet('a', 'z') | CharacterSet('A', 'Z') | CharacterSet(U"_");
+    CharacterSet digit('0', '9'), space(U" \t\n\r");
+    CharacterSet word = digit | CharacterSet('a', 'z') | CharacterSet('A', 'Z') | CharacterSet(U"_");
     switch (letter) {
         case 'd': return digit;
         case 'D': return CharacterSet::all() - digit;

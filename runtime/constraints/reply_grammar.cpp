@@ -161,7 +161,8 @@ private:
 
     // A call ends the reply, and the recipient may stand before the channel or after it.
     Expression harmony() {
-        const Expression prose = prose_without({}), answer = answer_is_free() ? prose : held_answer();
+        const Expression prose = prose_without({});
+        Expression answer = answer_is_free() ? prose : held_answer();
         if (form_.opening == Opening::answer) return answer;
         const auto channel = [&](const char* name) { return sequence({tag("<|channel|>"), literal(name)}); };
         const Expression json = sequence({optional(literal(" ")), tag("<|constrain|>"), literal("json")});
