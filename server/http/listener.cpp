@@ -72,7 +72,7 @@ public:
         : socket_(std::move(socket)), waiter_(std::move(waiter)) {
         socket_.non_blocking(true);
         ErrorCode ignored;
-        socket_.set_option(tcp::no_delay(true), ignored);
+        socket_.set_option(tcp::no_delay(true), ignored);  // NOLINT(bugprone-unused-return-value)
     }
 
     bool receive(std::string& buffer, Clock::time_point deadline) override {
@@ -118,7 +118,7 @@ public:
 
     void linger(Clock::time_point deadline) override {
         ErrorCode ignored;
-        socket_.shutdown(tcp::socket::shutdown_send, ignored);
+        socket_.shutdown(tcp::socket::shutdown_send, ignored);  // NOLINT(bugprone-unused-return-value)
         for (std::string discarded; receive(discarded, deadline);) discarded.clear();
     }
 
