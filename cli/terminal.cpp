@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <optional>
 #include <system_error>
 
@@ -30,7 +31,7 @@ void put(std::string_view bytes, std::FILE* stream) {
 }
 
 std::string time_left(double seconds) {
-    const auto whole = static_cast<int64_t>(std::min(seconds, 1e7) + 0.5);
+    const int64_t whole = std::llround(std::min(seconds, 1e7));
     if (whole < 90) return text("{} s", whole);
     const int64_t minutes = (whole + 30) / 60;
     return minutes < 90 ? text("{} min", minutes) : text("{} h {} min", minutes / 60, minutes % 60);
