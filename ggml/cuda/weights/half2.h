@@ -97,7 +97,7 @@ inline Half2 broadcast(Half2 pair, int high) { return both_halves(high ? pair >>
 
 template <class T>
 T load_at(const uint8_t* base, int index) {
-    return load_unaligned<T>(base + index * sizeof(T));
+    return load_unaligned<T>(base + index * static_cast<int>(sizeof(T)));
 }
 
 #endif

@@ -210,6 +210,7 @@ TEST(Api, EmbeddingsMatchSentenceTransformersAndEachKindOfModelRefusesTheOthersW
     const EmbeddingModel files(1);
     const Owned<kerf_model> model = open(files.path(), on_cpu({.context = 400}));
     std::vector<const char*> texts;
+    texts.reserve(files.texts.size());
     for (const std::string& words : files.texts) texts.push_back(words.c_str());
     std::vector<float> numbers(texts.size() * EmbeddingModel::kWidth);
     const auto embed = [&](kerf_model* with, size_t room) {
