@@ -64,7 +64,8 @@ void parse(std::string_view input) {
     resize_file(path, kFileBytes);
     const std::unique_ptr<Checkpoint> checkpoint = Checkpoint::open(path);
     for (const TensorInfo& tensor : header->tensors) may_refuse([&] { read_matrix(*checkpoint, tensor); });
-    if (!header->metadata["split.count"].is_null()) return;
+    // The seeds of weight types hold matrices, and no model.
+    if (!header->metadata["split.count"].is_null() || header->metadata["general.architecture"] == Json("test")) return;
 
     const std::unique_ptr<Model> model =
         header->metadata["general.architecture"] == Json("clip")
