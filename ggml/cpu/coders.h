@@ -71,6 +71,32 @@ struct PlaneCoder {
     }
 };
 
+// Four quads take 9 vector operations to unpack from this form, and 17 from planes of 4 and 2 bits.
+struct SixBitCoder {
+    static constexpr int kCodeBytes = 1;
+
+    static constexpr uint32_t mix(uint32_t a, uint32_t b, uint32_t c) {
+        return (a >> 2 ^ b >> 4 ^ c >> 6) & kPlaneMask<6>;
+    }
+
+    static void encode(const uint8_t* codes, uint8_t* block, int lane) {
+        const auto quads = load_unaligned<Quads>(codes);
+        for (int first = 0; first < kBlockQuads; first += 4, block += 3 * kLineBytes) {
+            // The top bits of each line decide two bits of the mix, so they can cancel what the low bits put there.
+            const uint32_t tops = quads[first + 3] ^ mix(quads[first], quads[first + 1], quads[first + 2]);
+            for (int i = 0; i < 3; ++i)
+                put(block + i * kLineBytes, lane, quads[first + i] | (tops << 2 * (i + 1) & ~kPlaneMask<6>));
+        }
+    }
+    static void decode(const uint8_t* block, int lane, uint8_t* codes) {
+        for (int first = 0; first < kBlockQuads; first += 4, block += 3 * kLineBytes) {
+            const auto line = [&](int i) { return get<uint32_t>(block + i * kLineBytes, lane); };
+            for (int i = 0; i < 3; ++i) put(codes, first + i, line(i) & kPlaneMask<6>);
+            put(codes, first + 3, mix(line(0), line(1), line(2)));
+        }
+    }
+};
+
 struct TernaryCoder {
     static constexpr int kCodeBytes = 1;
 
@@ -162,7 +188,7 @@ void with_coder(Codes codes, Action action) {
         case Codes::int2: return action(PlaneCoder<Codes::int2>{});
         case Codes::int3: return action(PlaneCoder<Codes::int3>{});
         case Codes::int5: return action(PlaneCoder<Codes::int5>{});
-        case Codes::int6: return action(PlaneCoder<Codes::int6>{});
+        case Codes::int6: return action(SixBitCoder{});
         case Codes::int8: return action(PlaneCoder<Codes::int8>{});
         case Codes::binary: return action(PlaneCoder<Codes::binary>{});
         case Codes::ternary: return action(TernaryCoder{});

@@ -19,16 +19,17 @@ constexpr int kLineBytes = kStripRows * kQuadCols;
 // Floats and e4m3 multiply floats. All other codes are small integers but for a factor, and take rounded activations.
 constexpr bool takes_rounded(Codes codes) { return !is_float(codes) && codes != Codes::e4m3; }
 
-// Integer, binary, iq4 and e2m1 codes are cut into a low and a high plane, whose widths divide 8.
-constexpr int high_bits(Codes codes) {
-    return code_bits(codes) == 6 ? 2 : code_bits(codes) == 3 || code_bits(codes) == 5;
-}
+// Integer codes but int6, and binary, iq4 and e2m1 ones, are cut into a low and a high plane, whose widths divide 8.
+constexpr int high_bits(Codes codes) { return code_bits(codes) == 3 || code_bits(codes) == 5; }
 constexpr int low_bits(Codes codes) { return code_bits(codes) - high_bits(codes); }
 
 // A narrow line is a line whose bytes have only 1, 2 or 4 bits, so that several rows share a word. With n words, row r
 // is in word r % n, from bit r / n * bits of each byte.
 constexpr int narrow_words(int bits) { return 2 * bits; }
 constexpr int narrow_line_bytes(int bits) { return kLineBytes * bits / 8; }
+
+// The bit above a column's place in GridShape::magnitudes. Grids of 8 columns have only three magnitudes.
+constexpr int grid_sign_bit(Codes codes) { return grid_shape(codes).length == 8 ? 2 : 3; }
 
 constexpr int kTernaryDigits = 5;  // that a byte holds
 
@@ -46,8 +47,10 @@ constexpr int block_bytes(Codes codes) {
 //           grids: the low bytes of the indices, a line for vectors of 8 columns and two for those of 4, of which the
 //           first has the even quads; any signs, in a line where quad q has bit q / 2 + q % 2 * 4 of each byte; and for
 //           each line of low bytes, any high bits in a narrow line
-//           other codes: a line [16 rows, 4 columns] of bytes for each bit of the low plane, then of the high plane.
-//           Quad q of a plane of b bits starts at bit q * b % 8 of line q * b / 8.
+//           int6: three lines a, b and c for every four quads. Their bytes hold the first three quads in the low 6
+//           bits. The top bits are such that the fourth is the low 6 bits of each byte of the word a >> 2 ^ b >> 4 ^ c
+//           >> 6 other codes: a line [16 rows, 4 columns] of bytes for each bit of the low plane, then of the high
+//           plane. Quad q of a plane of b bits starts at bit q * b % 8 of line q * b / 8.
 // A grid's sub-scale 2n + 1 is stored as n: row r has nibble r / 2 of word r % 2.
 // Padding is zero.
 struct Matrix {
@@ -61,7 +64,8 @@ struct Matrix {
     int block_bytes = 0;
     size_t strip_bytes = 0;
     const uint8_t* data = nullptr;
-    // For grid codes: their vectors (grids.h), but byte i has column i in its low nibble and 4 + i in its high one.
+    // For grid codes: their vectors (grids.h), but byte i has column i in its low nibble and 4 + i in its high one,
+    // and a nibble's sign is at grid_sign_bit.
     const uint32_t* grid = nullptr;
 };
 

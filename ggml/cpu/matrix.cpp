@@ -157,10 +157,13 @@ const uint32_t* interleaved_vectors(Codes codes) {
     static const auto grids = [] {
         std::array<std::vector<uint32_t>, static_cast<int>(kLastCodes) + 1 - kFirst> all;
         for (size_t i = 0; i < all.size(); ++i) {
-            for (const uint32_t vector : grid_vectors(static_cast<Codes>(kFirst + i))) {
+            const auto kind = static_cast<Codes>(kFirst + i);
+            for (const uint32_t vector : grid_vectors(kind)) {
                 uint32_t& word = all[i].emplace_back();
-                for (int col = 0; col < kOctetCols; ++col)
-                    word |= (vector >> 4 * col & 15) << (col % 4 * 8 + col / 4 * 4);
+                for (int col = 0; col < kOctetCols; ++col) {
+                    const uint32_t place = vector >> 4 * col & 7, sign = vector >> (4 * col + 3) & 1;
+                    word |= (place | sign << grid_sign_bit(kind)) << (col % 4 * 8 + col / 4 * 4);
+                }
             }
         }
         return all;

@@ -35,18 +35,15 @@ struct Dot {
 };
 
 // Broadcasts and blends, which outrun vpgatherdd on AMD cores, and on Intel's that have the microcode against Downfall.
-inline void gather_pairs(const uint32_t* table, Words indices, Words& low, Words& high) {
-    uint16_t at[2 * kLanes];
-    store(at, indices);
-    asm("" : "+m"(at));  // loading the indices again is cheaper than extracting them
-    const auto gather = [&](int half) __attribute__((always_inline)) {
-        const auto entry = [&](int lane) { return _mm256_set1_ps(load<float>(table + at[2 * lane + half])); };
-        const auto two = [&](int lane) { return _mm256_blend_ps(entry(lane), entry(lane + 1), 0xaa); };
-        return Words(
-            _mm256_blend_ps(_mm256_blend_ps(two(0), two(2), 0xcc), _mm256_blend_ps(two(4), two(6), 0xcc), 0xf0));
+template <class Index>
+Words gather(const uint32_t* table, const uint8_t* words, int place) {
+    const auto entry = [&](int lane) __attribute__((always_inline)) {
+        return _mm256_set1_ps(load<float>(table + index_of_lane<Index>(words, place, lane)));
     };
-    low = gather(0);
-    high = gather(1);
+    const auto two = [&](int lane) __attribute__((always_inline)) {
+        return _mm256_blend_ps(entry(lane), entry(lane + 1), 0xaa);
+    };
+    return Words(_mm256_blend_ps(_mm256_blend_ps(two(0), two(2), 0xcc), _mm256_blend_ps(two(4), two(6), 0xcc), 0xf0));
 }
 
 }  // namespace

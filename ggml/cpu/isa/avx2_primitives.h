@@ -10,6 +10,7 @@ namespace kerf::cpu {
 namespace {
 
 constexpr int kFloatTile = 6;
+constexpr bool kLookUpMasks = true;
 
 inline Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 

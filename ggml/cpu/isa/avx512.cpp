@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kRoundedTile = 8, kFloatTile = 8;
 constexpr bool kSignedBytes = false;
+constexpr bool kLookUpMasks = true;
 
 constexpr int dot_run(int /*largest*/) { return kBlockQuads; }
 
@@ -50,9 +51,9 @@ Words look_up(const uint8_t* table, Words nibbles) {
     return Words(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(table)), __m512i(nibbles)));
 }
 
-void gather_pairs(const uint32_t* table, Words indices, Words& low, Words& high) {
-    low = Words(_mm512_i32gather_epi32(__m512i(indices & 0xffff), table, 4));
-    high = Words(_mm512_i32gather_epi32(__m512i(indices >> 16), table, 4));
+template <class Index>
+Words gather(const uint32_t* table, const uint8_t* words, int place) {
+    return Words(_mm512_i32gather_epi32(__m512i(indices_of_lanes<Index>(words, place)), table, 4));
 }
 
 template <int Count>

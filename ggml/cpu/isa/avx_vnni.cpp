@@ -21,10 +21,10 @@ struct Dot {
 };
 
 // These cores gather quickly, and need no microcode against Downfall.
-inline void gather_pairs(const uint32_t* table, Words indices, Words& low, Words& high) {
-    const auto* entries = reinterpret_cast<const int*>(table);
-    low = Words(_mm256_i32gather_epi32(entries, __m256i(indices & 0xffff), 4));
-    high = Words(_mm256_i32gather_epi32(entries, __m256i(indices >> 16), 4));
+template <class Index>
+Words gather(const uint32_t* table, const uint8_t* words, int place) {
+    const auto indices = __m256i(indices_of_lanes<Index>(words, place));
+    return Words(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), indices, 4));
 }
 
 }  // namespace

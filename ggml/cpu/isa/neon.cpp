@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kRoundedTile = 4, kFloatTile = 4;
 constexpr bool kSignedBytes = true;
+constexpr bool kLookUpMasks = false;
 
 constexpr int dot_run(int /*largest*/) { return kBlockQuads; }
 
@@ -50,8 +51,9 @@ void narrow_i8(Ints x, int8_t* to) {
 
 Words look_up(const uint8_t* table, Words nibbles) { return Words(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(nibbles))); }
 
-void gather_pairs(const uint32_t* table, Words indices, Words& low, Words& high) {
-    gather_by_lanes(table, indices, low, high);
+template <class Index>
+Words gather(const uint32_t* table, const uint8_t* words, int place) {
+    return gather_by_lanes<Index>(table, words, place);
 }
 
 }  // namespace

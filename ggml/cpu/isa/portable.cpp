@@ -10,6 +10,7 @@ using Halves [[gnu::vector_size(KERF_VECTOR_BYTES)]] = uint16_t;
 
 constexpr int kRoundedTile = 1, kFloatTile = 2;
 constexpr bool kSignedBytes = false;
+constexpr bool kLookUpMasks = false;
 
 constexpr int dot_run(int /*largest*/) { return kBlockQuads; }
 
@@ -64,8 +65,9 @@ void narrow_i8(Ints x, int8_t* to) {
 
 Words look_up(const uint8_t* table, Words nibbles) { return look_up_bytes(table, nibbles); }
 
-void gather_pairs(const uint32_t* table, Words indices, Words& low, Words& high) {
-    gather_by_lanes(table, indices, low, high);
+template <class Index>
+Words gather(const uint32_t* table, const uint8_t* words, int place) {
+    return gather_by_lanes<Index>(table, words, place);
 }
 
 }  // namespace

@@ -57,8 +57,6 @@ struct ByteDecoder {
 
     const uint8_t* block;
 
-    KERF_INLINE ByteDecoder(const Matrix& /*matrix*/, const uint8_t* first) : block(first) {}
-
     template <int Bits, int Place>
     KERF_INLINE static Words plane(const uint8_t* lines, int quad) {
         const auto line = load<Words>(lines + quad * Bits / 8 * kLineBytes);
@@ -66,8 +64,14 @@ struct ByteDecoder {
         return (shift < 0 ? line << -shift : line >> shift) & (0x01010101U * (((1U << Bits) - 1) << Place));
     }
 
+    KERF_INLINE static Words six_bits(const uint8_t* lines, int quad) {
+        const auto line = [&](int i) { return load<Words>(lines + (quad / 4 * 3 + i) * kLineBytes); };
+        return (quad % 4 < 3 ? line(quad % 4) : line(0) >> 2 ^ line(1) >> 4 ^ line(2) >> 6) & 0x3f3f3f3fU;
+    }
+
     KERF_INLINE Words codes(int quad, int vector) const {
         const uint8_t* lines = block + vector * sizeof(Words);
+        if constexpr (Kind == Codes::int6) return six_bits(lines, quad);
         if constexpr (Kind == Codes::binary) return plane<1, 1>(lines, quad);
         const Words low = plane<kLow, 0>(lines, quad);
         if constexpr (kHigh != 0) return low | plane<kHigh, kLow>(lines + kLow * kLineBytes, quad);
@@ -134,17 +138,23 @@ template <Scales Kind>
 KERF_INLINE void decode_one_level(const Matrix& matrix, const uint8_t* fields, int groups, float bias, float zero,
                                   GroupScales* out) {
     const int offsets = matrix.scale_bytes;
-    const Offsets kind = matrix.type.offsets;
-    for_groups(matrix, fields, groups, out, [&](const uint8_t* field, int v, Floats& scale, Floats& offset) {
-        const Floats value = decode_scale<Kind>(field, v);
-        if (kind == Offsets::none)
-            offset = value * -zero;
-        else if (kind == Offsets::zero_point)
-            offset = value * (-bias - to_floats(widen_u8(field + offsets + v * kLanes)));
-        else
-            offset = multiply_add(value, splat(-bias), decode_scale<Scales::f16>(field + offsets, v));
-        scale = value;
-    });
+    const auto with = [&](auto offset_of) __attribute__((always_inline)) {
+        for_groups(matrix, fields, groups, out, [&](const uint8_t* field, int v, Floats& scale, Floats& offset) {
+            const Floats value = decode_scale<Kind>(field, v);
+            offset = offset_of(value, field + offsets, v);
+            scale = value;
+        });
+    };
+    if (matrix.type.offsets == Offsets::none)
+        with([&](Floats scale, const uint8_t* /*field*/, int /*v*/) { return scale * -zero; });
+    else if (matrix.type.offsets == Offsets::zero_point)
+        with([&](Floats scale, const uint8_t* zeros, int v) {
+            return scale * (-bias - to_floats(widen_u8(zeros + v * kLanes)));
+        });
+    else
+        with([&](Floats scale, const uint8_t* minimums, int v) {
+            return multiply_add(scale, splat(-bias), decode_scale<Scales::f16>(minimums, v));
+        });
 }
 
 KERF_INLINE void decode_two_levels(const Matrix& matrix, const uint8_t* chunk, int groups, float zero,
@@ -166,12 +176,15 @@ KERF_INLINE void decode_two_levels(const Matrix& matrix, const uint8_t* chunk, i
 
     KERF_UNROLL
     for (int v = 0; v < kStripVectors; ++v) minimums[v] = -decode_scale<Scales::f16>(chunk + 2 * kStripRows, v);
-    const bool shared_byte = matrix.offset_bytes == 0;
+    if (matrix.offset_bytes == 0)
+        return for_groups(matrix, fields, groups, out, [&](const uint8_t* field, int v, Floats& scale, Floats& offset) {
+            const Ints both = widen_u8(field + v * kLanes);
+            scale = scales[v] * to_floats(both & 15);
+            offset = minimums[v] * to_floats(both >> 4);
+        });
     for_groups(matrix, fields, groups, out, [&](const uint8_t* field, int v, Floats& scale, Floats& offset) {
-        const Ints first = widen_u8(field + v * kLanes);
-        const Ints second = shared_byte ? first >> 4 : widen_u8(field + kStripRows + v * kLanes);
-        scale = scales[v] * to_floats(shared_byte ? first & 15 : first);
-        offset = minimums[v] * to_floats(second);
+        scale = scales[v] * to_floats(widen_u8(field + v * kLanes));
+        offset = minimums[v] * to_floats(widen_u8(field + kStripRows + v * kLanes));
     });
 }
 

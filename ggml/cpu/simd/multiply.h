@@ -26,8 +26,11 @@ struct Piece {
 template <class Decoder>
 void unpack_bytes(const Matrix& matrix, const uint8_t* block, int first, int cols, Piece& piece) {
     uint8_t* out = piece.weights + first * kStripRows;
-    for (int col = 0; col < cols; col += kBlockCols, block += Decoder::kBlockBytes) {
-        const Decoder decoder(matrix, block);
+    const int blocks = cols / kBlockCols;
+    BlockReader<Decoder> readers[kSuperGroup / kBlockCols];
+    for (int i = 0; i < blocks; ++i) readers[i].prepare(block + i * Decoder::kBlockBytes);
+    for (int i = 0; i < blocks; ++i, block += Decoder::kBlockBytes) {
+        const Decoder decoder = readers[i].decoder(matrix, block);
         KERF_UNROLL
         for (int quad = 0; quad < kBlockQuads; ++quad) {
             KERF_UNROLL

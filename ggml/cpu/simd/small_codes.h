@@ -17,7 +17,7 @@ public:
     static constexpr int kMidpoint = 0, kBias = 1, kRun = dot_run(2), kBlockBytes = block_bytes(Codes::ternary);
     static constexpr float kUnit = 1;
 
-    KERF_INLINE TernaryDecoder(const Matrix& /*matrix*/, const uint8_t* block) : narrow_lines_(block + kLineBytes) {
+    KERF_INLINE explicit TernaryDecoder(const uint8_t* block) : narrow_lines_(block + kLineBytes) {
         KERF_UNROLL
         for (int v = 0; v < kStripVectors; ++v) {
             fractions_[0][v] = load<Bytes>(block + v * sizeof(Bytes));
@@ -49,15 +49,48 @@ constexpr int largest_magnitude_of(const GridShape& shape) {
     return largest;
 }
 
-// From a nibble of a grid's vector to its value plus `bias`.
-constexpr Table table_of(const GridShape& shape, int bias) {
+// From a column of a grid's vector, as Matrix::grid has it, to its value plus `bias`.
+constexpr Table table_of(const GridShape& shape, int sign_bit, int bias) {
+    const int negative = 1 << sign_bit;
     Table table{};
-    for (int i = 0; i < 16; ++i)
-        table.bytes[i] = static_cast<uint8_t>(bias + shape.magnitudes[i % 8] * (i < 8 ? 1 : -1));
+    for (int i = 0; i < 2 * negative; ++i)
+        table.bytes[i] = static_cast<uint8_t>(bias + shape.magnitudes[i % negative] * (i < negative ? 1 : -1));
     return table;
 }
 
-// Each lane looks up its row's vectors, which leaves a plane of 4-bit codes for a table of 16 values.
+// The indices of a block of grid codes. Those of 8 bits are read in place, and wider ones are first stored in 16.
+template <Codes Kind>
+class GridIndices {
+    using Block = GridBlock<Kind>;
+
+public:
+    KERF_INLINE void widen(const uint8_t* block) {
+        if constexpr (Block::kHighBits > 0) {
+            constexpr uint32_t kLowMask = 0x00ff00ff, kHighMask = 0x01000100U * ((1U << Block::kHighBits) - 1);
+            KERF_UNROLL
+            for (int line = 0; line < Block::kIndexLines; ++line) {
+                const uint8_t* high_line = block + Block::kHighAt + line * Block::kHighLineBytes;
+                KERF_UNROLL
+                for (int v = 0; v < kStripVectors; ++v) {
+                    const auto low = load<Words>(block + line * kLineBytes + v * sizeof(Words));
+                    const Words high = shared_words<narrow_words(Block::kHighBits), Block::kHighBits>(high_line, v);
+                    store(wide_[line][0][v], (low & kLowMask) | (high << 8 & kHighMask));
+                    store(wide_[line][1][v], (low >> 8 & kLowMask) | (high & kHighMask));
+                }
+            }
+        }
+    }
+
+    KERF_INLINE Words entries(const uint32_t* grid, const uint8_t* block, int line, int octet, int vector) const {
+        if constexpr (Block::kHighBits > 0) return gather<uint16_t>(grid, wide_[line][octet % 2][vector], octet / 2);
+        return gather<uint8_t>(grid, block + line * kLineBytes + vector * sizeof(Words), octet);
+    }
+
+private:
+    alignas(kLineBytes) uint8_t wide_[Block::kIndexLines][2][kStripVectors][sizeof(Words)];  // even octets, then odd
+};
+
+// Each lane looks up its row's vectors and adds their signs, which leaves codes for a table of 16 values.
 template <Codes Kind>
 class GridDecoder {
     using Block = GridBlock<Kind>;
@@ -67,39 +100,61 @@ public:
     static constexpr int kBlockBytes = block_bytes(Kind);
     static constexpr float kUnit = 1;
 
-    KERF_INLINE GridDecoder(const Matrix& matrix, const uint8_t* block) {
-        KERF_UNROLL
-        for (int v = 0; v < kStripVectors; ++v) {
-            Words vectors[Block::kIndexLines][kOctets];
-            KERF_UNROLL
-            for (int line = 0; line < Block::kIndexLines; ++line) {
-                const auto low = load<Words>(block + line * kLineBytes + v * sizeof(Words));
-                Words high{};
-                if constexpr (Block::kHighBits > 0)
-                    high = narrow_line<Block::kHighBits>(block + Block::kHighAt + line * Block::kHighLineBytes, v);
-                constexpr uint32_t kEven = 0x00ff00ff;
-                gather_pairs(matrix.grid, (low & kEven) | (high << 8 & ~kEven), vectors[line][0], vectors[line][2]);
-                gather_pairs(matrix.grid, (low >> 8 & kEven) | (high & ~kEven), vectors[line][1], vectors[line][3]);
-            }
+    KERF_INLINE GridDecoder(const uint32_t* grid, const uint8_t* block, const GridIndices<Kind>& indices)
+        : grid_(grid), block_(block), indices_(indices) {
+        if constexpr (Block::kIndexLines == 1) {
             KERF_UNROLL
             for (int i = 0; i < kOctets; ++i) {
-                Words& nibbles = nibbles_[i][v] = vectors[0][i];
-                if constexpr (Block::kIndexLines == 2) nibbles |= vectors[1][i] << 4;
-                if constexpr (Block::kHasSigns)
-                    nibbles |= load<Words>(block + Block::kSignsAt + v * sizeof(Words)) << (3 - i) & 0x88888888U;
+                KERF_UNROLL
+                for (int v = 0; v < kStripVectors; ++v)
+                    octets_[i][v] = indices.entries(grid, block, 0, i, v) | signs(i, 0x11111111, v);
             }
         }
     }
 
     KERF_INLINE Words codes(int quad, int vector) const {
-        return look_up(kTable.bytes, nibbles_[quad / 2][vector] >> quad % 2 * 4 & 0x0f0f0f0fU);
+        const int octet = quad / 2, half = quad % 2;
+        if constexpr (Block::kIndexLines == 2) {
+            const Words magnitudes = indices_.entries(grid_, block_, half, octet, vector);
+            return look_up(kTable.bytes, magnitudes | signs(octet + 4 * half, 0x01010101, vector));
+        }
+        const Words nibbles = octets_[octet][vector] >> 4 * half;  // the top bit of each is clear
+        return look_up(kTable.bytes, kLookUpMasks ? nibbles : nibbles & 0x0f0f0f0fU);
     }
 
 private:
-    static constexpr int kOctets = kBlockQuads / 2;
-    static constexpr Table kTable = table_of(Block::kShape, kBias);
+    static constexpr int kOctets = kBlockQuads / 2, kSignBit = grid_sign_bit(Kind);
+    static constexpr Table kTable = table_of(Block::kShape, kSignBit, kBias);
 
-    Words nibbles_[kOctets][kStripVectors];
+    // Moves the sign line's bits `mask << bit` to `mask << kSignBit`.
+    KERF_INLINE Words signs(int bit, uint32_t mask, int vector) const {
+        if constexpr (!Block::kHasSigns) return Words{};
+        const auto line = load<Words>(block_ + Block::kSignsAt + vector * sizeof(Words));
+        return (bit < kSignBit ? line << (kSignBit - bit) : line >> (bit - kSignBit)) & mask << kSignBit;
+    }
+
+    const uint32_t* grid_;
+    const uint8_t* block_;
+    const GridIndices<Kind>& indices_;
+    Words octets_[kOctets][kStripVectors];  // only for vectors of 8 columns, of which two quads each take a nibble
+};
+
+// Makes the decoder of a block in two steps, so that a caller can put other work between them: a load that closely
+// follows a wider store has to wait for it. Only grids have anything to store.
+template <class Decoder>
+struct BlockReader {
+    KERF_INLINE void prepare(const uint8_t* /*block*/) {}
+    KERF_INLINE Decoder decoder(const Matrix& /*matrix*/, const uint8_t* block) const { return Decoder{block}; }
+};
+
+template <Codes Kind>
+struct BlockReader<GridDecoder<Kind>> {
+    GridIndices<Kind> indices;
+
+    KERF_INLINE void prepare(const uint8_t* block) { indices.widen(block); }
+    KERF_INLINE GridDecoder<Kind> decoder(const Matrix& matrix, const uint8_t* block) const {
+        return {matrix.grid, block, indices};
+    }
 };
 
 }  // namespace

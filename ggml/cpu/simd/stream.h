@@ -3,6 +3,7 @@
 // with one.
 #pragma once
 
+#include "ggml/cpu/simd/small_codes.h"
 #include "ggml/cpu/simd/tile.h"
 
 namespace kerf::cpu {
@@ -28,7 +29,7 @@ private:
     size_t strip_bytes_, distance_, to_next_;
 };
 
-// Calls add(codes, scales, first column, sums) for every `Cols` columns of every strip.
+// Calls add(reader, codes, scales, first column, sums) for every `Cols` columns of every strip.
 template <class Decoder, int Cols, int Tokens, class Add>
 KERF_INLINE void stream(const Product& product, Add add) {
     constexpr int kStepBytes = Decoder::kBlockBytes * Cols / kBlockCols, kStepLines = (kStepBytes - 1) / kLineBytes + 1;
@@ -39,6 +40,7 @@ KERF_INLINE void stream(const Product& product, Add add) {
     const Lookahead lookahead(product);
     GroupScales scales[Product::kMaxStrips][kChunkGroups];
     Sums<Tokens> sums[Product::kMaxStrips] = {};
+    BlockReader<Decoder> readers[Product::kMaxStrips];
 
     size_t at = kLineBytes, fetched = 0;  // in each strip
     for (int first = 0; first < matrix.cols; first += kSuperGroup) {
@@ -51,10 +53,11 @@ KERF_INLINE void stream(const Product& product, Add add) {
         }
         for (int col = 0; col < cols; col += Cols, at += kStepBytes) {
             const size_t ahead = lookahead.from(at);
+            for (int strip = 0; strip < strips; ++strip) readers[strip].prepare(first_strip + strip * stride + at);
             for (int strip = 0; strip < strips; ++strip) {
                 const uint8_t* codes = first_strip + strip * stride + at;
                 prefetch(codes, ahead, kStepLines);
-                add(codes, scales[strip] + (col >> group_shift), first + col, sums[strip]);
+                add(readers[strip], codes, scales[strip] + (col >> group_shift), first + col, sums[strip]);
             }
         }
         fetched = at;
@@ -69,10 +72,10 @@ KERF_INLINE void stream(const Product& product, Add add) {
 template <class Decoder, int Quads>
 void stream_rounded(const Product& product) {
     const void* const input = product.inputs[0];
-    stream<Decoder, kBlockCols, 1>(
-        product, [&](const uint8_t* block, const GroupScales* scales, int col, Sums<1>& sums) {
-            add_block<Quads>(Decoder(*product.matrix, block), scales, &input, col / kBlockCols, sums);
-        });
+    stream<Decoder, kBlockCols, 1>(product, [&](const BlockReader<Decoder>& reader, const uint8_t* block,
+                                                const GroupScales* scales, int col, Sums<1>& sums) {
+        add_block<Quads>(reader.decoder(*product.matrix, block), scales, &input, col / kBlockCols, sums);
+    });
 }
 
 template <class Decoder, int Tokens>
@@ -80,7 +83,8 @@ template <class Decoder, int Tokens>
     const float* inputs[Tokens];
     KERF_UNROLL
     for (int t = 0; t < Tokens; ++t) inputs[t] = static_cast<const float*>(product.inputs[t]);
-    const auto add = [&](const uint8_t* columns, const GroupScales* scales, int col, Sums<Tokens>& sums) {
+    const auto add = [&](const auto& /*reader*/, const uint8_t* columns, const GroupScales* scales, int col,
+                         Sums<Tokens>& sums) {
         const float* x[Tokens];
         KERF_UNROLL
         for (int t = 0; t < Tokens; ++t) x[t] = inputs[t] + col;

@@ -24,6 +24,7 @@ constexpr int kStripVectors = kStripRows / kLanes;
 //   kRoundedTile, kFloatTile   the tokens that share one load of weights, as many as its registers allow
 //   dot_run(largest)           the variant of Dot for unsigned codes up to `largest`
 //   kSignedBytes               whether codes that need all 8 bits reach Dot as signed bytes, or with 128 added
+//   kLookUpMasks               whether look_up takes no notice of bits 4 to 6 of a byte
 //   broadcast_quad(from)       four activations for every lane, in whatever form Dot takes them
 //   Dot<Run>                   add(codes, activations, index) sums the four products in each lane; total() ends it
 KERF_INLINE Floats multiply_add(Floats a, Floats b, Floats c);
@@ -36,7 +37,9 @@ KERF_INLINE Floats widen_f16(const uint8_t* from);
 KERF_INLINE Floats widen_e4m3(const uint8_t* from);              // divided by kE4m3Unit; NaN reads as a number
 KERF_INLINE void narrow_i8(Ints x, int8_t* to);                  // of values that fit
 KERF_INLINE Words look_up(const uint8_t* table, Words nibbles);  // each byte in a table of 16
-KERF_INLINE void gather_pairs(const uint32_t* table, Words indices, Words& low, Words& high);  // two of 16 bits a lane
+// Each lane has a word in memory, which holds several indices. This gives the table's entry for the one at `place`.
+template <class Index>
+KERF_INLINE Words gather(const uint32_t* table, const uint8_t* words, int place);
 template <int Count>
 KERF_INLINE Words repeat_words(const uint8_t* from);  // only for counts above 2 and below kLanes
 
@@ -100,16 +103,26 @@ KERF_INLINE Floats splat(float value) { return value - Floats{}; }
 KERF_INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 KERF_INLINE Floats widen_bf16(const uint8_t* from) { return Floats(Words(widen_u16(from)) << 16); }
 
-// gather_pairs where no instruction helps.
-KERF_INLINE void gather_by_lanes(const uint32_t* table, Words indices, Words& low, Words& high) {
-    Words first{}, second{};
+// The index at `place` in the word of one lane, and in those of all.
+template <class Index>
+KERF_INLINE Index index_of_lane(const uint8_t* words, int place, int lane) {
+    return load<Index>(words + lane * sizeof(uint32_t) + place * sizeof(Index));
+}
+
+template <class Index>
+KERF_INLINE Words indices_of_lanes(const uint8_t* words, int place) {
+    constexpr int kBits = 8 * sizeof(Index);
+    const Words shifted = load<Words>(words) >> place * kBits;
+    return (place + 1) * kBits == 32 ? shifted : shifted & ((1U << kBits) - 1);
+}
+
+// `gather` where no instruction helps.
+template <class Index>
+KERF_INLINE Words gather_by_lanes(const uint32_t* table, const uint8_t* words, int place) {
+    Words entries{};
     KERF_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane) {
-        first[lane] = table[indices[lane] & 0xffff];
-        second[lane] = table[indices[lane] >> 16];
-    }
-    low = first;
-    high = second;
+    for (int lane = 0; lane < kLanes; ++lane) entries[lane] = table[index_of_lane<Index>(words, place, lane)];
+    return entries;
 }
 
 // Adding this to a float below 2^22 rounds it to the nearest integer, which is left in the sum's low bits.
