@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Print the tokens per second at which llama.cpp's CPU kernels multiply by all matrices in a dense model's layers.
 
-That is a bound on llama.cpp's speed for types that it does not repack, such as IQ and TQ. It needs only its libraries,
-which Ollama ships for each instruction set, and the gguf package. It uses one thread and counts CPU time.
+That is a bound on llama.cpp's speed for types that it does not repack, such as IQ and TQ. It needs only the ggml-cpu
+library, from its build or from Ollama, and the gguf package. It uses one thread and counts CPU time.
 """
 
 import argparse
@@ -55,9 +55,8 @@ def main() -> None:
     args = cli.parse_args()
     ggml = ctypes.CDLL(str(args.library))
     ggml.ggml_cpu_init()
-    matrices = [
-        t for t in gguf.GGUFReader(args.model).tensors if t.name.startswith("blk.") and "Q" in t.tensor_type.name
-    ]
+    tensors = gguf.GGUFReader(args.model).tensors
+    matrices = [t for t in tensors if t.name.startswith("blk.") and t.tensor_type != gguf.GGMLQuantizationType.F32]
     prefill, decode = tokens_per_second(ggml, matrices, args.prompt, 1), tokens_per_second(ggml, matrices, 1, 5)
     print(f"prefill {prefill:.1f}, decode {decode:.1f}")
 

@@ -25,7 +25,7 @@ def main() -> None:
     cli.add_argument("model", help=f"{', '.join(MODELS)}, or a config.json")
     cli.add_argument("out", type=Path, help="a folder, or the GGUF file")
     cli.add_argument("--format", choices=["bf16", "fp8", "autoround", "mxfp4", "gguf"], required=True)
-    kinds = ["q4_k", "q4_0", "q8_0", "iq1_m", *FREE_BLOCKS]
+    kinds = ["q4_k", "q4_0", "q8_0", "iq1_m", "f8_e4m3", *FREE_BLOCKS]
     cli.add_argument("--type", choices=kinds, help="of a Qwen or Gemma GGUF (default q4_k)")
     cli.add_argument("--layers", type=int, help="keep only the first N layers")
     cli.add_argument("--mtp", action="store_true", help="add an MTP head to a Qwen GGUF; the rest keeps its bytes")

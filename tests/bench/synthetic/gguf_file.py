@@ -31,6 +31,7 @@ TYPES = {
     "mxfp4": (39, 32, 17),
     "q1_0": (41, 128, 18),
     "q2_0": (42, 64, 18),
+    "f8_e4m3": (43, 1, 1),
 }
 # Of the types in which any bytes are valid beside one f16 scale: where that lies, and the spread of the values over it.
 FREE_BLOCKS = {
@@ -91,6 +92,8 @@ def random_blocks(kind: str, std: float) -> np.ndarray:
         blocks[:, 208:] = half(std / 18.5 / 74)
     elif kind == "mxfp4":
         blocks[:, 0] = 127 + round(math.log2(std / 2.9))
+    elif kind == "f8_e4m3":  # it has no scale, so the spread is that of its smallest numbers, 0.004
+        blocks &= 0x83
     return blocks
 
 
