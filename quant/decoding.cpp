@@ -54,8 +54,9 @@ RowDecoder releasing(std::vector<StoredTensor> sources, int rows, RowDecoder dec
             served = std::make_shared<std::atomic<int64_t>>(0)](int first, WeightRows& out) {
         decode(first, out);
         const bool whole = served->fetch_add(out.rows) % rows + out.rows >= rows;
+        const bool is_looked_up = out.rows == 1;  // long after loading, and trusted at once
         for (const StoredTensor& source : sources) {
-            if (whole || source.file->has_faulted()) source.file->check_unchanged();
+            if (whole || is_looked_up || source.file->has_faulted()) source.file->check_unchanged();
             if (whole) source.release(source.bytes());
         }
     };

@@ -35,22 +35,18 @@ public:
         block_sums_ = context.per_thread<float>(block_tokens_ * group_ * (dim_ + 2));
         keys_ = context.per_thread<float>(dim_);
         values_ = context.per_thread<float>(dim_);
+        if (!shares_ring_onward(context.program().graph().trunk_ops())) return;
+        const int long_runs = std::min(capacity.slots, capacity.tokens / cache_.batch());
+        rings_ = context.scratch.reserve<uint8_t>(cache_.ring_bytes(), int64_t{long_runs} * shape_.kv_heads);
     }
 
+    // A run of more than one batch overwrites what its first tokens see. If a later layer has the same ring, it is put
+    // back as it was.
     void run(const Step& step) override {
-        for (int done = 0; plan_batch(step, done); done += cache_.batch()) {
-            const auto each = [&](const auto& items, int heads, auto body) {
-                const int count = static_cast<int>(items.size());
-                context_.parallel(count * heads, [&](int index, int thread) {
-                    (this->*body)(items[index % count], index / count, thread);
-                });
-            };
-            context_.parallel(static_cast<int>(tokens_.size()),
-                              [&](int index, int thread) { prepare(step, tokens_[index], thread); });
-            if (op_.q == kNoValue) continue;
-            each(blocks_, shape_.kv_heads, &Attention::attend);
-            each(splits_, shape_.kv_heads, &Attention::merge);
-        }
+        if (!shares_ring_onward(context_.program().op_range().end)) return append_and_attend(step);
+        for_each_overwritten_ring(step, [](auto ring, uint8_t* copy) { std::ranges::copy(ring, copy); });
+        append_and_attend(step);
+        for_each_overwritten_ring(step, [](auto ring, uint8_t* copy) { std::copy_n(copy, ring.size(), ring.data()); });
     }
 
     void list_state(std::vector<StateArray>& arrays) const override {
@@ -72,6 +68,35 @@ private:
     struct Split {
         int row, first_segment, segments;
     };
+
+    bool shares_ring_onward(size_t end) const {
+        return shape_.window > 0 && context_.program().graph().shares_cache_onward(op_, end);
+    }
+
+    // Calls visit(a ring, the place for its copy).
+    template <class Visit>
+    void for_each_overwritten_ring(const Step& step, Visit visit) const {
+        int copy = 0;
+        for (const Run& run : step.runs)
+            for (int head = 0; run.length > cache_.batch() && head < shape_.kv_heads; ++head)
+                visit(cache_.ring(run.slot, head), rings_[copy++]);
+    }
+
+    void append_and_attend(const Step& step) {
+        for (int done = 0; plan_batch(step, done); done += cache_.batch()) {
+            const auto each = [&](const auto& items, int heads, auto body) {
+                const int count = static_cast<int>(items.size());
+                context_.parallel(count * heads, [&](int index, int thread) {
+                    (this->*body)(items[index % count], index / count, thread);
+                });
+            };
+            context_.parallel(static_cast<int>(tokens_.size()),
+                              [&](int index, int thread) { prepare(step, tokens_[index], thread); });
+            if (op_.q == kNoValue) continue;
+            each(blocks_, shape_.kv_heads, &Attention::attend);
+            each(splits_, shape_.kv_heads, &Attention::merge);
+        }
+    }
 
     int first_seen(int position) const {
         return shape_.window ? std::max(position - shape_.window + 1, 0) : std::min(shape_.first_key, position);
@@ -198,6 +223,7 @@ private:
     Buffer<float> queries_;                    // [kv_heads][tokens, group, dim]
     Buffer<float> segment_sums_, block_sums_;  // see sums_in
     Buffer<float> keys_, values_;
+    Buffer<uint8_t> rings_;  // copies
     std::vector<Token> tokens_;
     std::vector<Block> blocks_;
     std::vector<Split> splits_;

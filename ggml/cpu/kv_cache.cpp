@@ -68,6 +68,10 @@ uint8_t* KvCache::page(const Run& run, int position, int head) const {
     return pages_[head * pages_per_head_ + page];
 }
 
+std::span<uint8_t> KvCache::ring(int slot, int head) const {
+    return {pages_[head * pages_per_head_ + int64_t{slot} * ring_pages_], static_cast<size_t>(ring_bytes())};
+}
+
 StateArray KvCache::state_array(int head) const {
     const uint64_t page_bytes = pages_[1] - pages_[0];
     const int pages = std::max(ring_pages_, 1);

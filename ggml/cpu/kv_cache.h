@@ -18,6 +18,10 @@ public:
     // Shows any number of queries the run's positions [begin, end).
     void attend(const Run& run, int head, int begin, int end, const Queries& queries) const;
 
+    // What a slot keeps of one head, if there is a window.
+    std::span<uint8_t> ring(int slot, int head) const;
+    int64_t ring_bytes() const { return ring_pages_ * pages_.stride(); }
+
     StateArray state_array(int head) const;
 
 private:

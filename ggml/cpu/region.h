@@ -19,6 +19,7 @@ public:
 
     T* operator[](int64_t row) const { return reinterpret_cast<T*>(memory_->data() + offset_ + row * stride_); }
     T* data() const { return (*this)[0]; }
+    int64_t stride() const { return static_cast<int64_t>(stride_); }  // in bytes
 
 private:
     const HostMemory* memory_ = nullptr;

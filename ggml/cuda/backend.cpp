@@ -12,6 +12,7 @@
 #include "ggml/cuda/link/transport.h"
 #include "ggml/cuda/steering_buffer.h"
 #include "ggml/cuda/step_buffer.h"
+#include "ggml/exec/lookup.h"
 #include "ggml/graph/step_pieces.h"
 
 namespace kerf::cuda {
@@ -37,6 +38,8 @@ public:
         storage_.reserve_scratch(most_scratch());
         if (sampled_width()) steering_.add(steering_bytes(capacity(), sampled_width()));
         if (may_use_cublas()) workspace_.add(Cublas::kWorkspaceBytes);
+        for (const Op& op : graph().ops)
+            if (const auto* lookup = std::get_if<op::Lookup>(&op)) lookups_.push_back(lookup);
     }
 
     ~CudaProgram() override {
@@ -89,6 +92,7 @@ public:
         paced_ = create_event();
         step_staging_ = allocate_pinned(staging_bytes());
         storage_.load(device(), stream_, progress);
+        if (!lookups_.empty()) lookup_threads_ = std::make_unique<ThreadPool>(device().threads);
         if (steering_.size()) {
             steering_.allocate("token masks");
             steering_staging_ = allocate_pinned(steering_.size());
@@ -269,6 +273,7 @@ private:
         const Captured* captured = cuts ? nullptr : captured_for(step, shape);
         const StepBuffer buffer = captured ? captured->buffer : StepBuffer(shape, attention_);
         upload(step, buffer);
+        look_up_rows(step, 0);
         const std::optional<DraftPasses> drafts = prepare_drafts(step);
         if (captured) {
             if (transport_) transport_->start_together(rank_);
@@ -321,6 +326,7 @@ private:
     void launch_uncaptured(const Step& step, const StepBuffer& buffer) const {
         if (op_seconds() && !sliced()) return run_timed(buffer, step);
         Pass pass = make_pass(buffer, &step, Mode::direct);
+        pass.end = op_range().end;
         if (sliced() || (cancellable() && buffer.shape().tokens >= kLongStepTokens)) return launch_paced(pass);
         launch(pass, trunk());
     }
@@ -329,15 +335,19 @@ private:
     void launch_halves(const Step& leading, const Step& last, const StepBuffer& last_buffer) {
         const StepBuffer leading_buffer(StepShape::of(leading), attention_);
         uint8_t* const staging = step_staging_.get() + staging_bytes() - storage_.step_bytes();
-        const auto make_half = [&](const StepBuffer& buffer, const Step& step) {
-            return OverlappedHalf(make_pass(buffer, &step, Mode::direct));
+        const auto make_half = [&](const StepBuffer& buffer, const Step& step, int first_looked_up) {
+            Pass pass = make_pass(buffer, &step, Mode::direct);
+            pass.first_looked_up = first_looked_up;
+            return OverlappedHalf(std::move(pass));
         };
-        OverlappedHalf second = make_half(last_buffer, last);
+        const auto after_last = static_cast<int>(last.tokens.size());
+        look_up_rows(leading, after_last);
+        OverlappedHalf second = make_half(last_buffer, last, 0);
         OverlappedHalf first = storage_.in_leading_half([&] {
             check(cudaMemcpyAsync(storage_.step(), staging, leading_buffer.write(leading, staging),
                                   cudaMemcpyHostToDevice, stream_),
                   "starting a step");
-            return make_half(leading_buffer, leading);
+            return make_half(leading_buffer, leading, after_last);
         });
         for (bool goes_on = true; goes_on;) {
             pace();
@@ -366,6 +376,13 @@ private:
         const uint64_t bytes = buffer.write(step, step_staging_.get());
         check(cudaMemcpyAsync(storage_.step(), step_staging_.get(), bytes, cudaMemcpyHostToDevice, stream_),
               "starting a step");
+    }
+
+    // It follows `upload`, which has waited for the last step's use of this memory.
+    void look_up_rows(const Step& step, int64_t first_row) const {
+        for (const op::Lookup* op : lookups_)
+            look_up(*op->table, step.tokens, storage_.looked_up(*op) + first_row * op->table->inputs(),
+                    *lookup_threads_);
     }
 
     void synchronize() const {
@@ -407,7 +424,8 @@ private:
                 .cublas = cublas_.get(),
                 .link = traffic_ ? traffic_->rank.link.get() : nullptr,
                 .transport = transport_,
-                .spins = mode == Mode::captured};
+                .spins = mode == Mode::captured,
+                .end = trunk().end};
     }
 
     Pass make_draft_pass(const StepBuffer& buffer, Mode mode) const {
@@ -492,6 +510,8 @@ private:
     std::unique_ptr<Cublas> cublas_;
     std::vector<Captured> captured_, captured_drafts_;
     Step draft_step_;
+    std::vector<const op::Lookup*> lookups_;
+    std::unique_ptr<ThreadPool> lookup_threads_;
     OwnedEvent paced_;
     DeviceMemory timestamps_;
 };

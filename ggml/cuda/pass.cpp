@@ -7,6 +7,7 @@
 #include "ggml/cuda/link/transport.h"
 #include "ggml/cuda/recurrent/kernels.h"
 #include "ggml/cuda/sample.h"
+#include "ggml/cuda/slice.h"
 
 namespace kerf::cuda {
 namespace {
@@ -15,6 +16,19 @@ void run(Pass& pass, const op::Embed& op) {
     launch_embed(pass.stream, pass.storage.matrix({op.table}), op.first, pass.view.tokens, pass.storage.value(op.ids),
                  pass.rows(op.out) * (pass.width(op.out) / op.table->inputs()), pass.storage.value(op.out));
     if (op.first == 0) copy_embeddings(pass, op.out);
+}
+
+// A kernel fetches the rows from pinned memory. A copy would do as well, but the next kernel could not overlap with it.
+void run(Pass& pass, const op::Lookup& op) {
+    if (pass.stream.dry) return;
+    const int width = pass.width(op.out);
+    launch_slice(pass.stream, pass.storage.looked_up(op) + int64_t{pass.first_looked_up} * width, pass.rows(op.out),
+                 width, width, pass.storage.value(op.out));
+}
+
+void run(Pass& pass, const op::Slice& op) {
+    launch_slice(pass.stream, pass.storage.value(op.x) + op.first, pass.rows(op.x), pass.width(op.x),
+                 pass.width(op.out), pass.storage.value(op.out));
 }
 
 void run(Pass& pass, const op::RmsNorm& op) {

@@ -31,6 +31,9 @@ struct Pass {
     // If set, these logits of a draft pass are for the first kCommonTokens alone, and their rows are that wide.
     ValueId short_logits = kNoValue;
 
+    size_t end = 0;           // the op before which the step stops
+    int first_looked_up = 0;  // the row of its first token in Storage::looked_up
+
     size_t current = 0;                           // the op that is being launched
     uint64_t scratch_used = 0, scratch_peak = 0;  // by the current op, and by any
     std::string declined;                         // why the GEMV declined the current op, if it did

@@ -203,6 +203,8 @@ Footprint Storage::footprint() const {
 
 void Storage::place_pinned_values() {
     for (const Op& op : graph_.ops) {
+        if (const auto* lookup = std::get_if<op::Lookup>(&op))
+            looked_up_[lookup->out] = pinned_.add(sizeof(float) * capacity_.tokens * lookup->table->inputs());
         if (!std::holds_alternative<op::Sample>(op) && !std::holds_alternative<op::EndDraft>(op) &&
             !std::holds_alternative<op::EndBlock>(op))
             continue;
@@ -264,11 +266,16 @@ float* Storage::value(ValueId value) const {
     return value == kNoValue ? nullptr : scratch_.at<float>(values_[value]);
 }
 
+float* Storage::looked_up(const op::Lookup& op) const {
+    return reinterpret_cast<float*>(pinned_memory_.get() + looked_up_.at(op.out));
+}
+
 void Storage::load(const Device& device, cudaStream_t stream, const LoadProgress& progress) {
     weights_.allocate("the weights");
     cache_.allocate("the cache");
     scratch_.allocate("scratch");
     if (pinned_.size()) pinned_memory_ = allocate_pinned(pinned_.size());
+    std::fill_n(pinned_memory_.get(), pinned_.size(), 0);
     std::vector<Upload> uploads = remote_.load();
     check(cudaMemsetAsync(cache_.at(history_), 0, cache_.size() - history_, stream), "clearing the histories");
     upload_small_things(stream);

@@ -79,6 +79,9 @@ public:
     // Draws and drafts are written straight to pinned memory, which spares every step a copy.
     bool in_host_memory(ValueId value) const { return pinned_values_.contains(value); }
 
+    // Pinned memory for the rows that the host looks up for a step. Those of its padding are left from earlier steps.
+    float* looked_up(const op::Lookup& op) const;
+
     float* recurrent_state(StateId state) const { return cache_.at<float>(states_[state]); }
     float* draft_log(StateId state) const { return cache_.at<float>(draft_logs_[state]); }
     CacheView cache(StateId state) const;
@@ -111,7 +114,7 @@ private:
     RemoteExperts remote_;
     Layout pinned_;
     PinnedMemory pinned_memory_;
-    std::unordered_map<ValueId, uint64_t> pinned_values_;
+    std::unordered_map<ValueId, uint64_t> pinned_values_, looked_up_;
     std::unordered_map<WeightPtr, PackedWeight> packed_;
     std::unordered_map<ConstantPtr, uint64_t> constants_;
     std::unordered_map<ValueId, ExpertTable> tables_;  // by the output of an Experts op

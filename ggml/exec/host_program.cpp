@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "base/error.h"
+#include "ggml/exec/lookup.h"
 #include "ggml/multi/host_transport.h"
 #include "ggml/multi/mailbox.h"
 #include "ggml/scalar/choice.h"
@@ -115,6 +116,15 @@ void HostProgram::read(ValueId value, std::span<float> rows) {
 void HostProgram::write_history(int slot, std::span<const uint16_t> entries) {
     KERF_ASSERT(slot >= 0 && slot < capacity().slots && entries.size() == static_cast<size_t>(history_width_));
     std::copy(entries.begin(), entries.end(), history(slot));
+}
+
+void HostProgram::compute(const op::Lookup& op, const Step& step) const {
+    look_up(*op.table, step.tokens, data(op.out), pool());
+}
+
+void HostProgram::compute(const op::Slice& op, const Step& step) const {
+    for (int64_t row = 0; row < rows(op.x, step); ++row)
+        std::copy_n(data(op.x) + row * width(op.x) + op.first, width(op.out), data(op.out) + row * width(op.out));
 }
 
 void HostProgram::compute(const op::Route& op, const Step& step) const {

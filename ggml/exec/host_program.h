@@ -70,6 +70,8 @@ protected:
     void compute(const op::BlockConv& op, const Step& step) const;
     void compute(const op::Candidates& op, const Step& step) const;
     void compute(const op::EndBlock& op, const Step& step) const;
+    void compute(const op::Lookup& op, const Step& step) const;
+    void compute(const op::Slice& op, const Step& step) const;
     void compute(const op::Route& op, const Step& step) const;
     void compute(const op::SelectOutputs& op, const Step& step) const;
     void compute(const op::Sample& op, const Step& step) const;

@@ -6,6 +6,7 @@
 #include "base/cancel.h"
 #include "base/error.h"
 #include "base/numeric.h"
+#include "ggml/graph/step_pieces.h"
 
 namespace kerf {
 
@@ -18,10 +19,16 @@ Footprint& Footprint::operator+=(const Footprint& other) {
 }
 
 Program::Program(Graph graph, Device device, const Capacity& capacity)
-    : graph_(std::move(graph)), device_(std::move(device)), capacity_(capacity) {
-    for (const Op& op : graph_.ops)
+    : graph_(std::move(graph)),
+      device_(std::move(device)),
+      capacity_(capacity),
+      remembering_ops_(graph_.remembering_ops()) {
+    for (const Op& op : graph_.ops) {
         if (const auto* embed = std::get_if<op::Embed>(&op))
             embedded_tokens_ = std::min(embedded_tokens_, embed->vocabulary);
+        if (const auto* lookup = std::get_if<op::Lookup>(&op))
+            embedded_tokens_ = std::min(embedded_tokens_, lookup->table->rows());
+    }
 }
 
 void Program::copy(void* to, const void* from, size_t bytes) const { std::memcpy(to, from, bytes); }
@@ -130,8 +137,18 @@ std::string Program::state_layout() const {
 
 void Program::throw_if_cancelled() const { kerf::throw_if_cancelled(cancel_); }
 
+// A prompt's leading tokens skip the layers that remember nothing. They then need a step of their own, which reads the
+// other layers' weights once more, so there have to be enough of them.
 void Program::run(const Step& step, const std::atomic<bool>* cancel) {
-    run_slice(step, {0, graph_.trunk_ops()}, cancel);
+    constexpr int kEnoughOnCpu = 16, kEnoughOnCard = 128;
+    const OpRange all{0, graph_.trunk_ops()}, remembering{0, remembering_ops_};
+    if (remembering.end == all.end || op_seconds_ || parts().size() > 1) return run_slice(step, all, cancel);
+    if (step.outputs() == 0) return run_slice(step, remembering, cancel);
+    const int spare = spare_tokens(step);
+    if (spare < (device_.kind == Device::cuda ? kEnoughOnCard : kEnoughOnCpu)) return run_slice(step, all, cancel);
+    Step rest = step;
+    run_slice(take_piece(rest, spare), remembering, cancel);
+    run_slice(rest, all, cancel);
 }
 
 void Program::run_slice(const Step& step, OpRange ops, const std::atomic<bool>* cancel) {

@@ -90,6 +90,9 @@ public:
     // For a backend to call while it runs a step: between ops, and inside long ones.
     void throw_if_cancelled() const;
 
+    // The ops of the step that is executing.
+    OpRange op_range() const { return op_range_; }
+
     // Waits until the device has finished all that it was given, and throws if that failed, or gave up on a peer.
     virtual void finish() {}
 
@@ -135,7 +138,6 @@ protected:
     bool cancellable() const { return cancel_ != nullptr; }
     const std::atomic<bool>* cancel_flag() const { return cancel_; }
     std::vector<double>* op_seconds() const { return op_seconds_; }
-    OpRange op_range() const { return op_range_; }
     bool sliced() const { return op_range_.end - op_range_.first < graph_.trunk_ops(); }
 
     virtual std::vector<StateArray> state_arrays() const { return {}; }
@@ -163,6 +165,7 @@ private:
     Device device_;
     Capacity capacity_;
     int embedded_tokens_ = INT32_MAX;
+    size_t remembering_ops_;
     std::vector<double>* op_seconds_ = nullptr;
     const std::atomic<bool>* cancel_ = nullptr;  // of the step that is executing
     OpRange op_range_;                           // likewise

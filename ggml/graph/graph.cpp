@@ -66,6 +66,7 @@ Ids inputs_of(const Op& op) {
                                  return Ids{o.x, o.residual};
                              },
                              [](const op::Collect&) { return Ids{}; },
+                             [](const op::Lookup&) { return Ids{}; },
                              [](const op::BeginDraft& o) {
                                  return Ids{o.hidden, o.sampled};
                              },
@@ -157,6 +158,38 @@ size_t Graph::trunk_ops() const {
     if (ops.empty() || !(std::holds_alternative<op::EndDraft>(ops.back()) || drafts_blocks())) return ops.size();
     const auto begins = [](const Op& op) { return std::holds_alternative<op::BeginDraft>(op); };
     return ops.rend() - std::find_if(ops.rbegin(), ops.rend(), begins) - 1;
+}
+
+// Ranks and stages run whole steps, since their peers expect that, and so do graphs that route (see run_slice).
+size_t Graph::remembering_ops() const {
+    const size_t trunk = trunk_ops();
+    const auto is_handed_on = [](const Value& value) { return value.external && value.rows == Rows::tokens; };
+    const auto is_recurrent = [](const State& state) { return state.kind == State::recurrent; };
+    if (std::ranges::any_of(values, is_handed_on) || std::ranges::any_of(states, is_recurrent)) return trunk;
+    std::unordered_set<StateId> caches;
+    size_t end = 0;
+    bool shares = false;
+    for (size_t at = 0; at < trunk; ++at) {
+        const Op& op = ops[at];
+        if (std::holds_alternative<op::AllReduce>(op) || std::holds_alternative<op::Route>(op) ||
+            std::holds_alternative<op::Experts>(op))
+            return trunk;
+        const auto* attention = std::get_if<op::Attention>(&op);
+        if (!attention) continue;
+        shares = !caches.insert(attention->state).second;
+        if (!shares) end = at + 1;
+    }
+    return shares ? end : trunk;
+}
+
+bool Graph::shares_cache_onward(const op::Attention& op, size_t end) const {
+    bool is_later = false;
+    for (size_t at = 0; at < end; ++at) {
+        const auto* other = std::get_if<op::Attention>(&ops[at]);
+        if (is_later && other && other->state == op.state) return true;
+        is_later |= other == &op;
+    }
+    return false;
 }
 
 std::vector<WeightPtr> Graph::weights() const { return distinct(ops, weights_of); }

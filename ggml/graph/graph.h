@@ -137,6 +137,20 @@ struct Embed {
     ValueId ids = kNoValue;  // if set, these take the tokens' place, and their rows lie side by side
 };
 
+// Token t gives row t of a table that is never loaded: the host reads the rows of each step from the table's file. So
+// the table is not among the op's weights. Not for a draft pass, whose tokens the host does not know.
+struct Lookup {
+    WeightPtr table;
+    ValueId out;
+};
+
+// The columns of x from `first` on, as many as `out` has.
+struct Slice {
+    ValueId x;
+    int first;
+    ValueId out;
+};
+
 struct RmsNorm {
     ValueId x;
     Norm norm;
@@ -170,6 +184,9 @@ struct Rope {
 
 // Appends k and v to the cache, then attends causally over it. If `q` and `out` are kNoValue it only appends, for an
 // op of the draft pass that has the same state. That state keeps every token, even if the second op has a window.
+//
+// Layers that share keys and values are ops with one state and equal k and v. Each appends them anew, and a ring takes
+// them for good only from the last, so that all find in it what the first found.
 struct Attention {
     ValueId q, k, v;
     AttentionShape shape;
@@ -353,7 +370,7 @@ using Op =
     std::variant<op::Embed, op::RmsNorm, op::Linear, op::Rope, op::Attention, op::CausalConv, op::GatedDelta, op::Route,
                  op::Experts, op::Add, op::Gate, op::SelectOutputs, op::Sample, op::AllReduce, op::Gather, op::Collect,
                  op::Answer, op::LayerNorm, op::Pointwise, op::FullAttention, op::JoinRows, op::PreviousRow,
-                 op::BeginDraft, op::EndDraft, op::BlockConv, op::Candidates, op::EndBlock>;
+                 op::BeginDraft, op::EndDraft, op::BlockConv, op::Candidates, op::EndBlock, op::Lookup, op::Slice>;
 
 std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);
@@ -368,6 +385,13 @@ struct Graph {
     // How many ops run once in a step: all, or those before BeginDraft.
     size_t trunk_ops() const;
     bool drafts_blocks() const { return !ops.empty() && std::holds_alternative<op::EndBlock>(ops.back()); }
+
+    // How many ops a step runs for tokens that need no outputs. That is the trunk, unless its last layers share the
+    // keys and values of earlier ones and so remember nothing.
+    size_t remembering_ops() const;
+
+    // Whether an op between this one of the graph's and op number `end` has the same cache.
+    bool shares_cache_onward(const op::Attention& op, size_t end) const;
 
     // Each once, in order of first use: a tied embedding is stored once.
     std::vector<WeightPtr> weights() const;

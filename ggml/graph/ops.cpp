@@ -41,12 +41,6 @@ op::EndBlock with_candidates(Tensor logits, int count) {
     return {.ids = op.ids, .scores = op.scores, .out = result(logits, kMostAhead).id};
 }
 
-StateId new_cache(Tensor k, const AttentionShape& shape) {
-    return new_state(
-        k,
-        {.kind = State::keys_values, .kv_heads = shape.kv_heads, .head_dim = shape.head_dim, .window = shape.window});
-}
-
 void expect_size(std::string_view op, std::string_view what, int size, int expected) {
     if (size != expected) throw Error(Status::invalid_argument, "{}: {} is {}, not {}", op, what, size, expected);
 }
@@ -91,6 +85,18 @@ Tensor embed(Graph& graph, const WeightPtr& rows, int first, int vocabulary) {
     return record(out, op::Embed{rows, out.id, first, vocabulary});
 }
 
+Tensor lookup(Graph& graph, const WeightPtr& table) {
+    const Tensor out = new_value(graph, Rows::tokens, table->inputs());
+    return record(out, op::Lookup{table, out.id});
+}
+
+Tensor slice(Tensor x, int first, int width) {
+    if (first < 0 || width < 1 || width > x.width() - first)
+        throw Error(Status::invalid_argument, "slice: {} columns from {} on are not among {}", width, first, x.width());
+    const Tensor out = result(x, width);
+    return record(out, op::Slice{x.id, first, out.id});
+}
+
 Tensor rms_norm(Tensor x, const Norm& norm) {
     expect_multiple(norm.gain->name, "the input's width", x.width(), norm.gain->size);
     const Tensor out = result(x, x.width());
@@ -118,6 +124,12 @@ Tensor rope(Tensor x, int head_dim, const Rotary& rotary) {
 Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionShape& shape) {
     KERF_ASSERT(shape.first_key == 0 && !shape.sees_run);
     return attention(q, k, v, shape, new_cache(k, shape));
+}
+
+StateId new_cache(Tensor k, const AttentionShape& shape) {
+    return new_state(
+        k,
+        {.kind = State::keys_values, .kv_heads = shape.kv_heads, .head_dim = shape.head_dim, .window = shape.window});
 }
 
 StateId append(Tensor k, Tensor v, AttentionShape shape) {

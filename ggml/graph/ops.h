@@ -22,6 +22,8 @@ Tensor input(Graph& graph, int width);
 Tensor output(Tensor x);
 
 Tensor embed(Graph& graph, const WeightPtr& table);
+Tensor lookup(Graph& graph, const WeightPtr& table);
+Tensor slice(Tensor x, int first, int width);
 Tensor rms_norm(Tensor x, const Norm& norm);
 Tensor linear(Tensor x, const Projection& projection);
 Tensor rope(Tensor x, int head_dim, const Rotary& rotary);
@@ -38,6 +40,9 @@ Tensor pointwise(Tensor x, Curve curve);
 Tensor gated(Gating gating, Tensor gate, Tensor x);
 Tensor select_outputs(Tensor x);
 Tensor sample(Tensor logits);
+
+// For layers that share keys and values: each gives the same ones to `attention`, with this cache.
+StateId new_cache(Tensor k, const AttentionShape& shape);
 
 // For a head that drafts. In the step itself it fills a cache with `append`, and in the draft pass it attends over it.
 Tensor previous_row(Tensor x);

@@ -6,7 +6,7 @@ namespace kerf {
 namespace {
 
 // The leading tokens, which another step can take.
-int spare_tokens(const Run& run) { return run.drafts ? 0 : run.length - std::max(run.outputs, 1); }
+int spare_of(const Run& run) { return run.drafts ? 0 : run.length - std::max(run.outputs, 1); }
 
 // Moves entries [first, first + count) of one of a step's lists by token, which may be unused.
 template <class T>
@@ -16,11 +16,19 @@ void move_entries(std::vector<T>& from, int first, int count, std::vector<T>& to
     from.erase(from.begin() + first, from.begin() + first + count);
 }
 
+}  // namespace
+
+int spare_tokens(const Step& step) {
+    int spare = 0;
+    for (const Run& run : step.runs) spare += spare_of(run);
+    return spare;
+}
+
 Step take_piece(Step& rest, int tokens) {
     Step piece;
     int first = 0;
     for (Run& run : rest.runs) {
-        if (const int taken = std::min(spare_tokens(run), tokens); taken > 0) {
+        if (const int taken = std::min(spare_of(run), tokens); taken > 0) {
             piece.runs.push_back({.slot = run.slot, .start = run.start, .length = taken, .pages = run.pages});
             move_entries(rest.tokens, first, taken, piece.tokens);
             move_entries(rest.positions, first, taken, piece.positions);
@@ -34,11 +42,8 @@ Step take_piece(Step& rest, int tokens) {
     return piece;
 }
 
-}  // namespace
-
 std::vector<Step> cut_step(const Step& step, int count) {
-    int spare = 0;
-    for (const Run& run : step.runs) spare += spare_tokens(run);
+    const int spare = spare_tokens(step);
     std::vector<Step> pieces;
     Step rest = step;
     for (int64_t piece = 1, taken = 0; piece < count; ++piece) {

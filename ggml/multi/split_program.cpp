@@ -16,7 +16,7 @@ namespace {
 
 struct Part {
     std::unique_ptr<Program> program;
-    ValueId in, out;
+    std::vector<ValueId> in, out;
     std::vector<Split::Port> ports;
 };
 
@@ -185,14 +185,20 @@ private:
     }
 
     void run_task(const Task& task, const Step& step) {
-        const auto handed_by = [&](Stage& stage) {
-            return std::span(stage.handed[task.piece % 2]).first(handed_floats(stage, step.tokens.size()));
-        };
         const Part& part = stages_[task.stage].parts[task.part];
-        if (part.in != kNoValue) part.program->write(part.in, handed_by(stages_[task.stage - 1]));
-        part.program->run(step, cancel_flag());
-        part.program->finish();
-        if (task.part == 0 && part.out != kNoValue) part.program->read(part.out, handed_by(stages_[task.stage]));
+        Program& program = *part.program;
+        const auto transfer = [&](const std::vector<ValueId>& values, Stage& giver, auto write_or_read) {
+            std::span<float> handed = giver.handed[task.piece % 2];
+            for (const ValueId value : values) {
+                const size_t floats = step.tokens.size() * program.graph().values[value].width;
+                (program.*write_or_read)(value, handed.first(floats));
+                handed = handed.subspan(floats);
+            }
+        };
+        if (task.stage > 0) transfer(part.in, stages_[task.stage - 1], &Program::write);
+        program.run(step, cancel_flag());
+        program.finish();
+        if (task.part == 0) transfer(part.out, stages_[task.stage], &Program::read);
     }
 
     // Lets what a failed step had already given to the device run out.
@@ -206,7 +212,9 @@ private:
 
     static size_t handed_floats(const Stage& stage, size_t tokens) {
         const Part& part = stage.parts[0];
-        return part.out == kNoValue ? 0 : tokens * part.program->graph().values[part.out].width;
+        size_t floats = 0;
+        for (const ValueId value : part.out) floats += tokens * part.program->graph().values[value].width;
+        return floats;
     }
 
     std::vector<std::pair<Program*, ValueId>> holders(ValueId value) const {

@@ -7,7 +7,7 @@
 
 namespace kerf {
 
-// A graph cut into stages, each of which hands on one value through the host to the next. The ranks of a stage
+// A graph cut into stages, each of which hands on some values through the host to the next. The ranks of a stage
 // run at once, each on a thread of its own, and exchange values through their link.
 struct Split {
     // An external value of `whole`, and a part's own id for it.
@@ -17,8 +17,8 @@ struct Split {
 
     struct Part {
         Graph graph;
-        int device = 0;                         // in `devices`
-        ValueId in = kNoValue, out = kNoValue;  // from the stage before, and (of rank 0) for the next
+        int device = 0;                // in `devices`
+        std::vector<ValueId> in, out;  // from the stage before, and (of rank 0) for the next
         std::vector<Port> ports;
     };
 

@@ -91,12 +91,16 @@ public:
         if (const Update update = take("embed_tokens", decoder.width, decoder.vocabulary))
             decoder.embedding_updates.push_back(*update);
         adapt("lm_head", decoder.head);
+        if (decoder.per_layer_embedding) adapt(*decoder.per_layer_embedding, decoder.vocabulary);
     }
 
     void adapt(const std::string& name, Layer& layer) {
         std::visit([&](auto& block) { adapt(name, block); }, layer.mixer.block.value());
         for (Branch<FeedForward>& branch : layer.feed_forward)
             std::visit([&](auto& block) { adapt(name, block); }, branch.block.value());
+        if (!layer.own_input) return;
+        adapt(name + "per_layer_input_gate", layer.own_input->gate);
+        adapt(name + "per_layer_projection", layer.own_input->projection);
     }
 
     // Returns one of the vision tower's tensors, if the adapter has any. Text does not depend on those.
@@ -154,7 +158,7 @@ private:
         return true;
     }
 
-    // The `a` of the embedding is a table, with a row for each token.
+    // The `a` of an embedding is a table, with a row for each token.
     Update take(const std::string& module, int rows, int inputs) {
         const auto found = find(module);
         if (found == left_.end() || found->second.weight) return {};
@@ -165,8 +169,8 @@ private:
         const auto factor = static_cast<float>(target.scale * scale_);
         if (!std::isfinite(factor))
             throw Error(Status::bad_file, "{}: the scale of {:.200} is not finite", source(), target.b->name);
-        return LowRank{.a = module == "embed_tokens" ? matrix(*target.a, inputs, rank, target.a_by_columns)
-                                                     : matrix(*target.a, rank, inputs),
+        return LowRank{.a = module.starts_with("embed_tokens") ? matrix(*target.a, inputs, rank, target.a_by_columns)
+                                                               : matrix(*target.a, rank, inputs),
                        .b = times_factor(matrix(*target.b, rows, rank), constant("the adapter's scale", {factor}), 0)};
     }
 
@@ -178,6 +182,17 @@ private:
 
     void merge(const std::string& module, Projection& projection) {
         if (const Update update = take(module, projection)) projection.weight = merged(projection.weight, *update);
+    }
+
+    void adapt(PerLayerEmbedding& block, int vocabulary) {
+        const std::string table = "embed_tokens_per_layer";
+        replace(table, block.table);
+        if (block.table->rows() < vocabulary)
+            throw Error(Status::bad_file, "{} leaves the embedding with {} tokens and {} with {}", source(), vocabulary,
+                        table, block.table->rows());
+        if (const Update update = take(table, block.table->inputs(), block.table->rows()))
+            block.table_updates.push_back(*update);
+        adapt("per_layer_model_projection", block.projection);
     }
 
     void adapt(const std::string& layer, Attention& block) {
@@ -197,6 +212,10 @@ private:
         add(block.k_proj, in_halves(take(module + "k_proj", block.k_proj)));
         adapt(module + "v_proj", block.v_proj);
         adapt(module + "o_proj", block.o_proj);
+        // Older transformers gave a layer that shares keys and values unused projections, which PEFT then adapted.
+        for (const char* unused : {"k_proj", "v_proj"})
+            if (const auto found = find(module + unused); found != left_.end() && !block.k_proj.weight)
+                left_.erase(found);
     }
 
     void adapt(const std::string& layer, DeltaNet& block) {

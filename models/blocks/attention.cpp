@@ -22,6 +22,18 @@ Tensor Attention::operator()(Tensor x, std::optional<StateId> cache) const {  //
     return linear(gate_proj ? gated({Gating::glu}, gate, heads) : heads, o_proj);
 }
 
+KeysValues Attention::keys_values(Tensor x) const {
+    const Tensor k = linear(x, k_proj);
+    return {.k = k, .v = v_proj.weight ? linear(x, v_proj) : k, .cache = new_cache(k, shape)};
+}
+
+// Each layer prepares the keys for itself, which fuses into its attention.
+Tensor Attention::operator()(Tensor x, const KeysValues& shared) const {
+    KERF_ASSERT(!gate_proj);
+    const Tensor q = prepared(linear(x, q_proj), q_norm);
+    return linear(attention(q, prepared(shared.k, k_norm), shared.v, shape, shared.cache), o_proj);
+}
+
 StateId Attention::remember(Tensor x) const {
     const Tensor k = linear(x, k_proj), v = linear(x, v_proj);
     return append(prepared(k, k_norm), v, shape);
@@ -61,6 +73,27 @@ Attention Attention::read(const Module& module, const Options& options) {
         block.q_norm = module["q_norm"].norm(head_dim, *options.head_norm);
         block.k_norm = module["k_norm"].norm(head_dim, *options.head_norm);
     }
+    return block;
+}
+
+// Published checkpoints have weights for such a layer's own keys and values too. They are checked, and not loaded.
+Attention Attention::read_sharer(const Module& module, Bias bias) const {
+    const int width = module.config().width(), q_rows = shape.heads * shape.head_dim;
+    const int kv_rows = shape.kv_heads * shape.head_dim;
+    Attention block = *this;
+    if (module["q_proj+k_proj+v_proj"].exists()) {
+        module.read_siblings(
+            {{"q_proj", q_rows, block.q_proj}, {"k_proj", kv_rows, block.k_proj}, {"v_proj", kv_rows, block.v_proj}},
+            width, bias);
+    } else {
+        block.q_proj = module["q_proj"].projection(q_rows, width, bias);
+        for (const char* unused : {"k_proj", "v_proj"})
+            if (module[unused].exists()) module[unused].projection(kv_rows, width, bias);
+    }
+    if (module["k_norm"].exists()) module["k_norm"].norm(shape.head_dim, Gain::plain);
+    block.k_proj = block.v_proj = {};
+    block.q_norm = module["q_norm"].norm(shape.head_dim, Gain::plain);
+    block.o_proj = module["o_proj"].projection(width, q_rows, bias);
     return block;
 }
 

@@ -5,6 +5,12 @@
 
 namespace kerf {
 
+// Those of one layer, before their norm and rotation, for all the layers that share them.
+struct KeysValues {
+    Tensor k, v;
+    StateId cache = -1;
+};
+
 struct Attention {
     // What sets one architecture's attention apart from another's.
     struct Options {
@@ -25,10 +31,21 @@ struct Attention {
     Norm q_norm, k_norm;  // may be empty
     Rotary rotary;
 
+    // If set, the layer whose keys and values it attends over. That layer names itself, and the others have neither
+    // k_proj nor v_proj.
+    std::optional<int> source;
+
     static Attention read(const Module& module, const Options& options);
+
+    // A block that has only its queries and its output from the module, and shares this one's keys and values.
+    Attention read_sharer(const Module& module, Bias bias) const;
 
     // It has a cache of its own, unless it is given one that `remember` has made.
     Tensor operator()(Tensor x, std::optional<StateId> cache = {}) const;
+
+    // For blocks that have a `source`: the first is called on that layer's input, and the second in each layer.
+    KeysValues keys_values(Tensor x) const;
+    Tensor operator()(Tensor x, const KeysValues& shared) const;
 
     // Only stores the keys and values.
     StateId remember(Tensor x) const;

@@ -3,33 +3,51 @@
 namespace kerf {
 namespace {
 
+template <class Block>
+Tensor apply_block(const Block& block, Tensor x, Carried& /*carried*/) {
+    return block(x);
+}
+
+Tensor apply_block(const Attention& block, Tensor x, Carried& carried) {
+    if (!block.source) return block(x);
+    if (block.k_proj.weight) carried.keys_values[*block.source] = block.keys_values(x);
+    return block(x, carried.keys_values.at(*block.source));
+}
+
 // A rank's part of the block's result. Empty if it has no share.
 template <class Block>
-Tensor own_part(const Branch<Block>& branch, Tensor x) {
+Tensor own_part(const Branch<Block>& branch, Tensor x, Carried& carried) {
     if (!branch.block) return {};
-    return std::visit([&](const auto& block) { return block(normalized(x, branch.before)); }, *branch.block);
+    return std::visit([&](const auto& block) { return apply_block(block, normalized(x, branch.before), carried); },
+                      *branch.block);
 }
 
 template <class Block>
-Tensor result_of(const Branch<Block>& branch, Tensor x, const Rank& rank) {
-    const Tensor part = own_part(branch, x);
+Tensor result_of(const Branch<Block>& branch, Tensor x, const Rank& rank, Carried& carried) {
+    const Tensor part = own_part(branch, x, carried);
     return normalized(rank ? all_reduce_like(rank, part, x) : part, branch.after);
 }
 
 // x + branch(x). Unless a norm stands between them, the ranks' exchange adds the residual too.
 template <class Block>
-Tensor add_branch(const Branch<Block>& branch, Tensor x, const Rank& rank) {
-    return rank && !branch.after ? all_reduce(rank, own_part(branch, x), x) : x + result_of(branch, x, rank);
+Tensor add_branch(const Branch<Block>& branch, Tensor x, const Rank& rank, Carried& carried) {
+    if (rank && !branch.after) return all_reduce(rank, own_part(branch, x, carried), x);
+    return x + result_of(branch, x, rank, carried);
 }
 
 }  // namespace
 
-Tensor Layer::operator()(Tensor x, const Rank& rank) const {
-    x = add_branch(mixer, x, rank);
-    if (feed_forward.size() == 1 && !joint_norm && !scale) return add_branch(feed_forward[0], x, rank);
-    Tensor sum = result_of(feed_forward[0], x, rank);
-    for (size_t next = 1; next < feed_forward.size(); ++next) sum = sum + result_of(feed_forward[next], x, rank);
-    return scaled_sum(x, normalized(sum, joint_norm), scale);
+Tensor Layer::operator()(Tensor x, const Rank& rank, Carried& carried) const {
+    x = add_branch(mixer, x, rank, carried);
+    if (feed_forward.size() == 1 && !joint_norm && !scale && !own_input)
+        return add_branch(feed_forward[0], x, rank, carried);
+    Tensor sum = result_of(feed_forward[0], x, rank, carried);
+    for (size_t next = 1; next < feed_forward.size(); ++next)
+        sum = sum + result_of(feed_forward[next], x, rank, carried);
+    sum = normalized(sum, joint_norm);
+    if (!own_input) return scaled_sum(x, sum, scale);
+    x = x + sum;
+    return scaled_sum(x, (*own_input)(x, carried.per_layer_inputs), scale);
 }
 
 Decoder Decoder::frame() const {
@@ -42,16 +60,29 @@ Decoder Decoder::frame() const {
             .first_layer = first_layer};
 }
 
-Tensor Decoder::embed_tokens(Graph& graph) const {
+Tensor Decoder::embed_tokens(Graph& graph, Carried& carried) const {
     Tensor x = embed(graph, embedding, first_embedded, vocabulary);
     for (const LowRank& update : embedding_updates)
         x = x + linear(embed(graph, update.a, first_embedded, vocabulary), {update.b});
     if (embedding_scale != 1) x = pointwise(x, {Curve::times, embedding_scale});
-    return rank ? all_reduce(rank, x) : x;
+    if (rank) x = all_reduce(rank, x);
+    if (per_layer_embedding) carried.per_layer_inputs = (*per_layer_embedding)(x);
+    return x;
 }
 
-Tensor Decoder::apply_layers(Tensor x) const {
-    for (const Layer& layer : layers) x = layer(x, rank);
+Tensor Decoder::apply_layers(Tensor x, Carried& carried, const Tap& tap) const {
+    for (const auto& [number, mixer] : borrowed) {
+        if (!mixer.block) continue;
+        const Tensor its_input = normalized(carried.residuals.at(number), mixer.before);
+        carried.keys_values[number] = std::get<Attention>(*mixer.block).keys_values(its_input);
+    }
+    int number = first_layer;
+    for (const Layer& layer : layers) {
+        carried.residuals[number] = x;
+        x = layer(x, rank, carried);
+        if (tap) tap(number, x);
+        ++number;
+    }
     return x;
 }
 
@@ -61,6 +92,11 @@ Tensor Decoder::logits(Tensor x) const {
     Tensor own = linear(states, head);
     if (logit_cap > 0) own = pointwise(own, {Curve::soft_cap, logit_cap});
     return rank ? gather(rank, own, head_rows) : own;
+}
+
+Tensor Decoder::operator()(Graph& graph) const {
+    Carried carried;
+    return logits(apply_layers(embed_tokens(graph, carried), carried));
 }
 
 Decoder Decoder::read(const Module& model, Gain gain, const Reader<Mixer>& mixer,

@@ -1,9 +1,12 @@
 // The skeleton of every architecture: an embedding, residual layers, a norm and the output head.
 #pragma once
 
+#include <map>
+
 #include "models/blocks/attention.h"
 #include "models/blocks/delta_net.h"
 #include "models/blocks/feed_forward.h"
+#include "models/blocks/per_layer_input.h"
 
 namespace kerf {
 
@@ -18,14 +21,22 @@ struct Branch {
     Norm after;
 };
 
-// x += mixer(x);  x = (x + joint_norm(the sum of the feed-forward branches of x)) * scale
+// What a layer may take from those before it, besides the residual. The keys are layers' numbers in the whole model.
+struct Carried {
+    Tensor per_layer_inputs;
+    std::map<int, Tensor> residuals;  // as each layer got it
+    std::map<int, KeysValues> keys_values;
+};
+
+// x += mixer(x);  x += joint_norm(the sum of the feed-forward branches of x);  x += own_input(x);  x *= scale
 struct Layer {
     Branch<Mixer> mixer;
     std::vector<Branch<FeedForward>> feed_forward;  // at least one; at most one is a mixture
     Norm joint_norm;                                // may be empty
     ConstantPtr scale;                              // one number, or null
+    std::optional<PerLayerInput> own_input;
 
-    Tensor operator()(Tensor x, const Rank& rank) const;
+    Tensor operator()(Tensor x, const Rank& rank, Carried& carried) const;
 };
 
 // A whole model, or one device's part of it (models/split), which may lack the embedding or the head.
@@ -33,6 +44,7 @@ struct Decoder {
     int width = 0, vocabulary = 0;
     WeightPtr embedding;
     std::vector<LowRank> embedding_updates;  // each `a` is a table, with a row for each of the embedding's
+    std::optional<PerLayerEmbedding> per_layer_embedding;  // it goes with the embedding
     std::vector<Layer> layers;
     Norm norm;
     Projection head;  // its weight is `embedding` if they are tied
@@ -40,6 +52,10 @@ struct Decoder {
     float logit_cap = 0;        // if set, logits = logit_cap * tanh(logits / logit_cap)
     bool gives_states = false;  // `logits` then stops before the head, which is not loaded
     int first_layer = 0;        // the number of layers[0] in the whole model
+
+    // The mixers of earlier stages whose keys and values its layers share, by their layers' numbers. It computes those
+    // again from the residuals that the mixers got, into caches of its own.
+    std::map<int, Branch<Mixer>> borrowed;
 
     Rank rank;                   // set in a tensor split, as are the next two
     int first_embedded = 0;      // the token of the embedding's first row
@@ -56,11 +72,12 @@ struct Decoder {
     // What every device's part starts from: no embedding, layers or head.
     Decoder frame() const;
 
-    Tensor embed_tokens(Graph& graph) const;  // [tokens, width]
-    Tensor apply_layers(Tensor x) const;
+    using Tap = std::function<void(int layer, Tensor result)>;
+    Tensor embed_tokens(Graph& graph, Carried& carried) const;  // [tokens, width]
+    Tensor apply_layers(Tensor x, Carried& carried, const Tap& tap = {}) const;
     Tensor logits(Tensor x) const;  // [outputs, vocabulary]; of the ranks, only the first gets them
 
-    Tensor operator()(Graph& graph) const { return logits(apply_layers(embed_tokens(graph))); }
+    Tensor operator()(Graph& graph) const;
 };
 
 }  // namespace kerf

@@ -237,19 +237,24 @@ void derive_gemma4(Config& config, const Checkpoint& checkpoint) {
                     config.where("attention.value_length_swa"));
     config[pattern].array(config.where(pattern));
     Json::Array types;
-    bool has_values = false;  // in the last layer, which is global
+    const int first_sharer = config.layers() - config.count("num_kv_shared_layers", config.layers(), 0);
+    bool has_values = false;  // in the global layers that have keys
     for (int layer = 0; layer < config.layers(); ++layer) {
         const bool slides = is_set(for_layer(config, pattern, layer), config.where(pattern));
         types.emplace_back(slides ? "sliding_attention" : "full_attention");
         if (slides) derive(config, text("layer.{}.head_dim", layer), head_dim, head);
         for (const char* key : {"num_key_value_heads", "intermediate_size"})
             derive(config, text("layer.{}.{}", layer, key), for_layer(config, key, layer), key);
+        if (layer >= first_sharer || (slides && layer + 1 < config.layers())) continue;
         has_values = checkpoint.has_matrix(text("blk.{}.attn_v", layer)) ||
                      checkpoint.has_matrix(text("blk.{}.attn_qkv", layer));
     }
     derive(config, "layer_types", std::move(types), pattern);
     derive(config, "per_layer_config", Json::Object{}, pattern);
     config.set("attention_k_eq_v", !has_values, "attn_v.weight");
+    if (const std::string table = "per_layer_token_embd.weight";
+        checkpoint.has(table) && !checkpoint.shape(table).empty())
+        config.set("vocab_size_per_layer_input", checkpoint.shape(table)[0], "the rows of " + table);
     derive(config, "enable_moe_block", config.count("num_experts", kMaxExperts, 0) > 0, "num_experts");
 
     const std::string sliding = "rope.sliding_attention.", turned = "rope.dimension_count_swa";

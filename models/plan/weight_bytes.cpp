@@ -52,6 +52,7 @@ double bytes_of(const Layer& layer) {
     };
     double bytes = of(layer.mixer);
     for (const Branch<FeedForward>& branch : layer.feed_forward) bytes += of(branch);
+    if (layer.own_input) bytes += bytes_of_all({layer.own_input->gate, layer.own_input->projection});
     return bytes;
 }
 

@@ -1,5 +1,6 @@
 #include "models/plan/workload.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "models/plan/weight_bytes.h"
@@ -12,7 +13,7 @@ Workload Workload::of(const Model& model) {
     Workload work{.layers = static_cast<int>(model.info().sizes.layers.size()), .vocabulary = model.info().vocabulary};
     for (const Op& op : graph.ops) {
         if (const auto* embed = std::get_if<op::Embed>(&op)) {
-            work.width = graph.values[embed->out].width;
+            work.width = std::max(work.width, graph.values[embed->out].width);  // an adapter's table is narrower
             continue;
         }
         const auto* experts = std::get_if<op::Experts>(&op);

@@ -136,7 +136,7 @@ public:
     Shards<Mixer> operator()(const Attention& whole) {
         const AttentionShape& shape = whole.shape;
         const int group = shape.heads / shape.kv_heads;
-        const Ranges heads = divide_queries(whole, shape.window ? mixers_ : cached_);
+        const Ranges heads = queries_of(whole);
         std::map<int, std::pair<Projection, Projection>> shared;  // by first KV head: ranks may have the same one
         return cut_each<Mixer>(heads, [&](RowRange own) {
             const RowRange kv_heads{own.first / group, std::max(own.count / group, 1)};
@@ -197,6 +197,15 @@ public:
     }
 
 private:
+    // Layers that share keys and values are all cut as the first of them, so that each rank has those that it needs.
+    Ranges queries_of(const Attention& block) {
+        Divider& divider = block.shape.window ? mixers_ : cached_;
+        if (!block.source) return divide_queries(block, divider);
+        Ranges& heads = heads_by_source_[*block.source];
+        if (heads.empty()) heads = divide_queries(block, divider);
+        return heads;
+    }
+
     // By whole KV heads; or, if the ranks outnumber those, the queries of each among the ranks that then all hold it.
     Ranges divide_queries(const Attention& block, Divider& divider) const {
         const AttentionShape& shape = block.shape;
@@ -211,6 +220,7 @@ private:
 
     int ranks_;
     Divider cached_, mixers_, feed_forward_;
+    std::map<int, Ranges> heads_by_source_;
 };
 
 template <class Block>
@@ -258,10 +268,15 @@ std::vector<Decoder> cut_decoder(const Decoder& whole, const std::vector<double>
         throw Error(Status::unsupported, "a vocabulary of {} cannot be cut for {} devices", whole.vocabulary, ranks);
     std::vector<Decoder> shards(ranks, whole.frame());
     Cutter cutter(shares);
+    for (const auto& [number, mixer] : whole.borrowed) {
+        std::vector<Branch<Mixer>> parts = cut_branch(mixer, cutter);
+        for (size_t rank = 0; rank < ranks; ++rank) shards[rank].borrowed[number] = std::move(parts[rank]);
+    }
     for (const Layer& layer : whole.layers) {
         std::vector<Branch<Mixer>> mixers = cut_branch(layer.mixer, cutter);
         for (size_t rank = 0; rank < ranks; ++rank)
-            shards[rank].layers.push_back({std::move(mixers[rank]), {}, layer.joint_norm, layer.scale});
+            shards[rank].layers.push_back(
+                {std::move(mixers[rank]), {}, layer.joint_norm, layer.scale, layer.own_input});
         for (const Branch<FeedForward>& branch : layer.feed_forward) {
             std::vector<Branch<FeedForward>> parts = cut_branch(branch, cutter);
             for (size_t rank = 0; rank < ranks; ++rank)
@@ -278,6 +293,7 @@ std::vector<Decoder> cut_decoder(const Decoder& whole, const std::vector<double>
             shard.embedding = tied ? shard.head.weight : cut_outputs({whole.embedding}, {tokens[rank]}).weight;
         for (const LowRank& update : whole.embedding_updates)
             shard.embedding_updates.push_back({.a = cut_outputs({update.a}, {tokens[rank]}).weight, .b = update.b});
+        shard.per_layer_embedding = whole.per_layer_embedding;
         shard.first_embedded = tokens[rank].first;
         for (const RowRange range : logits) shard.head_rows.push_back(range.count);
     }

@@ -1,5 +1,6 @@
 #include "models/split/stages.h"
 
+#include <set>
 #include <tuple>
 
 #include "base/error.h"
@@ -36,18 +37,38 @@ int mail_experts(Decoder& decoder, int wanted, const Partition& partition, Split
     return count;
 }
 
+// The layers before `first` whose keys and values are shared by those from `first` to `end`.
+std::set<int> earlier_sources(const Decoder& whole, int first, int end) {
+    std::set<int> sources;
+    for (int index = first; index < end; ++index) {
+        const auto* attention = std::get_if<Attention>(&whole.layers[index].mixer.block.value());
+        const int source = attention ? attention->source.value_or(index) : index;
+        if (source < first) sources.insert(source);
+    }
+    return sources;
+}
+
+// Calls visit(a value, its width) for all that a stage which ends before layer `next` hands on to the next stage.
+template <class Visit>
+void for_each_handed(const Decoder& whole, int next, Tensor& x, Carried& carried, Visit visit) {
+    const auto layers = static_cast<int>(whole.layers.size());
+    visit(x, whole.width);
+    if (whole.per_layer_embedding && next < layers)
+        visit(carried.per_layer_inputs, whole.per_layer_embedding->table->inputs());
+    for (const int source : earlier_sources(whole, next, layers)) visit(carried.residuals[source], whole.width);
+}
+
 // The model's last layers and all that follows them. Returns the values that SplitModel names, in its order.
-std::vector<ValueId> build_to_outputs(const Decoder& decoder, const BuiltInDrafter* head, Tensor x) {
+std::vector<ValueId> build_to_outputs(const Decoder& decoder, const BuiltInDrafter* head, Tensor x, Carried& carried) {
     const auto* mtp = std::get_if<DraftHead>(head);
     const auto* blocks = std::get_if<BlockDrafter>(head);
     if (blocks && blocks->taps.begin()->first < decoder.first_layer)
         throw Error(Status::unsupported, "a DFlash drafter needs layer {} and those after it on the same devices",
                     blocks->taps.begin()->first);
     Tensor features;
-    for (int index = 0; index < std::ssize(decoder.layers); ++index) {
-        x = decoder.layers[index](x, decoder.rank);
-        if (blocks) blocks->tap(decoder.first_layer + index, x, features);
-    }
+    x = decoder.apply_layers(x, carried, [&](int layer, Tensor result) {
+        if (blocks) blocks->tap(layer, result, features);
+    });
     const Tensor hidden = mtp ? rms_norm(x, decoder.norm) : Tensor{};
     std::vector<StateId> caches;
     if (head) caches = mtp ? std::vector{mtp->remember(hidden)} : blocks->remember(features);
@@ -57,34 +78,45 @@ std::vector<ValueId> build_to_outputs(const Decoder& decoder, const BuiltInDraft
     return {logits.id, sampled.id, output(guesses.tokens).id, output(guesses.logits).id};
 }
 
-Split::Part build_part(const Decoder& shard, const BuiltInDrafter* head, int device, const SplitModel& model) {
+Split::Part build_part(const Decoder& shard, const Decoder& whole, const BuiltInDrafter* head, int device,
+                       const SplitModel& model) {
     Split::Part part{.device = device};
-    Tensor x = shard.embedding ? shard.embed_tokens(part.graph) : input(part.graph, shard.width);
-    if (!shard.embedding) part.in = x.id;
-    if (!shard.head.weight) {
-        x = shard.apply_layers(x);
-        if (shard.rank.index == 0) part.out = output(x).id;
-    } else if (shard.rank.index == 0) {
-        const ValueId whole[] = {model.logits, model.sampled, model.guesses, model.head_logits};
-        for (const ValueId own : build_to_outputs(shard, head, x))
-            part.ports.push_back({whole[part.ports.size()], own});
+    Tensor x;
+    Carried carried;
+    if (shard.embedding) {
+        x = shard.embed_tokens(part.graph, carried);
     } else {
-        shard.logits(shard.apply_layers(x));
+        for_each_handed(whole, shard.first_layer, x, carried, [&](Tensor& value, int width) {
+            value = input(part.graph, width);
+            part.in.push_back(value.id);
+        });
+    }
+    if (!shard.head.weight) {
+        x = shard.apply_layers(x, carried);
+        if (shard.rank.index == 0)
+            for_each_handed(whole, shard.first_layer + static_cast<int>(shard.layers.size()), x, carried,
+                            [&](Tensor value, int /*width*/) { part.out.push_back(output(value).id); });
+    } else if (shard.rank.index == 0) {
+        const ValueId of_whole[] = {model.logits, model.sampled, model.guesses, model.head_logits};
+        for (const ValueId own : build_to_outputs(shard, head, x, carried))
+            part.ports.push_back({of_whole[part.ports.size()], own});
+    } else {
+        shard.logits(shard.apply_layers(x, carried));
     }
     return part;
 }
 
-void build_ranks(const Decoder& decoder, const BuiltInDrafter* head, const Partition::Stage& described,
-                 int overlap_tokens, const SplitModel& model, Split::Stage& stage) {
+void build_ranks(const Decoder& decoder, const Decoder& whole, const BuiltInDrafter* head,
+                 const Partition::Stage& described, int overlap_tokens, const SplitModel& model, Split::Stage& stage) {
     if (described.devices.size() == 1)
-        return stage.ranks.push_back(build_part(decoder, head, described.devices[0], model));
+        return stage.ranks.push_back(build_part(decoder, whole, head, described.devices[0], model));
     std::vector<Device> devices;
     devices.reserve(described.devices.size());
     for (const int device : described.devices) devices.push_back(model.split.devices[device]);
     stage.link = std::make_shared<Link>(std::move(devices), overlap_tokens);
     for (Decoder& shard : cut_decoder(decoder, described.shares)) {
         shard.rank = {stage.link, static_cast<int>(stage.ranks.size())};
-        stage.ranks.push_back(build_part(shard, head, described.devices[shard.rank.index], model));
+        stage.ranks.push_back(build_part(shard, whole, head, described.devices[shard.rank.index], model));
     }
 }
 
@@ -103,6 +135,7 @@ std::string describe_cut(const Partition& partition) {
 ModelSizes sizes_of(const Decoder& decoder) {
     ModelSizes sizes{bytes_of(*decoder.embedding), bytes_of(*decoder.head.weight),
                      decoder.embedding == decoder.head.weight};
+    if (decoder.per_layer_embedding) sizes.embedding += bytes_of(*decoder.per_layer_embedding->projection.weight);
     for (const Layer& layer : decoder.layers) {
         const Mixture* mixture = mixture_of(layer);
         const double routed = mixture ? bytes_of(mixture->routed) : 0;
@@ -113,7 +146,9 @@ ModelSizes sizes_of(const Decoder& decoder) {
 
 SplitModel split_decoder(const Decoder& whole, const BuiltInDrafter* head, const Partition& partition) {
     SplitModel model{{.devices = partition.devices, .cut = describe_cut(partition)}};
-    std::vector<ValueId> outputs = build_to_outputs(whole, head, whole.embed_tokens(model.split.whole));
+    Carried carried;
+    std::vector<ValueId> outputs =
+        build_to_outputs(whole, head, whole.embed_tokens(model.split.whole, carried), carried);
     outputs.resize(4, kNoValue);
     std::tie(model.logits, model.sampled, model.guesses, model.head_logits) =
         std::tie(outputs[0], outputs[1], outputs[2], outputs[3]);
@@ -134,15 +169,18 @@ SplitModel split_decoder(const Decoder& whole, const BuiltInDrafter* head, const
         decoder.first_layer = static_cast<int>(next_layer - whole.layers.begin());
         decoder.layers.assign(next_layer, next_layer + described.layers);
         next_layer += described.layers;
+        for (const int source : earlier_sources(whole, decoder.first_layer, decoder.first_layer + described.layers))
+            decoder.borrowed[source] = whole.layers[source].mixer;
         if (&described == &partition.stages.front()) {
             decoder.embedding = whole.embedding;
             decoder.embedding_updates = whole.embedding_updates;
+            decoder.per_layer_embedding = whole.per_layer_embedding;
         }
         if (&described == &partition.stages.back()) decoder.head = whole.head;
 
         Split::Stage stage;
         to_mail -= mail_experts(decoder, to_mail, partition, stage);
-        build_ranks(decoder, head, described, overlap_tokens, model, stage);
+        build_ranks(decoder, whole, head, described, overlap_tokens, model, stage);
         model.split.stages.push_back(std::move(stage));
     }
     KERF_ASSERT(next_layer == whole.layers.end() && to_mail == 0);

@@ -27,6 +27,24 @@ TEST_P(EveryBackend, RmsNormMatchesTheFormulaAtRaggedWidths) {
     }
 }
 
+TEST_P(EveryBackend, ASliceOfLookedUpRowsIsThatOfTheDequantizedTable) {
+    constexpr int kRows = 19, kWidth = 700, kFirst = 257, kSliced = 301;
+    Random random(4);
+    std::vector<int> tokens(40);
+    for (int& token : tokens) token = random.between(0, kRows - 1);
+    const WeightType int4{Codes::int4, Scales::f16, Offsets::zero_point, 32};
+    for (const WeightPtr& table : {random.weight({Codes::bf16}, kRows, kWidth), random.weight(int4, kRows, kWidth),
+                                   random.reordered_weight(int4, kRows, kWidth)}) {
+        const std::vector<float> all = dequantize(*table);
+        std::vector<float> expected;
+        for (const ptrdiff_t token : tokens)
+            std::copy_n(all.begin() + token * kWidth + kFirst, kSliced, std::back_inserter(expected));
+        Graph graph;
+        EXPECT_EQ(run_sequence(device(), slice(lookup(graph, table), kFirst, kSliced), {27, 1, 12}, {}, tokens),
+                  expected);
+    }
+}
+
 // Each term is left alone, or normalized over the row; steps have few tokens and many.
 TEST_P(EveryBackend, AScaledSumOfNormsMatchesTheFormulaAtRaggedWidths) {
     constexpr int kTokens = 12;

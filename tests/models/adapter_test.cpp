@@ -17,7 +17,8 @@ namespace {
 namespace fs = std::filesystem;
 
 const fs::path kAdapters = "tests/data/adapters";
-constexpr const char* kNames[] = {"llama", "qwen2", "qwen3", "qwen3_next", "qwen3_5", "qwen3_5_moe", "gemma4_moe"};
+constexpr const char* kNames[] = {"llama",   "qwen2",       "qwen3",      "qwen3_next",
+                                  "qwen3_5", "qwen3_5_moe", "gemma4_moe", "gemma4_e2b"};
 const std::vector<int> kSteps = {12, 1, 3};
 
 // The base's fixture, with the logits that it has under its adapter.
@@ -73,8 +74,10 @@ TEST(Adapter, MatchesPeftInEverySplit) {
         std::vector<Partition> partitions;
         for (const std::vector<double>& shares : {std::vector<double>{1, 1}, {3, 1, 1}})
             partitions.push_back(tensor_split(*model, scalar_device(1), shares));
+        const int half = partitions[0].stages[0].layers / 2, rest = partitions[0].stages[0].layers - half;
         Partition& by_layers = partitions.emplace_back(partitions[0]);
-        by_layers.stages = {{.devices = {0}, .shares = {1}, .layers = 1}, {.devices = {1}, .shares = {1}, .layers = 1}};
+        by_layers.stages = {{.devices = {0}, .shares = {1}, .layers = half},
+                            {.devices = {1}, .shares = {1}, .layers = rest}};
         if (model->info().has_experts) {
             Partition& in_ram = partitions.emplace_back(partitions[0]);
             in_ram.expert_layers = 1;
@@ -90,7 +93,7 @@ TEST(Adapter, MatchesPeftInEverySplit) {
 }
 
 TEST_P(TunedBackend, AnAdapterMatchesPeft) {
-    for (const char* name : {"llama", "qwen2", "qwen3", "qwen3_5"}) {
+    for (const char* name : {"llama", "qwen2", "qwen3", "qwen3_5", "gemma4_e2b"}) {
         const Fixture fixture = adapted_fixture(name);
         const std::unique_ptr<Model> model = describe(fixture.folder / "model.gguf", with(kAdapters / name));
         for (const std::vector<double>& shares : {std::vector<double>{1}, {1, 1}}) {
@@ -136,6 +139,17 @@ TEST(Adapter, OfTheVisionTowerLeavesTextAlone) {
     const ModelInfo info = Fixture("qwen3_5").describe(with(kAdapters / "qwen3_5"))->info();
     EXPECT_FALSE(info.vision);
     EXPECT_TRUE(mentions(info.no_vision, {"visual.", "lora_A"}));
+}
+
+TEST(Adapter, OfKeysThatALayerDoesNotComputeChangesNothing) {
+    PeftFiles files("gemma4_e2b");
+    const std::string layers = "base_model.model.model.language_model.layers.";
+    for (const char* half : {"A", "B"}) {
+        const std::string tensor = text(".self_attn.k_proj.lora_{}.weight", half);
+        files.tensors[text("{}3{}", layers, tensor)] = files.tensors.at(text("{}1{}", layers, tensor));
+    }
+    const Fixture fixture = adapted_fixture("gemma4_e2b");
+    EXPECT_LT(fixture.worst_error(*fixture.describe(files.options())), kPreciseTolerance);
 }
 
 TEST(Adapter, AMethodThatIsNotPlainLoraIsRefusedByName) {

@@ -36,7 +36,7 @@ TEST_P(EveryBackend, ArchitecturesMatchTransformersTokenByToken) {
 }
 
 TEST_P(TunedBackend, ModelsQuantizedWhileLoadingMatchTheScalarDevice) {
-    for (const char* name : {"qwen2", "qwen3_5_text", "qwen3_5_moe", "gpt_oss_wide", "gemma4_moe"}) {
+    for (const char* name : {"qwen2", "qwen3_5_text", "qwen3_5_moe", "gpt_oss_wide", "gemma4_moe", "gemma4_e4b"}) {
         for (const Quantize how : {Quantize::fp8, Quantize::int8, Quantize::int4}) {
             SCOPED_TRACE(testing::Message() << name << ", quantization " << static_cast<int>(how));
             expect_agreement_with_scalar(*Fixture(name).describe({.quantize = how}), device(), {20, 1, 1, 5});

@@ -46,14 +46,15 @@ double Fixture::worst_error(const Model& model) const { return worst(errors(mode
 
 std::vector<std::string> architecture_fixtures() {
     return {"llama",       "qwen2",   "qwen3",  "qwen3_moe",  "qwen3_next", "qwen3_5",
-            "qwen3_5_moe", "gpt_oss", "gemma4", "gemma4_moe", "smollm3"};
+            "qwen3_5_moe", "gpt_oss", "gemma4", "gemma4_moe", "gemma4_e2b", "smollm3"};
 }
 
-std::string architecture_of(const std::string& fixture) { return fixture == "gemma4_moe" ? "gemma4" : fixture; }
+std::string architecture_of(const std::string& fixture) { return fixture.starts_with("gemma4") ? "gemma4" : fixture; }
 
 std::vector<std::string> all_fixtures() {
     std::vector<std::string> names = architecture_fixtures();
-    names.insert(names.end(), {"qwen3_windowed", "qwen3_moe_mixed", "qwen3_5_text", "gpt_oss_wide", "gemma4_wide"});
+    names.insert(names.end(),
+                 {"qwen3_windowed", "qwen3_moe_mixed", "qwen3_5_text", "gpt_oss_wide", "gemma4_wide", "gemma4_e4b"});
     return names;
 }
 

@@ -30,7 +30,7 @@ struct Fixture {
 std::vector<std::string> architecture_fixtures();
 std::vector<std::string> all_fixtures();
 
-// Of one of the former. Gemma has one name for its dense and sparse models.
+// Of one of the former. Gemma has one name for all its sizes.
 std::string architecture_of(const std::string& fixture);
 
 }  // namespace kerf::test

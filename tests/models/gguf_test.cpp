@@ -107,10 +107,10 @@ TEST(Gguf, RefusesVariantsThatShareAnArchitecturesName) {
                            [] { describe_patched("llama", entry("value_length", 16), entry("value_length", 8)); }));
 }
 
-TEST(Gguf, RefusesTheGemmasThatKerfLeavesOut) {
-    for (const std::string key : {"gemma4.embedding_length_per_layer_input", "gemma4.attention.shared_kv_layers"})
-        EXPECT_TRUE(
-            fails_with(Status::unsupported, {key}, [&] { describe_patched("gemma4", entry(key, 0), entry(key, 1)); }));
+TEST(Gguf, GemmasLayersNeedOneOfTheirTypeToShareKeysWith) {
+    const std::string key = "gemma4.attention.shared_kv_layers";
+    EXPECT_TRUE(fails_with(Status::unsupported, {key, "layer 1"},
+                           [&] { describe_patched("gemma4", entry(key, 0), entry(key, 1)); }));
 }
 
 TEST(Gguf, GemmaNeedsTheTensorsThatOtherModelsMayLack) {

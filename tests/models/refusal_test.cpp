@@ -32,7 +32,7 @@ TEST(Refusal, OfWhatKerfDoesNotRunNamesItAndWhatItDoesRun) {
     EXPECT_TRUE(refused("qwen3", R"({"per_layer_config": {"1": {"rms_norm_eps": 1}}})", {"per_layer_config"}));
     const char* gemma = "gemma4_moe";
     EXPECT_TRUE(refused(gemma, R"({"model_type": "gemma4_unified"})", {"model_type", "gemma4_unified"}));
-    EXPECT_TRUE(refused(gemma, R"({"hidden_size_per_layer_input": 256})", {"hidden_size_per_layer_input", "E2B"}));
+    EXPECT_TRUE(refused("gemma4_e4b", R"({"vocab_size_per_layer_input": 100})", {"vocab_size_per_layer_input", "101"}));
     EXPECT_TRUE(refused(gemma, R"({"num_kv_shared_layers": 1})", {"num_kv_shared_layers", "share keys"}));
     EXPECT_TRUE(refused(gemma, R"({"use_bidirectional_attention": "all"})", {"use_bidirectional_attention", "all"}));
     EXPECT_TRUE(refused(gemma, R"({"hidden_activation": "gelu"})", {"hidden_activation", "gelu_pytorch_tanh"}));
@@ -69,6 +69,7 @@ TEST(Refusal, OfABadValueNamesItsKey) {
         {"gemma4_moe", R"({"top_k_experts": 6})", "top_k_experts must be between 1 and 5"},
         {"gemma4_moe", R"({"per_layer_config": {"2": {}}})", "which is no layer's number"},
         {"gemma4_moe", R"({"per_layer_config": {"1": {"head_dim": 0}}})", "per_layer_config.1.head_dim must be"},
+        {"gemma4_e4b", R"({"num_kv_shared_layers": 6})", "num_kv_shared_layers must be between 0 and 5"},
         {"gemma4_wide", R"({"global_head_dim": 2000})", "global_head_dim must be between 1 and 1024"},
     };
     for (const auto& [fixture, changes, words] : cases)

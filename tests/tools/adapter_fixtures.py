@@ -51,6 +51,7 @@ FIXTURES = {
         {"target_modules": r".*layers.*(in_proj_\w*|self_attn\.\w_proj|shared_expert\.\w*proj)"}, converted=True
     ),
     "gemma4_moe": Fixture({"target_modules": r".*(embed_tokens|layers\.\d\.(self_attn|mlp|router)\.\w*proj)"}),
+    "gemma4_e2b": Fixture({"target_modules": r".*language_model.*(_proj|projection|input_gate|tokens_per_layer)"}),
 }
 
 

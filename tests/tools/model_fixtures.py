@@ -51,6 +51,7 @@ class Fixture:
     draft_head: bool = False
     fused_experts: bool = False  # else as transformers saves them
     keep_saved: bool = False
+    unused_keys: dict[int, int] = field(default_factory=dict)  # layers that keep weights for keys, like these layers'
 
 
 def decoder(model_type: str, **settings: Any) -> Config:
@@ -105,6 +106,11 @@ def fixtures() -> dict[str, Fixture]:
     gemma_tower = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "position_embedding_size": 4}
     gemma_tower |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 4, "patch_size": 2}
     gemma_experts = {"enable_moe_block": True, "num_experts": 5, "top_k_experts": 2, "moe_intermediate_size": 22}
+    laptop: Config = {"hidden_size_per_layer_input": 12, "vocab_size_per_layer_input": 101, "attention_k_eq_v": False}
+    types = {"s": "sliding_attention", "f": "full_attention"}
+    e2b = laptop | {"num_hidden_layers": 7, "num_kv_shared_layers": 4, "layer_types": [types[t] for t in "ssfsfsf"]}
+    e2b |= {"use_double_wide_mlp": True, "intermediate_size": 34, "num_attention_heads": 3, "num_key_value_heads": 1}
+    e4b = laptop | {"num_hidden_layers": 5, "num_kv_shared_layers": 2, "layer_types": [types[t] for t in "sfssf"]}
     return {
         "llama": Fixture(
             "LlamaForCausalLM",
@@ -156,6 +162,12 @@ def fixtures() -> dict[str, Fixture]:
             ggufs={"model": {}, "fused": {"fuse_qkv": True}},
             fused_experts=True,
         ),
+        # Google's checkpoints keep weights for the keys and values of layers that share them, and transformers' do not.
+        "gemma4_e2b": Fixture(
+            "Gemma4ForConditionalGeneration",
+            {"model_type": "gemma4", "vision_config": gemma_tower, "text_config": gemma4(**e2b, global_head_dim=32)},
+            unused_keys={3: 1, 4: 2},
+        ),
         # The rest have the published models' head sizes, for which the tuned kernels are written, and settings that
         # GGUF cannot state.
         "qwen3_windowed": Fixture(
@@ -184,6 +196,9 @@ def fixtures() -> dict[str, Fixture]:
             gemma4(hidden_size=136, head_dim=256, num_attention_heads=4, attention_k_eq_v=False, attention_bias=True)
             | {"tie_word_embeddings": False, "rope_parameters": None, "layer_types": None},
             ggufs={},
+        ),
+        "gemma4_e4b": Fixture(
+            "Gemma4ForCausalLM", gemma4(**e4b, hidden_size=72, head_dim=256, num_attention_heads=4), ggufs={}
         ),
     }
 
@@ -255,6 +270,9 @@ def stored_shapes(fixture: Fixture, folder: Path) -> Shapes:
     with tempfile.TemporaryDirectory() as saved:
         model.save_pretrained(saved, save_original_format=not fixture.fused_experts)
         shapes = {name: list(t.shape) for name, t in load_file(f"{saved}/model.safetensors").items()}
+    for layer, like in fixture.unused_keys.items():
+        of_keys = [name for name in shapes if re.search(rf"language_model\.layers\.{like}\.self_attn\.[kv]_", name)]
+        shapes |= {name.replace(f".{like}.", f".{layer}."): shapes[name] for name in of_keys}
     return with_draft_head(shapes, config.get_text_config().hidden_size) if fixture.draft_head else shapes
 
 

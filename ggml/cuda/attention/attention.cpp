@@ -76,7 +76,7 @@ void run(Pass& pass, const op::Attention& op) {
     const PrefillArgs args = prefill_args(pass, common, geometry, pass.program.capacity().cache);
     launch_append(pass.stream, args);
     launch_prefill_attention(pass.stream, args);
-    if (shape.window) launch_join_ring(pass.stream, args);
+    if (shape.window && !pass.program.graph().shares_cache_onward(op, pass.end)) launch_join_ring(pass.stream, args);
 }
 
 void run(Pass& pass, const op::FullAttention& op) {

@@ -60,16 +60,40 @@ def gemma(width: int, layers: int, heads: int, kv_heads: int, hidden: int, **res
     }
 
 
+def laptop_gemma(width: int, layers: int, kv_heads: int, hidden: int, shared: int, period: int, **rest: Any) -> Config:
+    types = ["sliding_attention" if (i + 1) % period else "full_attention" for i in range(layers)]
+    attention = {"layer_types": types, "sliding_window": 512, "num_kv_shared_layers": shared}
+    attention |= {"attention_k_eq_v": False, "num_global_key_value_heads": None}
+    others = {"hidden_size_per_layer_input": 256, "max_position_embeddings": 131072}
+    return gemma(width, layers, 8, kv_heads, hidden, **attention, **others, **rest)
+
+
 def gemma_slides(c: Config, layer: int) -> bool:
-    return (layer + 1) % 6 != 0 and layer + 1 != c["num_hidden_layers"]
+    slides = c["layer_types"][layer] == "sliding_attention" if "layer_types" in c else (layer + 1) % 6 != 0
+    return slides and layer + 1 != c["num_hidden_layers"]
+
+
+def gemma_shares(c: Config, layer: int) -> bool:
+    """Whether the layer attends over an earlier one's keys and values."""
+    return bool(layer >= c["num_hidden_layers"] - c.get("num_kv_shared_layers", 0))
+
+
+def gemma_kv_heads(c: Config, layer: int) -> int:
+    is_own_number = c["attention_k_eq_v"] and not gemma_slides(c, layer)
+    return int(c["num_global_key_value_heads" if is_own_number else "num_key_value_heads"])
+
+
+def gemma_hidden(c: Config, layer: int) -> int:
+    return int(c["intermediate_size"] * (2 if c.get("use_double_wide_mlp") and gemma_shares(c, layer) else 1))
 
 
 def gemma_attention(c: Config, layer: int) -> tuple[int, list[tuple[str, int, int]]]:
     """A layer's head size, and its projections with their rows and inputs."""
     d, slides = c["hidden_size"], gemma_slides(c, layer)
     head = c["head_dim" if slides else "global_head_dim"]
-    q, kv = c["num_attention_heads"] * head, c["num_key_value_heads" if slides else "num_global_key_value_heads"] * head
-    return head, [("q", q, d), ("k", kv, d), *([("v", kv, d)] if slides else []), ("o", d, q)]
+    q, kv = c["num_attention_heads"] * head, gemma_kv_heads(c, layer) * head
+    own = "" if gemma_shares(c, layer) else "kv" if slides or not c["attention_k_eq_v"] else "k"
+    return head, [("q", q, d), *((name, kv, d) for name in own), ("o", d, q)]
 
 
 # Gemma's blocks end in norms, whose gains alone decide how much they add to the embedding.
@@ -103,6 +127,8 @@ MODELS: dict[str, Config] = {
     "gemma-4-31b": gemma(5376, 60, 32, 16, 21504),
     "gemma-4-26b-a4b": gemma(2816, 30, 16, 8, 2112, enable_moe_block=True, num_experts=128, top_k_experts=8)
     | {"moe_intermediate_size": 704},
+    "gemma-4-e2b": laptop_gemma(1536, 35, 1, 6144, shared=20, period=5, use_double_wide_mlp=True),
+    "gemma-4-e4b": laptop_gemma(2560, 42, 2, 10240, shared=18, period=6),
 }
 
 
@@ -117,8 +143,13 @@ def decoder_config(model: str, layers: int | None) -> tuple[str, Config]:
         raise ValueError(f"{model} is neither a config.json nor one of {', '.join(MODELS)}")
     if not config["model_type"].startswith(("qwen3_5", "gpt_oss", "gemma4")):
         raise ValueError(f"{model} is a {config['model_type']}; only Qwen3.5, Qwen3.6, GPT-OSS and Gemma 4 are known")
-    config["num_hidden_layers"] = layers or config["num_hidden_layers"]
-    # All families follow their default pattern of layers, and what is written is the text model, unquantized so far.
-    for key in "layer_types", "text_config", "vision_config", "quantization_config":
+    own_keys = config["num_hidden_layers"] - config.get("num_kv_shared_layers", 0)
+    layers = config["num_hidden_layers"] = layers or config["num_hidden_layers"]
+    # What is written is the text model, unquantized so far.
+    for key in "text_config", "vision_config", "audio_config", "quantization_config":
         config.pop(key, None)
+    # Only the Gemmas that share keys depart from their family's default pattern of layers.
+    types = config.pop("layer_types", None)
+    if config.get("num_kv_shared_layers"):
+        config |= {"layer_types": (types * layers)[:layers], "num_kv_shared_layers": max(layers - own_keys, 0)}
     return name, config

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .configs import GEMMA_OUTPUT_GAIN, gemma_attention, gemma_slides
+from .configs import GEMMA_OUTPUT_GAIN, gemma_attention, gemma_hidden, gemma_kv_heads, gemma_shares, gemma_slides
 from .gguf_file import TYPES, Tensor, write
 from .vocabulary import gguf_vocabulary
 
@@ -129,18 +129,21 @@ def gemma4(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
     d, wide, layers = c["hidden_size"], c["global_head_dim"], range(c["num_hidden_layers"])
     e = c["num_experts"] if c.get("enable_moe_block") else 0
     slides = [gemma_slides(c, i) for i in layers]
+    own = c["hidden_size_per_layer_input"]
     meta = {
-        "attention.head_count_kv": [c["num_key_value_heads" if s else "num_global_key_value_heads"] for s in slides],
+        "attention.head_count_kv": [gemma_kv_heads(c, i) for i in layers],
         "attention.sliding_window": c["sliding_window"],
         "attention.sliding_window_pattern": slides,
-        "attention.shared_kv_layers": 0,
-        "embedding_length_per_layer_input": 0,
+        "attention.shared_kv_layers": c.get("num_kv_shared_layers", 0),
+        "embedding_length_per_layer_input": own,
         "final_logit_softcapping": float(c["final_logit_softcapping"]),
         "rope.freq_base": 1e6,
         "rope.freq_base_swa": 1e4,
     }
     for key in "attention.key_length", "attention.value_length", "rope.dimension_count":
         meta |= {key: wide, f"{key}_swa": c["head_dim"]}
+    if c.get("use_double_wide_mlp"):
+        meta["feed_forward_length"] = [gemma_hidden(c, i) for i in layers]
     if e:
         meta |= {"expert_count": e, "expert_used_count": c["top_k_experts"]}
         meta |= {"expert_feed_forward_length": c["moe_intermediate_size"]}
@@ -151,11 +154,11 @@ def gemma4(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
         return Tensor(f"{name}.weight", shape, fallback if shape[0] % TYPES[kind][1] else kind, share=share)
 
     def block(i: int) -> Iterator[Tensor]:
-        b, f = f"blk.{i}", c["intermediate_size"]
+        b, f = f"blk.{i}", gemma_hidden(c, i)
         head, projections = gemma_attention(c, i)
         for name, rows, inputs in projections:
             yield matrix(f"{b}.attn_{'output' if name == 'o' else name}", inputs, rows)
-        for name in "q", "k":
+        for name in "q" if gemma_shares(c, i) else "qk":
             yield Tensor(f"{b}.attn_{name}_norm.weight", (head,), mean=head**-0.25)
         for name, k, n in ("gate", d, f), ("up", d, f), ("down", f, d):
             yield matrix(f"{b}.ffn_{name}", k, n)
@@ -164,6 +167,10 @@ def gemma4(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
         for name in "post_attention_norm", "post_ffw_norm":
             yield Tensor(f"{b}.{name}.weight", (d,), mean=GEMMA_OUTPUT_GAIN)
         yield Tensor(f"{b}.layer_output_scale.weight", (1,), mean=1.0)
+        if own:
+            yield matrix(f"{b}.inp_gate", d, own)
+            yield matrix(f"{b}.proj", own, d)
+            yield Tensor(f"{b}.post_norm.weight", (d,), mean=GEMMA_OUTPUT_GAIN)
         if e:
             f, share = c["moe_intermediate_size"], c["top_k_experts"] / e
             for name in "pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2":
@@ -179,6 +186,13 @@ def gemma4(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
         Tensor("rope_freqs.weight", (wide // 2,), values=[1.0 if i < wide // 8 else 1e30 for i in range(wide // 2)]),
         Tensor("output_norm.weight", (d,), std=1.0),  # of either sign, or the tied head would repeat each token
     ]
+    if own:
+        table = (len(layers) * own, c["vocab_size"])
+        tensors += [
+            Tensor("per_layer_token_embd.weight", table, "q8_0" if kind == "q8_0" else "q6_k", std=0.04, share=0),
+            Tensor("per_layer_model_proj.weight", (d, table[0]), "q8_0", std=0.02),
+            norm("per_layer_proj_norm.weight", own),
+        ]
     return "gemma4", meta, tensors + [t for i in layers for t in block(i)]
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from .configs import GEMMA_OUTPUT_GAIN, Config, gemma_attention
+from .configs import GEMMA_OUTPUT_GAIN, Config, gemma_attention, gemma_hidden, gemma_shares
 from .safetensors_file import E4M3_SPREAD, Fill, Tensor, write
 from .vocabulary import END_OF_TEXT, write_tokenizer
 
@@ -131,14 +131,18 @@ def gemma_layer(c: Config, layer: str, index: int, form: str) -> Iterator[Tensor
     head, projections = gemma_attention(c, index)
     for name, rows, inputs in projections:
         yield from linear(f"{layer}.self_attn.{name}_proj", rows, inputs, form)
-    for name in "q", "k":
+    for name in "q" if gemma_shares(c, index) else "qk":
         yield norm(f"{layer}.self_attn.{name}_norm", head, head**-0.25)
-    yield from swiglu(f"{layer}.mlp", d, c["intermediate_size"], form)
+    yield from swiglu(f"{layer}.mlp", d, gemma_hidden(c, index), form)
     for name in "input", "pre_feedforward":
         yield norm(f"{layer}.{name}_layernorm", d, 1)
     for name in "post_attention", "post_feedforward":
         yield norm(f"{layer}.{name}_layernorm", d, GEMMA_OUTPUT_GAIN)
     yield Tensor(f"{layer}.layer_scalar", (1,), Fill(mean=1))
+    if own := c["hidden_size_per_layer_input"]:
+        yield from linear(f"{layer}.per_layer_input_gate", own, d, form)
+        yield from linear(f"{layer}.per_layer_projection", d, own, form)
+        yield norm(f"{layer}.post_per_layer_input_norm", d, GEMMA_OUTPUT_GAIN)
     if c.get("enable_moe_block"):
         e = c["num_experts"]
         share = c["top_k_experts"] / e
@@ -155,6 +159,11 @@ def gemma_decoder(c: Config, form: str) -> Iterator[Tensor]:
     yield Tensor("model.embed_tokens.weight", (c["vocab_size"], c["hidden_size"]), Fill(std=0.04))
     # Of either sign, or the tied head would repeat each token.
     yield Tensor("model.norm.weight", (c["hidden_size"],), Fill(std=1))
+    if own := c["hidden_size_per_layer_input"]:
+        row = c["num_hidden_layers"] * own
+        yield Tensor("model.embed_tokens_per_layer.weight", (c["vocab_size"], row), Fill(std=0.04), 0)
+        yield Tensor("model.per_layer_model_projection.weight", (row, c["hidden_size"]), WEIGHT)
+        yield norm("model.per_layer_projection_norm", own, 1)
     for index in range(c["num_hidden_layers"]):
         yield from gemma_layer(c, f"model.layers.{index}", index, form)
 

@@ -63,14 +63,17 @@ ChatModel::ChatModel(const std::string& fixture, const std::string& chat_templat
     const bool nested = !model.config["text_config"].is_null();
     Json decoder = nested ? model.config["text_config"] : model.config;
     decoder.set("vocab_size", size);
+    if (!decoder["vocab_size_per_layer_input"].is_null()) decoder.set("vocab_size_per_layer_input", size);
     decoder.set("max_position_embeddings", 8192);
     if (nested)
         model.config.set("text_config", decoder);
     else
         model.config = decoder;
     const char* embedding = nested ? "model.language_model.embed_tokens.weight" : "model.embed_tokens.weight";
-    for (const auto& [name, spread] : {std::pair{embedding, 1.75}, {"lm_head.weight", 0.25}}) {
-        if (!model.tensors.contains(name)) continue;  // a tied head
+    for (const auto& [name, spread] : {std::pair{embedding, 1.75},
+                                       {"lm_head.weight", 0.25},
+                                       {"model.language_model.embed_tokens_per_layer.weight", 0.25}}) {
+        if (!model.tensors.contains(name)) continue;
         FloatTensor& table = model.tensors.at(name);
         table = seeded_floats(text("{} {}", name, variant), 0, spread, {size, table.shape[1]});
     }

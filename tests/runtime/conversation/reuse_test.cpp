@@ -110,11 +110,11 @@ protected:
     }
 };
 
-INSTANTIATE_TEST_SUITE_P(, Reuse,
-                         ::testing::Combine(::testing::Values("llama", "qwen3_next", "gpt_oss", "gemma4_moe"),
-                                            ::testing::Values("precise", "cpu", "cpu_fp8", "split", "cuda",
-                                                              "cuda_fp8")),
-                         [](const auto& run) { return std::get<0>(run.param) + "_" + std::get<1>(run.param); });
+INSTANTIATE_TEST_SUITE_P(
+    , Reuse,
+    ::testing::Combine(::testing::Values("llama", "qwen3_next", "gpt_oss", "gemma4_moe", "gemma4_e2b"),
+                       ::testing::Values("precise", "cpu", "cpu_fp8", "split", "cuda", "cuda_fp8")),
+    [](const auto& run) { return std::get<0>(run.param) + "_" + std::get<1>(run.param); });
 
 TEST_P(Reuse, ATurnARetryAnEditAndANewChatGoOnFromTheLastSharedBoundary) {
     for (const int spare_slots : {0, 2}) {

@@ -99,7 +99,7 @@ void expect_the_same_bits(const Model& model, const Partition& partition, const 
 }
 
 TEST(Drafts, LookupGivesTheBitsOfPlainDecodingWithEveryKindOfState) {
-    for (const char* name : {"llama", "qwen3_windowed", "qwen3_next", "gpt_oss", "gemma4_moe"}) {
+    for (const char* name : {"llama", "qwen3_windowed", "qwen3_next", "gpt_oss", "gemma4_moe", "gemma4_e2b"}) {
         const std::unique_ptr<Model> model = Fixture(name).describe();
         for (const int tokens : {1, 3, 7}) {
             SCOPED_TRACE(testing::Message() << name << " with " << tokens);
@@ -146,7 +146,7 @@ TEST(Drafts, SoDoesDflash) {
 
 // This holds the smaller model's own cache, positions and noise to those of the target.
 TEST(Drafts, AModelThatDraftsForItselfIsAlwaysRight) {
-    for (const char* name : {"llama", "qwen3_5", "gpt_oss"}) {
+    for (const char* name : {"llama", "qwen3_5", "gpt_oss", "gemma4_e2b"}) {
         const std::unique_ptr<Model> model = Fixture(name).describe();
         Engine engine(plan_of(*model, whole(*model, scalar_device(1)), {.model = model.get(), .tokens = 4}), {});
         for (const Spoken& reply : speak(engine, {{.temperature = 1, .top_k = 20, .seed = 5}, {}})) {
@@ -190,10 +190,10 @@ void expect_the_odds_of_the_scalar_backend(const Model& model, const Partition& 
 TEST_P(TunedBackend, DraftedRepliesHaveTheOddsOfPlainOnes) {
     const std::unique_ptr<Model> small = Fixture("qwen3_next").describe();
     const std::pair<const char*, DraftOptions> cases[] = {
-        {"qwen3_5", {.head = true, .tokens = 1}},      {"qwen3_5", {.head = true, .tokens = 3}},
-        {"qwen3_5_moe", {.head = true, .tokens = 7}},  {"qwen3_5", {.lookup = true, .tokens = 15}},
-        {"gemma4", {.lookup = true, .tokens = 7}},     {"qwen3_windowed", {.lookup = true, .tokens = 3}},
-        {"llama", {.model = small.get(), .tokens = 3}}};
+        {"qwen3_5", {.head = true, .tokens = 1}},       {"qwen3_5", {.head = true, .tokens = 3}},
+        {"qwen3_5_moe", {.head = true, .tokens = 7}},   {"qwen3_5", {.lookup = true, .tokens = 15}},
+        {"gemma4", {.lookup = true, .tokens = 7}},      {"qwen3_windowed", {.lookup = true, .tokens = 3}},
+        {"llama", {.model = small.get(), .tokens = 3}}, {"gemma4_e2b", {.lookup = true, .tokens = 7}}};
     for (const auto& [name, drafts] : cases) {
         SCOPED_TRACE(testing::Message() << name << " with " << drafts.tokens);
         const std::unique_ptr<Model> model = Fixture(name).describe();
