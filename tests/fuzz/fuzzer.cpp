@@ -3,13 +3,31 @@
 
 #include <filesystem>
 #include <fstream>
+#include <span>
 
 #include "tests/fuzz/json_mutator.h"
 
 extern "C" size_t LLVMFuzzerMutate(char* data, size_t size, size_t max_size);
 
+namespace {
+
+std::vector<std::string> words;
+
+// libFuzzer keeps its dictionary to itself, so the file is read again. Words with \x escapes are left to libFuzzer.
+void read_words(const char* dictionary) {
+    std::ifstream file(dictionary);
+    for (std::string line; std::getline(file, line);)
+        kerf::fuzz::may_refuse([&] { words.push_back(kerf::Json::parse(line, dictionary).string("a word")); });
+}
+
+}  // namespace
+
 // If the last argument is a folder, or is to become one, the seeds join the corpus in it.
 extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
+    constexpr std::string_view kDictionaryFlag = "-dict=";
+    for (const char* argument : std::span(*argv, *argc))
+        if (std::string_view(argument).starts_with(kDictionaryFlag)) read_words(argument + kDictionaryFlag.size());
+
     const std::filesystem::path corpus = (*argv)[*argc - 1];
     if (corpus.native().starts_with('-') || is_regular_file(corpus)) return 0;
     create_directories(corpus);
@@ -30,7 +48,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
 extern "C" size_t LLVMFuzzerCustomMutator(char* data, size_t size, size_t max_size, unsigned seed) {
     if (seed % 3 == 0 || size == 0 || *data != '{') return LLVMFuzzerMutate(data, size, max_size);
     try {
-        return kerf::fuzz::mutated(kerf::Json::parse({data, size}, "the input"), seed).dump().copy(data, max_size);
+        const kerf::Json document = kerf::Json::parse({data, size}, "the input");
+        return kerf::fuzz::mutated(document, words, seed).dump().copy(data, max_size);
     } catch (const kerf::Error&) {
         return LLVMFuzzerMutate(data, size, max_size);
     }

@@ -5,7 +5,8 @@
 
 namespace kerf::fuzz {
 
-// Removes, repeats or replaces one value. Those near the root are as likely as a whole vocabulary.
-Json mutated(const Json& document, unsigned seed);
+// Adds, removes, repeats or replaces one value. Those near the root are as likely as a whole vocabulary. New keys and
+// strings are made of `words`.
+Json mutated(const Json& document, const std::vector<std::string>& words, unsigned seed);
 
 }  // namespace kerf::fuzz
