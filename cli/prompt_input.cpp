@@ -14,14 +14,14 @@ namespace {
 
 constexpr int kSilentWaitMilliseconds = 3000;
 
-std::string read_piped_text() {
+}  // namespace
+
+std::string read_piped_text(size_t limit) {
     // A parent may lend its stdin by accident, and never write to it.
     if (!await_standard_input(kSilentWaitMilliseconds))
         note("waiting for text on stdin; if there will be none, add </dev/null");
-    return read_standard_input(Tokenizer::kMaxTextBytes);
+    return read_standard_input(limit);
 }
-
-}  // namespace
 
 std::string read_prompt(const PromptSources& sources) {
     const bool file_is_stdin = sources.file && (sources.file == "-" || is_standard_input(*sources.file));
@@ -29,7 +29,7 @@ std::string read_prompt(const PromptSources& sources) {
     if (is_terminal(stdin)) {
         if (file_is_stdin) parts.push_back(LineEditor().read_to_end());
     } else if (std::ranges::none_of(sources.image_files, is_standard_input)) {
-        parts.push_back(read_piped_text());
+        parts.push_back(read_piped_text(Tokenizer::kMaxTextBytes));
     }
     if (sources.file && !file_is_stdin) parts.push_back(read_text_file(*sources.file, Tokenizer::kMaxTextBytes));
     // The question alone would get an answer that seems to be about the file.

@@ -1,4 +1,4 @@
-// The text that `kerf run` is given.
+// The text that a command is given.
 #pragma once
 
 #include <optional>
@@ -6,6 +6,9 @@
 #include <vector>
 
 namespace kerf::cli {
+
+// All of stdin, which is no terminal. If that stays silent, a note says what the command is waiting for.
+std::string read_piped_text(size_t limit);
 
 struct PromptSources {
     std::optional<std::string> argument, file;

@@ -43,6 +43,15 @@ TEST_F(EmbedCommand, EachLineOfStdinIsATextBlankOnesToo) {
     EXPECT_EQ(run(command({"embed", embedder_.path()})).out, "[]\n");
 }
 
+TEST_F(EmbedCommand, PipedLinesComeBeforeTheArguments) {
+    const std::vector<std::string> piped(embedder_.texts.begin(), embedder_.texts.end() - 1);
+    const Outcome outcome = run(command({"embed", embedder_.path(), embedder_.texts.back()}), join(piped, "\n") + "\n");
+    const Json vectors = Json::parse(outcome.out, outcome.err);
+    ASSERT_EQ(vectors.array("").size(), embedder_.texts.size());
+    EXPECT_LT(embedder_.error_of(vectors), kEmbeddingTolerance);
+    EXPECT_TRUE(refused(run(command({"embed", embedder_.path(), "caf\xe9"}), "a\n"), 1, {"text 1 is not UTF-8"}));
+}
+
 TEST_F(EmbedCommand, WhatWouldGiveAWrongVectorIsRefusedByName) {
     const auto embed = [&](const std::string& path, Arguments more = {"Hi"}) {
         more.insert(more.begin(), {"embed", path});
