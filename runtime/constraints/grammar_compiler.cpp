@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <semaphore>
 
 #include "base/error.h"
 #include "base/lru_cache.h"
@@ -33,6 +34,22 @@ auto blaming_grammar(const std::string& name, const Step& step) {
         throw Error(Status::invalid_argument, "{}: {}", name, error.what());
     }
 }
+
+// Leave to compile, for as long as it exists.
+class Turn {
+public:
+    Turn(std::counting_semaphore<>& turns, const std::function<void()>& check) : turns_(turns) {
+        constexpr std::chrono::milliseconds kBetweenChecks(5);
+        while (!turns_.try_acquire_for(kBetweenChecks))
+            if (check) check();
+    }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() { turns_.release(); }
+
+private:
+    std::counting_semaphore<>& turns_;
+};
 
 class GrammarMasks : public TokenMasks {
 public:
@@ -134,14 +151,17 @@ struct GrammarCompiler::State {
     }
 
     xgrammar::CompiledGrammar compile(const Grammar& grammar, const Options& options) {
+        const Turn turn(turns, options.check);
         xgrammar::GrammarCompiler own = prepared();
         const Clock::time_point deadline = Clock::now() + options.patience;
-        const CompileWatch watch([&] {
+        const auto check = [&] {
             if (options.check) options.check();
             if (Clock::now() >= deadline)
                 throw Error(Status::unsupported, "the grammar for {} takes more than {} s to compile; simplify it",
                             grammar.name, std::chrono::duration<double>(options.patience).count());
-        });
+        };
+        check();
+        const CompileWatch watch(check);
         // Its cache of rules is wanted. Its cache of whole grammars would keep a failure, so a comment makes each new.
         const std::string rules = text("{}# {}\n", grammar.rules, attempts++);
         return blaming_grammar(grammar.name, [&] { return own.CompileGrammar(rules, Grammar::kRoot); });
@@ -151,6 +171,7 @@ struct GrammarCompiler::State {
     const std::vector<int> stop_tokens;
     std::mutex mutex;
     xgrammar::GrammarCompiler compiler{xgrammar::NullObj{}};
+    std::counting_semaphore<> turns{kMostAtOnce};
     std::atomic<uint64_t> attempts = 0;
     LruCache<xgrammar::CompiledGrammar> cache{kCacheBytes};
 };
@@ -169,7 +190,5 @@ std::unique_ptr<TokenMasks> GrammarCompiler::masks(const Grammar& grammar, const
     }
     return std::make_unique<GrammarMasks>(*compiled, grammar.name);
 }
-
-uint64_t GrammarCompiler::grammars_compiled() const { return state_->cache.insertions(); }
 
 }  // namespace kerf

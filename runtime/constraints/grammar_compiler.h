@@ -23,6 +23,9 @@ void check_grammar(const std::string& ebnf, const std::string& name);
 // grammars that were used last.
 class GrammarCompiler {
 public:
+    // Each takes a core and its memory from the replies under way.
+    static constexpr int kMostAtOnce = 4;
+
     struct Options {
         std::string_view salt;  // calls with different salts do not share a compiled grammar
         std::chrono::milliseconds patience = std::chrono::seconds(20);
@@ -32,11 +35,9 @@ public:
     GrammarCompiler(Tokenizer tokenizer, std::vector<int> stop_tokens);
     ~GrammarCompiler();
 
-    // Compiles on this thread, and holds up no other. Throws Status::unsupported if that takes too long. The masks
-    // allow a stop token only where the grammar may end, and after one they begin again.
+    // Compiles on this thread, once fewer than kMostAtOnce others do. Throws Status::unsupported if the compiling
+    // takes too long. The masks allow a stop token only where the grammar may end, and after one they begin again.
     std::unique_ptr<TokenMasks> masks(const Grammar& grammar, const Options& options) const;
-
-    uint64_t grammars_compiled() const;
 
 private:
     struct State;

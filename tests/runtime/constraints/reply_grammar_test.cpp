@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <latch>
 #include <thread>
 #include <utility>
 
@@ -139,8 +140,44 @@ Grammar grammar_of(const char* ebnf) {
 
 TEST(GrammarCompiler, KeepsWhatItHasCompiledApartForEachSalt) {
     const GrammarCompiler compiler(tagged_tokenizer(), {stop_token()});
-    for (const char* salt : {"a", "a", "b", "a"}) compiler.masks(grammar_of("root ::= [a-z]"), {.salt = salt});
-    EXPECT_EQ(compiler.grammars_compiled(), 2U);
+    const auto compiles = [&](const char* salt) {
+        bool was_checked = false;
+        compiler.masks(grammar_of("root ::= [a-z]"), {.salt = salt, .check = [&] { was_checked = true; }});
+        return was_checked;
+    };
+    EXPECT_TRUE(compiles("a"));
+    EXPECT_FALSE(compiles("a"));
+    EXPECT_TRUE(compiles("b"));
+    EXPECT_FALSE(compiles("a"));
+}
+
+TEST(GrammarCompiler, CompilesAFewAtOnceAndAFurtherOneWaitsUnlessItIsCached) {
+    const GrammarCompiler compiler(tagged_tokenizer(), {stop_token()});
+    const Grammar cached = grammar_of("root ::= [a-b]"), grammar = grammar_of("root ::= [a-c]");
+    compiler.masks(cached, {});
+
+    std::latch begun(GrammarCompiler::kMostAtOnce), may_end(1);
+    const auto hold_a_turn = [&] {
+        begun.count_down();
+        may_end.wait();
+        throw Error(Status::cancelled, "cancelled");
+    };
+    std::array<std::jthread, GrammarCompiler::kMostAtOnce> others;
+    for (std::jthread& other : others)
+        other = std::jthread([&] {
+            EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] { compiler.masks(grammar, {.check = hold_a_turn}); }));
+        });
+    begun.wait();
+
+    // With no patience, it would fail after its first check if it had begun.
+    int checks = 0;
+    const auto leave = [&] {
+        if (++checks == 3) throw Error(Status::cancelled, "cancelled");
+    };
+    EXPECT_TRUE(fails_with(Status::cancelled, {}, [&] { compiler.masks(grammar, {.patience = {}, .check = leave}); }));
+    EXPECT_NE(compiler.masks(cached, {}), nullptr);
+    may_end.count_down();
+    EXPECT_NE(compiler.masks(grammar, {}), nullptr);
 }
 
 TEST(GrammarCompiler, GivesUpWhenItsTimeIsOverOrItIsCancelledAndKeepsNoFailure) {
