@@ -146,7 +146,9 @@ struct ChatTemplate::Variant {
         Rendered rendered = owner.render_for(tokenizer, request);
         if (!rendered.parser->in_reasoning()) {
             rendered.text += reasoning_start(traits.format);
-            rendered.parser = ReplyParser::create(traits.format, rendered.text, request.tools);
+            ReplyForm form = rendered.parser->form();
+            form.opening = ReplyForm::Opening::undecided;
+            rendered.parser = ReplyParser::create(std::move(form), rendered.text);
         }
         rendered.text += SpecialTokenEscape(tokenizer, tags).mask(reasoning).string("");
         rendered.parser->feed(".");  // or it would drop a line feed that follows, as it does after the opening tag

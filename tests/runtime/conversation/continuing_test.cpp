@@ -1,3 +1,4 @@
+#include "runtime/constraints/constraint.h"
 #include "tests/runtime/conversation/chat_model.h"
 #include "tests/runtime/scripted_model.h"
 
@@ -34,6 +35,31 @@ TEST_F(Continuing, AReplyThatWasCutOffInItsReasoningGoesOnThere) {
     EXPECT_EQ(conversation_->messages().size(), 2);
     EXPECT_EQ(last().reasoning, "a\nb");
     EXPECT_EQ(last().text(), "Y");
+}
+
+TEST_F(Continuing, AConstraintHoldsAnAnswerThatHasNotBegun) {
+    start({"<think>", "a", "b", "</think>", "Y", "<|im_end|>"});
+    const GenerationOptions held{.constraint =
+                                     std::make_shared<Constraint>(Constraint::of_grammar("root ::= \"N\"", "g"))};
+    const auto go_on_held = [&] {
+        continue_reply(*conversation_, talker_->prompts, talker_->engine, talker_->language, held, {});
+    };
+    conversation_->add({.role = Role::assistant, .reasoning = "a"});
+    go_on_held();
+    EXPECT_EQ(last().text(), "N");
+    EXPECT_TRUE(fails_with(Status::invalid_argument, {"continued"}, go_on_held));
+}
+
+// A strict tool's grammar takes its syntax from the parser.
+TEST_F(Continuing, ReasoningThatTheModelOpenedKeepsTheTemplatesSyntaxForCalls) {
+    start({"x"},
+          "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}{# <think></think><tool_call><function= #}");
+    conversation_->add({.role = Role::assistant, .reasoning = "a"});
+    ChatRequest request = conversation_->request();
+    request.end = PromptEnd::inside_reasoning;
+    const auto rendered = conversation_->chat_template().render_for(talker_->language.tokenizer(), request);
+    EXPECT_TRUE(rendered.parser->form().calls_in_xml);
+    EXPECT_EQ(rendered.parser->form().opening, ReplyForm::Opening::reasoning);
 }
 
 TEST_F(Continuing, WhiteSpaceThatTheTemplateTrimsCountsOnce) {
