@@ -89,10 +89,15 @@ void TensorTable::ignore(const std::string& name) {
     if (const auto entry = entries_.find(name); entry != entries_.end()) entry->second.used = true;
 }
 
-std::vector<const StoredTensor*> TensorTable::by_name() const {
+std::vector<const StoredTensor*> TensorTable::all() const {
     std::vector<const StoredTensor*> tensors;
     tensors.reserve(size());
     for (const auto& [name, entry] : entries_) tensors.push_back(&entry.tensor);
+    return tensors;
+}
+
+std::vector<const StoredTensor*> TensorTable::by_name() const {
+    std::vector<const StoredTensor*> tensors = all();
     std::ranges::sort(tensors, {}, &StoredTensor::name);
     return tensors;
 }

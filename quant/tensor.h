@@ -62,6 +62,7 @@ public:
     void add(TensorInfo info, std::shared_ptr<const MappedFile> file);
 
     const std::vector<std::shared_ptr<const MappedFile>>& files() const { return files_; }
+    std::vector<const StoredTensor*> all() const;  // in no order
     std::vector<const StoredTensor*> by_name() const;
 
     bool has_data() const { return has_data_; }

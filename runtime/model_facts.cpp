@@ -18,7 +18,7 @@ bool is_gguf(const Checkpoint& checkpoint) { return checkpoint.container() == Ch
 
 std::string commonest_type(const Checkpoint& checkpoint) {
     std::map<std::string_view, uint64_t> bytes;
-    for (const StoredTensor* tensor : checkpoint.stored().by_name()) bytes[tensor->dtype] += tensor->size;
+    for (const StoredTensor* tensor : checkpoint.stored().all()) bytes[tensor->dtype] += tensor->size;
     return std::string(std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first);
 }
 

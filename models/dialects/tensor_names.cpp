@@ -22,12 +22,12 @@ std::string_view unwrapped(std::string_view name) {
 std::optional<std::string> prefix_of(const Checkpoint& checkpoint, const std::string& module) {
     if (checkpoint.has_matrix(module)) return "";
     std::optional<std::string> shortest;
-    for (const StoredTensor* tensor : checkpoint.stored().by_name()) {
+    for (const StoredTensor* tensor : checkpoint.stored().all()) {
         const std::string_view rest = unwrapped(tensor->name);
         if (!rest.starts_with(module)) continue;
         std::string prefix = tensor->name.substr(0, tensor->name.size() - rest.size());
-        if ((!shortest || prefix.size() < shortest->size()) && checkpoint.has_matrix(prefix + module))
-            shortest = std::move(prefix);
+        const bool comes_first = !shortest || std::pair(prefix.size(), prefix) < std::pair(shortest->size(), *shortest);
+        if (comes_first && checkpoint.has_matrix(prefix + module)) shortest = std::move(prefix);
     }
     return shortest;
 }
