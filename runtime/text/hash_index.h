@@ -2,8 +2,6 @@
 // merges of a large tokenizer would take most of its loading time.
 #pragma once
 
-#include <bit>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -15,9 +13,7 @@ class HashIndex {
 public:
     static constexpr int kAbsent = -1;
 
-    explicit HashIndex(size_t most_entries)
-        : slots_(std::bit_ceil(2 * most_entries + 2), kAbsent),
-          seed_(std::chrono::steady_clock::now().time_since_epoch().count()) {}
+    explicit HashIndex(size_t most_entries);
 
     template <class IsKey>
     int find(uint64_t hash, const IsKey& is_key) const {
