@@ -31,8 +31,6 @@ public:
     // Throws as `read` does, Status::invalid_argument if the counts differ, and Status::context_full.
     Prompt place(std::vector<int> tokens, std::span<const ImageFile> files, std::string_view salt = {}) const;
 
-    uint64_t files_decoded() const { return cells_.insertions(); }
-
 private:
     // What a prompt needs of an image.
     struct Cells {

@@ -175,13 +175,17 @@ TEST(ImageReader, DecodesEachFileOfALongChatOnceForEachSalt) {
     for (size_t i = 0; i < 34; ++i) files.emplace_back(file("palette.png") + std::string(i, ' '));
     const std::vector<int> placeholders(files.size(), 9);
     const Prompt first = reader.place(placeholders, files), again = reader.place(placeholders, files);
-    EXPECT_EQ(reader.files_decoded(), files.size());
+    for (size_t i = 0; i < files.size(); ++i) {
+        const std::shared_ptr<const Pixels> kept = again.images[i].image->decoded;
+        EXPECT_TRUE(!kept || kept == first.images[i].image->decoded) << i;
+    }
     EXPECT_EQ(again.tokens, first.tokens);
     ASSERT_EQ(again.images[0].image->decoded, nullptr);
     EXPECT_TRUE(again.images[0].image->pixels()->rgb == first.images[0].image->pixels()->rgb);
 
-    reader.read(files.back(), "x", "another salt");
-    EXPECT_EQ(reader.files_decoded(), files.size() + 1);
+    const std::shared_ptr<const Pixels> last = first.images.back().image->decoded;
+    EXPECT_EQ(reader.read(files.back(), "x")->decoded, last);
+    EXPECT_NE(reader.read(files.back(), "x", "another salt")->decoded, last);
 }
 
 }  // namespace
