@@ -38,6 +38,11 @@ struct Subject {
         return linear(gated({Gating::swiglu}, gate, up), weights.down);
     }
 
+    Tensor act_order_product() {
+        const WeightType gptq{Codes::int4, Scales::f16, Offsets::zero_point, 128};
+        return linear(input(kWidth), Projection{random.reordered_weight(gptq, kWidth, kWidth)});
+    }
+
     Tensor mixture() {
         constexpr int kExperts = 4, kHidden = 256;
         std::vector<Mlp> routed(kExperts);
@@ -91,7 +96,8 @@ std::vector<Family> families() {
     std::vector<Family> all;
     for (const auto& type : kTypes)
         all.push_back({text("{} products", type.first), [type](Subject& s) { return s.products(type.second); }, true});
-    all.insert(all.end(), {{"experts", &Subject::mixture, true},
+    all.insert(all.end(), {{"act-order GPTQ product", &Subject::act_order_product, true},
+                           {"experts", &Subject::mixture, true},
                            {"attention", [](Subject& s) { return s.attend(256, 0); }},
                            {"windowed attention", [](Subject& s) { return s.attend(64, 100); }},
                            {"delta rule", &Subject::delta_rule},
