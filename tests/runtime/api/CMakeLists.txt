@@ -1,5 +1,6 @@
 # The test program holds a second copy of kerf's C++ code, as a host with libraries of its own would.
-kerf_test(api SOURCES api_test.cpp hub_test.cpp install_test.cpp LINK kerf_shared kerf_test_chat_model kerf_test_hub)
+kerf_test(api SOURCES arguments_test.cpp chats_test.cpp hub_test.cpp install_test.cpp models_test.cpp replies_test.cpp
+          threads_test.cpp LINK kerf_shared kerf_test_chat_model kerf_test_hub)
 target_compile_definitions(api_test PRIVATE KERF_BUILD="${PROJECT_BINARY_DIR}" KERF_CMAKE="${CMAKE_COMMAND}"
                            KERF_LIBDIR="${CMAKE_INSTALL_LIBDIR}" KERF_SANITIZED=${sanitized})
 add_dependencies(api_test kerf examples)
