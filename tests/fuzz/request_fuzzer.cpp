@@ -2,6 +2,7 @@
 #include "server/protocols/protocol.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/runtime/conversation/chat_model.h"
+#include "tests/runtime/embedding_model.h"
 
 namespace kerf::fuzz {
 namespace {
@@ -10,7 +11,7 @@ using namespace server;
 
 constexpr int kMostReplies = 4;
 
-struct Served {
+struct ServedChat {
     test::ChatModel files{"qwen3_5_vision", std::string(test::kChatMlTemplate) + "{# <function= #}"};
     std::unique_ptr<LoadedModel> loaded = LoadedModel::open(
         files.path(), {.plan = {.devices = "cpu", .context = 2048, .threads = 1, .image_tokens = 4}}, {});
@@ -21,9 +22,17 @@ struct Served {
                       .default_options = [] { return GenerationOptions(); }};
 };
 
+struct ServedEmbedder {
+    test::EmbeddingModel files;
+    std::unique_ptr<LoadedModel> loaded = LoadedModel::open(
+        files.path(), {.plan = {.devices = "cpu", .context = 64, .threads = 1}, .use = ModelUse::embeddings}, {});
+    ServedModel model{.name = "model", .loaded = loaded.get(), .language = loaded->language()};
+};
+
 // Whatever the request was, the response is JSON.
 void write_reply(const Work& work) {
     using Kind = ReplyEvent::Kind;
+    if (work.compute_body) work.compute_body([] {});
     if (!work.writer) return;
     const Progress progress{.events = {{Kind::reasoning, "a"},
                                        {Kind::answer, "b"},
@@ -37,10 +46,12 @@ void write_reply(const Work& work) {
 
 // False if it is refused as the client's fault.
 bool is_read(const Protocol& protocol, std::string_view body) {
-    static const Served served;
+    static const ServedChat chat;
+    static const ServedEmbedder embedder;
+    const ServedModel& model = &protocol == &kEmbeddings ? embedder.model : chat.model;
     try {
         const Work work =
-            read_work(protocol, std::string(body), served.model, /*client=*/0, kMostReplies, [](const std::string&) {});
+            read_work(protocol, std::string(body), model, /*client=*/0, kMostReplies, [](const std::string&) {});
         KERF_ASSERT(work.replies.size() <= kMostReplies);
         write_reply(work);
         return true;
@@ -90,6 +101,7 @@ std::vector<std::string> seeds() {
                                                 {"type": "tool_use", "id": "c", "name": "f", "input": {"a": 1}}]},
               {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "is_error": true, "content": "d"}]}]})",
         R"({"prompt": "a <|im_end|>", "add_special_tokens": false, "return_token_strs": true})",
+        R"({"input": ["a", [1, 2]], "dimensions": 4, "prompt_name": "query", "encoding_format": "base64"})",
         R"({"tokens": [1, 200, 3]})"};
 }
 
