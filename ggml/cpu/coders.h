@@ -58,8 +58,14 @@ template <Codes Kind>
 struct PlaneCoder {
     static constexpr int kCodeBytes = 1, kLow = low_bits(Kind), kHigh = high_bits(Kind);
 
+    static Quads flipped(Quads quads) {
+        if constexpr (Kind == Codes::int8)
+            for (uint32_t& quad : quads) quad ^= kTopBits;
+        return quads;
+    }
+
     static void encode(const uint8_t* codes, uint8_t* block, int lane) {
-        const auto quads = load_unaligned<Quads>(codes);
+        const Quads quads = flipped(load_unaligned<Quads>(codes));
         put_plane<kLow>(quads, 0, block, lane);
         if constexpr (kHigh != 0) put_plane<kHigh>(quads, kLow, block + kLow * kLineBytes, lane);
     }
@@ -67,7 +73,7 @@ struct PlaneCoder {
         Quads quads{};
         get_plane<kLow>(block, lane, 0, quads);
         if constexpr (kHigh != 0) get_plane<kHigh>(block + kLow * kLineBytes, lane, kLow, quads);
-        std::memcpy(codes, &quads, sizeof quads);
+        put(codes, 0, flipped(quads));
     }
 };
 

@@ -31,6 +31,9 @@ constexpr int narrow_line_bytes(int bits) { return kLineBytes * bits / 8; }
 // The bit above a column's place in GridShape::magnitudes. Grids of 8 columns have only three magnitudes.
 constexpr int grid_sign_bit(Codes codes) { return grid_shape(codes).length == 8 ? 2 : 3; }
 
+// int8 codes are stored with these bits flipped: as signed bytes, which is how the slowest dot products take them.
+constexpr uint32_t kTopBits = 0x80808080;
+
 constexpr int kTernaryDigits = 5;  // that a byte holds
 
 constexpr int block_bytes(Codes codes) {

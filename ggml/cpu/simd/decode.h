@@ -76,7 +76,7 @@ struct ByteDecoder {
         const Words low = plane<kLow, 0>(lines, quad);
         if constexpr (kHigh != 0) return low | plane<kHigh, kLow>(lines + kLow * kLineBytes, quad);
         if constexpr (kMidpoint == 0) return look_up(kTable.bytes, low);
-        return kSigned ? low ^ 0x80808080U : low;
+        return Kind == Codes::int8 && !kSigned ? low ^ kTopBits : low;
     }
 };
 
