@@ -67,7 +67,8 @@ Estimate by_tensors(const Workload& work, const std::vector<Device>& cards, cons
         return shares[at] * products + passing_over(work, cards[at], kTokens);
     });
     const double link = exchanging(cards, kTokens * exchanged_values(work) * kPacketBytes);
-    const double prompt = overlaps ? std::max(computing, link) : computing + link;
+    double prompt = overlaps ? std::max(computing, link) : computing + link;
+    if (cards.size() == 1) prompt *= 1 - work.skipped_share;
 
     double token = work.layers * kLayerSeconds;
     token += longest(cards, [&](size_t at) { return shares[at] * reading(work, cards[at], 1); });

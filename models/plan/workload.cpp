@@ -11,7 +11,10 @@ Workload Workload::of(const Model& model) {
     Graph graph;
     model.build(graph);
     Workload work{.layers = static_cast<int>(model.info().sizes.layers.size()), .vocabulary = model.info().vocabulary};
+    const Op* const first_skipped = graph.ops.data() + graph.remembering_ops();
+    double unskipped = -1;
     for (const Op& op : graph.ops) {
+        if (&op == first_skipped) unskipped = work.multiply_adds;
         if (const auto* embed = std::get_if<op::Embed>(&op)) {
             work.width = std::max(work.width, graph.values[embed->out].width);  // an adapter's table is narrower
             continue;
@@ -28,6 +31,7 @@ Workload Workload::of(const Model& model) {
             if (is_routed) work.expert_multiply_adds += uses;
         }
     }
+    if (unskipped >= 0) work.skipped_share = 1 - unskipped / work.multiply_adds;
     return work;
 }
 

@@ -12,6 +12,7 @@ struct Workload {
     double chosen_share = 0;          // of those, by one token
     double multiply_adds = 0;         // for a token of a prompt, which needs no logits
     double expert_multiply_adds = 0;  // the routed experts' part of them
+    double skipped_share = 0;         // of them, on one device: those of layers that remember nothing
 
     static Workload of(const Model& model);
 

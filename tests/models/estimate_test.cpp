@@ -71,6 +71,18 @@ TEST(Estimates, LeaveLongerStepsToTheCpuTheSlowerTheLink) {
     EXPECT_EQ(most_mailed_tokens(kSparse, card("sm_89", 50e9), kCpu), 64);
 }
 
+TEST(Estimates, KnowThatOnOneCardAPromptSkipsTheLayersThatShareKeys) {
+    EXPECT_EQ(Workload::of(*Fixture("gemma4").describe()).skipped_share, 0);
+    EXPECT_GT(Workload::of(*Fixture("gemma4_e2b").describe()).skipped_share, 4.0 / 7);  // and a part of the third
+    Workload work = kDense;
+    work.skipped_share = 0.75;
+    const auto on_one = [](const Workload& of) {
+        return estimate(of, {card("sm_86")}, SplitMode::tensor, {1}).prefill;
+    };
+    EXPECT_DOUBLE_EQ(on_one(work), 4 * on_one(kDense));
+    EXPECT_EQ(on_two(work, SplitMode::tensor, 10e9).prefill, on_two(kDense, SplitMode::tensor, 10e9).prefill);
+}
+
 TEST(Estimates, CountOnlyTheExpertsThatAStepChooses) {
     const std::unique_ptr<Model> model = Fixture("qwen3_5_moe").describe();
     const Workload work = Workload::of(*model);
