@@ -171,6 +171,14 @@ const uint32_t* interleaved_vectors(Codes codes) {
     return grids[static_cast<int>(codes) - kFirst].data();
 }
 
+// Strips are read side by side. If they were about a whole number of pages apart, as those of GPT-OSS's experts would
+// be, all would compete for the same few sets of the first-level cache. A strip grows by at most 1/64 to avoid that.
+size_t staggered(size_t strip_bytes) {
+    constexpr size_t kPageBytes = 4096, kStagger = size_t{4} * kLineBytes;
+    const size_t padding = (kPageBytes + kStagger - strip_bytes % kPageBytes) % kPageBytes;
+    return padding < 2 * kStagger && padding <= strip_bytes / 64 ? strip_bytes + padding : strip_bytes;
+}
+
 }  // namespace
 
 Matrix describe_matrix(const WeightType& type, int rows, int cols) {
@@ -185,10 +193,10 @@ Matrix describe_matrix(const WeightType& type, int rows, int cols) {
     if (is_grid(type.codes)) matrix.grid = interleaved_vectors(type.codes);
 
     const size_t padded = matrix.cols;
-    matrix.strip_bytes = round_up(kRowScaleBytes + ceil_div(padded, kSuperGroup) * matrix.super_bytes +
-                                      ceil_div(padded, type.group) * (matrix.scale_bytes + matrix.offset_bytes) +
-                                      padded / kBlockCols * matrix.block_bytes,
-                                  kLineBytes);
+    const size_t bytes = kRowScaleBytes + ceil_div(padded, kSuperGroup) * matrix.super_bytes +
+                         ceil_div(padded, type.group) * (matrix.scale_bytes + matrix.offset_bytes) +
+                         padded / kBlockCols * matrix.block_bytes;
+    matrix.strip_bytes = staggered(round_up(bytes, kLineBytes));
     return matrix;
 }
 

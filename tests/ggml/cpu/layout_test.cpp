@@ -62,7 +62,14 @@ TEST(CpuLayout, PublishedFormatsGrowByUnderFivePercent) {
 
 TEST(CpuLayout, FormatsOfUnderFourBitsGrowByUnderTenPercent) {
     for (const auto& [name, type, bits] : kSmallFormats)
-        EXPECT_LT(cpu::describe_matrix(type, 16, 2048).strip_bytes * 8.0 / (16 * 2048), 1.1 * bits) << name;
+        for (int cols = 2048; cols <= 32768; cols += 256)
+            EXPECT_LT(cpu::describe_matrix(type, 16, cols).strip_bytes * 8.0 / (16 * cols), 1.1 * bits) << name << cols;
+}
+
+TEST(CpuLayout, TheStripsOfGptOssExpertsDoNotShareCacheSets) {
+    const size_t offset =
+        cpu::describe_matrix({Codes::e2m1, Scales::e8m0, Offsets::none, 32}, 32, 2880).strip_bytes % 4096;
+    EXPECT_GE(std::min(offset, 4096 - offset), 256U);
 }
 
 }  // namespace
