@@ -130,6 +130,7 @@ std::vector<double> shares_by_speed(const Workload& work, const std::vector<Devi
 }
 
 // A piece costs one more reading of the weights. Halves pay if the exchange that they hide takes longer than that.
+// Layers that share keys and values rule halves out (see split_decoder).
 Thresholds thresholds_for(const Workload& work, const std::vector<Device>& cards, int stages) {
     constexpr int kLongStep = 4096;
     const double read = reading(work, cards[0], kLongStep);
@@ -137,7 +138,7 @@ Thresholds thresholds_for(const Workload& work, const std::vector<Device>& cards
     if (stages > 1) {
         const double tokens = read / multiplying(work, cards[0], 1) / (stages - 1);
         thresholds.pipeline_tokens = nearest_power_of_two(tokens, 1, kLongStep);
-    } else if (cards.size() > 1) {
+    } else if (cards.size() > 1 && work.skipped_share == 0) {
         const double own_read = longest(cards, [&](size_t) { return read / static_cast<double>(cards.size()); });
         const double tokens = 2 * own_read / exchanging(cards, exchanged_values(work) * kPacketBytes);
         thresholds.overlap_tokens = nearest_power_of_two(tokens, 4 * kPieceMultiple, 2 * kLongStep);

@@ -1,5 +1,6 @@
 #include "models/split/stages.h"
 
+#include <algorithm>
 #include <set>
 #include <tuple>
 
@@ -46,6 +47,11 @@ std::set<int> earlier_sources(const Decoder& whole, int first, int end) {
         if (source < first) sources.insert(source);
     }
     return sources;
+}
+
+bool shares_a_window(const Layer& layer) {
+    const auto* attention = std::get_if<Attention>(&layer.mixer.block.value());
+    return attention && attention->source && attention->shape.window > 0;
 }
 
 // Calls visit(a value, its width) for all that a stage which ends before layer `next` hands on to the next stage.
@@ -157,8 +163,11 @@ SplitModel split_decoder(const Decoder& whole, const BuiltInDrafter* head, const
     const bool may_cut_steps = partition.expert_layers == 0;
     const auto with_layers = std::ranges::count_if(partition.stages, &Partition::Stage::layers);
     if (may_cut_steps && with_layers > 1) model.split.pipeline_tokens = partition.thresholds.pipeline_tokens;
-    const int overlap_tokens =
-        may_cut_steps && partition.stages.size() == 1 ? partition.thresholds.overlap_tokens : INT32_MAX;
+    // Halves take turns layer by layer. A shared ring gets the first half's keys only from the last layer that uses it,
+    // which is too late for the second half.
+    const bool may_overlap =
+        may_cut_steps && partition.stages.size() == 1 && std::ranges::none_of(whole.layers, shares_a_window);
+    const int overlap_tokens = may_overlap ? partition.thresholds.overlap_tokens : INT32_MAX;
 
     auto next_layer = whole.layers.begin();
     int to_mail = partition.expert_layers;

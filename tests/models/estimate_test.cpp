@@ -65,6 +65,11 @@ TEST(Estimates, CutShorterStepsInHalvesTheSlowerTheLink) {
     EXPECT_LT(overlap_tokens(2.8e9), overlap_tokens(25e9));
 }
 
+TEST(Estimates, CutNoStepInHalvesWhereLayersShareKeys) {
+    const Workload work = Workload::of(*Fixture("gemma4_e2b").describe());
+    EXPECT_EQ(thresholds_for(work, {card("sm_86"), card("sm_86")}, 1).overlap_tokens, INT32_MAX);
+}
+
 TEST(Estimates, LeaveLongerStepsToTheCpuTheSlowerTheLink) {
     constexpr double kCpu = 200e9;
     EXPECT_EQ(most_mailed_tokens(kSparse, card("sm_89", 12e9), kCpu), 256);
@@ -80,7 +85,9 @@ TEST(Estimates, KnowThatOnOneCardAPromptSkipsTheLayersThatShareKeys) {
         return estimate(of, {card("sm_86")}, SplitMode::tensor, {1}).prefill;
     };
     EXPECT_DOUBLE_EQ(on_one(work), 4 * on_one(kDense));
-    EXPECT_EQ(on_two(work, SplitMode::tensor, 10e9).prefill, on_two(kDense, SplitMode::tensor, 10e9).prefill);
+    EXPECT_EQ(on_two(work, SplitMode::layer, 10e9).prefill, on_two(kDense, SplitMode::layer, 10e9).prefill);
+    // Ranks skip nothing either, and cannot hide their exchanges.
+    EXPECT_LT(on_two(work, SplitMode::tensor, 10e9).prefill, on_two(kDense, SplitMode::tensor, 10e9).prefill);
 }
 
 TEST(Estimates, CountOnlyTheExpertsThatAStepChooses) {

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "ggml/graph/fusion.h"
+#include "ggml/multi/link.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/models/synthetic.h"
@@ -67,10 +68,25 @@ TEST_P(TunedBackend, SharedKeysSurviveThemInPiecesOfASplitToo) {
     const std::unique_ptr<Model> model = Fixture("gemma4_e2b").describe();
     Partition by_tensors = tensor_split(*model, device(), {1, 1});
     by_tensors.thresholds.overlap_tokens = 128;
+    EXPECT_EQ(model->split(by_tensors).split.stages[0].link->overlap_tokens(), INT32_MAX);  // it shares a ring
     expect_long_runs_to_agree(*model, by_tensors);
     expect_long_runs_to_agree(*model, {.devices = by_tensors.devices,
                                        .stages = {{{0}, {1}, 3}, {{1}, {1}, 4}},
                                        .thresholds = {.pipeline_tokens = 16}});
+}
+
+// Only the global layers share here, so cards do cut these steps in two, and each half looks up its own rows.
+TEST_P(TunedBackend, SharedKeysWithoutAWindowSurviveOverlappedHalves) {
+    Fixture fixture("gemma4_e4b");
+    fixture.config.set("num_kv_shared_layers", 1);
+    for (const std::string part : {"k_proj", "v_proj", "k_norm"})
+        fixture.tensors["model.layers.3.self_attn." + part + ".weight"] =
+            fixture.tensors.at("model.layers.2.self_attn." + part + ".weight");
+    const std::unique_ptr<Model> model = fixture.describe();
+    Partition partition = tensor_split(*model, device(), {1, 1});
+    partition.thresholds.overlap_tokens = 128;
+    ASSERT_EQ(model->split(partition).split.stages[0].link->overlap_tokens(), 128);
+    expect_long_runs_to_agree(*model, partition);
 }
 
 // Three stages at every pair of boundaries. They take turns at having ranks.
