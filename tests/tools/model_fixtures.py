@@ -52,6 +52,7 @@ class Fixture:
     fused_experts: bool = False  # else as transformers saves them
     keep_saved: bool = False
     unused_keys: dict[int, int] = field(default_factory=dict)  # layers that keep weights for keys, like these layers'
+    distributions: dict[str, tuple[float, float]] = field(default_factory=dict)  # by a pattern, in place of the usual
 
 
 def decoder(model_type: str, **settings: Any) -> Config:
@@ -111,6 +112,9 @@ def fixtures() -> dict[str, Fixture]:
     e2b = laptop | {"num_hidden_layers": 7, "num_kv_shared_layers": 4, "layer_types": [types[t] for t in "ssfsfsf"]}
     e2b |= {"use_double_wide_mlp": True, "intermediate_size": 34, "num_attention_heads": 3, "num_key_value_heads": 1}
     e4b = laptop | {"num_hidden_layers": 5, "num_kv_shared_layers": 2, "layer_types": [types[t] for t in "sfssf"]}
+    # Three normalized branches in each layer would outweigh the residual, and over this many layers they amplify the
+    # rounding of f16 activations beyond the tuned kernels' tolerance.
+    deep = {r"\.post_\w+norm\.weight$": (0.5, 0.25), r"layer_scalar$": (1.0, 0.25)}
     return {
         "llama": Fixture(
             "LlamaForCausalLM",
@@ -167,6 +171,7 @@ def fixtures() -> dict[str, Fixture]:
             "Gemma4ForConditionalGeneration",
             {"model_type": "gemma4", "vision_config": gemma_tower, "text_config": gemma4(**e2b, global_head_dim=32)},
             unused_keys={3: 1, 4: 2},
+            distributions=deep,
         ),
         # The rest have the published models' head sizes, for which the tuned kernels are written, and settings that
         # GGUF cannot state.
@@ -198,7 +203,10 @@ def fixtures() -> dict[str, Fixture]:
             ggufs={},
         ),
         "gemma4_e4b": Fixture(
-            "Gemma4ForCausalLM", gemma4(**e4b, hidden_size=72, head_dim=256, num_attention_heads=4), ggufs={}
+            "Gemma4ForCausalLM",
+            gemma4(**e4b, hidden_size=72, head_dim=256, num_attention_heads=4),
+            ggufs={},
+            distributions=deep,
         ),
     }
 
@@ -322,6 +330,8 @@ def write_fixture(fixture: Fixture, out: Path, work: Path) -> None:
         (folder / "config.json").write_text(json.dumps(config, indent=1) + "\n")
     shapes = stored_shapes(fixture, work)
     recipes = {name: (*distribution(name, s, config["model_type"]), s) for name, s in sorted(shapes.items())}
+    for pattern, own in fixture.distributions.items():
+        recipes |= {name: (*own, shape) for name, shape in shapes.items() if re.search(pattern, name)}
     save_file({name: values(name, *recipe) for name, recipe in recipes.items()}, work / "model.safetensors")
 
     model, report = getattr(transformers, fixture.model_class).from_pretrained(
