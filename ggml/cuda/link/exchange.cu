@@ -22,7 +22,7 @@ __device__ __forceinline__ void load_values(const float* x, int first, int count
         }
     }
 #pragma unroll
-    for (int i = 0; i < Count; ++i) values[i] = x && first + i < count ? x[first + i] : 0;
+    for (int i = 0; i < Count; ++i) values[i] = load_if(x && first + i < count, x + first + i);
 }
 
 template <int Count>
@@ -49,11 +49,10 @@ __device__ __forceinline__ Values rounded(const float* x, int index, int count) 
 
 // Group `index` of out = the sum over ranks of part_of(rank), plus the residual.
 template <class Values, class PartOf>
-__device__ __forceinline__ void add_in_order(int ranks, PartOf part_of, const float* residual, int index, int count,
-                                             float* out) {
+__device__ __forceinline__ void add_in_order(int ranks, PartOf part_of, const float (&residual)[Values::kValues],
+                                             int index, int count, float* out) {
     constexpr int kValues = Values::kValues;
-    float sums[kValues] = {}, last[kValues];
-    load_values(residual, index * kValues, count, last);
+    float sums[kValues] = {};
 #pragma unroll
     for (int rank = 0; rank < kMaxRanks; ++rank) {
         if (rank == ranks) break;
@@ -62,8 +61,23 @@ __device__ __forceinline__ void add_in_order(int ranks, PartOf part_of, const fl
         for (int i = 0; i < kValues; ++i) sums[i] += part[i];
     }
 #pragma unroll
-    for (int i = 0; i < kValues; ++i) sums[i] += last[i];
+    for (int i = 0; i < kValues; ++i) sums[i] += residual[i];
     store_values(sums, index * kValues, count, out);
+}
+
+// Counts this exchange, and gives the words that its buffer last held. The last exchange did so before it released the
+// next kernel, so this need not wait for the input.
+__device__ __forceinline__ void begin_round(ExchangeProgress& progress, int words, uint32_t& round, int& last_words) {
+    round = __ldcg(&progress.rounds) + 1;
+    const int in_buffers[2] = {__ldcg(&progress.words[0]), __ldcg(&progress.words[1])};
+    last_words = round % 2 ? in_buffers[1] : in_buffers[0];
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        progress.rounds = round;
+        progress.words[round % 2] = words;
+        if (kMayStartEarly) __threadfence();
+    }
+    __syncthreads();
 }
 
 // A word always belongs to the same block. That block comes back to a buffer two rounds later, when it has every
@@ -71,12 +85,15 @@ __device__ __forceinline__ void add_in_order(int ranks, PartOf part_of, const fl
 // message is emptied, so no word is older than that, and a short tag is enough.
 __global__ void __launch_bounds__(kThreads)
     all_reduce(const __grid_constant__ WordLanes lanes, const float* x, const float* residual, int count, float* out) {
+    constexpr int kValues = Word::Values::kValues;
+    const int words = blocks_for(count, kValues), first = blockIdx.x * kThreads + threadIdx.x,
+              stride = lanes.blocks * kThreads;
+    uint32_t round;
+    int last_words;
+    begin_round(lanes.progress[blockIdx.x], words, round, last_words);
+    const uint32_t tag = Word::tag_of_round(round);
+    const int buffer = round % 2 * lanes.capacity, written = max(words, last_words);
     await_inputs();
-    ExchangeProgress& progress = lanes.progress[blockIdx.x];
-    const uint32_t round = __ldcg(&progress.rounds) + 1, tag = Word::tag_of_round(round);
-    const int buffer = round % 2 * lanes.capacity, words = blocks_for(count, Word::Values::kValues);
-    const int first = blockIdx.x * kThreads + threadIdx.x, stride = lanes.blocks * kThreads;
-    const int written = max(words, __ldcg(&progress.words[round % 2]));
     const auto own_word = [&](int i) { return Word::of(rounded<Word::Values>(x, i, count), tag); };
     for (int i = first; i < written; i += stride) {
         const uint64_t word = i < words ? own_word(i) : Word::kEmpty;
@@ -86,6 +103,8 @@ __global__ void __launch_bounds__(kThreads)
     }
     Patience patience(lanes.limit);
     for (int i = first; i < words; i += stride) {
+        float last[kValues];
+        load_values(residual, i * kValues, count, last);
         const uint64_t own = own_word(i);
         uint64_t parts[kMaxRanks];
         bool complete;
@@ -97,14 +116,10 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
             for (const uint64_t part : parts) complete &= Word::tag(part) == tag;
         } while (!complete && patience.lasts());
+        if (i + stride >= words) release_next_kernel();
         add_in_order<Word::Values>(
-            lanes.ranks, [&](int rank) { return Word::values(parts[rank]); }, residual, i, count, out);
+            lanes.ranks, [&](int rank) { return Word::values(parts[rank]); }, last, i, count, out);
     }
-    __syncthreads();
-    release_next_kernel();
-    if (threadIdx.x != 0) return;
-    progress.rounds = round;
-    progress.words[round % 2] = words;
 }
 
 // Logits are too many to send each with a number, so a block sends its share and then a flag.
@@ -137,8 +152,10 @@ __global__ void __launch_bounds__(kThreads)
     begin_kernel();
     const int i = blockIdx.x * kThreads + threadIdx.x;
     const auto part_of = [&](int rank) { return Packet(parts.of[rank][i]).values(); };
-    if (i * Packet::Values::kValues < count)
-        add_in_order<Packet::Values>(parts.ranks, part_of, residual, i, count, out);
+    if (i * Packet::Values::kValues >= count) return;
+    float last[Packet::Values::kValues];
+    load_values(residual, i * Packet::Values::kValues, count, last);
+    add_in_order<Packet::Values>(parts.ranks, part_of, last, i, count, out);
 }
 
 __global__ void hold_stream(int64_t duration) {
