@@ -221,13 +221,19 @@ __device__ __forceinline__ void write_rows(const PrefillArgs& args, const WarpRo
         } else {
             inverse = 1 / (total + (args.sinks ? exp2f(args.sinks[query.head] * kLog2E - rows.largest[r]) : 0));
         }
+        // A short step's time is mostly this warp's instructions, so the usual head is spared the tests.
+        const auto write = [&](auto store) KERF_INLINE_LAMBDA {
 #pragma unroll
-        for (int n = 0; n < rows.kSpan / 8; ++n) {
-            const int element = first + 8 * n;
-            const float2 pair = {rows.sums[n][2 * r] * inverse, rows.sums[n][2 * r + 1] * inverse};
-            if (size % 2 == 0 && element < size) *reinterpret_cast<float2*>(out + element) = pair;
-            if (size % 2 && element < size) out[element] = pair.x;
-            if (size % 2 && element + 1 < size) out[element + 1] = pair.y;
+            for (int n = 0; n < rows.kSpan / 8; ++n)
+                store(first + 8 * n, float2{rows.sums[n][2 * r] * inverse, rows.sums[n][2 * r + 1] * inverse});
+        };
+        if (size == Dim) {
+            write([&](int element, float2 pair) { *reinterpret_cast<float2*>(out + element) = pair; });
+        } else {
+            write([&](int element, float2 pair) {
+                if (element < size) out[element] = pair.x;
+                if (element + 1 < size) out[element + 1] = pair.y;
+            });
         }
     }
 }
