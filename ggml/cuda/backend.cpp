@@ -1,6 +1,7 @@
 #include "ggml/cuda/backend.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <optional>
 #include <thread>
@@ -20,9 +21,10 @@ namespace {
 
 constexpr int kLongStepTokens = 128, kPacedOps = 8;
 
-// Steps of more tokens than the GEMV takes are padded to a multiple of this, which costs the GEMM nothing. Beyond
-// kMostCapturedTokens the host launches kernels faster than the card runs them.
-constexpr int kCapturedMultiple = 16, kMostCapturedTokens = 64;
+// Steps of more tokens than the GEMV takes are padded to one of these sizes, at which the GEMM's time rises anyway.
+// Beyond the last, the host launches kernels faster than the card runs them.
+constexpr std::array kPaddedSizes = {16, 24, 32, 40, 48, 64};
+constexpr int kMostCapturedTokens = kPaddedSizes.back();
 static_assert(kMostCapturedTokens <= kLongestSequentialRun);
 
 enum class Mode : uint8_t { dry, direct, captured };
@@ -244,7 +246,8 @@ private:
         const int most_sequences = std::min(limits.slots, limits.outputs);
         std::vector<StepShape> shapes;
         for (int last = 0, tokens = 0; last < most_tokens; last = tokens) {
-            tokens = std::min(last < kGemvTokens ? last + 1 : round_up(last + 1, kCapturedMultiple), most_tokens);
+            tokens =
+                std::min(last < kGemvTokens ? last + 1 : *std::ranges::upper_bound(kPaddedSizes, last), most_tokens);
             if (last < most_sequences) shapes.push_back(StepShape::decode(std::min(tokens, most_sequences)));
             if (tokens > 1) shapes.push_back(StepShape::mixed(tokens, limits));
         }

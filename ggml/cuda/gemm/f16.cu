@@ -30,14 +30,20 @@ __device__ __forceinline__ void multiply_k_tile(const Fragment (&w)[2], const ui
         if (n > 0 && 8 * n >= tokens) break;
         const TokenFragment<2> now = next;
         if (8 * n + 16 < Tokens) next = TokenFragment<2>(x + (8 * n + 16) * TokenBytes, TokenBytes);
+        const auto add = [&](int eights) KERF_INLINE_LAMBDA {
 #pragma unroll
-        for (int i = 0; i < 16; ++i) {
-            const int slice = i / 4, eight = i / 2 % 2, p = 2 * slice;  // a slice is 16 of the K-tile's columns
-            const auto& pair = w[i % 2].pair;
-            const uint4& b = now.halves[eight][slice / 2];
-            mma(sums[i % 2][n + eight], pair[0][p], pair[1][p], pair[0][p + 1], pair[1][p + 1], slice % 2 ? b.z : b.x,
-                slice % 2 ? b.w : b.y);
-        }
+            for (int i = 0; i < 16; ++i) {
+                const int slice = i / 4, eight = i / 2 % 2, p = 2 * slice;  // a slice is 16 of the K-tile's columns
+                const auto& pair = w[i % 2].pair;
+                const uint4& b = now.halves[eight][slice / 2];
+                if (eight < eights)
+                    mma(sums[i % 2][n + eight], pair[0][p], pair[1][p], pair[0][p + 1], pair[1][p + 1],
+                        slice % 2 ? b.z : b.x, slice % 2 ? b.w : b.y);
+            }
+        };
+        // Where a kernel has the fewest tokens, sixteen more would be too large a step in time.
+        if (Tokens <= 64 && 16 * n == Tokens && 8 * n + 8 >= tokens && n > 0) return add(1);
+        add(2);
     }
 }
 

@@ -12,6 +12,10 @@ namespace {
 
 constexpr int kTokenBytes = token_stage_bytes(1, true);
 
+// A kernel always multiplies this many, since each further branch interrupts the overlap of products and scaling.
+template <int Tokens>
+constexpr int kFewestTokens = Tokens == kMostGemmTokens ? Tokens / 2 : 16;
+
 // One K-tile of one row tile. Each of its halves has `Groups` groups of columns.
 template <int Groups, class D>
 struct Int8Fragment {
@@ -95,7 +99,7 @@ __device__ __forceinline__ void multiply_k_tile(const Int8Fragment<Groups, D> (&
     typename Int8Fragment<Groups, D>::Products products[kSteps];
 #pragma unroll
     for (int step = -kAhead - 3; step < kSteps; ++step) {
-        if (step > 0 && step % 8 == 0 && 2 * step >= tokens) break;
+        if (step % 8 == 0 && 2 * step >= kFewestTokens<Tokens> && 2 * step >= tokens) break;
         const int begun = step + kAhead;
         if (const int n = (begun + 3) / 4; (begun + 3) % 4 == 0 && n < kEights)
             codes[n] = load_matrices<false>(reinterpret_cast<const uint4*>(codes_at + 8 * n * kTokenBytes));
@@ -119,13 +123,17 @@ __device__ __forceinline__ void add_offsets(const Affine (&affine)[2 * Groups], 
             permute(D::signed_offset(own[0]), D::signed_offset(own[Groups - 1]), i % 2 ? 0x7632 : 0x5410);
     }
     x += lane() * kTokenBytes + offsetof(Int8KTile, means);
+    uint4 means[Tokens / 32];
 #pragma unroll
-    for (int n = 0; n < Tokens / 8; n += 4) {
-        if (n > 0 && 8 * n >= tokens) break;
-        const uint4 four = load_matrices<false>(reinterpret_cast<const uint4*>(x + 8 * n * kTokenBytes));
-        const Half2 means[4] = {four.x, four.y, four.z, four.w};
+    for (int n = 0; n < Tokens / 32; ++n)
+        if (32 * n < kFewestTokens<Tokens> || 32 * n < tokens)
+            means[n] = load_matrices<false>(reinterpret_cast<const uint4*>(x + 32 * n * kTokenBytes));
 #pragma unroll
-        for (int i = 0; i < 8; ++i) mma(sums[i % 2][n + i / 2], by_row[i % 2][0], by_row[i % 2][1], means[i / 2]);
+    for (int n = 0; n < Tokens / 32; ++n) {
+        if (32 * n >= kFewestTokens<Tokens> && 32 * n >= tokens) break;
+#pragma unroll
+        for (int i = 0; i < 8; ++i)
+            mma(sums[i % 2][4 * n + i / 2], by_row[i % 2][0], by_row[i % 2][1], (&means[n].x)[i / 2]);
     }
 }
 

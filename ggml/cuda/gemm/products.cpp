@@ -96,7 +96,7 @@ void multiply_together(Pass& pass, const DenseProducts& products, bool int8) {
 
 int cublas_tokens(const Device& device) {
     // Only the data-centre cards since Hopper have tensor-core instructions that outrun mma.sync.
-    return device.architecture == 90 || device.architecture / 10 == 10 ? 576 : INT32_MAX;
+    return device.architecture == 90 || device.architecture / 10 == 10 ? 4 * kMostGemmTokens + 1 : INT32_MAX;
 }
 
 bool rounds_to_int8(const Device& device, const Format& format, int tokens) {
