@@ -11,12 +11,14 @@ namespace {
 // What the input needs before it is rounded. `ragged` also takes an order of columns, and any width.
 enum class Prologue : uint8_t { none, aligned, ragged };
 
-// A gate and a norm's gain take registers.
-constexpr int most_threads(Prologue prologue) { return prologue == Prologue::none ? 1024 : 512; }
+// The row's range must be known before it is written, so its columns wait in registers. One round of them for each
+// thread is quickest. A wider row has three, and any further ones are evaluated twice.
+constexpr int kMostHeldRounds = 3;
 
-// The row's range must be known before it is written. This many rounds of columns wait in registers, and any further
-// ones are evaluated twice.
-constexpr int kHeldRounds = 3;
+// A gate and a norm's gain take registers.
+constexpr int most_threads(Prologue prologue, int rounds) {
+    return rounds == 1 ? 768 : prologue == Prologue::none ? 1024 : 512;
+}
 
 template <Prologue P>
 class RowReader {
@@ -100,26 +102,30 @@ __device__ __forceinline__ void store_int8(const Eight& x, float up, int col, In
         row[k_tile | 1].means[col % kUnitCols / 16] = __half_as_ushort(__float2half_rn(sum * scale / 16));
 }
 
-template <Prologue P>
-__global__ void KERF_LATENCY_BOUND(most_threads(P))
+template <Prologue P, int HeldRounds>
+__global__ void __launch_bounds__(most_threads(P, HeldRounds), HeldRounds == 1 ? 2 : 1)
     make_operand(const __grid_constant__ OperandSource source, const Operand out) {
     if (!source.holds_next) release_next_kernel();
     const Input& input = source.input;
     if (kMayStartEarly && blockIdx.x == 0) prefetch_floats(input.norm.gain, input.norm.size);
     await_inputs();
     release_next_kernel();
-    const RowReader<P> reader(input, source.experts ? source.table[3 * source.experts[blockIdx.x]] : source.matrix,
-                              source.rows ? source.rows[blockIdx.x] : blockIdx.x);
+    // Only a ragged input has rows of its own or an order, and finding those takes loads that the row's must wait for.
+    const RowReader<P> reader =
+        P != Prologue::ragged
+            ? RowReader<P>(input, Matrix{}, blockIdx.x)
+            : RowReader<P>(input, source.experts ? source.table[3 * source.experts[blockIdx.x]] : source.matrix,
+                           source.rows ? source.rows[blockIdx.x] : blockIdx.x);
     const int cols = out.units * kUnitCols, stride = 8 * blockDim.x, own = 8 * threadIdx.x;
     const auto warp_has = [&](int col) { return col - 8 * lane() < cols; };
 
-    Eight held[kHeldRounds], further[1];
+    Eight held[HeldRounds], further[1];
     float squares = 0, largest = 0;
     reader.evaluate(own, stride, held, squares);
 #pragma unroll
     for (const Eight& x : held) largest = fmaxf(largest, x.largest());
 #pragma unroll 1
-    for (int col = own + kHeldRounds * stride; warp_has(col); col += stride) {
+    for (int col = own + HeldRounds * stride; HeldRounds > 1 && warp_has(col); col += stride) {
         reader.evaluate(col, stride, further, squares);
         largest = fmaxf(largest, further[0].largest());
     }
@@ -135,10 +141,10 @@ __global__ void KERF_LATENCY_BOUND(most_threads(P))
     uint8_t* const row = out.values + int64_t{blockIdx.x} * out.row_bytes();
     const auto store_row = [&](auto store) KERF_INLINE_LAMBDA {
 #pragma unroll
-        for (int round = 0; round < kHeldRounds; ++round)
+        for (int round = 0; round < HeldRounds; ++round)
             if (warp_has(own + round * stride)) store(held[round], own + round * stride);
 #pragma unroll 1
-        for (int col = own + kHeldRounds * stride; warp_has(col); col += stride) {
+        for (int col = own + HeldRounds * stride; HeldRounds > 1 && warp_has(col); col += stride) {
             reader.evaluate(col, stride, further, squares);
             store(further[0], col);
         }
@@ -155,15 +161,19 @@ __global__ void KERF_LATENCY_BOUND(most_threads(P))
 // The block leaves half of the registers to the GEMM, which then starts beside it, unless the row is very wide.
 template <Prologue P>
 void launch_make_operand(const Stream& stream, const OperandSource& source, int rows, const Operand& out) {
-    const int threads = 32 * blocks_for(out.units * kUnitCols, 8 * 32 * kHeldRounds);
-    launch<make_operand<P>>(stream, rows, std::min(threads, most_threads(P)), 0, source, out);
+    const auto threads = [&](int rounds) { return 32 * blocks_for(out.units * kUnitCols, 8 * 32 * rounds); };
+    if constexpr (P != Prologue::ragged)
+        if (threads(1) <= most_threads(P, 1))
+            return launch<make_operand<P, 1>>(stream, rows, threads(1), 0, source, out);
+    launch<make_operand<P, kMostHeldRounds>>(
+        stream, rows, std::min(threads(kMostHeldRounds), most_threads(P, kMostHeldRounds)), 0, source, out);
 }
 
 }  // namespace
 
 void launch_make_operand(const Stream& stream, const OperandSource& source, int rows, const Operand& out) {
     const Input& input = source.input;
-    if (source.experts || source.matrix.order || input.width % 8)
+    if (source.rows || source.experts || source.matrix.order || input.width % 8)
         return launch_make_operand<Prologue::ragged>(stream, source, rows, out);
     if (input.norm.gain || input.gate) return launch_make_operand<Prologue::aligned>(stream, source, rows, out);
     launch_make_operand<Prologue::none>(stream, source, rows, out);
