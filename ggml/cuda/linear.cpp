@@ -9,14 +9,12 @@
 namespace kerf::cuda {
 namespace {
 
-// From this many tokens on, it is quicker to prepare the input once, in a kernel of its own, than in every block.
-constexpr int kPreparedTokens = 3;
+// It is quicker to prepare the input once, in a kernel of its own, than in every block: from three tokens on, and for
+// two that are this wide.
+constexpr int kPreparedWidth = 5120;
 
 // Every block copies its part of the input from L2. Beyond this many segments, splitting K further takes less time.
 constexpr int kMostSegments = 192;
-
-// The router for a few tokens reads the input again for each pair of rows. With more logits the GEMM is quicker.
-constexpr int kMostFewTokensLogits = 4096;
 
 // With fewer, K is better split.
 constexpr int kFewestWarps = 8;
@@ -127,7 +125,7 @@ void run_gemv(Pass& pass, const op::Linear& op, const Input& input, int tokens) 
     args.input = with_simple_prologue(pass, input, tokens, !reordered);
     if (tokens == 1 && run_one_token(pass, {{}, args.input, args.residual, args.tokens, {}, args.parts})) return;
 
-    const bool prepared = tokens >= kPreparedTokens && !reordered;
+    const bool prepared = (tokens > 2 || (tokens == 2 && input.width >= kPreparedWidth)) && !reordered;
     args.in_order = pass.shape().longest_run > 1;
     plan_few_tokens(args, pass.device(), tokens, prepared || pass.starts_early());
     if (args.k_splits > 1)
@@ -136,20 +134,27 @@ void run_gemv(Pass& pass, const op::Linear& op, const Input& input, int tokens) 
     launch_few_tokens_linear(pass.stream, args);
 }
 
-// False unless the op is a router that that kernel takes.
-bool run_few_tokens_router(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
-    if (!op.routes || op.parts.size() > 2 || op.pair || op.residual != kNoValue || input.gate) return false;
-    if (input.width % 4 || input.width > kMostRouterCols || (op.norm && input.norm.size != input.width)) return false;
-    if (tokens > kGemvTokens && tokens * std::max(op.parts[0].projection.weight->rows(), 64) > kMostFewTokensLogits)
-        return false;
-    FewTokensRouterArgs args{input};
-    for (size_t i = 0; i < op.parts.size(); ++i) {
-        if (op.parts[i].conv || op.parts[i].projection.weight->reordered()) return false;
-        args.matrices[i] = pass.storage.matrix(op.parts[i].projection);
-        args.out[i] = pass.storage.value(op.parts[i].out);
+using Parts = std::span<const op::Linear::Part>;
+
+bool suits_few_tokens_router(const Pass& pass, const op::Linear& op, const op::Linear::Part& part) {
+    const int tokens = pass.rows(op.x), width = pass.width(op.x);
+    if (!op.routes || op.pair || op.residual != kNoValue || op.input_gate != kNoValue || part.conv) return false;
+    if (width % 4 || width > kMostRouterCols || (op.norm && op.norm.gain->size != width)) return false;
+    const Weight& weight = *part.projection.weight;
+    // With a second wave of blocks, the GEMM is quicker.
+    const int blocks = (ceil_div(weight.rows(), kTileRows) + 1) * ceil_div(tokens, kGemvTokens);
+    return !weight.reordered() && (tokens <= kGemvTokens || blocks <= pass.device().multiprocessors);
+}
+
+void run_few_tokens_router(Pass& pass, Parts parts, const Input& input, int tokens) {
+    for (size_t first = 0; first < parts.size(); first += 2) {
+        FewTokensRouterArgs args{input};
+        for (size_t i = 0; i < 2 && first + i < parts.size(); ++i) {
+            args.matrices[i] = pass.storage.matrix(parts[first + i].projection);
+            args.out[i] = pass.storage.value(parts[first + i].out);
+        }
+        launch_few_tokens_router(pass.stream, args, tokens);
     }
-    launch_few_tokens_router(pass.stream, args, tokens);
-    return true;
 }
 
 bool are_alike(const Device& a, const Device& b) {
@@ -157,13 +162,20 @@ bool are_alike(const Device& a, const Device& b) {
            a.shared_memory == b.shared_memory;
 }
 
-// All ranks must get the same bits. Cards that are alike do so in the GEMM, if each matrix has a launch to itself.
+// All ranks must get the same bits, though some join other matrices to their router. Cards that are alike do so in the
+// router for a few tokens, and in the GEMM if each matrix has a launch to itself.
 void run_split_router(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
     constexpr int kMostScalarTokens = 64;
     KERF_ASSERT(op.input_gate == kNoValue && op.residual == kNoValue && !op.pair);
     const auto like_this = [&](const Device& card) { return are_alike(card, pass.device()); };
-    if (tokens > kMostScalarTokens && std::ranges::all_of(pass.link->devices(), like_this)) {
-        for (const op::Linear::Part& part : op.parts)
+    const bool alike = std::ranges::all_of(pass.link->devices(), like_this);
+    std::vector<op::Linear::Part> suited, others;
+    for (const op::Linear::Part& part : op.parts)
+        (alike && suits_few_tokens_router(pass, op, part) ? suited : others).push_back(part);
+    run_few_tokens_router(pass, suited, input, tokens);
+    if (others.empty()) return;
+    if (alike && tokens > kMostScalarTokens) {
+        for (const op::Linear::Part& part : others)
             multiply(pass, {.input = input,
                             .tokens = tokens,
                             .parts = {{pass.storage.matrix(part.projection), pass.storage.value(part.out)}},
@@ -171,7 +183,7 @@ void run_split_router(Pass& pass, const op::Linear& op, const Input& input, int 
         return;
     }
     SplitRouterArgs args{with_simple_prologue(pass, input, tokens, false), tokens};
-    for (const op::Linear::Part& part : op.parts) {
+    for (const op::Linear::Part& part : others) {
         KERF_ASSERT(!part.conv);
         args.parts[args.part_count++] = {pass.storage.matrix(part.projection), pass.storage.value(part.out)};
     }
@@ -204,7 +216,8 @@ void run(Pass& pass, const op::Linear& op) {
     const Input input{pass.storage.value(op.x), pass.width(op.x), pass.norm(op.norm), pass.storage.value(op.input_gate),
                       op.input_gating};
     if (op.routes && pass.link) return run_split_router(pass, op, input, tokens);
-    if (run_few_tokens_router(pass, op, input, tokens)) return;
+    const auto suits = [&](const op::Linear::Part& part) { return suits_few_tokens_router(pass, op, part); };
+    if (std::ranges::all_of(op.parts, suits)) return run_few_tokens_router(pass, op.parts, input, tokens);
     tokens > kGemvTokens ? run_gemm(pass, op, input, tokens) : run_gemv(pass, op, input, tokens);
 }
 

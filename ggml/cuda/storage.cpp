@@ -167,11 +167,11 @@ void Storage::place_table(const op::Experts& op) {
     table.paired &= !table.routed[kGate].reordered && !table.routed[kUp].reordered;
     if (!op.shared) return;
     widen(table.shared, *op.shared);
-    const auto alike = [](const MatrixLimits& shared, const MatrixLimits& routed) {
-        return !shared.reordered && shared.formats == routed.formats;
-    };
-    table.shared_is_alike = op.shared->gate.weight->rows() == op.experts[0].gate.weight->rows() &&
-                            std::ranges::equal(table.shared, table.routed, alike);
+    table.shared_has_shape = op.shared->gate.weight->rows() == op.experts[0].gate.weight->rows() &&
+                             std::ranges::none_of(table.shared, &MatrixLimits::reordered);
+    table.shared_is_alike =
+        table.shared_has_shape &&
+        std::ranges::equal(table.shared, table.routed, {}, &MatrixLimits::formats, &MatrixLimits::formats);
 }
 
 void Storage::place_states(int sampled_width) {

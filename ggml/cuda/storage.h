@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "ggml/cuda/attention/kernels.h"
+#include "ggml/cuda/gemv/block_fit.h"
 #include "ggml/cuda/moe/kernels.h"
 #include "ggml/cuda/moe/remote_experts.h"
 #include "ggml/exec/program.h"
@@ -26,19 +27,13 @@ struct CacheShape {
     CacheView view(uint8_t* memory) const;
 };
 
-// The most that any of an op's gates, ups or downs asks of a kernel.
-struct MatrixLimits {
-    int panel_bytes = 0, cols = 0, panels = 0;
-    bool reordered = false;
-    std::vector<Format> formats;  // each once
-};
-
 // The matrices of an Experts op, as ExpertMatrices::table lists them. It is empty if the card never runs routed ones.
 struct ExpertTable {
     uint64_t offset = 0;
     bool regular = false;
     bool paired = true;                 // each expert's gate and up have one format and no order
-    bool shared_is_alike = false;       // the shared expert has the routed ones' shape and formats, and no order
+    bool shared_has_shape = false;      // the shared expert has the routed ones' shape, and no order
+    bool shared_is_alike = false;       // and their formats too
     MatrixLimits routed[3], shared[3];  // gate, up, down
 };
 

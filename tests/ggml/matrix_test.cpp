@@ -255,7 +255,7 @@ TEST_P(TunedBackend, ARouterAndTheGateBesideItMatchTheScalarKernel) {
         Random random(seed);
         const WeightType type = seed % 2 ? random_type(random) : WeightType{Codes::f32};
         const int width = fitting_width(type, seed % 5 ? 4 * random.between(1, 800) : random.between(1, 300));
-        const int count = random.between(1, 300), tokens = random.between(1, 9);
+        const int count = random.between(1, 300), tokens = random.between(1, seed % 4 < 2 ? 9 : 70);
         SCOPED_TRACE(text("seed {}: {}, M {}, N {}, K {}", seed, type.name(), tokens, count, width));
         Graph graph;
         const Tensor x = input(graph, width), in = seed % 3 ? rms_norm(x, random.norm(width)) : x;

@@ -32,6 +32,15 @@ __device__ __forceinline__ T uniform(T value) {
     return __shfl_sync(kWholeWarp, value, 0);
 }
 
+__device__ __forceinline__ Format uniform(const Format& format) {
+    struct Words {
+        uint32_t word[sizeof(Format) / 4];
+    };
+    auto words = __builtin_bit_cast(Words, format);
+    for (uint32_t& word : words.word) word = uniform(word);
+    return __builtin_bit_cast(Format, words);
+}
+
 // a / b, in a quarter of the instructions. Exact for 0 <= a < 2^20.
 __device__ __forceinline__ int quotient(int a, int b) {
     float inverse;
@@ -88,6 +97,14 @@ __device__ __forceinline__ void await_inputs() {
 __device__ __forceinline__ void begin_kernel() {
     release_next_kernel();
     await_inputs();
+}
+
+// A kernel's arguments come from DRAM when they are first read, and those that it reads late would queue behind its
+// weights. So each warp reads one cache line of them at the start.
+template <class Args>
+__device__ __forceinline__ void fetch_arguments(const Args& args) {
+    __shared__ volatile int unused[32];
+    unused[warp()] = reinterpret_cast<const int*>(&args)[min(16 * warp(), int{sizeof(Args)} / 4 - 1)];
 }
 
 // The cache policy of weights, the cache and recurrent state. Without it they would sweep activations and code out of

@@ -49,14 +49,7 @@ struct WarpTile {
 
     __device__ __forceinline__ int live_tokens() const { return idle ? 0 : tokens; }
 
-    __device__ __forceinline__ Format format() const {
-        struct Words {
-            uint32_t word[sizeof(Format) / 4];
-        };
-        auto words = __builtin_bit_cast(Words, matrices[0]->format);
-        for (uint32_t& word : words.word) word = uniform(word);
-        return __builtin_bit_cast(Format, words);
-    }
+    __device__ __forceinline__ Format format() const { return uniform(matrices[0]->format); }
 
     // A second row tile beyond the matrix repeats the last.
     __device__ __forceinline__ const uint8_t* first_panel(int i, int panel) const {

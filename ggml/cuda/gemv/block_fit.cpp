@@ -8,8 +8,6 @@
 namespace kerf::cuda {
 namespace {
 
-constexpr int kStaticSharedBytes = 384;  // of a GEMV, at most
-
 // A block with fewer takes longer to make a table for each lane than it would lose to bank conflicts.
 constexpr int kPanelsForTableCopies = 32;
 
@@ -54,12 +52,18 @@ FewTokensLayout lay_out_few_tokens(const GemvLayout& layout, const GemvNeeds& ne
 
 OneTokenLayout lay_out_one_token(const GemvLayout& layout, const GemvNeeds& needs) {
     // One row more puts neighbouring matrices in different banks.
-    const int row_stride = round_up(needs.tiles, needs.tokens) * kTileRows + 1, rows = needs.matrices * row_stride;
+    const int row_stride = needs.tiles * kTileRows + 1, rows = needs.matrices * row_stride;
     OneTokenLayout block{layout, row_stride, ceil_div(std::clamp(needs.panels, 1, layout.warps_per_matrix), 4),
                          layout.shared_bytes};
     block.partials_at = block.terms_at + rows * kRowTermBytes;
     block.extra_at = block.partials_at + rows * block.quads * static_cast<int>(sizeof(float4));
-    block.shared_bytes = std::max(block.extra_at + needs.extra_bytes, block.segments_at + needs.prologue_bytes);
+    block.shared_bytes = block.extra_at + needs.extra_bytes;
+    return block;
+}
+
+GemvLayout lay_out_tile_streams(const GemvLayout& layout, const GemvNeeds& needs) {
+    GemvLayout block = layout;
+    block.shared_bytes += needs.extra_bytes;
     return block;
 }
 
@@ -69,7 +73,7 @@ std::optional<Block> fit(const Device& device, const GemvNeeds& needs, int bytes
     const auto deepest = [&](int warps_per_matrix, int table_copies) -> std::optional<Block> {
         for (int stages = most_stages; stages >= 2; --stages) {
             const Block block = lay_out(lay_out_common(device, needs, warps_per_matrix, stages, table_copies), needs);
-            if (block.shared_bytes + kStaticSharedBytes <= bytes) return block;
+            if (block.shared_bytes + kGemvStaticSharedBytes <= bytes) return block;
         }
         return std::nullopt;
     };
@@ -89,6 +93,14 @@ std::optional<Block> alone(const Device& device, std::optional<Block> block) {
 
 }  // namespace
 
+void GemvNeeds::include(const MatrixLimits& limits) {
+    stage_bytes = std::max(stage_bytes, limits.panel_bytes);
+    segments = std::max(segments, ceil_div(limits.cols, kSegmentCols));
+    panels = std::max(panels, limits.panels);
+    own_inputs |= limits.reordered;
+    for (const Format& format : limits.formats) tables.include(format.codes);
+}
+
 std::optional<FewTokensLayout> fit_few_tokens(const Device& device, const GemvNeeds& needs, int fewest_warps) {
     const int stages = needs.starts_early ? kGemvMaxStages + 1 - needs.matrices : best_stages(needs);
     return alone(device, fit(device, needs, device.shared_memory, fewest_warps, stages, lay_out_few_tokens));
@@ -107,6 +119,14 @@ std::optional<OneTokenLayout> fit_one_token(const Device& device, const GemvNeed
             return block;
     }
     return alone(device, fit(device, needs, device.shared_memory, fewest_warps, stages, lay_out_one_token));
+}
+
+std::optional<GemvLayout> fit_tile_streams(const Device& device, const GemvNeeds& needs, int fewest_warps) {
+    GemvNeeds with_factors = needs;
+    with_factors.stage_bytes += kFactorBytes;
+    // These never drain, and more in flight would only keep the kernel's other loads waiting longer.
+    constexpr int kStages = 2;
+    return alone(device, fit(device, with_factors, device.shared_memory, fewest_warps, kStages, lay_out_tile_streams));
 }
 
 }  // namespace kerf::cuda

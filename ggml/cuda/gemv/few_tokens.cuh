@@ -20,7 +20,7 @@ public:
           range_(range),
           pipeline_(header().barriers[role.warp],
                     shared_at<uint8_t>(kGemvHeaderBytes) + role.warp * block.stages * block.stage_bytes,
-                    block.stage_bytes, false) {
+                    block.stage_bytes) {
         fetch_tables(block);
     }
 
@@ -53,8 +53,7 @@ public:
 
     // One of these two comes after await_inputs. `x` is the first token's input for this warp's matrix.
     __device__ __forceinline__ void prepare(const Input& input, const Matrix& matrix, const float* x, int k_split) {
-        const InputPreparer preparer(input, matrix, k_split * block_.segments * kSegmentCols, segments_, block_.tokens,
-                                     input.width);
+        const InputPreparer preparer(input, matrix, k_split * block_.segments * kSegmentCols, segments_, block_.tokens);
         preparer.run(x, block_.own_inputs ? role_.number : role_.warp,
                      block_.own_inputs ? block_.warps_per_matrix : block_.warps, segments(),
                      [&] { fill_pipeline(block_.stages); });
@@ -151,7 +150,8 @@ private:
     __device__ __forceinline__ void load(int stage) {
         --unloaded_;
         const bool last = --until_tile_end_ == 0;
-        pipeline_.load(stage, reinterpret_cast<const uint8_t*>(from_), last ? last_bytes_ : format_.panel_bytes());
+        pipeline_.load(stage, reinterpret_cast<const uint8_t*>(from_), last ? last_bytes_ : format_.panel_bytes(),
+                       read_once());
         from_ += last ? jump_ : format_.panel_bytes();
         if (last) until_tile_end_ = panels_;
     }

@@ -11,6 +11,7 @@ constexpr int kGemvMaxWarps = 32, kGemvMaxThreads = 32 * kGemvMaxWarps, kGemvMax
 constexpr int kGemvMaxMatrices = 16;  // matrices that one block multiplies by
 constexpr int kSegmentKTiles = 4, kSegmentCols = kSegmentKTiles * kTileCols;
 constexpr int kGemvHeaderBytes = 1152, kTileEntryBytes = 144;
+constexpr int kGemvStaticSharedBytes = 384;  // at most
 
 // 256 columns of one token, in f16 and in operand order. Its size puts neighbouring tokens in different banks.
 struct Segment {

@@ -135,7 +135,7 @@ private:
 __global__ void __launch_bounds__(32 * kPreparingWarps)
     prepare_input(const __grid_constant__ FewTokensLinearArgs args, int segments) {
     release_next_kernel();
-    InputPreparer(args.input, args.parts.all[0].matrix, 0, segments, args.block.tokens, args.input.width)
+    InputPreparer(args.input, args.parts.all[0].matrix, 0, segments, args.block.tokens)
         .run(args.input.x, blockIdx.x * kPreparingWarps + warp(), gridDim.x * kPreparingWarps, args.prepared, [] {});
 }
 
@@ -144,6 +144,7 @@ __global__ void __launch_bounds__(kGemvMaxThreads, 1)
     few_tokens_linear(const __grid_constant__ FewTokensLinearArgs args) {
     __shared__ TokenInfo tokens[kGemvTokens];
     release_next_kernel();
+    fetch_arguments(args);
     const int number = args.k_splits == 1 ? blockIdx.x : quotient(blockIdx.x, args.k_splits),
               k_split = blockIdx.x - number * args.k_splits;
     const LinearBlock block(args, number);

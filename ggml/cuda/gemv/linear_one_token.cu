@@ -14,6 +14,7 @@ static_assert(sizeof(Channel) == kChannelBytes && kFusedTaps == 4);
 // A block takes some tiles of one part, or of both parts of a pair.
 __global__ void __launch_bounds__(kGemvMaxThreads, 1)
     one_token_linear(const __grid_constant__ OneTokenLinearArgs args) {
+    fetch_arguments(args);
     const int index = args.parts.index_of(blockIdx.x);
     const LinearPart& part = args.parts.all[index];
     const int width = part.matrix.rows;

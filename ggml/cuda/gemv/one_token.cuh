@@ -22,17 +22,16 @@ public:
         float factor, bias, residual, weight;
     };
 
-    // `read_again` says that other blocks may want the same weights. `tokens` may be 2 if the block takes only
-    // half of the rows that it was laid out for: the second token's partial sums then take the place of the rest.
+    // `read_again` says that other blocks may want the same weights.
     __device__ __forceinline__ OneTokenGemv(const OneTokenLayout& block, const WarpRole& role, const RowRange& range,
-                                            bool read_again, int tokens = 1)
+                                            bool read_again)
         : block_(block),
           role_(role),
           range_(range),
-          tokens_(tokens),
+          policy_(read_again ? read_often() : read_once()),
           pipeline_(header().barriers[role.warp],
                     shared_at<uint8_t>(kGemvHeaderBytes) + role.warp * block.stages * block.stage_bytes,
-                    block.stage_bytes, read_again) {
+                    block.stage_bytes) {
         fetch_tables(block);
     }
 
@@ -69,8 +68,7 @@ public:
     __device__ __forceinline__ void clear(int row) const {
 #pragma unroll
         for (int i = 0; i < kMostWarpsPerMatrix / 4; ++i)
-            for (int token = 0; token < tokens_ && i < block_.quads; ++token)
-                partials(role_.matrix_index, token)[i * block_.row_stride + row] = {};
+            if (i < block_.quads) partials(role_.matrix_index)[i * block_.row_stride + row] = {};
         if (row == 0 && role_.matrix_index == 0) header().zeros[0] = header().zeros[1] = {};
     }
 
@@ -82,10 +80,9 @@ public:
         copy_float_async(&own.bias, matrix.bias ? matrix.bias + range_.first_row + row : factor, matrix.bias);
     }
 
-    // Waits for the previous kernel. `x` is the input of this warp's matrix, and a second token's is `stride` floats
-    // on.
-    __device__ __forceinline__ void prepare(const Input& input, const Matrix& matrix, const float* x, int stride = 0) {
-        const InputPreparer preparer(input, matrix, 0, segments_, tokens_, stride);
+    // Waits for the previous kernel. `x` is the input of this warp's matrix.
+    __device__ __forceinline__ void prepare(const Input& input, const Matrix& matrix, const float* x) {
+        const InputPreparer preparer(input, matrix, 0, segments_, 1);
         preparer.run(x, block_.own_inputs ? role_.number : role_.warp,
                      block_.own_inputs ? block_.warps_per_matrix : block_.warps, segments(),
                      [&] { fill_pipeline(block_.stages); });
@@ -98,10 +95,10 @@ public:
         if (input.norm.gain && role_.warp == block_.warps_per_matrix - 1) find_norm(input);
         with_dequantizer(format_, shared_tables(block_), [&]<class D>(const D& dequantizer) {
             if constexpr (D::kCodes == Codes::int4 || D::kCodes == Codes::e2m1 || D::kCodes == Codes::iq3_s) {
-                if (tokens_ == 1 && format_.group_shift >= ByGroups<D>::kGroupShift)
+                if (format_.group_shift >= ByGroups<D>::kGroupShift)
                     return multiply_share(ByGroups<D>{dequantizer, segments(), header().zeros});
             }
-            multiply_share(ByTokens<D>{dequantizer, segments(), tokens_});
+            multiply_share(ByTokens<D>{dequantizer, segments(), 1});
         });
     }
 
@@ -116,17 +113,15 @@ public:
     }
 
     // What to multiply results by.
-    __device__ __forceinline__ float norm(const Input& input, int token = 0) const {
-        return input.norm.gain ? header().norms[token] : 1;
-    }
+    __device__ __forceinline__ float norm(const Input& input) const { return input.norm.gain ? header().norm : 1; }
 
     __device__ __forceinline__ Terms& terms(int matrix_index, int row) const {
         return shared_at<Terms>(block_.terms_at)[matrix_index * block_.row_stride + row];
     }
 
     // Row `row` of the range times the input, times `norm`, plus the bias.
-    __device__ __forceinline__ float result(int matrix_index, int row, float norm, int token = 0) const {
-        const float4* quads = partials(matrix_index, token) + row;
+    __device__ __forceinline__ float result(int matrix_index, int row, float norm) const {
+        const float4* quads = partials(matrix_index) + row;
         float total = 0;
 #pragma unroll
         for (int i = 0; i < kMostWarpsPerMatrix / 4; ++i) {
@@ -141,7 +136,7 @@ private:
     struct Header {
         uint64_t barriers[kGemvMaxWarps][kGemvMaxStages];
         uint4 zeros[2];
-        float norms[2];
+        float norm;
     };
     static_assert(sizeof(Header) <= kGemvHeaderBytes && sizeof(Terms) == kRowTermBytes);
     static_assert(kTileRows == 16 && kSegmentKTiles == 4);
@@ -157,14 +152,12 @@ private:
 
     static __device__ __forceinline__ Header& header() { return *shared_at<Header>(0); }
     __device__ __forceinline__ Segment* segments() const {
-        return shared_at<Segment>(block_.segments_at) +
-               (block_.own_inputs ? role_.matrix_index * block_.segments * tokens_ : 0);
+        return shared_at<Segment>(block_.segments_at) + (block_.own_inputs ? role_.matrix_index * block_.segments : 0);
     }
 
     // [quad][row]: four warps' sums of a row.
-    __device__ __forceinline__ float4* partials(int matrix_index, int token) const {
-        return shared_at<float4>(block_.partials_at) + matrix_index * block_.quads * block_.row_stride +
-               token * range_.tiles * kTileRows;
+    __device__ __forceinline__ float4* partials(int matrix_index) const {
+        return shared_at<float4>(block_.partials_at) + matrix_index * block_.quads * block_.row_stride;
     }
 
     __device__ __forceinline__ void fill_pipeline(int stages) {
@@ -175,7 +168,7 @@ private:
     __device__ __forceinline__ void load(int stage) {
         const int at = kFactorBytes + loading_.panel * format_.panel_bytes();
         pipeline_.load(stage, from_ + static_cast<unsigned>(loading_.tile * tile_bytes_ + at),
-                       min(format_.panel_bytes(), tile_bytes_ - at));
+                       min(format_.panel_bytes(), tile_bytes_ - at), policy_);
         loading_.panel += block_.warps_per_matrix;
         loading_.wrap(panels_);
     }
@@ -183,16 +176,14 @@ private:
     __device__ __forceinline__ void find_norm(const Input& input) const {
         float total = 0;
 #pragma unroll 1
-        for (int i = lane(); i < segments_ * tokens_; i += 32) total += segments()[i].squares;
-#pragma unroll
-        for (int offset = 16; offset > 0; offset /= 2)
-            if (offset >= tokens_) total += __shfl_xor_sync(kWholeWarp, total, offset);
-        if (lane() < tokens_) header().norms[lane()] = norm_scale(input, total);
+        for (int i = lane(); i < segments_; i += 32) total += segments()[i].squares;
+        total = warp_sum(total);
+        if (lane() == 0) header().norm = norm_scale(input, total);
     }
 
     template <class Product>
     __device__ __forceinline__ void multiply_share(const Product& product) {
-        auto* const own = reinterpret_cast<float*>(partials(role_.matrix_index, 0) + lane() / 4);
+        auto* const own = reinterpret_cast<float*>(partials(role_.matrix_index) + lane() / 4);
         int stage = 0, lap = 0;
 #pragma unroll 1
         for (auto& [tile, panel] = multiplying_; tile < tiles_; multiplying_.wrap(panels_)) {
@@ -213,17 +204,13 @@ private:
                 out[0] = sums[0];
                 out[kLowerRow] = sums[2];
             }
-            if (float* second = out + 4 * tiles_ * kTileRows; tokens_ == 2 && lane() % 4 == 0) {
-                second[0] = sums[1];
-                second[kLowerRow] = sums[3];
-            }
         }
     }
 
     const OneTokenLayout& block_;
     const WarpRole role_;
     const RowRange range_;
-    const int tokens_;
+    const uint64_t policy_;
     PanelPipeline pipeline_;
     Format format_;
     int tile_bytes_, tiles_, segments_, panels_;  // the last two of one tile

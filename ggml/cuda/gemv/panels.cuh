@@ -63,6 +63,21 @@ struct Chains {
         mma(low, w.pair[0][4], w.pair[1][4], w.pair[0][5], w.pair[1][5], b.x, b.y);
         mma(high, w.pair[0][6], w.pair[1][6], w.pair[0][7], w.pair[1][7], b.z, b.w);
     }
+
+    // The lane's inputs of one K-tile follow those of the one before by `stride`.
+    template <class D>
+    __device__ __forceinline__ void add_panel(const D& dequantizer, const Format& format, const uint8_t* panel,
+                                              const uint4* x, int stride) {
+        Affine affine[D::kPanelKTiles] = {};
+        D::scales(format, panel, 0, lane(), affine);
+#pragma unroll
+        for (int k_tile = 0; k_tile < D::kPanelKTiles; ++k_tile) {
+            Fragment w;
+            dequantizer.k_tile(panel + format.header_bytes + k_tile * dequantizer.k_tile_bytes(), lane(),
+                               affine[k_tile], w);
+            add(w, x + stride * k_tile);
+        }
+    }
 };
 
 // Weights are decoded in full, and the product's eight columns are tokens. Those beyond the last repeat it.
@@ -79,16 +94,8 @@ struct ByTokens {
         const int t = lane() % 4;
         const uint4* x = own[min(lane() / 4, tokens - 1)].values + first_k_tile % kSegmentKTiles * 8 + 2 * t;
         const float scales[2] = {own[min(2 * t, tokens - 1)].scale, own[min(2 * t + 1, tokens - 1)].scale};
-        Affine affine[D::kPanelKTiles] = {};
-        D::scales(format, panel, 0, lane(), affine);
         Chains chains;
-#pragma unroll
-        for (int k_tile = 0; k_tile < D::kPanelKTiles; ++k_tile) {
-            Fragment w;
-            dequantizer.k_tile(panel + format.header_bytes + k_tile * dequantizer.k_tile_bytes(), lane(),
-                               affine[k_tile], w);
-            chains.add(w, x + 8 * k_tile);
-        }
+        chains.add_panel(dequantizer, format, panel, x, 8);
 #pragma unroll
         for (int i = 0; i < 4; ++i) sums[i] += (chains.low[i] + chains.high[i]) * scales[i % 2];
     }

@@ -12,23 +12,19 @@ namespace kerf::cuda {
 // The copy engine does the work, in one instruction a panel. Each stage has a barrier that opens when its bytes are in.
 class PanelPipeline {
 public:
-    // `read_again` says that other blocks may want the same bytes.
-    __device__ __forceinline__ PanelPipeline(uint64_t* barriers, uint8_t* memory, int stage_bytes, bool read_again)
-        : barriers_(shared_address(barriers)),
-          memory_(memory),
-          stage_bytes_(stage_bytes),
-          policy_(read_again ? read_often() : read_once()) {
+    __device__ __forceinline__ PanelPipeline(uint64_t* barriers, uint8_t* memory, int stage_bytes)
+        : barriers_(shared_address(barriers)), memory_(memory), stage_bytes_(stage_bytes) {
         init_barriers<kGemvMaxStages>(barriers_);
     }
 
     __device__ __forceinline__ const uint8_t* stage(int index) const { return memory_ + index * stage_bytes_; }
 
     // The whole warp calls this, once all its lanes are done with the stage. `bytes` is a multiple of 16.
-    __device__ __forceinline__ void load(int index, const uint8_t* from, uint32_t bytes) {
+    __device__ __forceinline__ void load(int index, const uint8_t* from, uint32_t bytes, uint64_t policy) {
         const uint32_t to = shared_address(stage(index));
         if (!elected()) return;
         arrive_expecting(barrier(index), bytes);
-        copy_bulk(to, from, bytes, barrier(index), policy_);
+        copy_bulk(to, from, bytes, barrier(index), policy);
     }
 
     // `lap` is as await_barrier takes it.
@@ -43,7 +39,6 @@ private:
     uint32_t barriers_;
     uint8_t* memory_;
     int stage_bytes_;
-    uint64_t policy_;
 };
 
 #else
@@ -52,12 +47,12 @@ private:
 // barrier, in the way of the copies.
 class PanelPipeline {
 public:
-    __device__ __forceinline__ PanelPipeline(uint64_t* /*barriers*/, uint8_t* memory, int stage_bytes, bool read_again)
-        : memory_(memory), stage_bytes_(stage_bytes), policy_(read_again ? read_often() : read_once()) {}
+    __device__ __forceinline__ PanelPipeline(uint64_t* /*barriers*/, uint8_t* memory, int stage_bytes)
+        : memory_(memory), stage_bytes_(stage_bytes) {}
 
     __device__ __forceinline__ const uint8_t* stage(int index) const { return memory_ + index * stage_bytes_; }
 
-    __device__ __forceinline__ void load(int index, const uint8_t* from, uint32_t bytes) {
+    __device__ __forceinline__ void load(int index, const uint8_t* from, uint32_t bytes, uint64_t policy) {
         constexpr int kUsualBytes = 2560;
 #pragma unroll 1
         for (uint32_t done = 0; done < bytes; done += kUsualBytes) {
@@ -65,7 +60,7 @@ public:
             const uint32_t to = per_lane(shared_address(stage(index)) + first);
 #pragma unroll
             for (int at = 0; at < kUsualBytes; at += 512)
-                if (first + at < bytes) copy_async(to + at, from + first + at, policy_);
+                if (first + at < bytes) copy_async(to + at, from + first + at, policy);
         }
         commit_copies();
         ++pending_;
@@ -90,7 +85,6 @@ private:
 
     uint8_t* memory_;
     int stage_bytes_, pending_ = 0;
-    uint64_t policy_;
 };
 
 #endif

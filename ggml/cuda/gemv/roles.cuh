@@ -15,13 +15,6 @@ struct RowRange {
         rows = min(tiles_per_block * kTileRows, matrix_rows - first_row);
         tiles = (rows + kTileRows - 1) >> 4;
     }
-
-    // The second half may have no rows.
-    __device__ __forceinline__ RowRange half(bool second) const {
-        RowRange part(rows, second, (tiles + 1) / 2);
-        part.first_tile += first_tile, part.first_row += first_row;
-        return part;
-    }
 };
 
 // A warp's matrix, and its number among the warps of that matrix.

@@ -10,15 +10,13 @@ namespace kerf::cuda {
 // Some segments of an input, in the order of one matrix's columns. Segment s of token t goes to out[s * tokens + t].
 class InputPreparer {
 public:
-    // `stride` is from one token's row to the next one's.
     __device__ __forceinline__ InputPreparer(const Input& input, const Matrix& matrix, int first_col, int segments,
-                                             int tokens, int stride)
+                                             int tokens)
         : input_(input),
           columns_(matrix, matrix.inputs),
           first_col_(first_col + 8 * lane()),
           items_(segments * tokens),
-          tokens_(tokens),
-          stride_(stride) {}
+          tokens_(tokens) {}
 
     // This warp takes items `first`, `first + stride` and so on. The first token's row is at `x`. It waits for the
     // previous kernel as late as it can, and calls `meanwhile()` whenever loads have been issued.
@@ -38,7 +36,7 @@ private:
 
     __device__ __forceinline__ Place place_of(int item) const {
         const int segment = tokens_ == 1 ? item : quotient(item, tokens_);
-        return {(item - segment * tokens_) * stride_, first_col_ + segment * kSegmentCols};
+        return {(item - segment * tokens_) * input_.width, first_col_ + segment * kSegmentCols};
     }
 
     static __device__ __forceinline__ void store(const Eight& x, Segment& segment) {
@@ -109,7 +107,7 @@ private:
 
     const Input& input_;
     const Columns columns_;
-    const int first_col_, items_, tokens_, stride_;
+    const int first_col_, items_, tokens_;
 };
 
 // A norm over the whole row is one number per token, so it is applied to the results, and preparing the input takes one

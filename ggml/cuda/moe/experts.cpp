@@ -1,4 +1,4 @@
-// op::Experts: two GEMV kernels for a few tokens, or grouped GEMMs (grouped.h) for many.
+// op::Experts: two GEMV kernels for a few tokens, or grouped products (grouped.h) for more.
 #include <algorithm>
 
 #include "base/numeric.h"
@@ -10,8 +10,8 @@
 namespace kerf::cuda {
 namespace {
 
-constexpr int kBytesPerTile =
-    4096;  // of shared memory, so that the row tiles' partial sums leave room for the pipelines
+// Of shared memory, so that the row tiles' partial sums leave room for the pipelines.
+constexpr int kBytesPerTile = 4096;
 constexpr int kFewestWarps = 4;
 
 int hidden_size(const Mlp& mlp) { return mlp.gate.weight->rows(); }
@@ -52,7 +52,6 @@ public:
     void run() {
         if (op_.ticket && !pass_.fetches_experts()) return run_by_mail();
         if (tokens_ <= kGemvTokens && run_gemv()) return;
-        route_now();
         run_grouped_experts(pass_, op_, args_);
     }
 
@@ -84,31 +83,57 @@ private:
             pass_.declined = text("gemv: {} experts a token are more than {}", args_.choices, kGemvMaxMatrices);
             return false;
         }
-        GemvNeeds up_needs = needs_of({kGate, kUp}, 2);
-        up_needs.tokens = std::min(tokens_, 2);
-        up_needs.best_warps = kUpWarps;
-        const bool routes = args_.route.experts <= kMostRoutedInBlock;
-        if (routes) up_needs.prologue_bytes = tokens_ * args_.route.top_k_bytes();
-        if (routes && tokens_ == 1) {
-            up_needs.extra_bytes = args_.route.top_k_bytes();
-            up_needs.best_warps = std::max(kUpWarps, ceil_div(args_.route.experts, 32));
-        }
-        const std::optional<Cut> up = cut_rows(args_.hidden_stride, up_needs, tokens_ * args_.choices, 1);
         const std::optional<Cut> down = cut_rows(args_.input.width, needs_of({kDown}, args_.choices), tokens_, 0);
-        if (!up || !down) {
+        if (!down || !(tokens_ == 1 ? run_one_token_ups() : run_few_tokens_ups())) {
             pass_.declined = text("gemv: the experts' inputs do not fit in {} of shared memory",
                                   bytes_text(pass_.device().shared_memory));
             return false;
         }
-        if (!routes || (tokens_ == 1 && args_.route.experts > 32 * up->block.warps)) route_now();
-        args_.hidden = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * args_.choices * args_.hidden_stride);
         args_.upcoming = pass_.upcoming(down->block.blocks);
-        for (const auto& [cut, launch] : {std::pair{*up, &launch_experts_up}, {*down, &launch_experts_down}}) {
-            args_.block = cut.block;
-            args_.tiles_per_block = cut.tiles_per_block;
-            launch(pass_.stream, args_);
-        }
+        args_.block = down->block;
+        args_.tiles_per_block = down->tiles_per_block;
+        launch_experts_down(pass_.stream, args_);
         return true;
+    }
+
+    bool run_one_token_ups() {
+        GemvNeeds needs = needs_of({kGate, kUp}, 2);
+        needs.best_warps = kUpWarps;
+        const bool routes = args_.route.experts <= kMostRoutedInBlock;
+        if (routes) {
+            needs.extra_bytes = args_.route.top_k_bytes();
+            needs.best_warps = std::max(needs.best_warps, ceil_div(args_.route.experts, 32));
+        }
+        const std::optional<Cut> cut = cut_rows(args_.hidden_stride, needs, args_.choices, 1);
+        if (!cut) return false;
+        if (!routes || args_.route.experts > 32 * cut->block.warps) route_now();
+        reserve_hidden();
+        args_.block = cut->block;
+        args_.tiles_per_block = cut->tiles_per_block;
+        launch_experts_up(pass_.stream, args_);
+        return true;
+    }
+
+    bool run_few_tokens_ups() {
+        GemvNeeds needs = needs_of({kGate, kUp}, 2);
+        if (needs.own_inputs || args_.route.experts > kMostRoutedInBlock || args_.route.count == 0) return false;
+        needs.tokens = tokens_;
+        needs.blocks = pass_.device().multiprocessors;
+        const int most_units =
+            std::min(tokens_ * args_.route.count, args_.route.experts) * ceil_div(args_.routed_hidden, kTileRows) +
+            ceil_div(args_.shared_hidden, kTileRows);
+        needs.tiles = ceil_div(most_units, needs.blocks);
+        needs.best_warps = std::clamp(2 * needs.tiles, needs.best_warps, kMostUpWarps);
+        needs.extra_bytes = kFewTokensUpBytes + tokens_ * args_.route.top_k_bytes();
+        const std::optional<GemvLayout> block = fit_tile_streams(pass_.device(), needs, tokens_ + kFewestWarps);
+        if (!block) return false;
+        reserve_hidden();
+        launch_few_tokens_experts_up(pass_.stream, args_, *block);
+        return true;
+    }
+
+    void reserve_hidden() {
+        args_.hidden = pass_.scratch<float>(static_cast<uint64_t>(tokens_) * args_.choices * args_.hidden_stride);
     }
 
     struct Cut {
@@ -133,13 +158,9 @@ private:
     GemvNeeds needs_of(std::initializer_list<Role> roles, int matrices) const {
         GemvNeeds needs{.matrices = matrices, .grids = pass_.storage.grids()};
         for (const Role role : roles) {
-            for (const MatrixLimits& limits : {table_.routed[role], table_.shared[role]}) {
-                needs.stage_bytes = std::max(needs.stage_bytes, limits.panel_bytes);
-                needs.segments = std::max(needs.segments, ceil_div(limits.cols, kSegmentCols));
-                needs.panels = std::max(needs.panels, limits.panels);
-                needs.own_inputs |= limits.reordered || role == kDown;
-                for (const Format& format : limits.formats) needs.tables.include(format.codes);
-            }
+            needs.include(table_.routed[role]);
+            needs.include(table_.shared[role]);
+            needs.own_inputs |= role == kDown;
         }
         return needs;
     }

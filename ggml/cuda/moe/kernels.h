@@ -24,6 +24,15 @@ struct ExpertMatrices {
     bool regular;
     int64_t tile_stride, bias_stride;
     Matrix first[3], shared[3];
+
+    KERF_HOST_DEVICE Matrix of(int expert, bool is_shared, int role) const {
+        if (is_shared) return shared[role];
+        if (!regular) return table[3 * expert + role];
+        Matrix matrix = first[role];
+        matrix.tiles += expert * tile_stride;
+        if (matrix.bias) matrix.bias += expert * bias_stride;
+        return matrix;
+    }
 };
 
 // A block of gates and ups has this many warps, unless it routes more experts than that gives it threads.
@@ -44,10 +53,16 @@ struct ExpertArgs {
     ExpertMatrices matrices;
 };
 
+// The kernel for a few tokens has a barrier for each two warps. Its shared memory holds the prepared tokens, then this
+// many bytes, and then RouteArgs::top_k_bytes() for each token.
+constexpr int kMostUpWarps = 28, kFewTokensUpBytes = 320 + 512 * kMostUpWarps;
+
+// The first is for one token. The second takes no matrix with an order, and needs more warps than tokens.
 void launch_experts_up(const Stream& stream, const ExpertArgs& args);
+void launch_few_tokens_experts_up(const Stream& stream, const ExpertArgs& args, const GemvLayout& block);
 void launch_experts_down(const Stream& stream, const ExpertArgs& args);
 
-// The router for a few tokens.
+// The router for a few tokens. A row's bits do not depend on the other rows.
 constexpr int kMostRouterCols = 8192;
 
 // One or two matrices with no order. The input has no gate and no norm over heads, and its width is a multiple of 4.
@@ -55,7 +70,7 @@ struct FewTokensRouterArgs {
     Input input;
     Matrix matrices[2];  // the second may have no rows
     float* out[2];
-    int first_pairs;  // set by the launcher
+    int first_blocks;  // of the first matrix; set by the launcher
 };
 
 void launch_few_tokens_router(const Stream& stream, FewTokensRouterArgs args, int tokens);
@@ -79,15 +94,37 @@ struct SortedPairs {
     int *token, *expert;  // by sorted row
     int* row;             // by pair
     TokenGroup* groups;   // [group_count]; those left over are empty
+    int* used_groups;
     int group_count;
-    int group_tokens;  // the most in a group, a multiple of 16
+    int group_tokens;  // the most in a group: kGemvTokens, or a multiple of 16
 };
 
-void launch_route(const Stream& stream, const RouteArgs& args, int tokens);
+// With a `step`, tokens that only pad it are not routed.
+void launch_route(const Stream& stream, const RouteArgs& args, int tokens, const StepHeader* step = nullptr);
 
-// `choices` is route.count, or one more for a last choice of the shared expert.
-void launch_sort_pairs(const Stream& stream, const RouteArgs& route, int tokens, const StepHeader* step, int choices,
+// `choices` is route.count, or one more for a last choice of the shared expert. With logits, it routes first.
+void launch_sort_pairs(const Stream& stream, RouteArgs route, int tokens, const StepHeader* step, int choices,
                        const SortedPairs& sorted);
+
+// For each group and each of `roles` matrices from `first_role` on: out[role] = W x + bias.
+struct GroupedGemvArgs {
+    static constexpr int kJobBytes = 128;  // of shared memory, for each group and matrix that a block meets
+
+    GemvLayout block;
+    ExpertMatrices matrices;
+    SortedPairs sorted;  // in groups of up to kGemvTokens
+    int shared_expert;   // its number
+    int first_role, roles, tiles;
+    Operand x;          // in f16
+    const int* x_rows;  // the row of x for each sorted row; null: the same
+    float* out[2];      // by sorted row
+
+    // Shared memory for the block's rows of x. The padding puts neighbouring rows in different banks.
+    int rows_at, held_rows;
+    KERF_HOST_DEVICE int held_row_bytes() const { return x.row_bytes() + 16; }
+};
+
+void launch_grouped_gemv(const Stream& stream, const GroupedGemvArgs& args);
 
 struct ExpertResults {
     const int* row_of_pair;

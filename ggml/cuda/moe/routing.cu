@@ -9,9 +9,12 @@ namespace {
 
 constexpr int kRouteWarps = 2, kCombineThreads = 128, kSortThreads = 1024;
 
-// A warp per token.
-__global__ void KERF_LATENCY_BOUND(32 * kRouteWarps) route(const __grid_constant__ RouteArgs args, int tokens) {
-    begin_kernel();
+// A warp per token. Padding is left out: its logits tend to tie, which takes ten times as long.
+__global__ void KERF_LATENCY_BOUND(32 * kRouteWarps)
+    route(const __grid_constant__ RouteArgs args, int tokens, const StepHeader* step) {
+    release_next_kernel();
+    if (step) tokens = min(tokens, step->tokens);
+    await_inputs();
     if (const int token = blockIdx.x * kRouteWarps + warp(); token < tokens)
         WarpTopK(args, token, shared_at<uint8_t>(warp() * args.top_k_bytes())).publish();
 }
@@ -34,32 +37,40 @@ __device__ int2 sums_before(int2 own, int2& totals) {
 
 // Turns each expert's count into its first row, and cuts its rows into groups of about one size.
 __device__ void make_groups(int* counts, int experts, const SortedPairs& sorted) {
+    const int unit = min(sorted.group_tokens, 16);
     int2 totals{};  // of rows and of groups
     for (int expert = threadIdx.x; expert - threadIdx.x < experts; expert += blockDim.x) {
         const int count = expert < experts ? counts[expert] : 0;
         const int groups = quotient(count + sorted.group_tokens - 1, sorted.group_tokens);
         const auto [row, group] = sums_before({count, groups}, totals);
         if (expert < experts) counts[expert] = row;
-        const int size = groups > 1 ? 16 * quotient(count + 16 * groups - 1, 16 * groups) : count;
+        const int size = groups > 1 ? unit * quotient(count + unit * groups - 1, unit * groups) : count;
         for (int i = 0; i < groups && blockIdx.x == 0; ++i)
             sorted.groups[group + i] = {
                 .expert = expert, .first = row + i * size, .count = min(size, count - i * size), .alone = groups == 1};
     }
     for (int i = totals.y + threadIdx.x; i < sorted.group_count && blockIdx.x == 0; i += blockDim.x)
         sorted.groups[i] = {};
+    if (blockIdx.x == 0 && threadIdx.x == 0) *sorted.used_groups = totals.y;
 }
 
+KERF_HOST_DEVICE int count_bytes(const RouteArgs& route) { return 8 * (route.experts / 2 + 1); }
+
 // A counting sort. Every block counts all pairs, and then places those of its own experts, since the scattered stores
-// take the time. The pairs of tokens that only pad the step come last.
-__global__ void __launch_bounds__(kSortThreads)
-    sort_pairs(const RouteArgs route, int tokens, const StepHeader* step, int choices, const SortedPairs sorted) {
+// take the time. The pairs of tokens that only pad the step come last. With logits there is one block, which has a warp
+// to route each token.
+__global__ void KERF_LATENCY_BOUND(kSortThreads)
+    sort_pairs(const __grid_constant__ RouteArgs route, int tokens, const StepHeader* step, int choices,
+               const SortedPairs sorted) {
     release_next_kernel();
     int* const counts = shared_at<int>(0);
     const int shared = route.experts, real_tokens = min(tokens, step->tokens);
     for (int i = threadIdx.x; i <= shared; i += blockDim.x)
         counts[i] = i == shared && choices > route.count ? real_tokens : 0;
-    __syncthreads();
     await_inputs();
+    if (route.logits && warp() < real_tokens)
+        WarpTopK(route, warp(), shared_at<uint8_t>(count_bytes(route) + warp() * route.top_k_bytes())).publish();
+    __syncthreads();
     const int routed = real_tokens * route.count;
 #pragma unroll 8
     for (int i = threadIdx.x; i < routed; i += blockDim.x) atomicAdd(&counts[static_cast<int>(route.ids[i])], 1);
@@ -82,17 +93,38 @@ __global__ void __launch_bounds__(kSortThreads)
         place(pair / choices, pair % choices, 0, pair);
 }
 
-// A thread takes four columns of a token. Grid: (token, columns).
-template <bool Bf16>
-__global__ void __launch_bounds__(kCombineThreads)
+// Where some of a token's routed results are, and their weights.
+struct Choices {
+    static constexpr int kAtOnce = 12;
+    int rows[kAtOnce];
+    float weights[kAtOnce];
+
+    __device__ __forceinline__ void load(const RouteArgs& route, const ExpertResults& results, int64_t token,
+                                         int first) {
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+            if (first + i < results.choices)
+                rows[i] = __ldcg(results.row_of_pair + token * results.choices + first + i);
+            if (first + i < route.count) weights[i] = __ldcg(route.weights + token * route.count + first + i);
+        }
+    }
+};
+
+// A thread takes four columns of a token. The routing is several kernels old, so it can be read before the wait.
+// Grid: (token, columns).
+template <bool Bf16, bool Ragged>
+__global__ void __launch_bounds__(kCombineThreads, 4)
     combine_experts(const __grid_constant__ ExpertArgs args, const ExpertResults results) {
-    begin_kernel();
+    release_next_kernel();
     const int64_t token = blockIdx.x, width = args.input.width;
     const int col = 4 * (blockIdx.y * kCombineThreads + threadIdx.x);
+    Choices choices;
+    choices.load(args.route, results, token, 0);
+    await_inputs();
     if (col >= width) return;
     const auto load = [&](const float* rows, int64_t row) {
         const float* x = rows + row * width + col;
-        if (width % 4 == 0) return *reinterpret_cast<const float4*>(x);
+        if (!Ragged) return *reinterpret_cast<const float4*>(x);
         return float4{x[0], col + 1 < width ? x[1] : 0, col + 2 < width ? x[2] : 0, col + 3 < width ? x[3] : 0};
     };
     const auto load_routed = [&](int64_t row) {
@@ -105,60 +137,59 @@ __global__ void __launch_bounds__(kCombineThreads)
     const auto add = [&](float weight, const float4& y) {
         sums[0] += weight * y.x, sums[1] += weight * y.y, sums[2] += weight * y.z, sums[3] += weight * y.w;
     };
-    const float shared_weight = args.shared_gate ? sigmoid(args.shared_gate[token]) : 0;
-    if (results.shared) add(shared_weight, load(results.shared, token));
-    // Each round's loads are in flight together.
-    constexpr int kAtOnce = 9;
+    const float gate = load_if(args.shared_gate, args.shared_gate + token);
+    const float4 shared = results.shared ? load(results.shared, token) : float4{};
     const float4 residual = args.residual ? load(args.residual, token) : float4{};
-    for (int first = 0; first < results.choices; first += kAtOnce) {
-        int rows[kAtOnce];
-        float weights[kAtOnce];
-        float4 routed[kAtOnce];
+    // Each round's loads are in flight together.
+#pragma unroll 1
+    for (int first = 0; first < results.choices; first += Choices::kAtOnce) {
+        if (first > 0) choices.load(args.route, results, token, first);
+        float4 routed[Choices::kAtOnce];
 #pragma unroll
-        for (int i = 0; i < kAtOnce; ++i) {
-            const int choice = min(first + i, results.choices - 1);
-            rows[i] = results.row_of_pair[token * results.choices + choice];
-            weights[i] = args.route.weights[token * args.route.count + min(choice, args.route.count - 1)];
-        }
+        for (int i = 0; i < Choices::kAtOnce; ++i)
+            routed[i] = first + i < results.choices ? load_routed(choices.rows[i]) : float4{};
 #pragma unroll
-        for (int i = 0; i < kAtOnce; ++i)
-            if (first + i < results.choices) routed[i] = load_routed(rows[i]);
-#pragma unroll
-        for (int i = 0; i < kAtOnce; ++i)
-            if (first + i < results.choices) add(first + i < args.route.count ? weights[i] : shared_weight, routed[i]);
+        for (int i = 0; i < Choices::kAtOnce; ++i)
+            add(first + i < args.route.count ? choices.weights[i] : sigmoid(gate), routed[i]);
     }
+    add(sigmoid(gate), shared);
     add(1, residual);
     float* const out = args.out + token * width + col;
-    if (width % 4 == 0) {
-        *reinterpret_cast<float4*>(out) = {sums[0], sums[1], sums[2], sums[3]};
-        return;
-    }
+    if (!Ragged) *reinterpret_cast<float4*>(out) = {sums[0], sums[1], sums[2], sums[3]};
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-        if (col + i < width) out[i] = sums[i];
+        if (Ragged && col + i < width) out[i] = sums[i];
 }
 
 }  // namespace
 
-void launch_route(const Stream& stream, const RouteArgs& args, int tokens) {
+void launch_route(const Stream& stream, const RouteArgs& args, int tokens, const StepHeader* step) {
     launch<route>(stream, blocks_for(tokens, kRouteWarps), 32 * kRouteWarps, kRouteWarps * args.top_k_bytes(), args,
-                  tokens);
+                  tokens, step);
 }
 
-void launch_sort_pairs(const Stream& stream, const RouteArgs& route, int tokens, const StepHeader* step, int choices,
+void launch_sort_pairs(const Stream& stream, RouteArgs route, int tokens, const StepHeader* step, int choices,
                        const SortedPairs& sorted) {
     constexpr int kMostBlocks = 32;
-    const int pairs = tokens * choices,
-              threads = std::min(32 * blocks_for(std::max(pairs, route.experts + 1), 32), kSortThreads);
+    const int pairs = tokens * choices, routing_bytes = count_bytes(route) + tokens * route.top_k_bytes();
     const int blocks = std::min<int>(std::bit_ceil<unsigned>(blocks_for(pairs, kSortThreads)), kMostBlocks);
-    launch<sort_pairs>(stream, blocks, threads, sizeof(int) * (route.experts + 1), route, tokens, step, choices,
-                       sorted);
+    if (route.logits && (blocks > 1 || tokens > kSortThreads / 32 || routing_bytes > stream.shared_memory / 2)) {
+        launch_route(stream, route, tokens, step);
+        route.logits = nullptr;
+    }
+    const int warps = std::max(blocks_for(std::max(pairs, route.experts + 1), 32), route.logits ? tokens : 0);
+    launch<sort_pairs>(stream, blocks, std::min(32 * warps, kSortThreads),
+                       route.logits ? routing_bytes : count_bytes(route), route, tokens, step, choices, sorted);
 }
 
 void launch_combine_experts(const Stream& stream, const ExpertArgs& args, const ExpertResults& results) {
     const dim3 grid(args.tokens, blocks_for(args.input.width, 4 * kCombineThreads));
-    results.bf16 ? launch<combine_experts<true>>(stream, grid, kCombineThreads, 0, args, results)
-                 : launch<combine_experts<false>>(stream, grid, kCombineThreads, 0, args, results);
+    const bool ragged = args.input.width % 4;
+    const auto kernel = [&]<bool Bf16>(std::bool_constant<Bf16>) {
+        ragged ? launch<combine_experts<Bf16, true>>(stream, grid, kCombineThreads, 0, args, results)
+               : launch<combine_experts<Bf16, false>>(stream, grid, kCombineThreads, 0, args, results);
+    };
+    results.bf16 ? kernel(std::true_type{}) : kernel(std::false_type{});
 }
 
 }  // namespace kerf::cuda

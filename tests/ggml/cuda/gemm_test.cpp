@@ -112,6 +112,33 @@ TEST_P(CudaGemm, GroupedExpertsMatchTheScalarKernel) {
     }
 }
 
+// Most experts get a token or two, which the GEMV takes, and a few favourites get many groups of them.
+TEST_P(CudaGemm, ManyExpertsWithFewTokensEachMatchTheScalarKernel) {
+    for (int seed = 0; seed < 20; ++seed) {
+        Random random(seed);
+        const WeightType type = std::array{kQ4K, kMxfp4, kQ8}[seed % 3], down = seed % 4 ? type : kQ6K;
+        const int tokens = random.between(2, 8 << seed % 5), count = random.between(100, 200);
+        const int width = fitting(type, random.between(100, 700)), hidden = fitting(down, random.between(20, 300));
+        const auto mlp = [&](const WeightType& own, const WeightType& own_down) {
+            return Mlp{random.projection(own, hidden, width, seed % 2), random.projection(own, hidden, width, seed % 2),
+                       random.projection(own_down, width, hidden, seed % 2)};
+        };
+        std::vector<Mlp> routed(count);
+        for (Mlp& expert : routed) expert = mlp(type, down);
+        Graph graph;
+        const Tensor x = input(graph, width), logits = input(graph, count), shared_gate = input(graph, 1);
+        const Tensor y = x + experts(rms_norm(x, random.norm(width)), route(logits, 3, true), routed, {Gating::swiglu},
+                                     mlp(kQ8, kQ8), shared_gate);
+        std::vector<float> scores = random.normals(tokens * count);
+        for (size_t i = 0; i < scores.size(); ++i) scores[i] += i % count % 50 == 7 ? 2.0F : 0.0F;
+        const std::vector<float> gates = random.normals(tokens);
+        EXPECT_LT(error(card(seed), x, y, tokens, random.normals(tokens * width),
+                        {{logits.id, scores}, {shared_gate.id, gates}}),
+                  2 * tolerance())
+            << text("seed {}: {}, M {}, {} experts of {} x {}", seed, type.name(), tokens, count, width, hidden);
+    }
+}
+
 TEST_P(CudaGemm, OutliersAThousandTimesTheRestCostNoAccuracy) {
     Random random(1);
     constexpr int kTokens = 40, kCols = 2048;

@@ -1,0 +1,168 @@
+// The routing, the gates and the ups of op::Experts for 2 to 8 tokens, in one kernel, since each further one would
+// leave the memory idle for about as long as five experts take.
+//
+// Every block routes all tokens, while its other warps prepare them. The tensor cores take eight tokens anyway, so each
+// chosen expert is read once and multiplies them all, and only the results of those that chose it are kept.
+// A unit is one row tile of an expert's gate and up, for two warps. Blocks take equal stretches of the list of units.
+#include "ggml/cuda/gemv/segments.cuh"
+#include "ggml/cuda/gemv/tile_stream.cuh"
+#include "ggml/cuda/moe/top_k.cuh"
+
+namespace kerf::cuda {
+namespace {
+
+constexpr int kChosenWords = kMostRoutedInBlock / 32;
+
+// It follows the prepared tokens in shared memory.
+struct Routing {
+    uint32_t chosen[kChosenWords];  // a bit for each expert
+    int16_t experts[kGemvTokens][kGemvMaxMatrices];
+    float4 gates[kMostUpWarps / 2][2][32];  // from a unit's first warp to its second, in even and in odd turns
+};
+static_assert(sizeof(Routing) == kFewTokensUpBytes);
+
+// By a whole warp. The first block also publishes what it finds, for experts_down.
+__device__ __forceinline__ void route_token(const ExpertArgs& args, int token, Routing& routing) {
+    await_inputs();
+    int expert = 0;
+    if (args.route.logits) {
+        const WarpTopK top_k(args.route, token,
+                             reinterpret_cast<uint8_t*>(&routing + 1) + token * args.route.top_k_bytes());
+        if (lane() < args.route.count) expert = top_k.expert(lane());
+        if (blockIdx.x == 0) {
+            top_k.publish();
+            __threadfence();
+        }
+    } else if (lane() < args.route.count) {
+        expert = static_cast<int>(__ldcg(args.route.ids + token * args.route.count + lane()));
+    }
+    if (lane() < args.route.count) atomicOr(&routing.chosen[expert / 32], 1U << expert % 32);
+    if (lane() < kGemvMaxMatrices) routing.experts[token][lane()] = lane() < args.route.count ? expert : -1;
+}
+
+// The list of units, as a warp holds it: the shared expert's, and then those of the chosen ones by their numbers.
+class Units {
+public:
+    struct Unit {
+        int expert, tile;
+        bool is_shared;
+    };
+
+    __device__ __forceinline__ Units(const ExpertArgs& args, const Routing& routing)
+        : tiles_(blocks_for(args.routed_hidden, kTileRows)), shared_tiles_(blocks_for(args.shared_hidden, kTileRows)) {
+        word_ = lane() < kChosenWords ? routing.chosen[lane()] : 0;
+        through_ = sum_through_lane<kChosenWords>(__popc(word_));
+    }
+
+    __device__ __forceinline__ int count() const {
+        return shared_tiles_ + tiles_ * __shfl_sync(kWholeWarp, through_, kChosenWords - 1);
+    }
+
+    __device__ __forceinline__ Unit operator[](int number) const {
+        if (number < shared_tiles_) return {.tile = number, .is_shared = true};
+        const int place = quotient(number - shared_tiles_, tiles_);
+        const int holder = __ffs(__ballot_sync(kWholeWarp, through_ > place)) - 1;
+        const uint32_t word = __shfl_sync(kWholeWarp, word_, holder);
+        const int later = __shfl_sync(kWholeWarp, through_, holder) - 1 - place;  // chosen experts of that word
+        const int bit = 31 - __clz(__ballot_sync(kWholeWarp, __popc(word >> lane()) > later));
+        return {.expert = 32 * holder + bit, .tile = number - shared_tiles_ - place * tiles_};
+    }
+
+private:
+    const int tiles_, shared_tiles_;
+    uint32_t word_;
+    int through_;  // the chosen experts in this lane's word and those before it
+};
+
+// Which of a token's choices the unit's expert is, or -1. Four lanes search for each token g.
+__device__ __forceinline__ int choice_of(const ExpertArgs& args, const Routing& routing, const Units::Unit& unit) {
+    static_assert(kGemvMaxMatrices == 16);
+    const int token = lane() / 4, first = lane() % 4 * 4;
+    int choice = unit.is_shared ? args.route.count : -1;
+#pragma unroll
+    for (int i = first; i < first + 4; ++i)
+        if (!unit.is_shared && routing.experts[token][i] == unit.expert) choice = i;
+    for (const int offset : {1, 2}) choice = max(choice, __shfl_xor_sync(kWholeWarp, choice, offset));
+    return token < args.tokens ? choice : -1;
+}
+
+// hidden[token, choice] = gating(gate x, up x)
+__global__ void __launch_bounds__(32 * kMostUpWarps, 1)
+    few_tokens_experts_up(const __grid_constant__ ExpertArgs args, const __grid_constant__ GemvLayout block) {
+    // experts_down reads the routing before its wait, so it starts only once that is in memory.
+    if (blockIdx.x > 0) release_next_kernel();
+    fetch_arguments(args);
+    const PanelPipeline pipeline = make_pipeline(block);
+    Segment* const segments = shared_at<Segment>(block.segments_at);
+    Routing& routing = *reinterpret_cast<Routing*>(segments + block.segments * args.tokens);
+    if (threadIdx.x < kChosenWords) routing.chosen[threadIdx.x] = 0;
+    __syncthreads();
+    const int own_warp = uniform(warp());
+    if (own_warp < args.tokens) {
+        route_token(args, own_warp, routing);
+    } else {
+        InputPreparer(args.input, args.matrices.first[kGate], 0, block.segments, args.tokens)
+            .run(args.input.x, own_warp - args.tokens, block.warps - args.tokens, segments, [] {});
+    }
+    __syncthreads();
+    release_next_kernel();
+
+    const Units units(args, routing);
+    const unsigned total = units.count();
+    const int block_first = blockIdx.x * total / gridDim.x, end = (blockIdx.x + 1) * total / gridDim.x;
+    const int role = own_warp % 2, pair = own_warp / 2, pairs = even_workers(end - block_first, block.warps / 2);
+    if (pair >= pairs) return;
+    const auto matrix_of = [&](const Units::Unit& unit) { return args.matrices.of(unit.expert, unit.is_shared, role); };
+    TileStream stream(block, pipeline, [&, number = block_first + pair - pairs]() mutable KERF_INLINE_LAMBDA {
+        if ((number += pairs) >= end) return TileSource{};
+        const Units::Unit unit = units[number];
+        return TileSource::of(matrix_of(unit), unit.tile);
+    });
+    stream.start();
+
+    const int g = lane() / 4, t = lane() % 4;
+    float squares = 0;
+    for (int i = t; args.input.norm.gain && i < block.segments; i += 4)
+        squares += segments[i * args.tokens + min(g, args.tokens - 1)].squares;
+    const float norm = norm_scale(args.input, warp_sum<4>(squares));
+#pragma unroll 1
+    for (int number = block_first + pair, turn = 0; number < end; number += pairs, turn ^= 1) {
+        const Units::Unit unit = units[number];
+        const Matrix matrix = matrix_of(unit);
+        const Format format = uniform(matrix.format);
+        const int row = unit.tile * kTileRows + g, rows = matrix.rows;
+        float biases[2], sums[4] = {};
+        for (int r = 0; r < 2; ++r) biases[r] = load_if(matrix.bias && row + 8 * r < rows, matrix.bias + row + 8 * r);
+        const float2 factors =
+            stream.multiply_tile(format, uniform(matrix.k_tiles),
+                                 [&]<class D>(const D& dequantizer, int panel, auto await) KERF_INLINE_LAMBDA {
+                                     ByTokens<D>{dequantizer, segments, args.tokens}.add(format, await(), panel, sums);
+                                 });
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+            sums[i] = sums[i] * (i / 2 ? factors.y : factors.x) * __shfl_sync(kWholeWarp, norm, 4 * (2 * t + i % 2)) +
+                      biases[i / 2];
+        float4& posted = routing.gates[pair][turn][lane()];
+        if (role == kGate) posted = {sums[0], sums[1], sums[2], sums[3]};
+        const int choices = choice_of(args, routing, unit);
+        asm volatile("bar.sync %0, 64;" ::"r"(1 + pair) : "memory");
+        if (role == kGate) continue;
+        const float gates[4] = {posted.x, posted.y, posted.z, posted.w};
+        apply_any_gating(args.gating, gates, sums);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            const int token = 2 * t + i % 2, choice = __shfl_sync(kWholeWarp, choices, 4 * token),
+                      own_row = row + i / 2 * 8;
+            if (choice >= 0 && own_row < rows)
+                args.hidden[(token * args.choices + choice) * args.hidden_stride + own_row] = sums[i];
+        }
+    }
+}
+
+}  // namespace
+
+void launch_few_tokens_experts_up(const Stream& stream, const ExpertArgs& args, const GemvLayout& block) {
+    launch<few_tokens_experts_up>(stream, block.blocks, 32 * block.warps, block.shared_bytes, args, block);
+}
+
+}  // namespace kerf::cuda
