@@ -150,10 +150,13 @@ TEST_P(EveryBackend, RopeKeepsItsAnglesAtLongPositions) {
 }
 
 TEST_P(EveryBackend, ConvolutionMatchesTheScalarKernelInAnySteps) {
-    for (const int length : {1, 2, 4, 7}) {
+    for (const auto& [length, channels] : {std::pair{1, 133}, {2, 133}, {4, 133}, {4, 1028}, {7, 132}}) {
         Sequence sequence(kTokens);
-        const Tensor out = causal_conv(sequence.feed(133), sequence.random.constant(133 * length));
-        EXPECT_LT(sequence.error(device(), out, kSteps), kF32Tolerance) << length;
+        const Tensor out = causal_conv(sequence.feed(channels), sequence.random.constant(channels * length));
+        EXPECT_LT(sequence.error(device(), out, kSteps), kF32Tolerance)
+            << length << " taps, " << channels << " channels";
+        EXPECT_LT(sequence.error(device(), out, {kTokens}), kF32Tolerance)
+            << length << " taps, " << channels << " channels";
     }
 }
 

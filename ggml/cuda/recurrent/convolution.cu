@@ -4,70 +4,115 @@
 namespace kerf::cuda {
 namespace {
 
-constexpr int kThreads = 256, kTokens = 16;
+constexpr int kThreads = 256;
 constexpr int kUsualLength = 4;  // what every published model has
 
-// A thread takes one channel over a chunk of a run. Only the first chunk reaches back into the history, and it also
-// writes the new one, so chunks are at least as long as the history. Grid: (chunk, channels).
-__global__ void __launch_bounds__(kThreads, 3)
-    convolution(const float* x, const ConvView conv, int channels, const RunList runs, int chunk_size, float* out) {
-    release_next_kernel();
-    const Chunk chunk(runs, blockIdx.x, chunk_size);
-    const RunInfo& run = *chunk.run;
-    const int channel = blockIdx.y * kThreads + threadIdx.x, past = conv.length - 1, length = run.length;
-    if (channel >= channels || chunk.begin >= length) return await_inputs();
-    const bool fresh = run.start == 0;
-    const int64_t first = int64_t{run.first_token} * channels + channel;
-    const float* taps = conv.taps + channel * conv.length;
-    float* history = conv.history + int64_t{run.slot} * past * channels + channel;
-    const auto input = [&](int i) {
-        const float* from = i >= 0 ? x + first : history + past * channels;
-        return load_if(i < length && (i >= 0 || !fresh), from + int64_t{i} * channels);
-    };
-    const auto write = [&](int begin, const float(&sums)[kTokens]) {
-#pragma unroll
-        for (int i = 0; i < kTokens; ++i)
-            if (begin + i < length) out[first + int64_t{begin + i} * channels] = silu(sums[i]);
-    };
-    const auto log_drafts = [&] {  // before the history is overwritten
-        if (chunk.begin > 0 || past == 0) return;
-#pragma unroll 1
-        for (int i = 0; i < run.drafts; ++i)
-            conv.log[int64_t{run.first_draft + i} * channels + channel] = input(length - run.drafts + i - past);
-    };
+// A thread's chunk of a run, for the neighbouring channels of one `Value`. Only the first chunk reaches back into the
+// history, and it also writes the new one, so chunks are at least as long as the history. Grid: (chunk, channels).
+template <class Value>
+class ChunkOfChannels {
+public:
+    static constexpr int kWidth = sizeof(Value) / sizeof(float);
 
-    if (conv.length == kUsualLength) {
-        constexpr int kPast = kUsualLength - 1;
-        const float4 tap = *reinterpret_cast<const float4*>(taps);
-        await_inputs();
-        float inputs[kTokens + kPast], last[kPast], sums[kTokens];
-#pragma unroll
-        for (int i = 0; i < kTokens + kPast; ++i) inputs[i] = input(chunk.begin + i - kPast);
-#pragma unroll
-        for (int j = 0; j < kPast; ++j) last[j] = input(chunk.begin == 0 ? length - kPast + j : length);
-#pragma unroll
-        for (int i = 0; i < kTokens; ++i)
-            sums[i] = tap.x * inputs[i] + tap.y * inputs[i + 1] + tap.z * inputs[i + 2] + tap.w * inputs[i + 3];
-        write(chunk.begin, sums);
-        log_drafts();
-#pragma unroll
-        for (int j = 0; j < kPast; ++j)
-            if (chunk.begin == 0) history[j * channels] = last[j];
-        return;
-    }
+    __device__ __forceinline__ ChunkOfChannels(const float* x, const ConvView& conv, int channels, const Chunk& chunk)
+        : channel(kWidth * (blockIdx.y * kThreads + threadIdx.x)),
+          begin(chunk.begin),
+          length(chunk.run->length),
+          channels_(channels),
+          past_(conv.length - 1),
+          drafts_(chunk.run->drafts),
+          fresh_(chunk.run->start == 0),
+          first_(int64_t{chunk.run->first_token} * channels + channel),
+          x_(x + first_),
+          history_(conv.history + int64_t{chunk.run->slot} * past_ * channels + channel),
+          log_(conv.log + int64_t{chunk.run->first_draft} * channels + channel) {}
 
-    await_inputs();
-    for (int begin = chunk.begin; begin < min(length, chunk.begin + chunk_size); begin += kTokens) {
-        float sums[kTokens] = {};
-#pragma unroll 1
-        for (int j = 0; j <= past; ++j) {
-#pragma unroll
-            for (int i = 0; i < kTokens; ++i) sums[i] += taps[j] * input(begin + i - past + j);
+    __device__ __forceinline__ bool empty() const { return channel >= channels_ || begin >= length; }
+
+    // Of the run's token i, which may be in the history. Zeros past the run's end.
+    __device__ __forceinline__ Value input(int i) const {
+        const float* from = (i >= 0 ? x_ : history_ + past_ * channels_) + int64_t{i} * channels_;
+        const bool present = i < length && (i >= 0 || !fresh_);
+        if constexpr (kWidth == 1) {
+            return load_if(present, from);
+        } else {
+            return load_quad_if(present, from);
         }
-        write(begin, sums);
     }
-    log_drafts();
-    for (int j = 0; j < past && chunk.begin == 0; ++j) history[j * channels] = input(length - past + j);
+
+    __device__ __forceinline__ void write(float* out, int i, const Value& y) const { row(out + first_, i) = y; }
+    __device__ __forceinline__ void remember(int j, const Value& x) const { row(history_, j) = x; }
+
+    // By the first chunk, before the history is overwritten.
+    __device__ __forceinline__ void log_drafts() const {
+#pragma unroll 1
+        for (int i = 0; i < drafts_ && past_ > 0; ++i) row(log_, i) = input(length - drafts_ + i - past_);
+    }
+
+    const int channel, begin, length;
+
+private:
+    __device__ __forceinline__ Value& row(float* first, int64_t i) const {
+        return *reinterpret_cast<Value*>(first + i * channels_);
+    }
+
+    const int channels_, past_, drafts_;
+    const bool fresh_;
+    const int64_t first_;
+    const float* x_;
+    float *history_, *log_;
+};
+
+// For the usual length, and channels that are a multiple of 4. All of a thread's loads are in flight together.
+template <int Tokens>
+__global__ void __launch_bounds__(kThreads, 2)
+    usual_convolution(const float* x, const ConvView conv, int channels, const RunList runs, float* out) {
+    constexpr int kPast = kUsualLength - 1;
+    static_assert(Tokens >= kPast);
+    release_next_kernel();
+    const ChunkOfChannels<float4> own(x, conv, channels, Chunk(runs, blockIdx.x, Tokens));
+    if (own.empty()) return await_inputs();
+    float4 taps[4], inputs[kPast + Tokens], last[kPast];
+#pragma unroll
+    for (int c = 0; c < 4; ++c) taps[c] = load_quad_if(true, conv.taps + (own.channel + c) * kUsualLength);
+        // No other kernel of this step touches the history, so it can be read before the wait.
+#pragma unroll
+    for (int j = 0; kMayStartEarly && j < kPast; ++j) inputs[j] = own.input(own.begin == 0 ? j - kPast : own.length);
+    await_inputs();
+#pragma unroll
+    for (int i = 0; i < kPast + Tokens; ++i)
+        if (!kMayStartEarly || i >= kPast || own.begin > 0) inputs[i] = own.input(own.begin + i - kPast);
+#pragma unroll
+    for (int j = 0; j < kPast; ++j) last[j] = own.input(own.begin == 0 ? own.length - kPast + j : own.length);
+#pragma unroll
+    for (int i = 0; i < Tokens; ++i) {
+        if (own.begin + i >= own.length) break;
+        const auto y = [&](int c) {
+            const auto at = [&](int j) { return (&inputs[i + j].x)[c]; };
+            return silu(taps[c].x * at(0) + taps[c].y * at(1) + taps[c].z * at(2) + taps[c].w * at(3));
+        };
+        own.write(out, own.begin + i, {y(0), y(1), y(2), y(3)});
+    }
+    if (own.begin > 0) return;
+    own.log_drafts();
+#pragma unroll
+    for (int j = 0; j < kPast; ++j) own.remember(j, last[j]);
+}
+
+__global__ void __launch_bounds__(kThreads)
+    any_convolution(const float* x, const ConvView conv, int channels, const RunList runs, int chunk_size, float* out) {
+    begin_kernel();
+    const ChunkOfChannels<float> own(x, conv, channels, Chunk(runs, blockIdx.x, chunk_size));
+    if (own.empty()) return;
+    const int past = conv.length - 1;
+    for (int i = own.begin; i < min(own.length, own.begin + chunk_size); ++i) {
+        float sum = 0;
+        for (int j = 0; j <= past; ++j) sum += conv.taps[own.channel * conv.length + j] * own.input(i - past + j);
+        own.write(out, i, silu(sum));
+    }
+    if (own.begin > 0) return;
+    own.log_drafts();
+    for (int j = 0; j < past; ++j) own.remember(j, own.input(own.length - past + j));
 }
 
 // The block of a run's first token both reads the history and replaces it. Grid: (token, columns).
@@ -94,9 +139,17 @@ __global__ void __launch_bounds__(kThreads)
 
 void launch_convolution(const Stream& stream, const float* x, const ConvView& conv, int channels, const RunList& runs,
                         float* out) {
-    const int chunk_size = blocks_for(conv.length, kTokens) * kTokens;
-    const dim3 grid(runs.chunk_numbers(chunk_size), blocks_for(channels, kThreads));
-    launch<convolution>(stream, grid, kThreads, 0, x, conv, channels, runs, chunk_size, out);
+    const auto grid = [&](int tokens, int width) {
+        return dim3(runs.chunk_numbers(tokens), blocks_for(channels, width * kThreads));
+    };
+    if (conv.length != kUsualLength || channels % 4)
+        return launch<any_convolution>(stream, grid(conv.length, 1), kThreads, 0, x, conv, channels, runs, conv.length,
+                                       out);
+    // Short chunks have less latency, and long ones read fewer tokens twice.
+    constexpr int kShort = 4, kLong = 12, kMostShortTokens = 256;
+    runs.tokens <= kMostShortTokens
+        ? launch<usual_convolution<kShort>>(stream, grid(kShort, 4), kThreads, 0, x, conv, channels, runs, out)
+        : launch<usual_convolution<kLong>>(stream, grid(kLong, 4), kThreads, 0, x, conv, channels, runs, out);
 }
 
 void launch_previous_row(const Stream& stream, const float* x, const ConvView& state, int width,

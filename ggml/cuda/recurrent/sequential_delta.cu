@@ -15,6 +15,15 @@ struct alignas(16) StagedToken {
     float beta, keep, overlap;  // overlap = q . k
 };
 
+struct RunBrief {
+    int slot, length, drafts, first_draft;
+    bool has_state;
+
+    static __device__ __forceinline__ RunBrief of(const RunInfo& run) {
+        return {run.slot, run.length, run.drafts, run.first_draft, run.start > 0};
+    }
+};
+
 // Where a block finds its inputs in a token's row, and its head's constants.
 struct DeltaHead {
     int width, q, k, v;
@@ -35,16 +44,16 @@ struct LoadedToken {
     static constexpr int kCount = kDeltaKeyDim / 32;
     float q[kCount], k[kCount], v, b, a;
 
-    __device__ __forceinline__ void load(const DeltaArgs& args, const DeltaHead& head, int64_t token) {
+    __device__ __forceinline__ void load(const DeltaArgs& args, const DeltaHead& head, int64_t token, bool present) {
         const float* row = args.qkv + token * head.width;
-        v = __ldcg(row + head.v);
-        b = __ldcg(args.b + token * args.value_heads + blockIdx.y);
-        a = __ldcg(args.a + token * args.value_heads + blockIdx.y);
+        v = load_if(present, row + head.v);
+        b = load_if(present, args.b + token * args.value_heads + blockIdx.y);
+        a = load_if(present, args.a + token * args.value_heads + blockIdx.y);
 #pragma unroll
         for (int j = 0; j < kCount; ++j) {
-            const bool real = lane() + 32 * j < args.key_dim;
-            q[j] = real ? __ldcg(row + head.q + 32 * j) : 0;
-            k[j] = real ? __ldcg(row + head.k + 32 * j) : 0;
+            const bool real = present && lane() + 32 * j < args.key_dim;
+            q[j] = load_if(real, row + head.q + 32 * j);
+            k[j] = load_if(real, row + head.k + 32 * j);
         }
     }
 
@@ -95,85 +104,127 @@ __device__ __forceinline__ float advance(float4 (&state)[kQuads], const StagedTo
     return keep * sums[1] + update * token.overlap;
 }
 
-// Token by token, with the state in registers: it is read and written once per run. Columns of a state are independent,
-// so a head is spread over several blocks, and a column over eight lanes. Each warp stages `Each` tokens at a time.
-// The state is written as it is before the run's drafts, which go to the log. Grid: (columns, value head, run).
-template <int Each, bool HasDrafts>
-__global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ DeltaArgs args) {
-    constexpr int kAtOnce = Each * kWarps;
-    __shared__ StagedToken staged[kAtOnce];
-    release_next_kernel();
-    const RunInfo& run = args.runs.runs[blockIdx.z];
-    const int length = run.length, first_token = run.first_token;
-    const int certain = HasDrafts ? length - run.drafts : length, first_draft = HasDrafts ? run.first_draft : 0;
-    if (length == 0 || length > kLongestSequentialRun) return await_inputs();
+// An eighth of a column of a head's state.
+struct ColumnPart {
     // Neighbouring lanes read the same keys, which shared memory then serves in half the time.
     const int part = lane() / (32 / kParts), local = warp() * (32 / kParts) + lane() % (32 / kParts);
-    const int column = blockIdx.x * kColumns + local, width = args.value_heads * args.value_dim;
-    const bool real = column < args.value_dim;
-    const DeltaHead head(args);
-    // No other kernel of this step touches the state, so it can be read before the wait.
-    auto* stored = reinterpret_cast<float4*>(args.state) +
-                   (int64_t{run.slot} * width + blockIdx.y * args.value_dim + column) * (kDeltaKeyDim / 4) + part;
+    const int column = blockIdx.x * kColumns + local;
+    const DeltaArgs& args;
     float4 state[kQuads];
+
+    __device__ __forceinline__ explicit ColumnPart(const DeltaArgs& delta) : args(delta) {}
+
+    __device__ __forceinline__ bool real() const { return column < args.value_dim; }
+    __device__ __forceinline__ float4* stored(int slot) const {
+        return reinterpret_cast<float4*>(args.state) +
+               ((int64_t{slot} * args.value_heads + blockIdx.y) * args.value_dim + column) * (kDeltaKeyDim / 4);
+    }
+    __device__ __forceinline__ void load(const RunBrief& run) {
 #pragma unroll
-    for (int j = 0; j < kQuads; ++j) state[j] = real && run.start > 0 ? load_once(stored + j * kParts) : float4{};
-    float* out = args.out + int64_t{first_token} * width + blockIdx.y * args.value_dim + column;
+        for (int j = 0; j < kQuads; ++j)
+            state[j] = real() && run.has_state ? load_once(stored(run.slot) + j * kParts + part) : float4{};
+    }
+    __device__ __forceinline__ void store(const RunBrief& run) const {
+#pragma unroll
+        for (int j = 0; j < kQuads; ++j)
+            if (real()) store_once(stored(run.slot) + j * kParts + part, state[j]);
+    }
+    __device__ __forceinline__ void prefetch_state(const RunBrief& run) const {
+        if (real() && run.has_state) prefetch(stored(run.slot) + part * kQuads);
+    }
+    __device__ __forceinline__ void log_draft(int draft, const StagedToken& token, float update) const {
+        float* log = args.log + (int64_t{draft} * args.value_heads + blockIdx.y) * logged_floats(args.value_dim);
+        if (real() && part == 0) log[kLoggedUpdate + column] = update;
+        if (blockIdx.x == 0 && threadIdx.x <= kLoggedKeep)
+            log[threadIdx.x] = threadIdx.x < kLoggedKeep ? token.k[threadIdx.x] : token.keep;
+    }
+};
+
+// Token by token, with the state in registers: it is read and written once per run. Columns of a state are independent,
+// so a head is spread over several blocks, and a column over eight lanes. Each warp stages `Each` tokens at a time.
+// The state is written as it is before the run's drafts, which go to the log.
+// Grid: (columns, value head, run), unless each block takes `AllRuns` in turn.
+template <int Each, bool HasDrafts, bool AllRuns>
+__global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ DeltaArgs args) {
+    constexpr int kAtOnce = Each * kWarps, kAhead = 2;  // the second is of runs, whose states are on their way to L2
+    __shared__ StagedToken staged[kAtOnce];
+    __shared__ RunBrief briefs[AllRuns ? kLongestSequentialRun + kAhead + 1 : 1];
+    release_next_kernel();
+    fetch_arguments(args);
+    const RunInfo &first = args.runs.runs[blockIdx.z], &last = AllRuns ? args.runs.runs[args.runs.count - 1] : first;
+    const int first_token = first.first_token, length = last.first_token + last.length - first_token;
+    RunBrief run = RunBrief::of(first);
+    if (length == 0 || length > kLongestSequentialRun) return await_inputs();
+    const DeltaHead head(args);
+    const int width = args.value_heads * args.value_dim;
+    // No other kernel of this step touches the state, so it can be read before the wait.
+    ColumnPart own(args);
+    own.load(run);
+    if (AllRuns) {
+        if (threadIdx.x <= args.runs.count + kAhead)
+            briefs[threadIdx.x] =
+                threadIdx.x < args.runs.count ? RunBrief::of(args.runs.runs[threadIdx.x]) : RunBrief{};
+        __syncthreads();
+        for (int i = 1; i <= kAhead; ++i) own.prefetch_state(briefs[i]);
+    }
+    float* out = args.out + int64_t{first_token} * width + blockIdx.y * args.value_dim + own.column;
     await_inputs();
 
     LoadedToken loaded[Each];
     const auto load = [&](int begin) {
 #pragma unroll
-        for (int i = 0; i < Each; ++i)
-            if (const int token = begin + i * kWarps + warp(); token < length)
-                loaded[i].load(args, head, first_token + token);
-    };
-    const auto store = [&] {
-#pragma unroll
-        for (int j = 0; j < kQuads; ++j)
-            if (real) store_once(stored + j * kParts, state[j]);
-    };
-    const auto log_draft = [&](int draft, const StagedToken& token, float update) {
-        float* log = args.log + (int64_t{draft} * args.value_heads + blockIdx.y) * logged_floats(args.value_dim);
-        if (real && part == 0) log[kLoggedUpdate + column] = update;
-        if (blockIdx.x == 0 && threadIdx.x <= kLoggedKeep)
-            log[threadIdx.x] = threadIdx.x < kLoggedKeep ? token.k[threadIdx.x] : token.keep;
+        for (int i = 0; i < Each; ++i) {
+            const int token = begin + i * kWarps + warp();
+            loaded[i].load(args, head, first_token + token, token < length);
+        }
     };
     load(0);
-    for (int begin = 0; begin < length; begin += kAtOnce) {
+    for (int begin = 0, run_index = 0, done = 0; begin < length; begin += kAtOnce) {  // `done` counts the run's tokens
         if (begin) __syncthreads();
 #pragma unroll
         for (int i = 0; i < Each; ++i)
             if (begin + i * kWarps + warp() < length) loaded[i].stage(args, head, staged[i * kWarps + warp()]);
         __syncthreads();
-        load(begin + kAtOnce);
+        if (begin + kAtOnce < length) load(begin + kAtOnce);
+#pragma unroll 1
+        for (int i = 0, count = min(kAtOnce, length - begin); i < count;) {
+            if (AllRuns && done == run.length) {
+                own.load(run = briefs[++run_index]);
+                own.prefetch_state(briefs[run_index + kAhead]);
+                done = 0;
+            }
+            const int certain = run.length - (HasDrafts ? run.drafts : 0);
 #pragma unroll Each
-        for (int i = 0; i < min(kAtOnce, length - begin); ++i, out += width) {
-            const int draft = begin + i - certain;
-            if (HasDrafts && draft == 0) store();
-            float update;
-            if (const float read = advance(state, staged[i], part, local, update); real && part == 0) *out = read;
-            if (HasDrafts && draft >= 0) log_draft(first_draft + draft, staged[i], update);
+            for (const int end = min(count, i + run.length - done); i < end; ++i, ++done, out += width) {
+                if (HasDrafts && done == certain) own.store(run);
+                float update;
+                const float read = advance(own.state, staged[i], own.part, own.local, update);
+                if (own.real() && own.part == 0) *out = read;
+                if (HasDrafts && done >= certain) own.log_draft(run.first_draft + done - certain, staged[i], update);
+            }
+            if (done == run.length && certain == run.length) own.store(run);
         }
     }
-    if (certain == length) store();
 }
 
-template <int Each>
+template <int Each, bool AllRuns>
 void launch_delta_rule(const Stream& stream, const DeltaArgs& args) {
-    const dim3 grid(blocks_for(args.value_dim, kColumns), args.value_heads, args.runs.count);
+    const dim3 grid(blocks_for(args.value_dim, kColumns), args.value_heads, AllRuns ? 1 : args.runs.count);
     // Blocks that start early pair up on idle multiprocessors, and halve each other's speed. Where each can have its
     // own, it asks for over half of the shared memory, and leaves that unused.
     const bool spread = Each > 1 && stream.overlap && int(grid.x * grid.y * grid.z) <= stream.multiprocessors;
     const int bytes = spread ? stream.shared_memory / 2 : 0;
-    args.log ? launch<delta_rule<Each, true>>(stream, grid, kThreads, bytes, args)
-             : launch<delta_rule<Each, false>>(stream, grid, kThreads, bytes, args);
+    args.log ? launch<delta_rule<Each, true, AllRuns>>(stream, grid, kThreads, bytes, args)
+             : launch<delta_rule<Each, false, AllRuns>>(stream, grid, kThreads, bytes, args);
 }
 
 }  // namespace
 
 void launch_sequential_delta_rule(const Stream& stream, const DeltaArgs& args) {
-    args.runs.longest <= kWarps ? launch_delta_rule<1>(stream, args) : launch_delta_rule<4>(stream, args);
+    if (args.runs.longest <= kWarps) return launch_delta_rule<1, false>(stream, args);
+    // A captured step has room for many runs and mostly has few. Blocks for the rest would only get in their way.
+    args.runs.tokens <= kLongestSequentialRun ? launch_delta_rule<4, true>(stream, args)
+                                              : launch_delta_rule<4, false>(stream, args);
 }
 
 }  // namespace kerf::cuda
