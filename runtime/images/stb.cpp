@@ -1,6 +1,8 @@
 #include "runtime/images/stb.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <unordered_map>
 #include <vector>
 
@@ -46,6 +48,11 @@ private:
     std::unordered_map<void*, std::vector<uint8_t>> blocks_;
 };
 
+// stb copies no bytes to a null pointer if a PNG's first IDAT chunk is empty, which memcpy does not allow.
+void copy_any_bytes(void* to, const void* from, size_t size) {
+    if (size > 0) std::memcpy(to, from, size);
+}
+
 }  // namespace
 }  // namespace kerf
 
@@ -60,7 +67,9 @@ private:
 #define STBI_MALLOC(size) kerf::Arena::current->allocate(size)
 #define STBI_REALLOC(address, size) kerf::Arena::current->resize(address, size)
 #define STBI_FREE(address) kerf::Arena::current->release(address)
+#define memcpy kerf::copy_any_bytes  // NOLINT(readability-identifier-naming)
 #include <stb_image.h>
+#undef memcpy
 
 namespace kerf {
 

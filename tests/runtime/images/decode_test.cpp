@@ -32,6 +32,12 @@ TEST(Decode, EveryOrientationComesOutUpright) {
     }
 }
 
+TEST(Decode, APngMayBeginItsPixelsWithAnEmptyChunk) {
+    std::string png = file("alpha.png");
+    png.insert(png.find("IDAT") - 4, "\0\0\0\0IDAT\x35\xaf\x06\x1e"s);
+    EXPECT_EQ(largest_difference(decode_image(png, "the image"), "alpha.png"), 0);
+}
+
 TEST(Decode, TransparencyIsFlattenedOnWhite) {
     for (const char* name : {"alpha.png", "palette.png", "alpha.webp", "palette.gif"})
         EXPECT_EQ(largest_difference(decoded(name), name), 0) << name;
