@@ -10,11 +10,13 @@
 namespace kerf::cli {
 namespace {
 
-constexpr std::array kOpNames = {
-    "embed",      "rms_norm",   "linear",    "rope",           "attention", "causal_conv",  "gated_delta", "route",
-    "experts",    "add",        "gate",      "select_outputs", "sample",    "all_reduce",   "gather",      "collect",
-    "answer",     "layer_norm", "pointwise", "full_attention", "join_rows", "previous_row", "begin_draft", "end_draft",
-    "block_conv", "candidates", "end_block", "lookup",         "slice"};
+constexpr std::array kOpNames = {"embed",         "rms_norm",       "linear",          "rope",         "attention",
+                                 "causal_conv",   "gated_delta",    "route",           "experts",      "add",
+                                 "gate",          "select_outputs", "sample",          "all_reduce",   "gather",
+                                 "collect",       "answer",         "layer_norm",      "pointwise",    "full_attention",
+                                 "join_rows",     "previous_row",   "begin_draft",     "end_draft",    "block_conv",
+                                 "candidates",    "end_block",      "lookup",          "slice",        "select_blocks",
+                                 "write_streams", "read_streams",   "project_streams", "gate_streams", "embed_ngrams"};
 static_assert(kOpNames.size() == std::variant_size_v<Op>);
 
 std::string label(const Op& op) {

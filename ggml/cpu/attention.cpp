@@ -1,5 +1,6 @@
 // Causal attention. A task reads one KV head for all of its query heads: for a block of tokens in a prompt, and for a
-// segment of the context when a run has one token. How the work is cut depends on the step alone, not on the threads.
+// segment of the context when a run has one token. A token that sees only some blocks of keys is a task by itself. How
+// the work is cut depends on the step alone, not on the threads.
 #include "ggml/cpu/kv_cache.h"
 #include "ggml/cpu/operation.h"
 #include "ggml/cpu/rotator.h"
@@ -59,7 +60,8 @@ private:
         const Run* run;
         int row, position;
     };
-    // Consecutive tokens; or one token and positions [begin, end), whose sums are kept for merging.
+    // Consecutive tokens; or one token and positions [begin, end) (if it is sparse, those of the keys it sees), whose
+    // sums are kept for merging.
     struct Block {
         Token first;
         int tokens;
@@ -104,6 +106,10 @@ private:
 
     int end_seen(const Run& run, int position) const { return shape_.sees_run ? run.start + run.length : position + 1; }
 
+    bool is_sparse(int position) const {
+        return op_.selected != kNoValue && shape_.blocks.complete(position) > shape_.blocks.chosen;
+    }
+
     // Lists the work for the tokens of each run from `done` on, as many as the cache takes at once.
     bool plan_batch(const Step& step, int done) {
         tokens_.clear();
@@ -116,8 +122,10 @@ private:
                 tokens_.push_back({&run, first_row + i, run.start + i});
                 if (run.length == 1)
                     split_context(tokens_.back());
-                else if ((i - done) % block_tokens_ == 0)
-                    blocks_.push_back({tokens_.back(), std::min(block_tokens_, end - i)});
+                else if ((i - done) % block_tokens_ == 0 || is_sparse(run.start + i))
+                    blocks_.push_back({tokens_.back(), 1});
+                else
+                    ++blocks_.back().tokens;
             }
             first_row += run.length;
         }
@@ -125,7 +133,9 @@ private:
     }
 
     void split_context(const Token& token) {
-        const int begin = first_seen(token.position), end = token.position + 1;
+        const bool sparse = is_sparse(token.position);
+        const int begin = sparse ? 0 : first_seen(token.position);
+        const int end = sparse ? shape_.blocks.seen(token.position) : token.position + 1;
         const int length = std::max(round_up(ceil_div(end - begin, kMaxSegments), kPageTokens), kMinSegmentTokens);
         if (end - begin <= length) return blocks_.push_back({token, 1});
         const int first_segment = splits_.empty() ? 0 : splits_.back().first_segment + splits_.back().segments;
@@ -173,6 +183,11 @@ private:
         const Queries all = sums_in(memory, row, block.tokens, head);
         std::fill_n(memory, all.rows * (dim_ + 2), 0.0F);
         std::fill_n(all.maxima, all.rows, -INFINITY);
+        if (is_sparse(position)) {
+            if (block.segment >= 0) return attend_to_selected(block.first, head, block.begin, block.end, all);
+            attend_to_selected(block.first, head, 0, shape_.blocks.seen(position), all);
+            return write_result({&all, 1}, row, head);
+        }
         if (block.segment >= 0) return cache_.attend(*run, head, block.begin, block.end, all);
 
         // The tokens share what all of them see, and take the rest alone: none ever multiplies a value that it must
@@ -187,6 +202,21 @@ private:
             cache_.attend(*run, head, std::max(begin, shared_end), end_seen(*run, position + i), own);
             write_result({&own, 1}, row + i, head);
         }
+    }
+
+    // Numbers [begin, end) of the keys that the token sees, from the start of a block. Adjacent blocks go together.
+    void attend_to_selected(const Token& token, int head, int begin, int end, const Queries& queries) const {
+        const KeyBlocks& blocks = shape_.blocks;
+        const float* selected = context_.row(op_.selected, token.row);
+        int from = 0, to = 0;
+        for (int key = begin; key < end; key += blocks.size) {
+            if (const int start = blocks.seen_position(token.position, selected, key); start != to) {
+                cache_.attend(*token.run, head, from, to, queries);
+                from = to = start;
+            }
+            to += std::min(blocks.size, end - key);
+        }
+        cache_.attend(*token.run, head, from, to, queries);
     }
 
     void merge(const Split& split, int head, int /*thread*/) const {

@@ -82,6 +82,8 @@ private:
     void run_op(size_t index, const Step& step) override {
         const auto* experts = std::get_if<op::Experts>(&graph().ops[index]);
         if (experts && experts->route) compute(*experts->route, step);
+        const auto* read = std::get_if<op::ReadStreams>(&graph().ops[index]);
+        if (read && read->write) compute(*read->write, step);
         operations_[index]->run(step);
     }
 

@@ -19,6 +19,7 @@ public:
     Region scratch;  // one op's at a time: it keeps nothing, and may hold NaN
     PackedWeights weights;
     std::unordered_map<StateId, std::shared_ptr<const KvCache>> kv_caches;  // two ops may use one
+    std::unordered_map<StateId, Buffer<uint8_t>> block_keys;                // likewise; a row for each page
 
     const Capacity& capacity() const { return program_.capacity(); }
     int threads() const { return std::max(program_.device().threads, 1); }

@@ -39,5 +39,8 @@ OperationPtr compile_op(const op::Attention& op, Context& context);
 OperationPtr compile_op(const op::FullAttention& op, Context& context);
 OperationPtr compile_op(const op::CausalConv& op, Context& context);
 OperationPtr compile_op(const op::GatedDelta& op, Context& context);
+OperationPtr compile_op(const op::SelectBlocks& op, Context& context);
+OperationPtr compile_op(const op::ReadStreams& op, Context& context);
+OperationPtr compile_op(const op::ProjectStreams& op, Context& context);
 
 }  // namespace kerf::cpu

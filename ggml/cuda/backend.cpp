@@ -14,6 +14,7 @@
 #include "ggml/cuda/steering_buffer.h"
 #include "ggml/cuda/step_buffer.h"
 #include "ggml/exec/lookup.h"
+#include "ggml/exec/ngram_reader.h"
 #include "ggml/graph/step_pieces.h"
 
 namespace kerf::cuda {
@@ -35,7 +36,8 @@ public:
         : Program(std::move(fused), card, limits),
           attention_(AttentionGeometry::all_of(graph(), device())),
           storage_(graph(), capacity(), sampled_width(), StepBuffer::largest(capacity(), attention_)),
-          traffic_(Traffic::of(graph(), capacity())) {
+          traffic_(Traffic::of(graph(), capacity())),
+          ngrams_(NgramReader::all_of(graph(), capacity().slots)) {
         if (overlaps(capacity().tokens)) storage_.reserve_leading_half();
         storage_.reserve_scratch(most_scratch());
         if (sampled_width()) steering_.add(steering_bytes(capacity(), sampled_width()));
@@ -94,7 +96,7 @@ public:
         paced_ = create_event();
         step_staging_ = allocate_pinned(staging_bytes());
         storage_.load(device(), stream_, progress);
-        if (!lookups_.empty()) lookup_threads_ = std::make_unique<ThreadPool>(device().threads);
+        if (!lookups_.empty() || !ngrams_.empty()) lookup_threads_ = std::make_unique<ThreadPool>(device().threads);
         if (steering_.size()) {
             steering_.allocate("token masks");
             steering_staging_ = allocate_pinned(steering_.size());
@@ -126,6 +128,7 @@ public:
     void keep_drafts(const Step& step, std::span<const int> kept) override {
         const DeviceScope scope(device().index);
         cuda::keep_drafts(graph(), storage_, {.handle = stream_, .device = device().index}, step, kept);
+        for (NgramReader& reader : ngrams_) reader.keep_drafts(step, kept);
     }
 
     int mailed_tokens() const override { return storage_.remote_experts().mailed_tokens(); }
@@ -276,6 +279,7 @@ private:
         const Captured* captured = cuts ? nullptr : captured_for(step, shape);
         const StepBuffer buffer = captured ? captured->buffer : StepBuffer(shape, attention_);
         upload(step, buffer);
+        if (halves.size() == 2) look_up_rows(halves[0], std::ssize(step.tokens));
         look_up_rows(step, 0);
         const std::optional<DraftPasses> drafts = prepare_drafts(step);
         if (captured) {
@@ -344,7 +348,6 @@ private:
             return OverlappedHalf(std::move(pass));
         };
         const auto after_last = static_cast<int>(last.tokens.size());
-        look_up_rows(leading, after_last);
         OverlappedHalf second = make_half(last_buffer, last, 0);
         OverlappedHalf first = storage_.in_leading_half([&] {
             check(cudaMemcpyAsync(storage_.step(), staging, leading_buffer.write(leading, staging),
@@ -382,10 +385,13 @@ private:
     }
 
     // It follows `upload`, which has waited for the last step's use of this memory.
-    void look_up_rows(const Step& step, int64_t first_row) const {
+    void look_up_rows(const Step& step, int64_t first_row) {
         for (const op::Lookup* op : lookups_)
-            look_up(*op->table, step.tokens, storage_.looked_up(*op) + first_row * op->table->inputs(),
+            look_up(*op->table, step.tokens, storage_.looked_up(op->out) + first_row * op->table->inputs(),
                     *lookup_threads_);
+        for (NgramReader& reader : ngrams_)
+            reader.read(step, *lookup_threads_,
+                        storage_.looked_up(reader.value()) + first_row * graph().values[reader.value()].width);
     }
 
     void synchronize() const {
@@ -487,7 +493,11 @@ private:
         return executable;
     }
 
-    std::vector<StateArray> state_arrays() const override { return storage_.state_arrays(); }
+    std::vector<StateArray> state_arrays() const override {
+        std::vector<StateArray> arrays = storage_.state_arrays();
+        for (const NgramReader& reader : ngrams_) arrays.push_back(reader.state_array());
+        return arrays;
+    }
 
     void copy(void* to, const void* from, size_t bytes) const override {
         const DeviceScope scope(device().index);
@@ -514,6 +524,7 @@ private:
     std::vector<Captured> captured_, captured_drafts_;
     Step draft_step_;
     std::vector<const op::Lookup*> lookups_;
+    std::vector<NgramReader> ngrams_;
     std::unique_ptr<ThreadPool> lookup_threads_;
     OwnedEvent paced_;
     DeviceMemory timestamps_;

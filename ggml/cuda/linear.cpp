@@ -4,7 +4,6 @@
 #include "base/numeric.h"
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/gemv/block_fit.h"
-#include "ggml/multi/link.h"
 
 namespace kerf::cuda {
 namespace {
@@ -157,18 +156,12 @@ void run_few_tokens_router(Pass& pass, Parts parts, const Input& input, int toke
     }
 }
 
-bool are_alike(const Device& a, const Device& b) {
-    return a.model == b.model && a.architecture == b.architecture && a.multiprocessors == b.multiprocessors &&
-           a.shared_memory == b.shared_memory;
-}
-
 // All ranks must get the same bits, though some join other matrices to their router. Cards that are alike do so in the
 // router for a few tokens, and in the GEMM if each matrix has a launch to itself.
 void run_split_router(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
     constexpr int kMostScalarTokens = 64;
     KERF_ASSERT(op.input_gate == kNoValue && op.residual == kNoValue && !op.pair);
-    const auto like_this = [&](const Device& card) { return are_alike(card, pass.device()); };
-    const bool alike = std::ranges::all_of(pass.link->devices(), like_this);
+    const bool alike = pass.ranks_are_alike();
     std::vector<op::Linear::Part> suited, others;
     for (const op::Linear::Part& part : op.parts)
         (alike && suits_few_tokens_router(pass, op, part) ? suited : others).push_back(part);

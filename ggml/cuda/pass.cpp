@@ -8,6 +8,7 @@
 #include "ggml/cuda/recurrent/kernels.h"
 #include "ggml/cuda/sample.h"
 #include "ggml/cuda/slice.h"
+#include "ggml/multi/link.h"
 
 namespace kerf::cuda {
 namespace {
@@ -19,12 +20,15 @@ void run(Pass& pass, const op::Embed& op) {
 }
 
 // A kernel fetches the rows from pinned memory. A copy would do as well, but the next kernel could not overlap with it.
-void run(Pass& pass, const op::Lookup& op) {
+void fetch_looked_up(Pass& pass, ValueId out) {
     if (pass.stream.dry) return;
-    const int width = pass.width(op.out);
-    launch_slice(pass.stream, pass.storage.looked_up(op) + int64_t{pass.first_looked_up} * width, pass.rows(op.out),
-                 width, width, pass.storage.value(op.out));
+    const int width = pass.width(out);
+    launch_slice(pass.stream, pass.storage.looked_up(out) + int64_t{pass.first_looked_up} * width, pass.rows(out),
+                 width, width, pass.storage.value(out));
 }
+
+void run(Pass& pass, const op::Lookup& op) { fetch_looked_up(pass, op.out); }
+void run(Pass& pass, const op::EmbedNgrams& op) { fetch_looked_up(pass, op.out); }
 
 void run(Pass& pass, const op::Slice& op) {
     launch_slice(pass.stream, pass.storage.value(op.x) + op.first, pass.rows(op.x), pass.width(op.x),
@@ -138,14 +142,23 @@ Upcoming Pass::upcoming(int blocks) const {
     const std::vector<Op>& ops = program.graph().ops;
     for (size_t i = current + 1; i < ops.size() && !std::holds_alternative<op::Experts>(ops[i]); ++i) {
         const auto* linear = std::get_if<op::Linear>(&ops[i]);
-        if (!linear) continue;
-        const Matrix matrix = storage.matrix(linear->parts[0].projection);
+        const auto* read = std::get_if<op::ReadStreams>(&ops[i]);
+        if (!linear && !read) continue;
+        const Matrix matrix = storage.matrix(linear ? linear->parts[0].projection : read->mixer.down);
         const int tiles =
             std::min(matrix.tile_count(), static_cast<int>(seconds * device().bandwidth) / matrix.tile_bytes);
         const int bytes = tiles * matrix.tile_bytes;
         return {matrix.tiles, bytes, round_up(ceil_div(bytes, blocks), 128)};
     }
     return {};
+}
+
+bool Pass::ranks_are_alike() const {
+    const auto is_like_this = [&own = device()](const Device& card) {
+        return card.model == own.model && card.architecture == own.architecture &&
+               card.multiprocessors == own.multiprocessors && card.shared_memory == own.shared_memory;
+    };
+    return !link || std::ranges::all_of(link->devices(), is_like_this);
 }
 
 bool Pass::fetches_experts() const {

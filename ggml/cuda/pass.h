@@ -58,6 +58,9 @@ struct Pass {
     // Whether the step brings the experts that are in RAM to the card, instead of using the mail.
     bool fetches_experts() const;
 
+    // True unless it is a rank of a tensor split whose cards differ in kind, and so in the order of their sums.
+    bool ranks_are_alike() const;
+
     NormView norm(const Norm& norm) const {
         return {storage.constant(norm.gain), norm ? norm.gain->size : 0, norm.eps};
     }
@@ -108,6 +111,14 @@ void run(Pass& pass, const op::EndDraft& op);
 void run(Pass& pass, const op::BlockConv& op);
 void run(Pass& pass, const op::Candidates& op);
 void run(Pass& pass, const op::EndBlock& op);
+void run(Pass& pass, const op::SelectBlocks& op);
+void run(Pass& pass, const op::WriteStreams& op);
+void run(Pass& pass, const op::ReadStreams& op);
+void run(Pass& pass, const op::ProjectStreams& op);
+void run(Pass& pass, const op::GateStreams& op);
+
+// An op::Attention that is sparse.
+void attend_to_selected(Pass& pass, const op::Attention& op, const AttentionArgs& common);
 
 // Makes the step's draws, into their outputs' rows of `out`. `records` has the penalties count them.
 void sample(Pass& pass, ValueId logits, float* out, bool records);

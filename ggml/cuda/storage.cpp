@@ -33,6 +33,9 @@ int ring_pages(const State& state, const Capacity& capacity) {
     return ceil_div(std::min(state.window + spare, capacity.context), kPageTokens);
 }
 
+uint64_t block_key_bytes(const State& state) { return sizeof(uint16_t) * padded_head_dim(state.head_dim); }
+uint64_t block_page_bytes(const State& state) { return kPageTokens / state.blocks.size * block_key_bytes(state); }
+
 }  // namespace
 
 CacheShape::CacheShape(const State& state, int page_count, CacheType type)
@@ -192,6 +195,9 @@ void Storage::place_states(int sampled_width) {
         states_.push_back(cache_.add(state.kind == State::keys_values
                                          ? cache_shape(state).bytes()
                                          : state_floats_[states_.size()] * capacity_.slots * sizeof(float)));
+    for (StateId id = 0; id < std::ssize(graph_.states); ++id)
+        if (const State& state = graph_.states[id]; state.kind == State::block_keys)
+            block_keys_[id] = cache_.add(capacity_.pages * block_page_bytes(state));
     history_ = cache_.add(sizeof(uint16_t) * sampled_width * capacity_.slots);
 }
 
@@ -203,8 +209,10 @@ Footprint Storage::footprint() const {
 
 void Storage::place_pinned_values() {
     for (const Op& op : graph_.ops) {
-        if (const auto* lookup = std::get_if<op::Lookup>(&op))
-            looked_up_[lookup->out] = pinned_.add(sizeof(float) * capacity_.tokens * lookup->table->inputs());
+        if (std::holds_alternative<op::Lookup>(op) || std::holds_alternative<op::EmbedNgrams>(op)) {
+            const ValueId rows = outputs_of(op)[0];
+            looked_up_[rows] = pinned_.add(sizeof(float) * capacity_.tokens * graph_.values[rows].width);
+        }
         if (!std::holds_alternative<op::Sample>(op) && !std::holds_alternative<op::EndDraft>(op) &&
             !std::holds_alternative<op::EndBlock>(op))
             continue;
@@ -228,6 +236,13 @@ std::vector<StateArray> Storage::state_arrays() const {
     for (StateId id = 0; id < std::ssize(states_); ++id) {
         if (graph_.states[id].kind == State::recurrent) {
             arrays.push_back({StateOf::slot, cache_.at(states_[id]), state_floats_[id] * sizeof(float)});
+            continue;
+        }
+        if (const State& state = graph_.states[id]; state.kind == State::block_keys) {
+            arrays.push_back(ring_array(state, cache_.at(states_[id])));
+            arrays.push_back(
+                block_keys_array(state, cache_.at(block_keys_.at(id)), block_page_bytes(state),
+                                 [bytes = block_key_bytes(state)](uint64_t byte) { return byte / bytes; }));
             continue;
         }
         const CacheView view = cache(id);
@@ -266,8 +281,8 @@ float* Storage::value(ValueId value) const {
     return value == kNoValue ? nullptr : scratch_.at<float>(values_[value]);
 }
 
-float* Storage::looked_up(const op::Lookup& op) const {
-    return reinterpret_cast<float*>(pinned_memory_.get() + looked_up_.at(op.out));
+float* Storage::looked_up(ValueId value) const {
+    return reinterpret_cast<float*>(pinned_memory_.get() + looked_up_.at(value));
 }
 
 void Storage::load(const Device& device, cudaStream_t stream, const LoadProgress& progress) {

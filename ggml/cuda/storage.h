@@ -75,10 +75,11 @@ public:
     bool in_host_memory(ValueId value) const { return pinned_values_.contains(value); }
 
     // Pinned memory for the rows that the host looks up for a step. Those of its padding are left from earlier steps.
-    float* looked_up(const op::Lookup& op) const;
+    float* looked_up(ValueId value) const;
 
     float* recurrent_state(StateId state) const { return cache_.at<float>(states_[state]); }
     float* draft_log(StateId state) const { return cache_.at<float>(draft_logs_[state]); }
+    uint16_t* block_keys(StateId state) const { return cache_.at<uint16_t>(block_keys_.at(state)); }
     CacheView cache(StateId state) const;
     std::vector<StateArray> state_arrays() const;
     uint16_t* history() const { return cache_.at<uint16_t>(history_); }
@@ -113,6 +114,7 @@ private:
     std::unordered_map<WeightPtr, PackedWeight> packed_;
     std::unordered_map<ConstantPtr, uint64_t> constants_;
     std::unordered_map<ValueId, ExpertTable> tables_;  // by the output of an Experts op
+    std::unordered_map<StateId, uint64_t> block_keys_;
     std::vector<uint64_t> values_, states_, draft_logs_;
     std::vector<uint64_t> other_values_;  // of the half that is not in use
     uint64_t other_step_ = 0;

@@ -63,6 +63,7 @@ void HostProgram::keep_drafts(const Step& step, std::span<const int> kept) {
         }
         first_draft += run.drafts;
     }
+    for (NgramReader& reader : ngrams_) reader.keep_drafts(step, kept);
 }
 
 void HostProgram::compute(const op::PreviousRow& op, const Step& step) const {

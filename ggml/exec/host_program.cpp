@@ -15,7 +15,8 @@ namespace kerf {
 HostProgram::HostProgram(Graph source, Device device, const Capacity& capacity)
     : Program(std::move(source), std::move(device), capacity),
       values_(plan_memory(graph(), capacity)),
-      history_width_(sampled_width()) {
+      history_width_(sampled_width()),
+      ngrams_(NgramReader::all_of(graph(), capacity.slots)) {
     for (const ConstantPtr& constant : graph().constants())
         constant_offsets_[constant] = constants_.add(constant->size * sizeof(float));
     for (const State& state : graph().states) {
@@ -92,10 +93,15 @@ float* HostProgram::recurrent_state(StateId state, const Run& run) const {
 
 std::vector<StateArray> HostProgram::recurrent_arrays() const {
     std::vector<StateArray> arrays;
-    arrays.reserve(state_offsets_.size());
-    for (size_t id = 0; id < state_offsets_.size(); ++id)
-        arrays.push_back(
-            {StateOf::slot, state_memory_.data() + state_offsets_[id], graph().states[id].floats * sizeof(float)});
+    arrays.reserve(state_offsets_.size() + ngrams_.size());
+    for (size_t id = 0; id < state_offsets_.size(); ++id) {
+        const State& state = graph().states[id];
+        uint8_t* const first = state_memory_.data() + state_offsets_[id];
+        arrays.push_back(state.kind == State::block_keys
+                             ? ring_array(state, first)
+                             : StateArray{StateOf::slot, first, state.floats * sizeof(float)});
+    }
+    for (const NgramReader& reader : ngrams_) arrays.push_back(reader.state_array());
     return arrays;
 }
 
@@ -214,6 +220,10 @@ void HostProgram::compute(const op::Pointwise& op, const Step& step) const {
         const size_t first = piece * kPiece;
         std::ranges::transform(x.subspan(first, std::min(kPiece, x.size() - first)), out + first, op.curve);
     });
+}
+
+void HostProgram::compute(const op::EmbedNgrams& op, const Step& step) {
+    std::ranges::find(ngrams_, op.out, &NgramReader::value)->read(step, pool(), data(op.out));
 }
 
 void HostProgram::compute(const op::JoinRows& op, const Step& step) const {

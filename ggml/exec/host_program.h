@@ -6,6 +6,7 @@
 #include "base/os/host_memory.h"
 #include "base/thread_pool.h"
 #include "ggml/exec/memory_plan.h"
+#include "ggml/exec/ngram_reader.h"
 #include "ggml/exec/program.h"
 
 namespace kerf {
@@ -52,6 +53,12 @@ public:
     DeltaInputs inputs(const op::GatedDelta& op) const;  // from the step's first token on
     void log_drafts(const op::GatedDelta& op, const Step& step) const;
 
+    // The two ends of op::SelectBlocks. The first gives `store` the key of each block that the step completes, with the
+    // position of its last token. The second makes one token's queries.
+    using KeyStore = std::function<void(const Run& run, int position, const float* key)>;
+    void make_block_keys(const op::SelectBlocks& op, const Step& step, const KeyStore& store) const;
+    void make_queries(const op::SelectBlocks& op, int row, const Position& position, float* out, int stride) const;
+
 protected:
     HostProgram(Graph graph, Device device, const Capacity& capacity);
 
@@ -82,6 +89,9 @@ protected:
     void compute(const op::LayerNorm& op, const Step& step) const;
     void compute(const op::Pointwise& op, const Step& step) const;
     void compute(const op::JoinRows& op, const Step& step) const;
+    void compute(const op::WriteStreams& op, const Step& step) const;
+    void compute(const op::GateStreams& op, const Step& step) const;
+    void compute(const op::EmbedNgrams& op, const Step& step);
 
     // The step's rows of a value. Empty for kNoValue.
     std::span<float> floats(ValueId value, const Step& step) const;
@@ -103,6 +113,7 @@ private:
     int history_width_ = 0;
     HostMemory value_memory_, constant_memory_, state_memory_;
     std::unique_ptr<ThreadPool> pool_;
+    std::vector<NgramReader> ngrams_;
     Step draft_step_;  // of the draft pass under way
     int draft_passes_ = 0;
     HostTransport* transport_ = nullptr;  // of a rank

@@ -18,6 +18,27 @@ Footprint& Footprint::operator+=(const Footprint& other) {
     return *this;
 }
 
+StateArray ring_array(const State& state, uint8_t* first) {
+    const uint64_t entry_bytes = sizeof(float) * ring_entry_floats(state.head_dim);
+    return {.owner = StateOf::slot,
+            .first = first,
+            .item_bytes = kRingEntries * entry_bytes,
+            .entries = kRingEntries,
+            .window = state.blocks.size - 1,
+            .entry_of = [entry_bytes](uint64_t byte) { return byte / entry_bytes; }};
+}
+
+// A key counts as an entry of its block's last token.
+StateArray block_keys_array(const State& state, uint8_t* first, uint64_t page_bytes,
+                            std::function<uint64_t(uint64_t byte)> key_of) {
+    const uint64_t size = state.blocks.size, last = state.blocks.last(0) % size;
+    return {.owner = StateOf::page,
+            .first = first,
+            .item_bytes = page_bytes,
+            .entries = kPageTokens,
+            .entry_of = [=, key = std::move(key_of)](uint64_t byte) { return key(byte) * size + last; }};
+}
+
 Program::Program(Graph graph, Device device, const Capacity& capacity)
     : graph_(std::move(graph)),
       device_(std::move(device)),
@@ -77,40 +98,52 @@ void Program::check_transfer(ValueId id, size_t floats) const {
     KERF_ASSERT(value.external && floats <= rows * value.width);
 }
 
-std::vector<std::span<uint8_t>> Program::state_items(StateOf owner, int index) const {
+std::vector<Program::StateItem> Program::state_items(StateOf owner, int index) const {
     KERF_ASSERT(index >= 0 && index < (owner == StateOf::slot ? capacity_.slots : capacity_.pages));
-    std::vector<std::span<uint8_t>> items;
+    std::vector<StateItem> items;
     for (const StateArray& array : state_arrays())
         if (array.owner == owner && array.item_bytes)
-            items.emplace_back(array.first + index * array.item_bytes, array.item_bytes);
+            items.push_back({{array.first + index * array.item_bytes, array.item_bytes}, array.in_host_memory});
     return items;
 }
 
 uint64_t Program::state_bytes(StateOf owner) const {
     uint64_t bytes = 0;
-    for (const std::span<uint8_t> item : state_items(owner, 0)) bytes += item.size();
+    for (const StateItem& item : state_items(owner, 0)) bytes += item.bytes.size();
     return bytes;
 }
 
 void Program::read_state(StateOf owner, int index, std::span<uint8_t> state) {
     KERF_ASSERT(state.size() == state_bytes(owner));
-    for (const std::span<uint8_t> item : state_items(owner, index)) {
-        copy(state.data(), item.data(), item.size());
+    for (const auto& [item, in_host_memory] : state_items(owner, index)) {
+        if (in_host_memory)
+            std::ranges::copy(item, state.begin());
+        else
+            copy(state.data(), item.data(), item.size());
         state = state.subspan(item.size());
     }
 }
 
 void Program::write_state(StateOf owner, int index, std::span<const uint8_t> state) {
     KERF_ASSERT(state.size() == state_bytes(owner));
-    for (const std::span<uint8_t> item : state_items(owner, index)) {
-        copy(item.data(), state.data(), item.size());
+    for (const auto& [item, in_host_memory] : state_items(owner, index)) {
+        if (in_host_memory)
+            std::ranges::copy(state.first(item.size()), item.begin());
+        else
+            copy(item.data(), state.data(), item.size());
         state = state.subspan(item.size());
     }
 }
 
 void Program::copy_state(StateOf owner, int from, int to) {
-    const std::vector<std::span<uint8_t>> sources = state_items(owner, from), targets = state_items(owner, to);
-    for (size_t i = 0; i < sources.size(); ++i) copy_on_device(targets[i].data(), sources[i].data(), sources[i].size());
+    const std::vector<StateItem> sources = state_items(owner, from), targets = state_items(owner, to);
+    for (size_t i = 0; i < sources.size(); ++i) {
+        const std::span<uint8_t> source = sources[i].bytes, target = targets[i].bytes;
+        if (sources[i].in_host_memory)
+            std::ranges::copy(source, target.begin());
+        else
+            copy_on_device(target.data(), source.data(), source.size());
+    }
 }
 
 void Program::blank_unused(StateOf owner, int tokens, std::span<uint8_t> state) const {

@@ -44,7 +44,15 @@ struct StateArray {
     // Of keys and values. Position p is in entry p % entries of an item, and a ring needs only its window's.
     int entries = 0, window = 0;
     std::function<uint64_t(uint64_t byte)> entry_of;
+
+    bool in_host_memory = false;  // whatever the device is, and only the host uses it
 };
+
+// The slots' rings of a State::block_keys, and its pages, in which each of the kPageTokens / blocks.size keys has its
+// bytes where `key_of(byte)` says.
+StateArray ring_array(const State& state, uint8_t* first);
+StateArray block_keys_array(const State& state, uint8_t* first, uint64_t page_bytes,
+                            std::function<uint64_t(uint64_t byte)> key_of);
 
 // Told how many of the weights' bytes are in place. It may throw to cancel, and is called by one thread at a time.
 using LoadProgress = std::function<void(uint64_t done, uint64_t total)>;
@@ -159,7 +167,11 @@ protected:
     void check_transfer(ValueId value, size_t floats) const;
 
 private:
-    std::vector<std::span<uint8_t>> state_items(StateOf owner, int index) const;
+    struct StateItem {
+        std::span<uint8_t> bytes;
+        bool in_host_memory;
+    };
+    std::vector<StateItem> state_items(StateOf owner, int index) const;
 
     Graph graph_;
     Device device_;

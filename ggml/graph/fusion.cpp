@@ -22,6 +22,7 @@ public:
         apply(&Fuser::join_projections);
         apply(&Fuser::mark_router);
         apply(&Fuser::fold_route);
+        apply(&Fuser::fold_write);
     }
 
 private:
@@ -163,6 +164,11 @@ private:
         removed_[at] = true;
     }
 
+    // All ranks of a split must choose the same blocks, so such a product shares no launch with a rank's own shards.
+    bool feeds_indexer(const op::Linear& linear) {
+        return std::ranges::any_of(readers_[linear.parts[0].out], [&](int at) { return get<op::SelectBlocks>(at); });
+    }
+
     void join_projections(op::Linear& linear, int at) {
         const auto joinable = [](const op::Linear& l) { return !has_epilogue(l) && l.input_gate == kNoValue; };
         if (!joinable(linear)) return;
@@ -170,6 +176,7 @@ private:
             const op::Linear* other = reader > at ? get<op::Linear>(reader) : nullptr;
             if (!other || !joinable(*other) || linear.parts.size() == op::Linear::kMaxParts) continue;
             if (other->norm.gain != linear.norm.gain || other->norm.eps != linear.norm.eps) continue;
+            if (feeds_indexer(*other) != feeds_indexer(linear)) continue;
             linear.parts.push_back(other->parts[0]);
             removed_[reader] = true;
         }
@@ -186,6 +193,15 @@ private:
         if (!route || route != private_source<op::Route>(experts.weights)) return;
         experts.route = *route;
         removed_[writer_[experts.ids]] = true;
+    }
+
+    // The mixer's first kernel passes over the streams anyway.
+    void fold_write(op::ReadStreams& read, int at) {
+        const int writer = writer_[read.x];
+        const auto* write = get<op::WriteStreams>(writer);
+        if (!write || readers_[read.x][0] != at) return;
+        read.write = *write;
+        removed_[writer] = true;
     }
 
     Graph& graph_;

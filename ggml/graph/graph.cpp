@@ -20,6 +20,11 @@ std::vector<Projection> projections_of(const Op& op) {
             for (const Mlp& mlp : experts->experts) add(mlp);
         if (experts->shared) add(*experts->shared);
     }
+    if (const auto* read = std::get_if<op::ReadStreams>(&op)) {
+        all = {read->mixer.down, read->mixer.up};
+        if (read->mixer.inject.weight) all.push_back(read->mixer.inject);
+    }
+    if (const auto* project = std::get_if<op::ProjectStreams>(&op)) all = {project->projection};
     return all;
 }
 
@@ -42,8 +47,21 @@ Ids inputs_of(const Op& op) {
                                  return Ids{o.x, o.input_gate, o.residual};
                              },
                              [](const op::Attention& o) {
-                                 return Ids{o.q, o.k, o.v};
+                                 return Ids{o.q, o.k, o.v, o.selected};
                              },
+                             [](const op::SelectBlocks& o) {
+                                 return Ids{o.q, o.k};
+                             },
+                             [](const op::WriteStreams& o) {
+                                 return Ids{o.x, o.branch, o.gates};
+                             },
+                             [](const op::ReadStreams& o) {
+                                 return o.write ? Ids{o.write->x, o.write->branch, o.write->gates} : Ids{o.x};
+                             },
+                             [](const op::GateStreams& o) {
+                                 return Ids{o.x, o.keys, o.value};
+                             },
+                             [](const op::EmbedNgrams&) { return Ids{}; },
                              [](const op::FullAttention& o) {
                                  return Ids{o.q, o.k, o.v};
                              },
@@ -107,6 +125,14 @@ Ids outputs_of(const Op& op) {
                           [](const op::Candidates& o) {
                               return Ids{o.ids, o.scores};
                           },
+                          [](const op::ReadStreams& o) {
+                              Ids ids{o.out, o.gates, o.write ? o.x : kNoValue};
+                              std::erase(ids, kNoValue);
+                              return ids;
+                          },
+                          [](const op::GateStreams& o) {
+                              return Ids{o.out, o.normalized};
+                          },
                           [](const op::Answer&) { return Ids{}; },
                           [](const auto& o) { return o.out == kNoValue ? Ids{} : Ids{o.out}; },
                       },
@@ -146,6 +172,14 @@ std::vector<ConstantPtr> constants_of(const Op& op) {
                            return Constants{o.scale, o.a_norm.gain, o.b_norm.gain};
                        },
                        [](const op::BlockConv& o) { return Constants{o.base}; },
+                       [](const op::SelectBlocks& o) {
+                           return Constants{o.q_norm.gain, o.k_norm.gain, o.rotary.frequencies};
+                       },
+                       [](const op::ReadStreams& o) { return Constants{o.mixer.norm.gain}; },
+                       [](const op::ProjectStreams& o) { return Constants{o.norm.gain}; },
+                       [](const op::GateStreams& o) {
+                           return Constants{o.query_norm.gain, o.key_norm.gain, o.norm.gain};
+                       },
                        [](const auto&) { return Constants{}; },
                    },
                    op);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ggml/graph/gating.h"
+#include "ggml/graph/key_blocks.h"
 #include "ggml/weights/weight.h"
 
 namespace kerf {
@@ -27,7 +28,7 @@ struct Value {
 using StateId = int;
 
 struct State {
-    enum Kind : uint8_t { keys_values, recurrent };
+    enum Kind : uint8_t { keys_values, recurrent, block_keys };
     Kind kind = recurrent;
     int kv_heads = 0, head_dim = 0;
     int window = 0;      // keys_values: 0 keeps every token, in pages; otherwise each slot keeps a ring of recent ones
@@ -37,6 +38,9 @@ struct State {
     // logs the row that it pushes out. A delta rule's drafts leave its state alone, and log what replaying them takes.
     int past_rows = 0;
     int64_t floats_per_draft = 0;
+
+    // block_keys: a key of `head_dim` for each of these, in pages, and in `floats` the slot's ring (key_blocks.h).
+    KeyBlocks blocks;
 };
 
 // x / sqrt(mean(x^2) + eps) * gain, over each run of gain->size columns: the whole row, or one head.
@@ -95,6 +99,7 @@ struct AttentionShape {
     float value_eps = 0;    // if set, each head of v is first divided by sqrt(mean(v^2) + value_eps)
     int first_key = 0;      // in a draft pass: the tokens before this one are not seen
     bool sees_run = false;  // in a draft pass: a token also sees the later ones of its run
+    KeyBlocks blocks;       // of sparse attention, which has no window
 };
 
 struct DeltaShape {
@@ -106,6 +111,34 @@ struct DeltaShape {
     int key_head(int value_head) const {
         return tiled ? value_head % key_heads : value_head / (value_heads / key_heads);
     }
+};
+
+// A residual of several streams has them side by side in a row. A norm over it takes each stream by itself, and has a
+// gain for every column.
+//
+// With N = norm(x) and C streams, a block reads the mean over the streams of N * sigmoid(up(silu(down(N) / C))). Its
+// result is added to each stream times a gate: 2 * sigmoid(inject(N) / C).
+struct StreamMixer {
+    int streams = 0;
+    Norm norm;
+    Projection down, up;
+    Projection inject;  // it has no weight if nothing is written back
+    explicit operator bool() const { return streams > 0; }
+};
+
+// Embeddings of the last 2, 3, ... n tokens, where n is the number of multipliers. Each length has as many of the
+// heads, shortest first. With y[j] the id of the token j before, a head of length g reads row
+//   offset + (the XOR over j < g of y[j] * multipliers[j]) mod size.
+// No n-gram reaches past a `boundary` token before its last, or past the start: from there back, y[j] is `boundary`.
+struct NgramTable {
+    struct Head {
+        int64_t offset, size;
+    };
+    std::vector<WeightPtr> shards;  // consecutive rows; they are read on demand, and are among no op's weights
+    std::vector<int64_t> multipliers;
+    std::vector<Head> heads;
+    int boundary = 0;
+    int image_token = 0;  // the id of a token that has an embedding of its own
 };
 
 class Link;
@@ -194,6 +227,57 @@ struct Attention {
     ValueId out;
     Norm q_norm, k_norm;  // fused: per head
     Rotary rotary;        // fused: after the norms
+
+    ValueId selected = kNoValue;  // if the shape has blocks: those that each token sees
+};
+
+// The indexer of sparse attention. A block's key is rope(k_norm(the mean of its tokens' k)), at the position of its
+// first token. Its score is the sum over the heads of q of max(0, rope(q_norm(head)) . key). A row of `out` begins with
+// the blocks.taken() best complete blocks, ties to the earlier, in rising order. The rest of the row is undefined.
+// If `q` and `out` are kNoValue it only stores keys, as op::Attention can.
+struct SelectBlocks {
+    ValueId q, k;
+    KeyBlocks blocks;
+    Norm q_norm, k_norm;
+    Rotary rotary;
+    StateId state;
+    ValueId out;
+};
+
+// Stream s of `out` is that of x plus gates[s] * branch. Without x it counts as zeros, and without gates they are 1.
+struct WriteStreams {
+    ValueId x, branch, gates, out;
+};
+
+// See StreamMixer. `gates` is kNoValue if that has no `inject`.
+struct ReadStreams {
+    ValueId x;
+    StreamMixer mixer;
+    ValueId out, gates;
+    std::optional<WriteStreams> write;  // fused: runs first, and writes `x`
+};
+
+// Each stream of norm(x) goes through the same square projection.
+struct ProjectStreams {
+    ValueId x;
+    Norm norm;
+    Projection projection;
+    ValueId out;
+};
+
+// For each stream, a = query_norm(x) . key_norm(keys) / sqrt(its width), and
+//   g = sigmoid(sign(a) * sqrt(max(|a|, 1e-6))) * value;  out = x + g;  normalized = norm(g)
+struct GateStreams {
+    ValueId x, keys, value;
+    Norm query_norm, key_norm, norm;
+    ValueId out, normalized;
+};
+
+// The rows that the table's heads read, side by side. The host reads them, on any device, and remembers each slot's
+// latest tokens for that (ngram_reader.h).
+struct EmbedNgrams {
+    std::shared_ptr<const NgramTable> table;
+    ValueId out;
 };
 
 struct CausalConv {
@@ -366,11 +450,12 @@ struct EndBlock {
 
 }  // namespace op
 
-using Op =
-    std::variant<op::Embed, op::RmsNorm, op::Linear, op::Rope, op::Attention, op::CausalConv, op::GatedDelta, op::Route,
-                 op::Experts, op::Add, op::Gate, op::SelectOutputs, op::Sample, op::AllReduce, op::Gather, op::Collect,
-                 op::Answer, op::LayerNorm, op::Pointwise, op::FullAttention, op::JoinRows, op::PreviousRow,
-                 op::BeginDraft, op::EndDraft, op::BlockConv, op::Candidates, op::EndBlock, op::Lookup, op::Slice>;
+using Op = std::variant<op::Embed, op::RmsNorm, op::Linear, op::Rope, op::Attention, op::CausalConv, op::GatedDelta,
+                        op::Route, op::Experts, op::Add, op::Gate, op::SelectOutputs, op::Sample, op::AllReduce,
+                        op::Gather, op::Collect, op::Answer, op::LayerNorm, op::Pointwise, op::FullAttention,
+                        op::JoinRows, op::PreviousRow, op::BeginDraft, op::EndDraft, op::BlockConv, op::Candidates,
+                        op::EndBlock, op::Lookup, op::Slice, op::SelectBlocks, op::WriteStreams, op::ReadStreams,
+                        op::ProjectStreams, op::GateStreams, op::EmbedNgrams>;
 
 std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);

@@ -1,5 +1,6 @@
 #include "ggml/graph/ops.h"
 
+#include <bit>
 #include <numeric>
 
 #include "base/error.h"
@@ -60,6 +61,35 @@ void expect_shape(const Projection& projection, int rows, int inputs) {
     expect_size(weight.name(), "the number of rows", weight.rows(), rows);
     expect_size(weight.name(), "the number of inputs", weight.inputs(), inputs);
     if (projection.bias) expect_size(weight.name(), "the size of the bias", projection.bias->size, rows);
+}
+
+StateId new_block_keys(Tensor k, const KeyBlocks& blocks) {
+    static_assert(kLongestDraftedRun + KeyBlocks::kLargest <= kRingKept && kRingKept + kMostAhead <= kRingEntries);
+    KERF_ASSERT(std::has_single_bit(static_cast<unsigned>(blocks.size)) && blocks.size <= KeyBlocks::kLargest);
+    return new_state(k, {.kind = State::block_keys,
+                         .head_dim = k.width(),
+                         .floats = int64_t{kRingEntries} * ring_entry_floats(k.width()),
+                         .blocks = blocks});
+}
+
+void record_selection(Tensor q, Tensor k, const BlockScoring& scoring, StateId keys, Tensor out) {
+    for (const Norm& norm : {scoring.q_norm, scoring.k_norm})
+        expect_size(norm.gain->name, "the size", norm.gain->size, k.width());
+    if (2 * scoring.rotary.frequencies->size > k.width())
+        throw Error(Status::invalid_argument, "select_blocks: {} pairs do not fit a head of {}",
+                    scoring.rotary.frequencies->size, k.width());
+    record(k, op::SelectBlocks{.q = q.id,
+                               .k = k.id,
+                               .blocks = scoring.blocks,
+                               .q_norm = scoring.q_norm,
+                               .k_norm = scoring.k_norm,
+                               .rotary = scoring.rotary,
+                               .state = keys,
+                               .out = out.id});
+}
+
+void expect_stream_norm(const Norm& norm, Tensor x) {
+    expect_size(norm.gain->name, "the size", norm.gain->size, x.width());
 }
 
 void expect_shape(const Mlp& mlp, int width, int hidden) {
@@ -284,6 +314,88 @@ Tensor end_block(Tensor logits, Tensor queries, const Selector& selector) {
     op.predecessors = rows_for_candidates(selector.predecessors);
     op.successors = rows_for_candidates(selector.successors);
     return record({logits.graph, op.out}, op);
+}
+
+StateId append_blocks(Tensor k, const BlockScoring& scoring) {
+    const StateId keys = new_block_keys(k, scoring.blocks);
+    record_selection({}, k, scoring, keys, {});
+    return keys;
+}
+
+Tensor select_blocks(Tensor q, Tensor k, const BlockScoring& scoring, std::optional<StateId> keys) {
+    expect_multiple("select_blocks", "the queries' width", q.width(), k.width());
+    KERF_ASSERT(scoring.blocks.chosen > 0 && (keys || scoring.blocks.first == 0));
+    const Tensor out = result(q, scoring.blocks.chosen);
+    record_selection(q, k, scoring, keys ? *keys : new_block_keys(k, scoring.blocks), out);
+    return out;
+}
+
+Tensor restricted(Tensor attention, Tensor selected, const KeyBlocks& blocks) {
+    auto& recorded = std::get<op::Attention>(attention.graph->ops.back());
+    AttentionShape& shape = recorded.shape;
+    KERF_ASSERT(recorded.out == attention.id && selected.width() == blocks.chosen);
+    KERF_ASSERT(shape.window == 0 && !shape.sees_run && shape.first_key == blocks.first);
+    recorded.selected = selected.id;
+    shape.blocks = blocks;
+    return attention;
+}
+
+Tensor repeat_streams(Tensor x, int streams) {
+    const Tensor out = result(x, streams * x.width());
+    return record(out, op::WriteStreams{.x = kNoValue, .branch = x.id, .gates = kNoValue, .out = out.id});
+}
+
+StreamReading read_streams(Tensor x, const StreamMixer& mixer) {
+    const int rank = mixer.down.weight->rows();
+    expect_multiple("read_streams", "the input's width", x.width(), mixer.streams);
+    expect_stream_norm(mixer.norm, x);
+    expect_shape(mixer.down, rank, x.width());
+    expect_shape(mixer.up, x.width(), rank);
+    if (mixer.inject.weight) expect_shape(mixer.inject, mixer.streams, x.width());
+    const StreamReading reading{.x = result(x, x.width() / mixer.streams),
+                                .gates = mixer.inject.weight ? result(x, mixer.streams) : Tensor{}};
+    record(x, op::ReadStreams{.x = x.id, .mixer = mixer, .out = reading.x.id, .gates = reading.gates.id});
+    return reading;
+}
+
+Tensor write_streams(Tensor x, Tensor branch, Tensor gates) {
+    expect_multiple("write_streams", "the residual's width", x.width(), branch.width());
+    if (gates.graph) expect_size("write_streams", "the number of gates", gates.width(), x.width() / branch.width());
+    const Tensor out = result(x, x.width());
+    return record(out, op::WriteStreams{.x = x.id, .branch = branch.id, .gates = gates.id, .out = out.id});
+}
+
+Tensor project_streams(Tensor x, const Norm& norm, const Projection& projection) {
+    const int width = projection.weight->rows();
+    expect_multiple("project_streams", "the input's width", x.width(), width);
+    expect_stream_norm(norm, x);
+    expect_shape(projection, width, width);
+    const Tensor out = result(x, x.width());
+    return record(out, op::ProjectStreams{.x = x.id, .norm = norm, .projection = projection, .out = out.id});
+}
+
+GatedStreams gate_streams(Tensor x, Tensor keys, Tensor value, const Norm& query_norm, const Norm& key_norm,
+                          const Norm& norm) {
+    expect_alike("gate_streams", x, keys);
+    expect_multiple("gate_streams", "the residual's width", x.width(), value.width());
+    for (const Norm& each : {query_norm, key_norm, norm}) expect_stream_norm(each, x);
+    const GatedStreams gated{.sum = result(x, x.width()), .normalized = result(x, x.width())};
+    record(x, op::GateStreams{.x = x.id,
+                              .keys = keys.id,
+                              .value = value.id,
+                              .query_norm = query_norm,
+                              .key_norm = key_norm,
+                              .norm = norm,
+                              .out = gated.sum.id,
+                              .normalized = gated.normalized.id});
+    return gated;
+}
+
+Tensor embed_ngrams(Graph& graph, const std::shared_ptr<const NgramTable>& table) {
+    const auto heads = static_cast<int>(table->heads.size()), lengths = static_cast<int>(table->multipliers.size()) - 1;
+    expect_multiple("embed_ngrams", "the number of heads", heads, lengths);
+    const Tensor out = new_value(graph, Rows::tokens, heads * table->shards.at(0)->inputs());
+    return record(out, op::EmbedNgrams{table, out.id});
 }
 
 Tensor all_reduce(const Rank& rank, Tensor x, Tensor residual) {

@@ -61,6 +61,31 @@ Tensor block_conv(Tensor x, Tensor gates, const ConstantPtr& base, int side);
 Tensor end_block(Tensor logits);
 Tensor end_block(Tensor logits, Tensor queries, const Selector& selector);
 
+// For sparse attention. `select_blocks` has keys of its own, unless it is given those that `append_blocks` has made.
+struct BlockScoring {
+    KeyBlocks blocks;
+    Norm q_norm, k_norm;
+    Rotary rotary;
+};
+StateId append_blocks(Tensor k, const BlockScoring& scoring);
+Tensor select_blocks(Tensor q, Tensor k, const BlockScoring& scoring, std::optional<StateId> keys = {});
+Tensor restricted(Tensor attention, Tensor selected, const KeyBlocks& blocks);  // the `attention` just recorded
+
+// For a residual of several streams.
+struct StreamReading {
+    Tensor x, gates;  // [tokens, width of a stream], [tokens, streams]
+};
+struct GatedStreams {
+    Tensor sum, normalized;
+};
+Tensor repeat_streams(Tensor x, int streams);
+StreamReading read_streams(Tensor x, const StreamMixer& mixer);
+Tensor write_streams(Tensor x, Tensor branch, Tensor gates = {});
+Tensor project_streams(Tensor x, const Norm& norm, const Projection& projection);
+GatedStreams gate_streams(Tensor x, Tensor keys, Tensor value, const Norm& query_norm, const Norm& key_norm,
+                          const Norm& norm);
+Tensor embed_ngrams(Graph& graph, const std::shared_ptr<const NgramTable>& table);
+
 // For vision towers.
 Tensor layer_norm(Tensor x, const AffineNorm& norm);
 Tensor full_attention(Tensor q, Tensor k, Tensor v, int head_dim);

@@ -20,7 +20,10 @@ uint64_t unpacked_bytes(const Weight& weight) {
     return bytes * weight.rows() + (weight.reordered() ? sizeof(int) * weight.cols() : 0);
 }
 
-uint64_t page_bytes(const State& state) { return sizeof(float) * kPageTokens * state.kv_heads * 2 * state.head_dim; }
+uint64_t page_bytes(const State& state) {
+    if (state.kind == State::block_keys) return sizeof(float) * kPageTokens / state.blocks.size * state.head_dim;
+    return sizeof(float) * kPageTokens * state.kv_heads * 2 * state.head_dim;
+}
 
 class ScalarProgram final : public HostProgram {
 public:
@@ -90,9 +93,15 @@ private:
     std::vector<StateArray> state_arrays() const override {
         std::vector<StateArray> arrays = recurrent_arrays();
         for (size_t id = 0; id < cache_offsets_.size(); ++id) {
-            const uint64_t bytes = page_bytes(graph().states[id]);
-            arrays.push_back({StateOf::page, cache_memory_.data() + cache_offsets_[id], bytes, kPageTokens, 0,
-                              [bytes](uint64_t byte) { return byte * kPageTokens / bytes; }});
+            const State& state = graph().states[id];
+            uint8_t* const first = cache_memory_.data() + cache_offsets_[id];
+            const uint64_t bytes = page_bytes(state), key_bytes = sizeof(float) * state.head_dim;
+            if (state.kind == State::block_keys)
+                arrays.push_back(
+                    block_keys_array(state, first, bytes, [=](uint64_t byte) { return byte / key_bytes; }));
+            else
+                arrays.push_back({StateOf::page, first, bytes, kPageTokens, 0,
+                                  [bytes](uint64_t byte) { return byte * kPageTokens / bytes; }});
         }
         return arrays;
     }
@@ -179,12 +188,75 @@ private:
                 const int i = index / shape.heads, head = index % shape.heads, own = run.start + i;
                 const int last = shape.sees_run ? run.start + run.length - 1 : own;
                 const int kv_head = head / (shape.heads / shape.kv_heads);
-                attend(
-                    row(op.q, first + i) + head * dim, [&](int position) { return entry(position, kv_head); },
-                    shape.window ? std::max(0, own + 1 - shape.window) : shape.first_key, last, shape,
-                    shape.sinks ? data(shape.sinks) + head : nullptr, row(op.out, first + i) + head * dim);
+                const auto attend_to = [&](int from, int to, const auto& position_of) {
+                    attend(
+                        row(op.q, first + i) + head * dim, [&](int key) { return entry(position_of(key), kv_head); },
+                        from, to, shape, shape.sinks ? data(shape.sinks) + head : nullptr,
+                        row(op.out, first + i) + head * dim);
+                };
+                if (op.selected == kNoValue)
+                    return attend_to(shape.window ? std::max(0, own + 1 - shape.window) : shape.first_key, last,
+                                     std::identity());
+                attend_to(0, shape.blocks.seen(own) - 1,
+                          [&](int key) { return shape.blocks.seen_position(own, row(op.selected, first + i), key); });
             });
         });
+    }
+
+    void compute(const op::SelectBlocks& op, const Step& step) const {
+        const KeyBlocks& blocks = op.blocks;
+        const int dim = width(op.k);
+        const auto key_at = [&](const Run& run, int position) {
+            const int64_t token = int64_t{run.pages[position / kPageTokens]} * kPageTokens + position % kPageTokens;
+            return reinterpret_cast<float*>(cache_memory_.data() + cache_offsets_[op.state]) +
+                   token / blocks.size * dim;
+        };
+        make_block_keys(op, step, [&](const Run& run, int position, const float* key) {
+            std::copy_n(key, dim, key_at(run, position));
+        });
+        if (op.q == kNoValue) return;
+        for_each_run(step, [&](const Run& run, int first) {
+            pool().for_each(run.length, [&](int i, int) {
+                const int position = run.start + i;
+                std::vector<float> queries(width(op.q)), scores(blocks.complete(position));
+                make_queries(op, first + i, step.position(first + i, position), queries.data(), dim);
+                for (int block = 0; block < std::ssize(scores); ++block)
+                    for (int at = 0; at < width(op.q); at += dim)
+                        scores[block] += std::max(dot(&queries[at], key_at(run, blocks.last(block)), dim), 0.0F);
+                choose_blocks(scores, blocks.taken(position), row(op.out, first + i));
+            });
+        });
+    }
+
+    std::vector<float> normalized_streams(ValueId x, const Norm& norm, int size, const Step& step) const {
+        std::vector<float> out(floats(x, step).size());
+        for (size_t at = 0; at < out.size(); at += size)
+            rms_norm(data(x) + at, data(norm.gain) + at % width(x), size, norm.eps, &out[at]);
+        return out;
+    }
+
+    void compute(const op::ReadStreams& op, const Step& step) const {
+        const StreamMixer& mixer = op.mixer;
+        const int tokens = rows(op.x, step);
+        const size_t size = width(op.out);
+        const auto streams = static_cast<float>(mixer.streams);
+        const std::vector<float> normalized = normalized_streams(op.x, mixer.norm, width(op.out), step);
+        std::vector<float> low(static_cast<size_t>(tokens) * mixer.down.weight->rows()), shares(normalized.size());
+        project(mixer.down, normalized.data(), tokens, low.data());
+        for (float& value : low) value = silu(value / streams);
+        project(mixer.up, low.data(), tokens, shares.data());
+        std::ranges::fill(floats(op.out, step), 0.0F);
+        for (size_t at = 0; at < normalized.size(); ++at)
+            data(op.out)[at / width(op.x) * size + at % size] += sigmoid(shares[at]) * normalized[at] / streams;
+        if (op.gates == kNoValue) return;
+        project(mixer.inject, normalized.data(), tokens, data(op.gates));
+        for (float& gate : floats(op.gates, step)) gate = 2 * sigmoid(gate / streams);
+    }
+
+    void compute(const op::ProjectStreams& op, const Step& step) const {
+        const int size = op.projection.weight->rows();
+        project(op.projection, normalized_streams(op.x, op.norm, size, step).data(),
+                rows(op.x, step) * (width(op.x) / size), data(op.out));
     }
 
     void compute(const op::FullAttention& op, const Step& step) const {

@@ -7,7 +7,6 @@
 #include "base/numeric.h"
 
 namespace kerf::scalar {
-namespace {
 
 // Interleaved partial sums round less than one running sum, and let the compiler vectorize.
 float dot(const float* a, const float* b, int size) {
@@ -19,8 +18,6 @@ float dot(const float* a, const float* b, int size) {
     for (; i < size; ++i) sums[i % kSums] += a[i] * b[i];
     return std::accumulate(sums.begin(), sums.end(), 0.0F);
 }
-
-}  // namespace
 
 void Matrix::dequantize(int row, float* out) const {
     if (order.empty()) return rows.dequantize(row, out);
@@ -87,6 +84,17 @@ void attend(const float* query, const std::function<const float*(int)>& key, int
         const float probability = scores[position - first] / total;
         for (int i = 0; i < dim; ++i) out[i] += probability * value[i];
     }
+}
+
+// Scores are not negative, so their bits have their order.
+void choose_blocks(std::span<const float> scores, int count, float* out) {
+    std::vector<uint64_t> keys(scores.size());
+    for (uint32_t block = 0; block < scores.size(); ++block)
+        keys[block] = uint64_t{~bits_of(std::fabs(scores[block]))} << 32 | block;
+    std::nth_element(keys.begin(), keys.begin() + count, keys.end());
+    std::transform(keys.begin(), keys.begin() + count, out,
+                   [](uint64_t key) { return static_cast<float>(static_cast<uint32_t>(key)); });
+    std::sort(out, out + count);
 }
 
 void convolve(const float* x, const float* taps, int channels, int length, float* history, float* out) {

@@ -18,6 +18,8 @@ struct Matrix {
     void dequantize(int row, float* out) const;
 };
 
+float dot(const float* a, const float* b, int size);
+
 // y [tokens, rows] = x [tokens, inputs] W^T + bias
 void linear(const Matrix& w, const float* bias, const float* x, int tokens, float* y, ThreadPool& pool);
 
@@ -30,6 +32,9 @@ void rope(float* head, const Rotary& rotary, const float* frequencies, const Pos
 // One query head against positions [first, last]. `key(p)` is followed in memory by the value. `sink` may be null.
 void attend(const float* query, const std::function<const float*(int)>& key, int first, int last,
             const AttentionShape& shape, const float* sink, float* out);
+
+// Writes the indices of the `count` largest scores, ties to the lower, in rising order. NaN counts as the largest.
+void choose_blocks(std::span<const float> scores, int count, float* out);
 
 // history: [length - 1, channels], oldest first
 void convolve(const float* x, const float* taps, int channels, int length, float* history, float* out);

@@ -1,5 +1,6 @@
 // Drafts: taking them back from every kind of state, drawing after each, and the draft pass. The oracle is the same
 // backend, or the scalar one, given only the tokens that stay.
+#include "base/text.h"
 #include "tests/ggml/backends.h"
 #include "tests/ggml/random_weights.h"
 
@@ -33,6 +34,13 @@ struct States {
                    {"a fused convolution", causal_conv(projected, random.constant(kWidth * 4))},
                    {"the previous row", previous_row(x)},
                    {"a delta rule", gated_delta(x, rates, rates, delta)}};
+        for (const int size : {4, 16}) {
+            const BlockScoring scoring{
+                {.size = size, .chosen = 1}, random.norm(24), random.norm(24), {random.constant(4)}};
+            const Tensor selected = select_blocks(x, slice(x, 8, 24), scoring);
+            results[text("blocks of {} keys", size)] =
+                restricted(attention(x, x, x, {2, 2, 48, 0.02F}), selected, scoring.blocks);
+        }
         for (const auto& [name, result] : results) output(result);
     }
 };

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kWidth = 96, kBefore = 150, kAfter = 30;
 
-// One of each thing that remembers: pages, a ring that has wrapped, a convolution and a delta rule.
+// One of each thing that remembers: pages, a ring that has wrapped, a convolution, a delta rule, and an indexer's keys.
 struct Remembering {
     Graph graph;
     Random random{11};
@@ -21,7 +21,10 @@ struct Remembering {
         delta.time_bias = random.constant(2);
         const Tensor rates = project(x, 2);
         const Tensor recalled = gated_delta(causal_conv(x, random.constant(kWidth * 4)), rates, rates, delta);
-        result = output(attention(x, x, x, {2, 2, 48, 0.02F}) + attention(x, x, x, {3, 3, 32, 0.02F, 40}) +
+        const BlockScoring scoring{{.size = 4, .chosen = 3}, random.norm(24), random.norm(24), {random.constant(4)}};
+        const Tensor selected = select_blocks(x, project(x, 24), scoring);
+        const Tensor sparse = restricted(attention(x, x, x, {2, 2, 48, 0.02F}), selected, scoring.blocks);
+        result = output(sparse + attention(x, x, x, {2, 2, 48, 0.02F}) + attention(x, x, x, {3, 3, 32, 0.02F, 40}) +
                         project(recalled, kWidth));
     }
 

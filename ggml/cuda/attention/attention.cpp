@@ -59,6 +59,7 @@ void run(Pass& pass, const op::Attention& op) {
                          .value_eps = shape.value_eps,
                          .first_key = shape.first_key,
                          .sees_run = shape.sees_run};
+    if (op.selected != kNoValue) return attend_to_selected(pass, op, common);
     // The host cannot schedule a draft pass, so each token of a block attends by itself once all are in the cache.
     if (op.q == kNoValue || (pass.drafts && pass.shape().longest_run > 1)) {
         PrefillArgs keys_alone{common};

@@ -239,36 +239,14 @@ __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
     }
 }
 
-constexpr int kMergeThreads = 128, kMergeElements = kMergeThreads / 2;
-
-// Eight lanes take four elements, each lane from every eighth split. Grid: (elements, head, token).
+// Grid: (elements, head, token).
 template <int Dim>
 __global__ void __launch_bounds__(kMergeThreads)
     merge_splits(const __grid_constant__ AttentionArgs args, float* partials, int most_splits) {
     release_next_kernel();
-    const int token = blockIdx.z, head = blockIdx.y, element = blockIdx.x * kMergeElements + threadIdx.x / 8 * 4;
+    const int token = blockIdx.z, head = blockIdx.y;
     const int splits = Context(args, args.tokens[token], most_splits, teams_for(Dim) * kKeys).splits;
-    const float sink = args.sinks ? args.sinks[head] : 0;
-    await_inputs();
-    if (splits == 1) return;
-    float4 sums[kMaxSplits / 8];
-    float2 weights[kMaxSplits / 8];
-    Merged merged;
-#pragma unroll
-    for (int i = 0; i < kMaxSplits / 8; ++i) {
-        const int split = 8 * i + lane() % 8;
-        const Partial<Dim>& partial = partials_of<Dim>(partials, args, token, head, most_splits)[split];
-        sums[i] = split < splits ? __ldcg(reinterpret_cast<const float4*>(partial.sum + element)) : float4{};
-        weights[i] = split < splits ? __ldcg(reinterpret_cast<const float2*>(&partial.largest)) : float2{kNoScore, 0};
-    }
-#pragma unroll
-    for (const float2& weight : weights) merged.largest = fmaxf(merged.largest, weight.x);
-    merged.largest = warp_max<8>(merged.largest);
-#pragma unroll
-    for (int i = 0; i < kMaxSplits / 8; ++i) merged.add_smaller(sums[i], weights[i].x, weights[i].y);
-    for (float* part : {&merged.sum.x, &merged.sum.y, &merged.sum.z, &merged.sum.w, &merged.total})
-        *part = warp_sum<8>(*part);
-    if (lane() % 8 == 0) merged.finish(args, token, head, element, sink);
+    merge_partials(args, partials_of<Dim>(partials, args, token, head, most_splits), splits, token, head);
 }
 
 }  // namespace

@@ -43,4 +43,35 @@ struct Merged {
     }
 };
 
+constexpr int kMergeThreads = 128, kMergeElements = kMergeThreads / 2;
+
+// Waits for the previous kernel, and merges elements of a head's splits, unless a single split has written the result
+// itself. blockIdx.x tells which elements. Eight lanes take four, each lane from every eighth split.
+template <int Dim>
+__device__ __forceinline__ void merge_partials(const AttentionArgs& args, const Partial<Dim>* partials, int splits,
+                                               int token, int head) {
+    const int element = blockIdx.x * kMergeElements + threadIdx.x / 8 * 4;
+    const float sink = args.sinks ? args.sinks[head] : 0;
+    await_inputs();
+    if (splits <= 1) return;
+    float4 sums[kMaxSplits / 8];
+    float2 weights[kMaxSplits / 8];
+    Merged merged;
+#pragma unroll
+    for (int i = 0; i < kMaxSplits / 8; ++i) {
+        const int split = 8 * i + lane() % 8;
+        const Partial<Dim>& partial = partials[split];
+        sums[i] = split < splits ? __ldcg(reinterpret_cast<const float4*>(partial.sum + element)) : float4{};
+        weights[i] = split < splits ? __ldcg(reinterpret_cast<const float2*>(&partial.largest)) : float2{kNoScore, 0};
+    }
+#pragma unroll
+    for (const float2& weight : weights) merged.largest = fmaxf(merged.largest, weight.x);
+    merged.largest = warp_max<8>(merged.largest);
+#pragma unroll
+    for (int i = 0; i < kMaxSplits / 8; ++i) merged.add_smaller(sums[i], weights[i].x, weights[i].y);
+    for (float* part : {&merged.sum.x, &merged.sum.y, &merged.sum.z, &merged.sum.w, &merged.total})
+        *part = warp_sum<8>(*part);
+    if (lane() % 8 == 0) merged.finish(args, token, head, element, sink);
+}
+
 }  // namespace kerf::cuda

@@ -128,8 +128,8 @@ std::vector<AttentionGeometry> AttentionGeometry::all_of(const Graph& graph, con
         if (std::ranges::find(all, geometry) == all.end()) all.push_back(geometry);
     };
     for (const Op& op : std::span(graph.ops).first(graph.trunk_ops())) {
-        if (const auto* causal = std::get_if<op::Attention>(&op); causal && causal->q != kNoValue)
-            add(of(*causal, device));
+        const auto* causal = std::get_if<op::Attention>(&op);
+        if (causal && causal->q != kNoValue && causal->selected == kNoValue) add(of(*causal, device));
         if (const auto* full = std::get_if<op::FullAttention>(&op)) add(of(*full, graph, device));
     }
     return all;
