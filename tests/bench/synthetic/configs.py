@@ -105,6 +105,12 @@ MODELS: dict[str, Config] = {
     "qwen3.6-27b": qwen(5120, 64, 24, 4, 48, intermediate_size=17408),
     "qwen3.6-35b-a3b": qwen(2048, 40, 16, 2, 32, num_experts=256, num_experts_per_tok=8)
     | {"moe_intermediate_size": 512, "shared_expert_intermediate_size": 512},
+    "qwen3.8-flash-next": qwen(2560, 48, 24, 2, 48, num_experts=512, num_experts_per_tok=10)
+    | {"architectures": ["Qwen4ExpForCausalLM"], "model_type": "qwen4_exp_text", "hc_count": 4, "hc_lowrank": 320}
+    | {"moe_intermediate_size": 640, "shared_expert_intermediate_size": 640, "eos_token_id": 248044}
+    | {"indexer_n_heads": 4, "indexer_head_dim": 128, "indexer_budget": 2048, "indexer_compress_ratio": 4}
+    | {"ple_layer_ids": [2], "ple_embed_dim": 2560, "ple_conv_kernel_size": 4}
+    | {"ngram_size": 3, "heads_per_ngram": 8, "ngram_vocab_size_base": 20_000_000},
     "gpt-oss-20b": {
         "architectures": ["GptOssForCausalLM"],
         "model_type": "gpt_oss",
@@ -141,8 +147,8 @@ def decoder_config(model: str, layers: int | None) -> tuple[str, Config]:
         name, config = Path(model).stem, top | top.get("text_config", {})
     else:
         raise ValueError(f"{model} is neither a config.json nor one of {', '.join(MODELS)}")
-    if not config["model_type"].startswith(("qwen3_5", "gpt_oss", "gemma4")):
-        raise ValueError(f"{model} is a {config['model_type']}; only Qwen3.5, Qwen3.6, GPT-OSS and Gemma 4 are known")
+    if not config["model_type"].startswith(("qwen3_5", "qwen4", "gpt_oss", "gemma4")):
+        raise ValueError(f"{model} is a {config['model_type']}; only Qwen3.5 to 4, GPT-OSS and Gemma 4 are known")
     own_keys = config["num_hidden_layers"] - config.get("num_kv_shared_layers", 0)
     layers = config["num_hidden_layers"] = layers or config["num_hidden_layers"]
     # What is written is the text model, unquantized so far.

@@ -124,10 +124,13 @@ def value(v: Any) -> bytes:
         return struct.pack("<IIQ", 9, 8, len(v)) + b"".join(map(text, v))
     if isinstance(v[0], bool):
         return struct.pack("<IIQ", 9, 7, len(v)) + bytes(v)
+    if max(v) >= 2**31:
+        return struct.pack(f"<IIQ{len(v)}Q", 9, 10, len(v), *v)
     return struct.pack(f"<IIQ{len(v)}i", 9, 5, len(v), *v)
 
 
-def write(path: Path, meta: dict[str, Any], tensors: list[Tensor]) -> None:
+def write(path: Path, meta: dict[str, Any], tensors: list[Tensor], blank: bool = False) -> None:
+    """A `blank` file has a hole in the place of its tensors, and so takes no room."""
     with path.open("wb") as out:
         out.write(b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(meta)))
         out.writelines(text(k) + value(v) for k, v in meta.items())
@@ -136,6 +139,9 @@ def write(path: Path, meta: dict[str, Any], tensors: list[Tensor]) -> None:
             out.write(text(t.name) + struct.pack(f"<I{len(t.shape)}Q", len(t.shape), *t.shape))
             out.write(struct.pack("<IQ", TYPES[t.type][0], offset))
             offset += t.nbytes + -t.nbytes % ALIGN
+        if blank:
+            out.truncate(out.tell() + -out.tell() % ALIGN + offset)
+            return
         pools: dict[tuple[str, float], np.ndarray] = {}
         for t in tensors:
             out.write(bytes(-out.tell() % ALIGN))

@@ -14,6 +14,11 @@ def norm(name: str, width: int) -> Tensor:
     return Tensor(name, (width,), std=0.02, mean=1.0)
 
 
+def fitting(kind: str, inputs: int) -> str:
+    """Where rows are no whole blocks of 256, llama.cpp takes a type with blocks of 32 too."""
+    return ("q5_0" if kind == "q4_k" else "q4_0") if inputs % TYPES[kind][1] else kind
+
+
 def gpt_oss(c: dict[str, Any]) -> tuple[str, dict[str, Any], list[Tensor]]:
     d, f, e = c["hidden_size"], c["intermediate_size"], c["num_local_experts"]
     heads, hd, used = c["num_attention_heads"], c["head_dim"], c["num_experts_per_tok"]
@@ -78,7 +83,7 @@ def qwen35(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
     def mlp(b: str, suffix: str, f: int, *experts: int) -> Iterator[Tensor]:
         share = c["num_experts_per_tok"] / e if experts else 1.0
         for name, k, n in ("gate", d, f), ("up", d, f), ("down", f, d):
-            yield Tensor(f"{b}.ffn_{name}{suffix}.weight", (k, n, *experts), kind, share=share)
+            yield Tensor(f"{b}.ffn_{name}{suffix}.weight", (k, n, *experts), fitting(kind, k), share=share)
 
     def block(i: int) -> Iterator[Tensor]:
         b, conv = f"blk.{i}", (2 * nk + nv) * sd
@@ -125,6 +130,67 @@ def qwen35(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
     return "qwen35moe" if e else "qwen35", meta, tensors
 
 
+def qwen4(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tensor]]:
+    """Qwen3.5's tensors, with a mixer in the place of each layer norm, an indexer for each attention, and n-grams."""
+    _, meta, base = qwen35(c, kind)
+    d, streams, rank, index = c["hidden_size"], c["hc_count"], c["hc_lowrank"], c["indexer_head_dim"]
+    wide, blocks = streams * d, meta.get("block_count", c["num_hidden_layers"])
+    meta |= {
+        "hyper_connection.count": streams,
+        "hyper_connection.low_rank": rank,
+        "attention.indexer.head_count": c["indexer_n_heads"],
+        "attention.indexer.key_length": index,
+        "attention.indexer.top_k": c["indexer_budget"],
+        "attention.compress_ratios": [
+            c["indexer_compress_ratio"] * any(t.name == f"blk.{i}.attn_q.weight" for t in base) for i in range(blocks)
+        ],
+    }
+    mixers = {"attn_norm": "hc_attn", "post_attention_norm": "hc_ffn"}
+    last_mixers = {"output_norm": "output_hc", "shared_head_norm": "hc_head"}
+
+    def changed(t: Tensor) -> Iterator[Tensor]:
+        stem = t.name.removesuffix(".weight")
+        own = stem.rpartition(".")[2]
+        b = stem.removesuffix(own)
+        if mixer := (mixers | last_mixers).get(own):
+            yield Tensor(f"{b}{mixer}_norm.weight", (wide,), std=0.02, mean=2.0)  # its sigmoids halve that
+            yield Tensor(f"{b}{mixer}_down.weight", (wide, rank), kind, std=0.02)
+            yield Tensor(f"{b}{mixer}_up.weight", (rank, wide), fitting(kind, rank), std=0.02)
+            if own in mixers:
+                yield Tensor(f"{b}{mixer}_inject.weight", (wide, streams))
+        else:
+            yield replace(t, shape=(wide,)) if own == "hnorm" else t
+        if own == "attn_q":
+            for name, heads in ("q", c["indexer_n_heads"]), ("k", 1):
+                yield Tensor(f"{b}indexer.{name}_proj.weight", (d, heads * index), "q8_0", std=0.02)
+                yield norm(f"{b}indexer.{name}_norm.weight", index)
+
+    tensors = [replace(new, share=t.share) for t in base for new in changed(t)]
+    for layer in [number - 1 for number in c.get("ple_layer_ids", []) if number <= c["num_hidden_layers"]]:
+        b, e, heads = f"blk.{layer}", c["ple_embed_dim"], (c["ngram_size"] - 1) * c["heads_per_ngram"]
+        sizes = [c["ngram_vocab_size_base"] + 1 + 2 * head for head in range(heads)]
+        meta |= {
+            "embedding_length_per_layer_input": e // heads,
+            "ple.layers": [layer],
+            "ple.ngram_size": c["ngram_size"],
+            "ple.heads_per_ngram": c["heads_per_ngram"],
+            "ple.conv_kernel": c["ple_conv_kernel_size"],
+            "ple.eos_token_id": c["eos_token_id"],
+            "ple.layer_multipliers": [2**44 + 7**15 * 2 * back + 1 for back in range(c["ngram_size"])],
+            "ple.head_offsets": [sum(sizes[:head]) for head in range(heads)],
+            "ple.head_vocab_sizes": sizes,
+        }
+        table = Tensor("per_layer_token_embd.weight", (e // heads, sum(sizes)), fitting(kind, e // heads), std=1.0)
+        tensors += [norm(f"{b}.ple_norm_{name}.weight", wide) for name in ("key", "query", "conv")]
+        tensors += [
+            Tensor(f"{b}.ple_key.weight", (e, wide), kind),
+            Tensor(f"{b}.ple_value.weight", (e, d), kind),
+            Tensor(f"{b}.ple_conv1d.weight", (c["ple_conv_kernel_size"], wide), std=0.1),
+            replace(table, share=heads / sum(sizes)),
+        ]
+    return "qwen4exp", meta, tensors
+
+
 def gemma4(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tensor]]:
     d, wide, layers = c["hidden_size"], c["global_head_dim"], range(c["num_hidden_layers"])
     e = c["num_experts"] if c.get("enable_moe_block") else 0
@@ -149,9 +215,7 @@ def gemma4(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
         meta |= {"expert_feed_forward_length": c["moe_intermediate_size"]}
 
     def matrix(name: str, *shape: int, share: float = 1.0) -> Tensor:
-        # Where rows are no whole blocks of 256, llama.cpp takes a type with blocks of 32 too.
-        fallback = "q5_0" if kind == "q4_k" else "q4_0"
-        return Tensor(f"{name}.weight", shape, fallback if shape[0] % TYPES[kind][1] else kind, share=share)
+        return Tensor(f"{name}.weight", shape, fitting(kind, shape[0]), share=share)
 
     def block(i: int) -> Iterator[Tensor]:
         b, f = f"blk.{i}", gemma_hidden(c, i)
@@ -196,10 +260,12 @@ def gemma4(c: dict[str, Any], kind: str) -> tuple[str, dict[str, Any], list[Tens
     return "gemma4", meta, tensors + [t for i in layers for t in block(i)]
 
 
-def write_gguf(path: Path, name: str, c: dict[str, Any], kind: str) -> float:
+def write_gguf(path: Path, name: str, c: dict[str, Any], kind: str, blank: bool = False) -> float:
     """Writes the decoder that `c` describes, and returns the weight bytes that one decoded token reads."""
     if c["model_type"] == "gpt_oss":
         arch, extra, tensors = gpt_oss(c)
+    elif c["model_type"].startswith("qwen4"):
+        arch, extra, tensors = qwen4(c, kind)
     else:
         arch, extra, tensors = (gemma4 if c["model_type"].startswith("gemma4") else qwen35)(c, kind)
     sizes = {
@@ -218,5 +284,5 @@ def write_gguf(path: Path, name: str, c: dict[str, Any], kind: str) -> float:
     meta |= {f"{arch}.{k}": v for k, v in (sizes | extra).items()}
     meta |= gguf_vocabulary(c["vocab_size"])
     meta["tokenizer.ggml.pre"] = "gpt-4o" if arch == "gpt-oss" else "qwen35"
-    write(path, meta, tensors)
+    write(path, meta, tensors, blank)
     return sum(t.nbytes * t.share for t in tensors)
