@@ -19,6 +19,11 @@ DraftHead read_qwen3_next_head(const Module& model);
 DraftHead read_qwen3_5_head(const Module& model);
 DraftHead read_qwen3_5_moe_head(const Module& model);
 
+Decoder read_qwen4(const Module& model);
+Decoder read_qwen4_moe(const Module& model);
+DraftHead read_qwen4_head(const Module& model);
+DraftHead read_qwen4_moe_head(const Module& model);
+
 Decoder read_gpt_oss(const Module& model);
 
 Decoder read_gemma4(const Module& model);

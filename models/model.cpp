@@ -32,6 +32,9 @@ constexpr Architecture kArchitectures[] = {
     {"qwen3_next", read_qwen3_next, Architecture::none, read_qwen3_next_head},
     {"qwen3_5", read_qwen3_5, Architecture::supported, read_qwen3_5_head},
     {"qwen3_5_moe", read_qwen3_5_moe, Architecture::supported, read_qwen3_5_moe_head},
+    {"qwen4", read_qwen4, Architecture::supported, read_qwen4_head},
+    {"qwen4_moe", read_qwen4_moe, Architecture::supported, read_qwen4_moe_head},
+    {"qwen4_exp", read_qwen4_moe, Architecture::supported, read_qwen4_moe_head},
     {"gpt_oss", read_gpt_oss},
     {"gemma4", read_gemma4, Architecture::unsupported},
 };
@@ -94,6 +97,10 @@ BlockDrafter read_block_drafter(const Checkpoint& file, const Module& drafter, c
     if (owner != own)
         throw Error(Status::invalid_argument, "{} drafts for a model with {}, and this one has {}",
                     file.path().string(), owner, own);
+    if (decoder.streams)
+        throw Error(Status::unsupported,
+                    "{}: a DFlash drafter cannot read a residual of several streams; use the model's MTP head",
+                    file.path().string());
     BlockDrafter read = BlockDrafter::read(drafter, decoder);
     account_for_unused(file, drafter.dialect(), "DFlash");
     return read;
@@ -213,7 +220,7 @@ bool Model::is_draft_head(Checkpoint& checkpoint) {
     const Module model(*dialect, Quantize::none);
     if (BlockDrafter::exists(model)) return true;
     return architecture_of(dialect->config()).read_head && DraftHead::exists(model) &&
-           !model.layer(0)["input_layernorm"].exists();
+           !model.layer(0)["input_layernorm"].exists() && !model.layer(0)["attn_hyper_connection.hc_norm"].exists();
 }
 
 std::unique_ptr<Model> Model::describe(Checkpoint& checkpoint, const ModelOptions& options) {

@@ -43,6 +43,8 @@ public:
     Norm norm(int size, Gain gain) const;
     ConstantPtr floats(const std::vector<int64_t>& shape) const { return dialect_->floats(path_, shape); }
     ConstantPtr expert_scales(int count) const { return dialect_->expert_scales(path_, count); }
+    std::vector<WeightPtr> table(int width) const { return dialect_->table(path_, width); }
+    std::vector<int64_t> integers(int count) const { return dialect_->integers(path_, count); }
     ConstantPtr decay(int heads) const { return dialect_->decay(path_, heads); }
 
 private:

@@ -76,11 +76,7 @@ Decoder::Reader<FeedForward> sparse(Sparsity sparsity) {
         Mixture mixture = Mixture::read(mlp["gate"], mlp["experts"], config.size("moe_intermediate_size", kMaxWidth),
                                         ExpertShape::halves);
         mixture.renormalize = sparsity.renormalize;
-        if (sparsity.shared_expert) {
-            const int hidden = config.size("shared_expert_intermediate_size", kMaxWidth);
-            mixture.shared = {GatedMlp::read(mlp["shared_expert"], hidden).mlp,
-                              mlp["shared_expert_gate"].as_stored().projection(1, config.width())};
-        }
+        if (sparsity.shared_expert) mixture.shared = Mixture::Shared::read(mlp);
         return mixture;
     };
 }

@@ -60,6 +60,13 @@ public:
     // A float tensor as f32. Axes of length 1 are ignored in comparing shapes.
     virtual ConstantPtr floats(const std::string& tensor, const std::vector<int64_t>& shape) = 0;
 
+    // A matrix of as many rows as are stored, which will be read one at a time and in no order. The tensor `factor`, if
+    // there is one, may be the one scale of its E4M3 codes.
+    virtual WeightPtr table(const std::string& module, int inputs, const std::string& factor) = 0;
+
+    // An I64 tensor of one axis.
+    virtual std::vector<int64_t> integers(const std::string& tensor, int count) = 0;
+
     // Tensors that no getter has accounted for, sorted. A format's activation and cache scales count with their module.
     virtual std::vector<std::string> unused() const = 0;
 

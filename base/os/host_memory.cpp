@@ -1,6 +1,7 @@
 #include "base/os/host_memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/error.h"
 
@@ -15,5 +16,10 @@ HostMemory::HostMemory(size_t size) {
 }
 
 void HostMemory::Unmap::operator()(uint8_t* data) const { ::munmap(data, size); }
+
+void expect_scattered_reads(std::span<const uint8_t> mapped) {
+    const size_t before = reinterpret_cast<uintptr_t>(mapped.data()) % ::sysconf(_SC_PAGESIZE);
+    ::madvise(const_cast<uint8_t*>(mapped.data()) - before, before + mapped.size(), MADV_RANDOM);
+}
 
 }  // namespace kerf

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 
 namespace kerf {
 
@@ -21,5 +22,8 @@ private:
     };
     std::unique_ptr<uint8_t, Unmap> data_{nullptr, Unmap{0}};
 };
+
+// Says that a part of a mapped file is read a few bytes at a time, so that a fault fetches one page and no more.
+void expect_scattered_reads(std::span<const uint8_t> mapped);
 
 }  // namespace kerf

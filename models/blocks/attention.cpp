@@ -11,14 +11,16 @@ Tensor Attention::prepared(Tensor heads, const Norm& norm) const {
     return rotary ? rope(heads, shape.head_dim, rotary) : heads;
 }
 
-Tensor Attention::operator()(Tensor x, std::optional<StateId> cache) const {  // x: [tokens, width]
-    Tensor q = linear(x, q_proj);                                             // [tokens, heads * head_dim]
-    Tensor k = linear(x, k_proj);                                             // [tokens, kv_heads * head_dim]
+Tensor Attention::operator()(Tensor x, std::span<const StateId> caches) const {  // x: [tokens, width]
+    Tensor q = linear(x, q_proj);                                                // [tokens, heads * head_dim]
+    Tensor k = linear(x, k_proj);                                                // [tokens, kv_heads * head_dim]
     const Tensor v = v_proj.weight ? linear(x, v_proj) : k;
     const Tensor gate = gate_proj ? linear(x, *gate_proj) : Tensor{};
     q = prepared(q, q_norm);
     k = prepared(k, k_norm);
-    const Tensor heads = cache ? attention(q, k, v, shape, *cache) : attention(q, k, v, shape);
+    const Tensor selected = !indexer ? Tensor{} : caches.empty() ? (*indexer)(x) : (*indexer)(x, caches[1]);
+    Tensor heads = caches.empty() ? attention(q, k, v, shape) : attention(q, k, v, shape, caches[0]);
+    if (indexer) heads = restricted(heads, selected, indexer->scoring.blocks);
     return linear(gate_proj ? gated({Gating::glu}, gate, heads) : heads, o_proj);
 }
 
@@ -34,9 +36,11 @@ Tensor Attention::operator()(Tensor x, const KeysValues& shared) const {
     return linear(attention(q, prepared(shared.k, k_norm), shared.v, shape, shared.cache), o_proj);
 }
 
-StateId Attention::remember(Tensor x) const {
+std::vector<StateId> Attention::remember(Tensor x) const {
     const Tensor k = linear(x, k_proj), v = linear(x, v_proj);
-    return append(prepared(k, k_norm), v, shape);
+    std::vector<StateId> caches = {append(prepared(k, k_norm), v, shape)};
+    if (indexer) caches.push_back(indexer->remember(x));
+    return caches;
 }
 
 Attention Attention::read(const Module& module, const Options& options) {

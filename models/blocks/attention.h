@@ -1,7 +1,7 @@
 // Grouped-query causal attention.
 #pragma once
 
-#include "models/module.h"
+#include "models/blocks/indexer.h"
 
 namespace kerf {
 
@@ -30,6 +30,7 @@ struct Attention {
     std::optional<Projection> gate_proj;
     Norm q_norm, k_norm;  // may be empty
     Rotary rotary;
+    std::optional<Indexer> indexer;  // of sparse attention
 
     // If set, the layer whose keys and values it attends over. That layer names itself, and the others have neither
     // k_proj nor v_proj.
@@ -40,15 +41,15 @@ struct Attention {
     // A block that has only its queries and its output from the module, and shares this one's keys and values.
     Attention read_sharer(const Module& module, Bias bias) const;
 
-    // It has a cache of its own, unless it is given one that `remember` has made.
-    Tensor operator()(Tensor x, std::optional<StateId> cache = {}) const;
+    // It has caches of its own, unless it is given those that `remember` has made.
+    Tensor operator()(Tensor x, std::span<const StateId> caches = {}) const;
 
     // For blocks that have a `source`: the first is called on that layer's input, and the second in each layer.
     KeysValues keys_values(Tensor x) const;
     Tensor operator()(Tensor x, const KeysValues& shared) const;
 
-    // Only stores the keys and values.
-    StateId remember(Tensor x) const;
+    // Only stores the keys and values, and then the indexer's keys if there is one.
+    std::vector<StateId> remember(Tensor x) const;
 
 private:
     Tensor prepared(Tensor heads, const Norm& norm) const;

@@ -89,7 +89,7 @@ std::vector<StateId> BlockDrafter::remember(Tensor features) const {
     const Tensor context = rms_norm(features, hidden_norm);
     std::vector<StateId> caches;
     caches.reserve(layers.size());
-    for (const Layer& layer : layers) caches.push_back(layer.attention.block.remember(context));
+    for (const Layer& layer : layers) caches.push_back(layer.attention.block.remember(context)[0]);
     return caches;
 }
 
@@ -98,7 +98,8 @@ Guesses BlockDrafter::guess(Tensor sampled, const std::vector<StateId>& caches) 
     Tensor x = embed(*sampled.graph, embedding);  // [runs * (1 + guesses), width]
     if (embedding_scale != 1) x = pointwise(x, {Curve::times, embedding_scale});
     for (size_t index = 0; index < layers.size(); ++index)
-        x = add_sublayer(layers[index].mlp, add_sublayer(layers[index].attention, x, caches[index]));
+        x = add_sublayer(layers[index].mlp,
+                         add_sublayer(layers[index].attention, x, std::span(caches).subspan(index, 1)));
     x = rms_norm(select_outputs(x), norm);
     Tensor logits = linear(x, head);
     if (!selector) return {.logits = logits, .tokens = end_block(logits)};

@@ -31,6 +31,8 @@ Tensor result_of(const Branch<Block>& branch, Tensor x, const Rank& rank, Carrie
 // x + branch(x). Unless a norm stands between them, the ranks' exchange adds the residual too.
 template <class Block>
 Tensor add_branch(const Branch<Block>& branch, Tensor x, const Rank& rank, Carried& carried) {
+    if (branch.streams)
+        return add_to_streams(x, branch.streams, [&](Tensor read) { return result_of(branch, read, rank, carried); });
     if (rank && !branch.after) return all_reduce(rank, own_part(branch, x, carried), x);
     return x + result_of(branch, x, rank, carried);
 }
@@ -38,6 +40,7 @@ Tensor add_branch(const Branch<Block>& branch, Tensor x, const Rank& rank, Carri
 }  // namespace
 
 Tensor Layer::operator()(Tensor x, const Rank& rank, Carried& carried) const {
+    if (ngrams) x = (*ngrams)(x);
     x = add_branch(mixer, x, rank, carried);
     if (feed_forward.size() == 1 && !joint_norm && !scale && !own_input)
         return add_branch(feed_forward[0], x, rank, carried);
@@ -54,6 +57,7 @@ Decoder Decoder::frame() const {
     return {.width = width,
             .vocabulary = vocabulary,
             .norm = norm,
+            .streams = streams,
             .embedding_scale = embedding_scale,
             .logit_cap = logit_cap,
             .gives_states = gives_states,
@@ -67,7 +71,7 @@ Tensor Decoder::embed_tokens(Graph& graph, Carried& carried) const {
     if (embedding_scale != 1) x = pointwise(x, {Curve::times, embedding_scale});
     if (rank) x = all_reduce(rank, x);
     if (per_layer_embedding) carried.per_layer_inputs = (*per_layer_embedding)(x);
-    return x;
+    return streams ? repeat_streams(x, streams.streams) : x;
 }
 
 Tensor Decoder::apply_layers(Tensor x, Carried& carried, const Tap& tap) const {
@@ -87,7 +91,7 @@ Tensor Decoder::apply_layers(Tensor x, Carried& carried, const Tap& tap) const {
 }
 
 Tensor Decoder::logits(Tensor x) const {
-    const Tensor states = rms_norm(select_outputs(x), norm);
+    const Tensor states = input_of(select_outputs(x), norm, streams);
     if (gives_states) return states;
     Tensor own = linear(states, head);
     if (logit_cap > 0) own = pointwise(own, {Curve::soft_cap, logit_cap});
@@ -115,7 +119,7 @@ Decoder Decoder::read(const Module& model, Gain gain, const Reader<Mixer>& mixer
     });
 }
 
-Decoder Decoder::read(const Module& model, Gain gain, bool tied_by_default, const Reader<Layer>& layer) {
+Decoder Decoder::read(const Module& model, std::optional<Gain> gain, bool tied_by_default, const Reader<Layer>& layer) {
     const Config& config = model.config();
     const int width = config.width(), vocabulary = config.size("vocab_size", kMaxVocabulary), layers = config.layers();
 
@@ -134,7 +138,7 @@ Decoder Decoder::read(const Module& model, Gain gain, bool tied_by_default, cons
         decoder.head = model["lm_head"].sensitive().projection(vocabulary, width);
     }
     for (int index = 0; index < layers; ++index) decoder.layers.push_back(layer(model.layer(index), index));
-    decoder.norm = model["norm"].norm(width, gain);
+    if (gain) decoder.norm = model["norm"].norm(width, *gain);
     return decoder;
 }
 

@@ -40,7 +40,7 @@ Tensor DeltaNet::operator()(Tensor x) const {  // x: [tokens, width]
     const Tensor b = linear(x, b_proj);        // [tokens, value_heads]: how strongly to write
     const Tensor a = linear(x, a_proj);        // [tokens, value_heads]: how much to forget
     const Tensor heads = gated_delta(causal_conv(qkv, taps), b, a, shape);
-    return linear(gated({Gating::swiglu}, z, rms_norm(heads, norm)), out_proj);
+    return linear(gated(gating, z, rms_norm(heads, norm)), out_proj);
 }
 
 DeltaNet DeltaNet::read(const Module& module) {

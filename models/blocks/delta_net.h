@@ -10,6 +10,7 @@ struct DeltaNet {
     Projection qkv_proj, z_proj, b_proj, a_proj, out_proj;
     ConstantPtr taps;  // [rows of qkv_proj, length]
     Norm norm;         // of each value head
+    Gating gating;     // of the heads, by z
 
     // Qwen3-Next has one matrix that holds, for each key head: its query, its key, its values and their z. Another
     // holds the b of its value heads, then their a.

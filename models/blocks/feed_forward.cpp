@@ -34,6 +34,15 @@ GatedMlp GatedMlp::read(const Module& module, int hidden, Bias bias) {
              module["down_proj"].projection(width, hidden, bias)}};
 }
 
+Mixture::Shared Mixture::Shared::read(const Module& mixture) {
+    const Config& config = mixture.config();
+    Shared shared;
+    shared.mlp =
+        GatedMlp::read(mixture["shared_expert"], config.size("shared_expert_intermediate_size", kMaxWidth)).mlp;
+    shared.gate = mixture["shared_expert_gate"].as_stored().projection(1, config.width());
+    return shared;
+}
+
 Tensor Mixture::operator()(Tensor x) const {
     const Tensor logits = linear(normalized(x, router_norm), router);  // [tokens, experts]
     const Tensor shared_gate = shared ? linear(x, shared->gate) : Tensor{};

@@ -21,6 +21,8 @@ struct Mixture {
     struct Shared {
         Mlp mlp;
         Projection gate;  // one row
+
+        static Shared read(const Module& mixture);
     };
 
     Projection router;

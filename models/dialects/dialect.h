@@ -32,6 +32,10 @@ public:
     virtual ConstantPtr floats(const std::string& tensor, const std::vector<int64_t>& shape) = 0;
     virtual std::vector<Mlp> experts(const std::string& module, const ExpertShape& shape) = 0;
 
+    // The shards of an n-gram table, in order, and one of its lists of constants.
+    virtual std::vector<WeightPtr> table(const std::string& module, int width) = 0;
+    virtual std::vector<int64_t> integers(const std::string& tensor, int count) = 0;
+
     // A factor for each expert's output. Null if the experts' weights come with it.
     virtual ConstantPtr expert_scales(const std::string& tensor, int count) { return floats(tensor, {count}); }
 

@@ -36,6 +36,10 @@ public:
           is_ollamas_gpt_oss_(checkpoint.config()["general.architecture"] == Json("gptoss")) {
         if (const std::vector<std::string> keys = unknown_gguf_keys(checkpoint); !keys.empty())
             note(abridged("not known, and so not used: " + join(keys, ", ")));
+        if (type_ == "qwen4_exp" && !config().has("indexer_compress_ratio"))
+            note(
+                "the file gives no size for the indexer's blocks, as some converters leave it out: it is taken to be "
+                "4");
     }
 
     bool has(const std::string& module) const override { return checkpoint_.has_matrix(stored(module)); }
@@ -53,6 +57,20 @@ public:
 
     ConstantPtr floats(const std::string& tensor, const std::vector<int64_t>& shape) override {
         return checkpoint_.floats(stored(tensor), shape);
+    }
+
+    std::vector<WeightPtr> table(const std::string& /*module*/, int width) override {
+        return {checkpoint_.table("per_layer_token_embd", width, "")};
+    }
+
+    // They are metadata, since the converter would take a tensor through floats.
+    std::vector<int64_t> integers(const std::string& tensor, int count) override {
+        const std::string key = tensor.substr(tensor.rfind('.') + 1), where = config().where(key);
+        std::vector<int64_t> values;
+        for (const Json& entry : config()[key].array(where)) values.push_back(entry.integer(where));
+        if (std::ssize(values) != count)
+            throw Error(Status::bad_file, "{} has {} entries, not {}", where, values.size(), count);
+        return values;
     }
 
     // They are stored as the factors of the stack of down projections, which the checkpoint applies. They must be

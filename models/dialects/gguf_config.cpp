@@ -14,7 +14,7 @@ struct Synonym {
 constexpr Synonym kArchitectures[] = {
     {"llama", "llama"},          {"qwen2", "qwen2"},     {"qwen3", "qwen3"},           {"qwen3moe", "qwen3_moe"},
     {"qwen3next", "qwen3_next"}, {"qwen35", "qwen3_5"},  {"qwen35moe", "qwen3_5_moe"}, {"gpt-oss", "gpt_oss"},
-    {"gemma4", "gemma4"},        {"smollm3", "smollm3"}, {"gptoss", "gpt_oss"},
+    {"gemma4", "gemma4"},        {"smollm3", "smollm3"}, {"gptoss", "gpt_oss"},        {"qwen4exp", "qwen4_exp"},
 };
 
 // In the file each follows the architecture's name. Those with no counterpart keep their own, for the code below.
@@ -52,6 +52,21 @@ constexpr Synonym kKeys[] = {
     {"ssm.time_step_rank", "linear_num_value_heads"},
     {"ssm.inner_size", "ssm.inner_size"},
     {"ssm.v_head_reordered", "ssm.v_head_reordered"},
+    {"hyper_connection.count", "hc_count"},
+    {"hyper_connection.low_rank", "hc_lowrank"},
+    {"attention.indexer.head_count", "indexer_n_heads"},
+    {"attention.indexer.key_length", "indexer_head_dim"},
+    {"attention.indexer.top_k", "indexer_budget"},
+    {"attention.compress_ratios", "attention.compress_ratios"},
+    {"ple.layers", "ple.layers"},
+    {"ple.ngram_size", "ngram_size"},
+    {"ple.heads_per_ngram", "heads_per_ngram"},
+    {"ple.conv_kernel", "ple_conv_kernel_size"},
+    {"ple.eos_token_id", "eos_token_id"},
+    {"ple.image_token_id", "image_token_id"},
+    {"ple.layer_multipliers", "layer_multipliers"},
+    {"ple.head_offsets", "ngram_heads_offsets"},
+    {"ple.head_vocab_sizes", "ngram_heads_vocab_sizes"},
     {"rope.mrope_interleaved", "rope.mrope_interleaved"},
     {"rope.freq_base", "rope.rope_theta"},
     {"rope.freq_base_swa", "rope.freq_base_swa"},
@@ -140,8 +155,8 @@ void refuse_variants(const Config& config, const std::string& type) {
     refuse_if(
         type != "gemma4" && config.has("final_logit_softcapping") && config["final_logit_softcapping"] != Json(0.0),
         "final_logit_softcapping", "capped logits");
-    refuse_if(type.starts_with("qwen3_5") && !config.flag("rope.mrope_interleaved", true), "rope.mrope_interleaved",
-              "RoPE's axes in sections");
+    refuse_if((type.starts_with("qwen3_5") || type == "qwen4_exp") && !config.flag("rope.mrope_interleaved", true),
+              "rope.mrope_interleaved", "RoPE's axes in sections");
     refuse_if(type != "smollm3" && config.has("no_rope_layers"), "no_rope_layers", "layers that have no RoPE");
 }
 
@@ -268,6 +283,28 @@ void derive_gemma4(Config& config, const Checkpoint& checkpoint) {
         throw Error(Status::bad_file, "{}: the tensor rope_freqs.weight is missing", checkpoint.path().string());
 }
 
+// No key tells how the delta nets are gated: llama.cpp always takes a sigmoid. There is room for one n-gram table.
+void derive_qwen4(Config& config) {
+    derive(config, "output_gate_type", "sigmoid", "model_type");
+    const std::string ratios = "attention.compress_ratios", layers = "ple.layers", row = "hidden_size_per_layer_input";
+    for (const Json& ratio : config[ratios].array(config.where(ratios))) {
+        if (ratio.integer(config.where(ratios)) == 0) continue;
+        if (config.has("indexer_compress_ratio") && config["indexer_compress_ratio"] != ratio)
+            throw Error(Status::unsupported, "{} differs between layers, which kerf does not run",
+                        config.where(ratios));
+        derive(config, "indexer_compress_ratio", ratio, ratios);
+    }
+    if (!config.has(layers) || config[layers].array(config.where(layers)).empty()) return;
+    const Json::Array& numbers = config[layers].array(config.where(layers));
+    if (numbers.size() > 1)
+        throw Error(Status::unsupported, "{} has {} layers, but the file can hold the n-gram table of only one",
+                    config.where(layers), numbers.size());
+    derive(config, "ple_layer_ids",
+           Json::Array{std::min<int64_t>(numbers[0].integer(config.where(layers)), kMaxLayers) + 1}, layers);
+    const int64_t heads = int64_t{config.size("ngram_size", kMaxHeads) - 1} * config.size("heads_per_ngram", kMaxHeads);
+    derive(config, "ple_embed_dim", heads * config.size(row, kMaxWidth), row);
+}
+
 void copy_keys(Config& config, const Json& metadata, const std::string& architecture, std::span<const Synonym> keys) {
     for (const Synonym& key : keys) {
         const std::string spelling = text("{}.{}", architecture, key.gguf);
@@ -335,6 +372,7 @@ Config gguf_config(const Checkpoint& checkpoint) {
     derive_rope(config, type);
     derive_from_tensors(config, checkpoint);
     if (type == "gemma4") derive_gemma4(config, checkpoint);
+    if (type == "qwen4_exp") derive_qwen4(config);
 
     // llama.cpp always renormalizes, so its converter does not record that.
     derive(config, "norm_topk_prob", config.flag("norm_topk_prob", true), "norm_topk_prob");

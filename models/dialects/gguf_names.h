@@ -19,6 +19,6 @@ inline bool gguf_interleaves_heads(std::string_view type) { return type == "llam
 std::vector<RowRange> halves_of_heads(int rows, int head_dim);
 
 // See DeltaShape.
-inline bool gguf_tiles_value_heads(std::string_view type) { return type.starts_with("qwen3_5"); }
+inline bool gguf_tiles_value_heads(std::string_view type) { return type.starts_with("qwen3_5") || type == "qwen4_exp"; }
 
 }  // namespace kerf

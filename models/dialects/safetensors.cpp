@@ -74,6 +74,7 @@ void add_defaults(Config& config, const std::string& type, const Json& level) {
     assume("rms_norm_eps", gpt_oss ? 1e-5 : 1e-6);
     assume("max_position_embeddings", type == "llama" ? 2048 : gpt_oss || gemma ? 131'072 : 32'768);
     if (gpt_oss || gemma || type.starts_with("qwen")) assume("sliding_window", gpt_oss ? 128 : gemma ? 512 : 4096);
+    if (type.starts_with("qwen4")) assume("indexer_n_heads", type == "qwen4" ? 16 : 4);
     if (!gpt_oss || config.has("rope_parameters") || config.has("rope_scaling")) return;
     assume("rope.rope_type", "yarn");
     assume("rope.factor", 32);
@@ -95,12 +96,13 @@ void refuse_variants(const Config& config, const std::string& type) {
               "per_layer_config", "layers that differ in their settings");
 }
 
-void rename_older_layer_types(Config& config) {
+void rename_layer_types(Config& config, const std::string& type) {
     const std::string key = "layer_types";
     if (!config[key].is_array()) return;
     Json::Array types = config[key].array(key);
     std::ranges::replace(types, Json("attention"), Json("full_attention"));
     std::ranges::replace(types, Json("mamba"), Json("linear_attention"));
+    if (type.starts_with("qwen4")) std::ranges::replace(types, Json("indexed_attention"), Json("full_attention"));
     config.set(key, std::move(types), config.spelling(key));
 }
 
@@ -143,14 +145,15 @@ Config read_config(const Checkpoint& checkpoint) {
     if (top["dflash_config"].is_object()) add_level(config, top["dflash_config"], "dflash_config", file);
 
     std::string type = top["model_type"].string(text("{}: model_type", file));
-    if (type == "qwen3_5_text" || type == "qwen3_5_moe_text" || type == "gemma4_text") type.resize(type.rfind('_'));
+    for (const char* nestable : {"qwen3_5", "qwen3_5_moe", "qwen4", "qwen4_moe", "qwen4_exp", "gemma4"})
+        if (type == text("{}_text", nestable)) type = nestable;
     config.set("model_type", type, "model_type");
 
     if (!is_dflash(checkpoint)) {
         refuse_variants(config, type);
         add_defaults(config, type, nested.is_null() ? top : nested);
     }
-    rename_older_layer_types(config);
+    rename_layer_types(config, type);
     settle_tying(config, checkpoint);
     if (config.has("num_local_experts")) config.set("num_experts", config["num_local_experts"], "num_local_experts");
     if (config.has("top_k_experts"))
@@ -166,7 +169,7 @@ public:
           checkpoint_(checkpoint),
           prefix_(decoder_prefix(checkpoint)),
           head_(head_module(checkpoint)),
-          draft_head_prefix_(prefix_of(checkpoint, "mtp.fc").value_or("")),
+          draft_head_prefix_(prefix_of(checkpoint, "mtp.pre_fc_norm_hidden").value_or("")),
           expert_rows_(expert_rows) {
         if (!config()["auto_map"]["AutoModelForCausalLM"].is_null())
             note("the config's auto_map names Python code, which is not run: the model is taken for its model_type");
@@ -193,6 +196,22 @@ public:
             throw Error(Status::unsupported, "{}: {} is laid out for MLX; use the original checkpoint or a GGUF",
                         checkpoint_.path().string(), name);
         return values;
+    }
+
+    std::vector<WeightPtr> table(const std::string& module, int width) override {
+        const std::string name = stored(module), factor = name + ".weight_scale";
+        if (checkpoint_.has_matrix(name)) return {checkpoint_.table(name, width, factor)};
+        std::vector<WeightPtr> shards;
+        const auto next = [&] { return text("{}.shard_{}", name, shards.size()); };
+        while (shards.empty() || checkpoint_.has_matrix(next()))
+            shards.push_back(checkpoint_.table(next(), width, factor));
+        return shards;
+    }
+
+    // A plan from the headers alone is the same for any valid ones.
+    std::vector<int64_t> integers(const std::string& tensor, int count) override {
+        const std::vector<int64_t> values = checkpoint_.integers(stored(tensor), count);
+        return checkpoint_.has_data() ? values : std::vector<int64_t>(count, 1);
     }
 
     ConstantPtr gain(const std::string& module, int size, Gain gain) override {

@@ -59,6 +59,8 @@ void StepCost::add(const Program& program, OpRange ops) {
             chosen_ = graph.values[mixture->ids].width;
             if (mixture->shared) dense.add(*mixture->shared, 1);
             if (!mixture->ticket) routed.add(mixture->experts[0], chosen_);
+        } else if (!std::holds_alternative<op::Embed>(op)) {
+            for (const WeightPtr& weight : weights_of(op)) dense.add(*weight, 1);
         }
     }
     const int threads = std::max(device.threads, 1);

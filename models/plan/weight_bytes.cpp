@@ -28,8 +28,9 @@ double bytes_of(const Mlp& mlp) { return bytes_of_all({mlp.gate, mlp.up, mlp.dow
 double bytes_of(const GatedMlp& block) { return bytes_of(block.mlp); }
 
 double bytes_of(const Attention& block) {
-    return bytes_of_all(
-        {block.q_proj, block.k_proj, block.v_proj, block.o_proj, block.gate_proj.value_or(Projection{})});
+    const double indexer = block.indexer ? bytes_of_all({block.indexer->q_proj, block.indexer->k_proj}) : 0;
+    return indexer + bytes_of_all({block.q_proj, block.k_proj, block.v_proj, block.o_proj,
+                                   block.gate_proj.value_or(Projection{})});
 }
 
 double bytes_of(const DeltaNet& block) {
@@ -48,10 +49,13 @@ double bytes_of(const std::vector<Mlp>& experts) {
 
 double bytes_of(const Layer& layer) {
     const auto of = [](const auto& branch) {
-        return branch.block ? std::visit([](const auto& block) { return bytes_of(block); }, *branch.block) : 0;
+        const double own =
+            branch.block ? std::visit([](const auto& block) { return bytes_of(block); }, *branch.block) : 0;
+        return own + bytes_of_all({branch.streams.down, branch.streams.up, branch.streams.inject});
     };
     double bytes = of(layer.mixer);
     for (const Branch<FeedForward>& branch : layer.feed_forward) bytes += of(branch);
+    if (layer.ngrams) bytes += bytes_of_all({layer.ngrams->key_proj, layer.ngrams->value_proj});
     if (layer.own_input) bytes += bytes_of_all({layer.own_input->gate, layer.own_input->projection});
     return bytes;
 }

@@ -228,7 +228,7 @@ std::vector<Branch<Block>> cut_branch(const Branch<Block>& whole, Cutter& cutter
     KERF_ASSERT(whole.block);
     std::vector<Branch<Block>> shards;
     for (std::optional<Block>& block : std::visit(cutter, *whole.block))
-        shards.push_back({whole.before, std::move(block), whole.after});
+        shards.push_back({whole.before, std::move(block), whole.after, whole.streams});
     return shards;
 }
 
@@ -276,7 +276,7 @@ std::vector<Decoder> cut_decoder(const Decoder& whole, const std::vector<double>
         std::vector<Branch<Mixer>> mixers = cut_branch(layer.mixer, cutter);
         for (size_t rank = 0; rank < ranks; ++rank)
             shards[rank].layers.push_back(
-                {std::move(mixers[rank]), {}, layer.joint_norm, layer.scale, layer.own_input});
+                {std::move(mixers[rank]), {}, layer.joint_norm, layer.scale, layer.own_input, layer.ngrams});
         for (const Branch<FeedForward>& branch : layer.feed_forward) {
             std::vector<Branch<FeedForward>> parts = cut_branch(branch, cutter);
             for (size_t rank = 0; rank < ranks; ++rank)

@@ -58,7 +58,7 @@ bool shares_a_window(const Layer& layer) {
 template <class Visit>
 void for_each_handed(const Decoder& whole, int next, Tensor& x, Carried& carried, Visit visit) {
     const auto layers = static_cast<int>(whole.layers.size());
-    visit(x, whole.width);
+    visit(x, whole.residual_width());
     if (whole.per_layer_embedding && next < layers)
         visit(carried.per_layer_inputs, whole.per_layer_embedding->table->inputs());
     for (const int source : earlier_sources(whole, next, layers)) visit(carried.residuals[source], whole.width);
@@ -75,12 +75,12 @@ std::vector<ValueId> build_to_outputs(const Decoder& decoder, const BuiltInDraft
     x = decoder.apply_layers(x, carried, [&](int layer, Tensor result) {
         if (blocks) blocks->tap(layer, result, features);
     });
-    const Tensor hidden = mtp ? rms_norm(x, decoder.norm) : Tensor{};
+    const Tensor hidden = mtp ? normalized(x, decoder.norm) : Tensor{};
     std::vector<StateId> caches;
-    if (head) caches = mtp ? std::vector{mtp->remember(hidden)} : blocks->remember(features);
+    if (head) caches = mtp ? mtp->remember(hidden) : blocks->remember(features);
     const Tensor logits = output(decoder.logits(x)), sampled = output(sample(logits));
     if (!head) return {logits.id, sampled.id};
-    const Guesses guesses = mtp ? mtp->guess(hidden, sampled, caches[0]) : blocks->guess(sampled, caches);
+    const Guesses guesses = mtp ? mtp->guess(hidden, sampled, caches) : blocks->guess(sampled, caches);
     return {logits.id, sampled.id, output(guesses.tokens).id, output(guesses.logits).id};
 }
 

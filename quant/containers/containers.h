@@ -21,6 +21,8 @@ public:
     ConstantPtr floats(const std::string& tensor, const TensorShape& shape) final {
         return float_constant(tensors_.take(tensor), shape);
     }
+    WeightPtr table(const std::string& module, int inputs, const std::string& factor) final;
+    std::vector<int64_t> integers(const std::string& tensor, int count) final;
     std::vector<std::string> unused() const final { return tensors_.unused(); }
 
 protected:

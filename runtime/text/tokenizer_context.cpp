@@ -88,7 +88,8 @@ void apply_context(const TokenizerContext& context, const Vocabulary& vocabulary
         throw Error(Status::unsupported, "split_special_tokens of tokenizer_config.json is not supported");
     // One that has neither a config nor Qwen's steps was not saved by transformers, and is taken at its word.
     const bool is_qwens = !context.config.is_null() || settings["pre_tokenizer"]["type"] == Json("Sequence");
-    if (context.model_type.starts_with("qwen3_5") && is_qwens) impose_qwen3_5(context.config, settings);
+    const bool has_class = context.model_type.starts_with("qwen3_5") || context.model_type.starts_with("qwen4");
+    if (has_class && is_qwens) impose_qwen3_5(context.config, settings);
     add_tokens(context, vocabulary, settings);
 }
 

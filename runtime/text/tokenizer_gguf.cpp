@@ -82,7 +82,9 @@ std::string family_name(const Json& metadata) {
     const Json &pre = metadata["tokenizer.ggml.pre"], &stated = metadata["general.architecture"];
     const std::string architecture = stated.is_string() ? stated.string("") : "";
     const bool is_unknown = pre.is_null() || pre == Json("default");
-    if (architecture.starts_with("qwen35") && (is_unknown || pre == Json("qwen2"))) return "qwen35";
+    if ((architecture.starts_with("qwen35") || architecture.starts_with("qwen4")) &&
+        (is_unknown || pre == Json("qwen2")))
+        return "qwen35";
     if (architecture.starts_with("qwen") && is_unknown) return "qwen2";
     if ((architecture == "gptoss" || architecture == "gpt-oss") && is_unknown) return "gpt-4o";
     if (pre.is_null())

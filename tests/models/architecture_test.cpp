@@ -55,7 +55,7 @@ TEST(Architectures, SmolLm3sListOfLayersWithRopeWinsOverItsInterval) {
 // A mixer fuses to three ops, an MLP to two, and a mixture to its router and its experts.
 TEST(Architectures, FuseToFiveOpsInALayer) {
     for (const std::string& name : architecture_fixtures()) {
-        if (architecture_of(name) == "gemma4") continue;
+        if (architecture_of(name) == "gemma4" || name == "qwen4_exp") continue;
         const std::unique_ptr<Model> model = Fixture(name).describe();
         Graph graph;
         output(model->build(graph));
@@ -80,10 +80,13 @@ protected:
     static std::vector<double> effect_of_zeroing(Fixture fixture, const std::string& kind) {
         for (auto& [name, tensor] : fixture.tensors)
             if (kind_of(name) == kind) tensor.values.assign(tensor.values.size(), 0);
-        fixture.tokens.resize(kTokens);
-        fixture.logits.resize(fixture.logits.size() / 83 * kTokens);
+        const size_t tokens = is_of_indexer(kind) ? kSparseTokens : kTokens;
+        fixture.tokens.resize(tokens);
+        fixture.logits.resize(fixture.logits.size() / 83 * tokens);
         return fixture.errors(*fixture.describe());
     }
+
+    static bool is_of_indexer(const std::string& kind) { return kind.find("indexer") != kind.npos; }
 
     static std::set<std::string> kinds(const Fixture& fixture) {
         std::set<std::string> found;
@@ -94,7 +97,7 @@ protected:
     }
 
 private:
-    static constexpr int kTokens = 16;
+    static constexpr int kTokens = 16, kSparseTokens = 56;  // an indexer drops no block before the 20th
 
     static std::string kind_of(std::string name) {
         std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
@@ -121,8 +124,11 @@ TEST_P(EveryFixture, ZeroingAnyKindOfBlockMovesTheLogitsByTenTunedTolerances) {
 
 TEST_P(EveryFixture, ZeroingAnyKindOfTensorMovesTheLogitsByTenPreciseTolerances) {
     const Fixture fixture(GetParam());
-    for (const std::string& kind : kinds(fixture))
-        EXPECT_GT(median(effect_of_zeroing(fixture, kind)), 10 * kPreciseTolerance) << kind;
+    for (const std::string& kind : kinds(fixture)) {
+        // An indexer has an effect only on the tokens whose choice of blocks it changes.
+        const std::vector<double> effect = effect_of_zeroing(fixture, kind);
+        EXPECT_GT(is_of_indexer(kind) ? worst(effect) : median(effect), 10 * kPreciseTolerance) << kind;
+    }
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ struct Fixture {
     std::filesystem::path folder;
     Json config;
     std::map<std::string, FloatTensor> tensors;
+    std::map<std::string, std::vector<int64_t>> integers;
     std::vector<int> tokens;
     std::vector<float> logits;  // [tokens, vocabulary]
 

@@ -94,7 +94,9 @@ TEST(Safetensors, ReportsWhatTheModelIs) {
         const ModelInfo info = Fixture(name).describe()->info();
         EXPECT_EQ(info.architecture, architecture_of(name));
         EXPECT_EQ(info.vocabulary, 101);
-        EXPECT_EQ(info.has_experts, name.ends_with("moe") || name == "qwen3_next" || name == "gpt_oss") << name;
+        EXPECT_EQ(info.has_experts,
+                  name.ends_with("moe") || name == "qwen3_next" || name == "qwen4_exp" || name == "gpt_oss")
+            << name;
     }
     EXPECT_EQ(Fixture("qwen3_5_text").describe()->info().architecture, "qwen3_5");
 }

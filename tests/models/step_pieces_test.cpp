@@ -34,7 +34,7 @@ std::vector<float> outputs_of(const Model& model, const Partition& partition) {
 // Models with experts are compared by their median row, since rounding may change a token's experts.
 void expect_the_same_in_pieces(const std::function<Partition(const Model&)>& partition_of, const Thresholds& thresholds,
                                double tolerance) {
-    for (const char* name : {"llama", "qwen3_windowed", "qwen3_5_text", "qwen3_5_moe"}) {
+    for (const char* name : {"llama", "qwen3_windowed", "qwen3_5_text", "qwen3_5_moe", "qwen4_exp"}) {
         const std::unique_ptr<Model> model = Fixture(name).describe();
         Partition partition = partition_of(*model);
         const std::vector<float> expected = outputs_of(*model, partition);

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Record the f32 logits of the fixtures' MTP heads, as transformers' MtpLayer computes them.
+"""Record the f32 logits of the fixtures' MTP heads, as transformers' MtpLayer and MtpLayerHC compute them.
 
 Writes head_logits.f32 beside each fixture that has a head: a row for each token but the first, and then the rows of
-a greedy chain of CHAIN guesses after the first CHAIN_AFTER tokens. Needs transformers 5.17 or later.
+a greedy chain of CHAIN guesses after the first CHAIN_AFTER tokens. Needs transformers 5.27 or later.
 """
 
 import json
@@ -14,7 +14,8 @@ import torch
 import transformers
 from model_fixtures import DATA, values
 from safetensors.torch import save_file
-from transformers.modeling_layers import MtpLayer
+from transformers.masking_utils import create_compression_mask
+from transformers.modeling_layers import MtpLayer, MtpLayerHC
 
 CHAIN_AFTER, CHAIN = 70, 3
 NAMES = {
@@ -23,6 +24,9 @@ NAMES = {
     "pre_fc_norm_hidden.": "hnorm.",
     "layers.0.": "mtp_block.",
     "norm.": "post_norm.",
+    "fc_embedding.": "e_proj.",
+    "fc_hidden.": "h_proj.",
+    "hyper_connection_mixer.": "hyper_connection_mixer.",
 }
 
 
@@ -78,13 +82,43 @@ def head_logits(model: Any, state: dict[str, torch.Tensor], tokens: list[int]) -
     return torch.cat(rows)
 
 
+@torch.no_grad()
+def streams_head_logits(model: Any, state: dict[str, torch.Tensor], tokens: list[int]) -> torch.Tensor:
+    """Of a head that takes the streams before the last mixer. A chain goes on from its own, as in llama.cpp."""
+    decoder = model.get_decoder()
+    config, layer, mixer = decoder.config, decoder.layers[1], decoder.hyper_connection_mixer
+    head = MtpLayerHC(config, type(layer), type(mixer.hc_norm), type(mixer), 1).eval()
+    head.load_state_dict(state)
+    streams: list[torch.Tensor] = []
+    for last in mixer, head.hyper_connection_mixer:
+        last.register_forward_pre_hook(lambda _module, inputs: streams.append(inputs[0]))
+
+    def run(following: list[int], hidden: torch.Tensor) -> torch.Tensor:
+        positions = torch.arange(len(following))[None]
+        embedded = decoder.embed_tokens(torch.tensor([following]))
+        mask = create_compression_mask(config=config, inputs_embeds=embedded, attention_mask=None, cache=None)
+        turns = decoder.rotary_emb(embedded, positions.expand(3, 1, -1))
+        logits: torch.Tensor = model.lm_head(head(embedded, hidden, turns, mask, positions, None))[0]
+        return logits
+
+    decoder(torch.tensor([tokens]), use_cache=False)
+    rows = [run(tokens[1:], streams[0][:, :-1])]
+    following, hidden = tokens[1:CHAIN_AFTER], streams[0][:, : CHAIN_AFTER - 1]
+    for _ in range(CHAIN):
+        rows.append(run(following, hidden)[-1:])
+        following, hidden = [*following, int(rows[-1].argmax())], torch.cat([hidden, streams[-1][:, -1:]], 1)
+    return torch.cat(rows)
+
+
 def main() -> None:
     for folder in sorted(DATA.iterdir()):
         manifest = json.loads((folder / "tensors.json").read_text())
-        if "mtp.fc.weight" not in manifest["tensors"]:
+        if "mtp.pre_fc_norm_hidden.weight" not in manifest["tensors"]:
             continue
         tensors = {name: values(name, *recipe) for name, recipe in manifest["tensors"].items()}
-        logits = head_logits(load_model(folder, tensors), head_state(tensors), manifest["tokens"])
+        tensors |= {name: torch.tensor(numbers) for name, numbers in manifest.get("integers", {}).items()}
+        logits_of = head_logits if "mtp.fc.weight" in tensors else streams_head_logits
+        logits = logits_of(load_model(folder, tensors), head_state(tensors), manifest["tokens"])
         logits.numpy().astype("<f4").tofile(folder / "head_logits.f32")
         top = logits[-CHAIN:].topk(2).values
         print(f"{folder.name}: the chain's guesses lead by at least {(top[:, 0] - top[:, 1]).min():.3f}")

@@ -8,6 +8,7 @@ LLAMA_CPP is a source tree of llama.cpp, whose converter writes the GGUF files.
     tests/data/images                  generated files, and beside each NAME.rgb: upright, on white, and perhaps resized
     tests/data/images/grids.json       [width, height, the most tokens, rows, columns], by smart_resize
     tests/data/models/qwen3_5_vision   as in model_fixtures.py, with a placeholder among the tokens for each of IMAGES
+    tests/data/models/qwen4_vision     likewise, without GGUF files
 """
 
 import argparse
@@ -23,7 +24,6 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image, ImageOps, PngImagePlugin
-from safetensors.torch import save_file
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil, smart_resize
 
 FOLDER = model_fixtures.DATA.parent / "images"
@@ -126,7 +126,21 @@ def vision_config() -> model_fixtures.Config:
     return {"architectures": ["Qwen3_5ForConditionalGeneration"]} | config
 
 
-def distribution(name: str, shape: list[int]) -> tuple[float, float]:
+def qwen4_vision_config() -> model_fixtures.Config:
+    """Its n-grams hash the placeholder, and its indexer's keys turn by the position of their block's first cell."""
+    like = vision_config()
+    own = {key: like["text_config"][key] for key in ("rope_parameters", "vocab_size")}
+    own |= {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 8, "eos_token_id": 7}
+    own |= {"shared_expert_intermediate_size": 8, "ple_layer_ids": [1], "ple_embed_dim": 32, "indexer_n_heads": 16}
+    text = model_fixtures.qwen4("qwen4_exp_text", "df", **own, ngram_vocab_size_base=20, split_ngram_parts=2)
+    return like | {
+        "architectures": ["Qwen4ExpForConditionalGeneration"],
+        "model_type": "qwen4_exp",
+        "text_config": text,
+    }
+
+
+def distribution(name: str, shape: list[int], model_type: str) -> tuple[float, float]:
     if "visual" in name and "norm" in name and name.endswith("weight"):
         return 1, 0.5
     if name.endswith("pos_embed.weight"):
@@ -135,7 +149,7 @@ def distribution(name: str, shape: list[int]) -> tuple[float, float]:
         return 0, 0.25
     if name.endswith(("attn.qkv.weight", "attn.proj.weight")):
         return 0, 0.5  # attention that is sharp enough for positions to matter
-    return model_fixtures.distribution(name, shape, "qwen3_5")
+    return model_fixtures.distribution(name, shape, model_type)
 
 
 def convert(checkpoint: Path, out: Path, model_class: str) -> None:
@@ -157,18 +171,18 @@ def convert(checkpoint: Path, out: Path, model_class: str) -> None:
 
 
 @torch.no_grad()
-def write_model(out: Path, work: Path) -> None:
-    config = vision_config()
+def write_model(config: model_fixtures.Config, out: Path, work: Path) -> None:
     settings = {"patch_size": 4, "merge_size": 2, "temporal_patch_size": 2}
     processing = {"size": SIZES, "image_mean": [0.5, 0.4, 0.3], "image_std": [0.5, 0.25, 0.75]}
     for folder in out, work:
         (folder / "config.json").write_text(json.dumps(config, indent=1) + "\n")
         (folder / "preprocessor_config.json").write_text(json.dumps(settings | processing) + "\n")
     fixture = model_fixtures.Fixture(config["architectures"][0], config)
-    recipes = {name: (*distribution(name, s), s) for name, s in model_fixtures.stored_shapes(fixture, work).items()}
-    save_file({name: model_fixtures.values(name, *r) for name, r in recipes.items()}, work / "model.safetensors")
+    shapes, integers = model_fixtures.stored_tensors(fixture, work)
+    recipes = {name: (*distribution(name, s, config["model_type"]), s) for name, s in shapes.items()}
+    model_fixtures.save_weights(recipes, integers, work)
     model = getattr(transformers, fixture.model_class).from_pretrained(
-        work, dtype=torch.float32, attn_implementation="eager"
+        work, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
     )
 
     inputs = Qwen2VLImageProcessorPil.from_pretrained(work)([shown(name) for name in IMAGES], return_tensors="pt")
@@ -180,9 +194,9 @@ def write_model(out: Path, work: Path) -> None:
     expanded = torch.from_numpy(tokens.repeat(repeats))[None]
     logits = model(expanded, mm_token_type_ids=(expanded == PLACEHOLDER).int(), use_cache=False, **inputs).logits[0]
     logits.numpy().astype("<f4").tofile(out / "logits.f32")
-    rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(recipe)}" for name, recipe in sorted(recipes.items()))
-    (out / "tensors.json").write_text(f'{{"tokens": {tokens.tolist()},\n "tensors": {{\n{rows}\n}}}}\n')
-    convert(work, out, fixture.model_class)
+    model_fixtures.write_manifest(tokens.tolist(), recipes, integers, out)
+    if config["model_type"] == "qwen3_5":
+        convert(work, out, fixture.model_class)
 
 
 def main() -> None:
@@ -190,14 +204,15 @@ def main() -> None:
     parser.add_argument("llama_cpp", type=Path)
     llama_cpp = parser.parse_args().llama_cpp
     sys.path[:0] = [str(llama_cpp), str(llama_cpp / "gguf-py")]
-    out = model_fixtures.DATA / "qwen3_5_vision"
-    for folder in FOLDER, out:
+    models = {"qwen3_5_vision": vision_config(), "qwen4_vision": qwen4_vision_config()}
+    for folder in FOLDER, *(model_fixtures.DATA / name for name in models):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
     write_images()
     write_grids()
-    with tempfile.TemporaryDirectory() as work:
-        write_model(out, Path(work))
+    for name, config in models.items():
+        with tempfile.TemporaryDirectory() as work:
+            write_model(config, model_fixtures.DATA / name, Path(work))
 
 
 if __name__ == "__main__":

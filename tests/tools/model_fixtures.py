@@ -7,7 +7,7 @@ LLAMA_CPP is a source tree of llama.cpp, whose converter writes the GGUF files. 
 tests/data/models:
 
     config.json    as a publisher would write it
-    tensors.json   the tokens, and for each stored tensor its mean, its spread and its shape
+    tensors.json   the tokens, and for each stored tensor its mean, its spread and its shape, or its integers
     logits.f32     [tokens, vocabulary]
     head_logits.f32  of its MTP head, if it has one; run draft_head_fixtures.py afterwards for these
     *.gguf         the same checkpoint, converted
@@ -28,6 +28,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -38,9 +39,13 @@ DATA = Path(__file__).resolve().parents[1] / "data" / "models"
 TOKENS = 83  # past a page of 64 and every window
 # The least gap between the logits of the last expert chosen and the first one left out. They spread by about 1.
 ROUTING_MARGIN = 0.1
+# Likewise between the scores of the last block of keys that an indexer chooses and the first one left out.
+BLOCK_MARGIN = 0.05
 
 Config = dict[str, Any]
 Shapes = dict[str, list[int]]
+Integers = dict[str, list[int]]
+Recipes = dict[str, tuple[float, float, list[int]]]
 
 
 @dataclass
@@ -67,6 +72,16 @@ def hybrid(model_type: str, **settings: Any) -> Config:
     heads = {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_conv_kernel_dim": 4}
     sizes = {"linear_key_head_dim": 16, "linear_value_head_dim": 12, "head_dim": 32, "num_attention_heads": 4}
     return decoder(model_type, **(heads | sizes | settings))
+
+
+def qwen4(model_type: str, layers: str, **settings: Any) -> Config:
+    """Its indexer drops blocks from the 20th token on. `layers` has a letter for each."""
+    types = {"d": "linear_attention", "f": "full_attention", "i": "indexed_attention"}
+    rope = {"rope_type": "default", "rope_theta": 1000, "partial_rotary_factor": 0.25, "mrope_section": [2, 1, 1]}
+    own: Config = {"num_hidden_layers": len(layers), "layer_types": [types[letter] for letter in layers]}
+    own |= {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 24, "indexer_budget": 16}
+    own |= {"indexer_compress_ratio": 4, "hc_count": 4, "hc_lowrank": 10, "rope_parameters": rope}
+    return hybrid(model_type, **(own | settings))
 
 
 def multimodal(text: Config, **settings: Any) -> Config:
@@ -115,6 +130,11 @@ def fixtures() -> dict[str, Fixture]:
     # Three normalized branches in each layer would outweigh the residual, and over this many layers they amplify the
     # rounding of f16 activations beyond the tuned kernels' tolerance.
     deep = {r"\.post_\w+norm\.weight$": (0.5, 0.25), r"layer_scalar$": (1.0, 0.25)}
+    ngrams: Config = {"ngram_size": 3, "heads_per_ngram": 2, "ngram_vocab_size_base": 30, "ple_embed_dim": 24}
+    ngrams |= {"ple_conv_kernel_size": 4, "make_ngram_vocab_size_divisible_by": 12, "split_ngram_parts": 12}
+    flash: Config = {"ple_layer_ids": [3], "eos_token_id": 7, "output_gate_type": "sigmoid", "mtp_num_hidden_layers": 1}
+    unusual: Config = {"ple_layer_ids": [1, 2], "eos_token_id": [7, 9], "ngram_size": 4, "ple_conv_kernel_size": 2}
+    unusual |= {"hc_count": 3, "indexer_compress_ratio": 2, "indexer_budget": 18}
     return {
         "llama": Fixture(
             "LlamaForCausalLM",
@@ -153,6 +173,11 @@ def fixtures() -> dict[str, Fixture]:
             fused_experts=True,
             keep_saved=True,
         ),
+        "qwen4_exp": Fixture(
+            "Qwen4ExpForConditionalGeneration",
+            multimodal(qwen4("qwen4_exp_text", "dfd", **shared, **ngrams, **flash)),
+            draft_head=True,
+        ),
         "gpt_oss": Fixture("GptOssForCausalLM", gpt_oss()),
         # The global layers' heads as Google's configs state them, and then as transformers saves them.
         "gemma4": Fixture(
@@ -190,6 +215,18 @@ def fixtures() -> dict[str, Fixture]:
         ),
         "qwen3_5_text": Fixture(
             "Qwen3_5ForCausalLM", hybrid("qwen3_5_text", **real_heads, num_hidden_layers=4), ggufs={}
+        ),
+        "qwen4": Fixture(
+            "Qwen4ForCausalLM",
+            qwen4("qwen4_text", "didi", **(real_heads | {"hidden_size": 128}), indexer_head_dim=128, hc_lowrank=40),
+            ggufs={},
+            draft_head=True,
+        ),
+        "qwen4_moe": Fixture(
+            "Qwen4MoeForCausalLM",
+            qwen4("qwen4_moe_text", "ddi", **shared, **(ngrams | unusual), norm_topk_prob=False),
+            ggufs={},
+            fused_experts=True,  # and its tables are not in shards
         ),
         "gpt_oss_wide": Fixture(
             "GptOssForCausalLM",
@@ -240,12 +277,24 @@ def gemma_distribution(name: str, shape: list[int]) -> tuple[float, float] | Non
     return None
 
 
+def qwen4_distribution(name: str, shape: list[int]) -> tuple[float, float] | None:
+    """For the tensors that make up for the mixers' division by the number of streams, and for their sigmoids."""
+    if name.endswith("hc_norm.weight"):
+        return 1, 0.5
+    if "input_mix_weight" in name or "block_inject_weight" in name:
+        return 0, round(256 * 3 * math.sqrt(3 / shape[-1])) / 256
+    return (0, 1.75) if "ngram_embedding" in name else None
+
+
 def distribution(name: str, shape: list[int], model_type: str) -> tuple[float, float]:
     """A mean and a spread that give every block about unit gain. Both are multiples of 1/256, so sums are exact."""
     if model_type.startswith("gemma4") and (own := gemma_distribution(name, shape)):
         return own
+    if model_type.startswith("qwen4") and (own := qwen4_distribution(name, shape)):
+        return own
+    is_hybrid = model_type.startswith(("qwen3_5", "qwen3_next", "qwen4"))
     if name.endswith("norm.weight"):
-        zero_centred = model_type.startswith(("qwen3_5", "qwen3_next")) and "linear_attn" not in name
+        zero_centred = is_hybrid and "linear_attn" not in name
         return (0 if zero_centred else 1), 0.5
     if name.endswith("A_log"):
         return -2, 2  # memories from one token to dozens
@@ -260,7 +309,7 @@ def distribution(name: str, shape: list[int], model_type: str) -> tuple[float, f
     inputs = shape[1] if model_type == "gpt_oss" else shape[-1]
     # Attention averages its values and a gate halves them, so what writes to the residual is made stronger.
     gain = 2 if name.endswith("o_proj.weight") or ("down_proj" in name and "expert" in name) else 1
-    if model_type.startswith(("qwen3_5", "qwen3_next")) and name.endswith("o_proj.weight"):
+    if is_hybrid and name.endswith("o_proj.weight"):
         gain = 4
     return 0, round(256 * gain * math.sqrt(3 / inputs)) / 256
 
@@ -268,25 +317,33 @@ def distribution(name: str, shape: list[int], model_type: str) -> tuple[float, f
 def with_draft_head(shapes: Shapes, width: int) -> Shapes:
     """Adds the multi-token prediction head, which transformers leaves out. Its layer is like layer 1."""
     layer = {"mtp.layers.0." + name.split(".layers.1.")[1]: s for name, s in shapes.items() if ".layers.1." in name}
+    mixer = "hyper_connection_mixer."
+    if last := {f"mtp.{mixer}{name.split(mixer)[1]}": s for name, s in shapes.items() if mixer in name}:
+        last |= {f"mtp.fc_{half}.weight": [width, width] for half in ("embedding", "hidden")}
+        last |= {"mtp.pre_fc_norm_embedding.weight": [width]}
+        return shapes | layer | last | {"mtp.pre_fc_norm_hidden.weight": last[f"mtp.{mixer}hc_norm.weight"]}
     norms = {f"mtp.{name}.weight": [width] for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")}
     return shapes | layer | norms | {"mtp.fc.weight": [width, 2 * width]}
 
 
-def stored_shapes(fixture: Fixture, folder: Path) -> Shapes:
+def stored_tensors(fixture: Fixture, folder: Path) -> tuple[Shapes, Integers]:
+    """The shapes of the float tensors, and the values of the others."""
     config = transformers.AutoConfig.from_pretrained(folder)
     model = getattr(transformers, fixture.model_class)(config)
     with tempfile.TemporaryDirectory() as saved:
         model.save_pretrained(saved, save_original_format=not fixture.fused_experts)
-        shapes = {name: list(t.shape) for name, t in load_file(f"{saved}/model.safetensors").items()}
+        tensors = load_file(f"{saved}/model.safetensors")
+        shapes = {name: list(t.shape) for name, t in tensors.items() if t.is_floating_point()}
+        integers = {name: t.tolist() for name, t in tensors.items() if name not in shapes}
     for layer, like in fixture.unused_keys.items():
         of_keys = [name for name in shapes if re.search(rf"language_model\.layers\.{like}\.self_attn\.[kv]_", name)]
         shapes |= {name.replace(f".{like}.", f".{layer}."): shapes[name] for name in of_keys}
-    return with_draft_head(shapes, config.get_text_config().hidden_size) if fixture.draft_head else shapes
+    return with_draft_head(shapes, config.get_text_config().hidden_size) if fixture.draft_head else shapes, integers
 
 
 @contextmanager
 def routing_margins(model: torch.nn.Module) -> Iterator[list[torch.Tensor]]:
-    """Collects, from each router that runs, every token's gap between the experts chosen and the others."""
+    """Collects, from each router and indexer that runs, every token's gap between what is chosen and the rest."""
     margins: list[torch.Tensor] = []
 
     def record(router: Any, _inputs: Any, outputs: tuple[torch.Tensor, ...]) -> None:
@@ -294,8 +351,18 @@ def routing_margins(model: torch.nn.Module) -> Iterator[list[torch.Tensor]]:
         logits = (outputs[0].log() if gemma else outputs[0]).topk(outputs[2].shape[-1] + 1).values
         margins.append(logits[:, -2] - logits[:, -1])
 
+    def select(scores: torch.Tensor, mask: torch.Tensor, budget: int, group_size: int, **others: Any) -> Any:
+        complete = (torch.arange(scores.shape[1]) + 1) // group_size
+        seen = scores[0].masked_fill(torch.arange(scores.shape[2]) >= complete[:, None], -torch.inf)
+        best = seen.topk(budget // group_size + 1).values
+        margins.append((best[:, -2] - best[:, -1]).nan_to_num(torch.inf) * ROUTING_MARGIN / BLOCK_MARGIN)
+        return original(scores, mask, budget, group_size=group_size, **others)
+
     hooks = [m.register_forward_hook(record) for m in model.modules() if type(m).__name__.endswith("Router")]
-    yield margins
+    modeling = sys.modules[type(model).__module__]
+    original: Any = getattr(modeling, "select_compression_indices", None)
+    with mock.patch.object(modeling, "select_compression_indices", select, create=True):
+        yield margins
     for hook in hooks:
         hook.remove()
 
@@ -304,14 +371,22 @@ def routing_margins(model: torch.nn.Module) -> Iterator[list[torch.Tensor]]:
 def run_without_near_ties(model: Any, vocabulary: int) -> tuple[list[int], torch.Tensor]:
     """Draws tokens, and draws again each one whose routing a rounding error could change."""
     rng = np.random.default_rng(0)
-    tokens = rng.integers(vocabulary, size=TOKENS)
+    config = model.config.get_text_config()
+
+    def draw(count: int) -> Any:
+        drawn = rng.integers(vocabulary, size=count)
+        if getattr(config, "ple_layer_ids", None):  # n-grams end at this token, so it must be frequent
+            drawn[rng.random(count) < 0.15] = np.ravel(config.eos_token_id)[0]
+        return drawn
+
+    tokens = draw(TOKENS)
     while True:
         with routing_margins(model) as margins:
             logits = model(torch.from_numpy(tokens)[None], use_cache=False).logits[0]
         close = (torch.stack(margins).amin(0) < ROUTING_MARGIN).numpy() if margins else np.zeros(TOKENS, bool)
         if not close.any():
             return tokens.tolist(), logits
-        tokens[close] = rng.integers(vocabulary, size=close.sum())
+        tokens[close] = draw(close.sum())
 
 
 def convert(checkpoint: Path, out: Path, model_class: str, options: Config) -> None:
@@ -324,15 +399,26 @@ def convert(checkpoint: Path, out: Path, model_class: str, options: Config) -> N
     converter.write()
 
 
+def save_weights(recipes: Recipes, integers: Integers, work: Path) -> None:
+    tensors = {name: values(name, *recipe) for name, recipe in recipes.items()}
+    save_file(tensors | {name: torch.tensor(numbers) for name, numbers in integers.items()}, work / "model.safetensors")
+
+
+def write_manifest(tokens: list[int], recipes: Recipes, integers: Integers, out: Path) -> None:
+    rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(recipe)}" for name, recipe in sorted(recipes.items()))
+    exact = f' "integers": {json.dumps(integers)},\n' if integers else ""
+    (out / "tensors.json").write_text(f'{{"tokens": {tokens},\n{exact} "tensors": {{\n{rows}\n}}}}\n')
+
+
 def write_fixture(fixture: Fixture, out: Path, work: Path) -> None:
     config: Config = {"architectures": [fixture.model_class]} | fixture.config
     for folder in out, work:
         (folder / "config.json").write_text(json.dumps(config, indent=1) + "\n")
-    shapes = stored_shapes(fixture, work)
+    shapes, integers = stored_tensors(fixture, work)
     recipes = {name: (*distribution(name, s, config["model_type"]), s) for name, s in sorted(shapes.items())}
     for pattern, own in fixture.distributions.items():
         recipes |= {name: (*own, shape) for name, shape in shapes.items() if re.search(pattern, name)}
-    save_file({name: values(name, *recipe) for name, recipe in recipes.items()}, work / "model.safetensors")
+    save_weights(recipes, integers, work)
 
     model, report = getattr(transformers, fixture.model_class).from_pretrained(
         work, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager", output_loading_info=True
@@ -340,8 +426,7 @@ def write_fixture(fixture: Fixture, out: Path, work: Path) -> None:
     assert not report["missing_keys"] and not report["unexpected_keys"], report
     tokens, logits = run_without_near_ties(model, model.config.get_text_config().vocab_size)
     logits.numpy().astype("<f4").tofile(out / "logits.f32")
-    rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(recipe)}" for name, recipe in recipes.items())
-    (out / "tensors.json").write_text(f'{{"tokens": {tokens},\n "tensors": {{\n{rows}\n}}}}\n')
+    write_manifest(tokens, recipes, integers, out)
 
     # Gemma's converter counts the tokens, to cut the embedding to them.
     vocabulary = {str(token): token for token in range(logits.shape[-1])}

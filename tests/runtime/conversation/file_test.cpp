@@ -40,7 +40,7 @@ protected:
 };
 
 TEST_F(ConversationFile, ALoadedChatGoesOnAsTheSavedOneWouldWithoutReadingItAgain) {
-    for (const char* fixture : {"llama", "qwen3_next", "gpt_oss", "gemma4_e2b"}) {
+    for (const char* fixture : {"llama", "qwen3_next", "gpt_oss", "gemma4_e2b", "qwen4_exp"}) {
         for (const CacheType cache : {CacheType::f16, CacheType::fp8}) {
             SCOPED_TRACE(fixture);
             const ChatModel model(fixture), copy(fixture);

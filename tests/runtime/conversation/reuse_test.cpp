@@ -88,7 +88,7 @@ protected:
     // The scalar backend keeps a window's keys and values in pages too.
     bool rewinds() const {
         const std::string& fixture = std::get<0>(GetParam());
-        return fixture == "llama" || (way() == "precise" && fixture != "qwen3_next");
+        return fixture == "llama" || (way() == "precise" && !fixture.starts_with("qwen"));
     }
 
     Checked load(int spare_slots) const {
@@ -112,7 +112,7 @@ protected:
 
 INSTANTIATE_TEST_SUITE_P(
     , Reuse,
-    ::testing::Combine(::testing::Values("llama", "qwen3_next", "gpt_oss", "gemma4_moe", "gemma4_e2b"),
+    ::testing::Combine(::testing::Values("llama", "qwen3_next", "gpt_oss", "gemma4_moe", "gemma4_e2b", "qwen4_exp"),
                        ::testing::Values("precise", "cpu", "cpu_fp8", "split", "cuda", "cuda_fp8")),
     [](const auto& run) { return std::get<0>(run.param) + "_" + std::get<1>(run.param); });
 

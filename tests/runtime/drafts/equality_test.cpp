@@ -99,7 +99,8 @@ void expect_the_same_bits(const Model& model, const Partition& partition, const 
 }
 
 TEST(Drafts, LookupGivesTheBitsOfPlainDecodingWithEveryKindOfState) {
-    for (const char* name : {"llama", "qwen3_windowed", "qwen3_next", "gpt_oss", "gemma4_moe", "gemma4_e2b"}) {
+    for (const char* name :
+         {"llama", "qwen3_windowed", "qwen3_next", "gpt_oss", "gemma4_moe", "gemma4_e2b", "qwen4_moe"}) {
         const std::unique_ptr<Model> model = Fixture(name).describe();
         for (const int tokens : {1, 3, 7}) {
             SCOPED_TRACE(testing::Message() << name << " with " << tokens);
@@ -118,6 +119,16 @@ TEST(Drafts, SoDoTheHeadAndASmallerModel) {
             expect_the_same_bits(*model, whole(*model, scalar_device(1)), drafts);
         }
     }
+}
+
+TEST(Drafts, SoDoesAHeadOverSeveralStreamsInEverySplit) {
+    const std::unique_ptr<Model> model = Fixture("qwen4_exp").describe();
+    const Device device = scalar_device(1);
+    const Partition in_ram{
+        .devices = {device, device}, .stages = {{{0}, {1}, 3}}, .expert_layers = 2, .expert_device = 1};
+    for (const Partition& partition :
+         {tensor_split(*model, device, {1, 1, 1}), two_stages(*model, device, device), in_ram})
+        expect_the_same_bits(*model, partition, {.head = true, .tokens = 5});
 }
 
 // A fixture of two layers, with a DFlash2 drafter.
@@ -193,7 +204,8 @@ TEST_P(TunedBackend, DraftedRepliesHaveTheOddsOfPlainOnes) {
         {"qwen3_5", {.head = true, .tokens = 1}},       {"qwen3_5", {.head = true, .tokens = 3}},
         {"qwen3_5_moe", {.head = true, .tokens = 7}},   {"qwen3_5", {.lookup = true, .tokens = 15}},
         {"gemma4", {.lookup = true, .tokens = 7}},      {"qwen3_windowed", {.lookup = true, .tokens = 3}},
-        {"llama", {.model = small.get(), .tokens = 3}}, {"gemma4_e2b", {.lookup = true, .tokens = 7}}};
+        {"llama", {.model = small.get(), .tokens = 3}}, {"gemma4_e2b", {.lookup = true, .tokens = 7}},
+        {"qwen4_exp", {.head = true, .tokens = 3}}};
     for (const auto& [name, drafts] : cases) {
         SCOPED_TRACE(testing::Message() << name << " with " << drafts.tokens);
         const std::unique_ptr<Model> model = Fixture(name).describe();

@@ -120,15 +120,34 @@ void expect_guesses(const Model& model, const Device& device, std::span<const in
               device.kind == Device::scalar ? kPreciseTolerance : kTunedTolerance);
 }
 
-TEST_P(EveryBackend, GuessesGoOnFromTheLastRightDraftAsTransformersChainsThem) {
-    const Fixture fixture("qwen3_5");
+// Qwen4's head drops blocks of keys in most rows, and a near-tie between two of those may go either way too.
+TEST_P(EveryBackend, TheLogitsOfAHeadOverSeveralStreamsMatchTransformers) {
+    const Fixture dense("qwen4"), sparse("qwen4_exp");
+    for (const std::vector<double>& errors :
+         {head_errors(*dense.describe(), dense, device()), head_errors(*sparse.describe(), sparse, device()),
+          head_errors(*describe(sparse.folder / "model.gguf"), sparse, device())}) {
+        if (device().kind == Device::scalar)
+            EXPECT_LT(worst(errors), kPreciseTolerance);
+        else
+            EXPECT_LT(median(errors), kTunedTolerance);
+    }
+}
+
+void expect_the_recorded_chain(const Fixture& fixture, const Device& device) {
     const std::unique_ptr<Model> model = fixture.describe();
     const int width = model->info().vocabulary;
     const std::vector<float> recorded = recorded_logits(fixture);
     std::vector<int> expected;
     for (auto row = recorded.end() - kChain * width; row != recorded.end(); row += width)
         expected.push_back(static_cast<int>(std::max_element(row, row + width) - row));
-    expect_guesses(*model, device(), fixture.tokens, expected, std::span(recorded).last(width));
+    expect_guesses(*model, device, fixture.tokens, expected, std::span(recorded).last(width));
+}
+
+TEST_P(EveryBackend, GuessesGoOnFromTheLastRightDraftAsTransformersChainsThem) {
+    for (const char* name : {"qwen3_5", "qwen4"}) {
+        SCOPED_TRACE(name);
+        expect_the_recorded_chain(Fixture(name), device());
+    }
 }
 
 // `files` are the drafter's, in either container.

@@ -69,6 +69,13 @@ TEST_F(Vision, LogitsMatchTransformersInStepsOfAnyLength) {
     }
 }
 
+// Its indexer comes near ties here, which rounding may decide either way.
+TEST_F(Vision, Qwen4sLogitsMatchTransformersInF32) {
+    fixture_ = Fixture("qwen4_vision");
+    for (const int chunk : {1, 7, 128})
+        EXPECT_LT(error(load(write_checkpoint(), {.precise = true, .chunk = chunk})), kPreciseTolerance) << chunk;
+}
+
 TEST_F(Vision, LogitsMatchTransformersOnASplit) {
     const fs::path path = write_checkpoint();
     EXPECT_LT(error(load(path, {.devices = "cpu,cpu,cpu", .precise = true})), kPreciseTolerance);
