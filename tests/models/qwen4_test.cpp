@@ -1,6 +1,7 @@
 // Qwen4's files: its formats, its n-gram table, and what is refused. architecture_test.cpp holds it to transformers.
 #include "base/numeric.h"
 #include "ggml/graph/fusion.h"
+#include "models/plan/plan.h"
 #include "tests/models/fixture.h"
 #include "tests/models/gguf_file.h"
 #include "tests/models/logits.h"
@@ -72,6 +73,18 @@ TEST(Qwen4, GivesTheLogitsOfItsWeightsInEveryFormatOnOneToThreeDevices) {
                               model->info().vocabulary),
                   kPreciseTolerance);
     }
+}
+
+TEST(Qwen4, IsSplitByTensorsOnlyOverCardsOfOneKind) {
+    if (!KERF_HAS_CUDA) GTEST_SKIP() << "this build has no CUDA backend";
+    const std::unique_ptr<Model> model = Fixture("qwen4").describe();
+    const auto plan_on = [&](const char* devices, SplitMode mode) {
+        return make_plan(*model, {.devices = devices, .mode = mode, .absent_cards = true});
+    };
+    EXPECT_TRUE(plan_on("sm_86,sm_86", SplitMode::tensor).fits());
+    EXPECT_TRUE(plan_on("sm_86,sm_89", SplitMode::layer).fits());
+    EXPECT_TRUE(fails_with(Status::unsupported, {"cards of one kind"},
+                           [&] { plan_on("sm_86,sm_89", SplitMode::tensor).check_fits(); }));
 }
 
 TEST(Qwen4, TheShardsOfAnFp8TableShareOneScale) {
