@@ -41,8 +41,8 @@ TEST(Qwen4, TheFixturesIndexersDropBlocksThatMatter) {
     EXPECT_GT(median({errors.begin() + kDense, errors.end()}), 10 * kTunedTolerance);
 }
 
-// Every matrix of the layers whose shape the packers take, which includes the mixers' and the indexers'.
-TEST(Qwen4, GivesTheLogitsOfItsWeightsInEveryFormatOnOneToThreeDevices) {
+// The dense fixture's first delta layer and first attention layer.
+Fixture two_layers() {
     Fixture fixture("qwen4");
     fixture.config.set("num_hidden_layers", 2);
     fixture.config.set("layer_types", Json::Array{"linear_attention", "indexed_attention"});
@@ -51,6 +51,51 @@ TEST(Qwen4, GivesTheLogitsOfItsWeightsInEveryFormatOnOneToThreeDevices) {
                entry.first.starts_with("model.layers.3");
     });
     fixture.tokens.resize(23);
+    return fixture;
+}
+
+// Gives those layers experts, listed as quantizers save them, and the first an n-gram table. The fixtures that have
+// these are too narrow for the packers.
+Fixture with_experts_and_ngrams(Fixture fixture) {
+    constexpr int kWidth = 128, kStreams = 4 * kWidth, kExperts = 3, kHidden = 384, kShared = 128;
+    for (const auto& [key, value] : Json::Object{{"model_type", "qwen4_exp_text"},
+                                                 {"num_experts", kExperts},
+                                                 {"num_experts_per_tok", 2},
+                                                 {"moe_intermediate_size", kHidden},
+                                                 {"shared_expert_intermediate_size", kShared},
+                                                 {"ple_layer_ids", Json::Array{1}},
+                                                 {"heads_per_ngram", 1},
+                                                 {"eos_token_id", 7}})
+        fixture.config.set(key, value);
+    std::erase_if(fixture.tensors, [](const auto& entry) { return entry.first.find(".mlp.") != std::string::npos; });
+    const auto add = [&](const std::string& module, const Shape& shape) {
+        fixture.tensors[module + ".weight"] = seeded_floats(module, 0, 0.25, shape);
+    };
+    const auto add_mlp = [&](const std::string& module, int hidden) {
+        add(module + ".gate_proj", {hidden, kWidth});
+        add(module + ".up_proj", {hidden, kWidth});
+        add(module + ".down_proj", {kWidth, hidden});
+    };
+    for (const std::string mlp : {"model.layers.0.mlp.", "model.layers.1.mlp."}) {
+        add(mlp + "gate", {kExperts, kWidth});
+        add(mlp + "shared_expert_gate", {1, kWidth});
+        add_mlp(mlp + "shared_expert", kShared);
+        for (int expert = 0; expert < kExperts; ++expert) add_mlp(text("{}experts.{}", mlp, expert), kHidden);
+    }
+    const std::string ple = "model.layers.0.ple.";
+    add(ple + "key_proj", {kStreams, kWidth});
+    add(ple + "value_proj", {kWidth, kWidth});
+    for (const char* norm : {"norm_key", "norm_query", "norm_conv"}) add(ple + norm, {kStreams});
+    add(ple + "conv1d", {kStreams, 1, 4});
+    add(ple + "ple_embedding.ngram_embedding", {68, kWidth / 2});
+    fixture.integers[ple + "ple_embedding.layer_multipliers"] = {1'000'003, 2'000'029, 3'000'017};
+    fixture.integers[ple + "ple_embedding.ngram_heads_offsets"] = {0, 31};
+    fixture.integers[ple + "ple_embedding.ngram_heads_vocab_sizes"] = {31, 37};
+    return fixture;
+}
+
+// Packs every matrix of the layers whose shape the packers take, which includes the mixers' and the indexers'.
+void expect_logits_in_every_format(const Fixture& fixture) {
     size_t devices = 0;
     for (const auto& [pack, quantization] : quantization_configs()) {
         SCOPED_TRACE(quantization.dump());
@@ -73,6 +118,12 @@ TEST(Qwen4, GivesTheLogitsOfItsWeightsInEveryFormatOnOneToThreeDevices) {
                               model->info().vocabulary),
                   kPreciseTolerance);
     }
+}
+
+TEST(Qwen4, GivesTheLogitsOfItsWeightsInEveryFormatOnOneToThreeDevices) { expect_logits_in_every_format(two_layers()); }
+
+TEST(Qwen4, ExpertsAndNgramsGiveTheLogitsOfTheirWeightsInEveryFormatOnOneToThreeDevices) {
+    expect_logits_in_every_format(with_experts_and_ngrams(two_layers()));
 }
 
 TEST(Qwen4, IsSplitByTensorsOnlyOverCardsOfOneKind) {
