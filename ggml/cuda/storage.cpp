@@ -121,7 +121,8 @@ Matrix Storage::remote_matrix(const op::Experts& op, size_t index) const {
 // The graph's weights leave out those of experts in RAM.
 bool Storage::needs_grids() const {
     TableRange tables;
-    for (const WeightPtr& weight : graph_.weights()) tables.include(weight->type().codes);
+    for (const Op& op : graph_.ops)
+        for (const WeightPtr& weight : weights_of(op)) tables.include(weight->type().codes);
     for (const auto& entry : tables_)
         for (const MatrixLimits& limits : entry.second.routed)
             for (const Format& format : limits.formats) tables.include(format.codes);

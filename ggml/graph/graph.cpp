@@ -10,31 +10,31 @@ namespace {
 
 using Ids = std::vector<ValueId>;
 
-std::vector<Projection> projections_of(const Op& op) {
-    std::vector<Projection> all;
+std::vector<const Projection*> projections_of(const Op& op) {
+    std::vector<const Projection*> all;
     if (const auto* linear = std::get_if<op::Linear>(&op))
-        for (const op::Linear::Part& part : linear->parts) all.push_back(part.projection);
+        for (const op::Linear::Part& part : linear->parts) all.push_back(&part.projection);
     if (const auto* experts = std::get_if<op::Experts>(&op)) {
-        const auto add = [&](const Mlp& mlp) { all.insert(all.end(), {mlp.gate, mlp.up, mlp.down}); };
+        const auto add = [&](const Mlp& mlp) { all.insert(all.end(), {&mlp.gate, &mlp.up, &mlp.down}); };
         if (!experts->ticket)
             for (const Mlp& mlp : experts->experts) add(mlp);
         if (experts->shared) add(*experts->shared);
     }
     if (const auto* read = std::get_if<op::ReadStreams>(&op)) {
-        all = {read->mixer.down, read->mixer.up};
-        if (read->mixer.inject.weight) all.push_back(read->mixer.inject);
+        all = {&read->mixer.down, &read->mixer.up};
+        if (read->mixer.inject.weight) all.push_back(&read->mixer.inject);
     }
-    if (const auto* project = std::get_if<op::ProjectStreams>(&op)) all = {project->projection};
+    if (const auto* project = std::get_if<op::ProjectStreams>(&op)) all = {&project->projection};
     return all;
 }
 
 template <class T>
 std::vector<T> distinct(const std::vector<Op>& ops, std::vector<T> (*of)(const Op&)) {
     std::vector<T> all;
-    std::unordered_set<T> seen;
+    std::unordered_set<const void*> seen;
     for (const Op& op : ops)
         for (T& item : of(op))
-            if (seen.insert(item).second) all.push_back(std::move(item));
+            if (seen.insert(item.get()).second) all.push_back(std::move(item));
     return all;
 }
 
@@ -142,7 +142,7 @@ Ids outputs_of(const Op& op) {
 std::vector<WeightPtr> weights_of(const Op& op) {
     if (const auto* embed = std::get_if<op::Embed>(&op)) return {embed->table};
     std::vector<WeightPtr> weights;
-    for (Projection& projection : projections_of(op)) weights.push_back(std::move(projection.weight));
+    for (const Projection* projection : projections_of(op)) weights.push_back(projection->weight);
     return weights;
 }
 
@@ -183,7 +183,7 @@ std::vector<ConstantPtr> constants_of(const Op& op) {
                        [](const auto&) { return Constants{}; },
                    },
                    op);
-    for (Projection& projection : projections_of(op)) all.push_back(std::move(projection.bias));
+    for (const Projection* projection : projections_of(op)) all.push_back(projection->bias);
     std::erase(all, nullptr);
     return all;
 }

@@ -71,6 +71,16 @@ Columns lay_out(const Weight& weight, const std::vector<RowRange>& inputs) {
     return columns;
 }
 
+// Whether the selection is a run of stored columns that needs neither filler nor another group.
+bool is_plain_run(const Weight& weight, const std::vector<RowRange>& inputs) {
+    if (weight.reordered() || inputs.size() != 1) return false;
+    const WeightType& type = weight.type();
+    const RowRange& run = inputs[0];
+    if (run.step != 1 || run.first < 0 || run.count < 1 || run.first + run.count > weight.inputs()) return false;
+    if (type.scales == Scales::two_level) return run.first % kSuperGroup == 0 && run.count % kSuperGroup == 0;
+    return type.scales == Scales::none || run.first % type.group == 0;
+}
+
 // Copies a plane whose entries each cover `from_unit` columns to one whose entries cover `to_unit`.
 template <class T>
 void select_entries(const std::vector<T>& from, int from_unit, std::vector<T>& to, int to_unit, size_t rows,
@@ -131,12 +141,16 @@ private:
 }  // namespace
 
 WeightPtr select_columns(std::string name, WeightPtr weight, std::vector<RowRange> inputs) {
-    const Columns columns = lay_out(*weight, inputs);
     WeightType type = weight->type();
-    type.group = columns.group;
-    Weight::Shape shape{.rows = weight->rows(), .cols = static_cast<int>(columns.order.size())};
+    Weight::Shape shape{.rows = weight->rows()};
     for (const RowRange& range : inputs) shape.inputs += range.count;
-    for (int col = 0; col < shape.cols; ++col) shape.reordered |= columns.order[col] != col;
+    shape.cols = shape.inputs;
+    if (!is_plain_run(*weight, inputs)) {  // a plan cuts every expert many times, nearly always into plain runs
+        const Columns columns = lay_out(*weight, inputs);
+        type.group = columns.group;
+        shape.cols = static_cast<int>(columns.order.size());
+        for (int col = 0; col < shape.cols; ++col) shape.reordered |= columns.order[col] != col;
+    }
     return std::make_shared<SelectedColumns>(std::move(name), type, shape, std::move(weight), std::move(inputs));
 }
 

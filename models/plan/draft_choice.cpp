@@ -48,9 +48,10 @@ DraftOptions chosen_drafts(const Model& model, const PlanOptions& options, const
         usual.fits() && working_devices(usual) == 1)
         return wanted;
 
-    const int context = search_with({}).fitting_context();
-    if (context == 0) return {};
-    const Outcome plain = search_with({}).at(context);
+    Outcome plain = search_with({}).at(wanted_context);
+    if (!plain.fits() && options.context == 0) plain = search_with({}).below(wanted_context);
+    if (!plain.fits()) return {};
+    const int context = plain.context();
     if (wanted.head) {
         if (const Outcome outcome = search_with(wanted).at(context);
             outcome.fits() && is_placed_as_well(outcome, plain))

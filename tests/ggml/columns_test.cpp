@@ -28,6 +28,26 @@ TEST(SelectedColumns, HoldExactlyTheNumbersOfTheWholeInEveryType) {
     }
 }
 
+// The shape of one run may be found without laying it out, and that of two never is.
+TEST(SelectedColumns, OfOneRunAreThoseOfItsTwoParts) {
+    Random random(6);
+    for (const WeightType& type : all_weight_types()) {
+        const WeightPtr whole = random.weight(type, 3, is_grid(type.codes) ? 768 : 700);
+        for (const int first : {0, 16, 128, 256, 512}) {
+            for (const int count : {2, 64, 150, 256, whole->inputs() - first}) {
+                if (first + count > whole->inputs()) continue;
+                SCOPED_TRACE(testing::Message() << whole->name() << ", " << count << " from " << first);
+                const WeightPtr run = select_columns("run", whole, {{first, count}});
+                const WeightPtr parts = select_columns("parts", whole, {{first, 1}, {first + 1, count - 1}});
+                EXPECT_EQ(run->type(), parts->type());
+                EXPECT_EQ(run->cols(), parts->cols());
+                EXPECT_EQ(run->order(), parts->order());
+                EXPECT_EQ(dequantize(*run), dequantize(*parts));
+            }
+        }
+    }
+}
+
 TEST(SelectedColumns, RepeatAScaleOverSmallerGroupsRatherThanAddFiller) {
     const WeightPtr whole = Random(1).weight({Codes::int4, Scales::f16, Offsets::zero_point, 128}, 2, 1024);
     for (const auto& [first, group] : {std::pair{0, 128}, {256, 128}, {192, 64}, {16, 16}}) {
