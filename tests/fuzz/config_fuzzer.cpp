@@ -61,6 +61,17 @@ public:
             Constant{tensor, static_cast<int>(size), [size] { return std::vector<float>(size, 1); }});
     }
 
+    WeightPtr table(const std::string& module, int inputs, const std::string& /*factor*/) override {
+        constexpr int kRows = 1 << 16;  // more than any fixture's heads span
+        return matrix(module, kRows, inputs);
+    }
+
+    std::vector<int64_t> integers(const std::string& tensor, int count) override {
+        require(has(tensor), tensor);
+        std::vector<int64_t> ones(count, 1);
+        return ones;
+    }
+
 private:
     static void require(bool present, const std::string& name) {
         if (!present) throw Error(Status::bad_file, "there is no {}", name);
