@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/numeric.h"
 #include "base/os/bus_error_handler.h"
 
 namespace kerf {
@@ -70,7 +71,7 @@ void NgramReader::read(const Step& step, ThreadPool& pool, float* out) {
         for (size_t i = task * kRowsInATask; i < std::min((task + 1) * kRowsInATask, rows_.size()); ++i)
             read_row(rows_[i], stored, out + i * width);
     };
-    const auto tasks = static_cast<int>((rows_.size() + kRowsInATask - 1) / kRowsInATask);
+    const auto tasks = static_cast<int>(ceil_div(rows_.size(), kRowsInATask));
     tasks == 1 ? read_rows(0, 0) : pool.for_each(tasks, read_rows);
 }
 
