@@ -8,6 +8,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/json_allocator.h"
 #include "base/utf8.h"
@@ -107,6 +108,22 @@ void write(std::string& out, const Json& value, int indent, int level) {
     }
 }
 
+// Why a document was refused at `offset`. RapidJSON calls most slips of a hand-edited one an "invalid value".
+const char* syntax_fault(std::string_view document, size_t offset, rapidjson::ParseErrorCode code) {
+    using namespace rapidjson;
+    const bool is_between_values =
+        code == kParseErrorValueInvalid || code == kParseErrorDocumentRootNotSingular ||
+        (code >= kParseErrorObjectMissName && code <= kParseErrorArrayMissCommaOrSquareBracket);
+    if (!is_between_values) return GetParseError_En(code);
+    const std::string_view rest = document.substr(offset);
+    if (rest.starts_with("```")) return "Remove the Markdown code fence.";
+    if (rest.starts_with("//") || rest.starts_with("/*") || rest.starts_with('#')) return "JSON has no comments.";
+    if (rest.starts_with('\'') || rest.starts_with("\u201c")) return "Strings need straight double quotes.";
+    if ((rest.starts_with('}') || rest.starts_with(']')) && ascii::trim(document.substr(0, offset)).ends_with(','))
+        return "No comma may follow the last item.";
+    return GetParseError_En(code);
+}
+
 }  // namespace
 
 // libstdc++ 12 takes such a variant to be never without a value, and crashes if its own copy constructor throws.
@@ -128,7 +145,7 @@ Json Json::parse(std::string_view document, std::string_view source) {
     if (!result || stream.Tell() != document.size()) {
         throw Error(Status::bad_file, "{} is not valid JSON: line {}: {}", source,
                     line_at(result ? stream.Tell() : result.Offset()),
-                    result ? "It holds a zero byte." : rapidjson::GetParseError_En(result.Code()));
+                    result ? "It holds a zero byte." : syntax_fault(document, result.Offset(), result.Code()));
     }
     return std::move(builder.stack.back());
 }

@@ -50,6 +50,23 @@ TEST(Json, AMalformedDocumentIsRefusedWithItsLine) {
         EXPECT_TRUE(fails_with(Status::bad_file, {"not valid JSON"}, [&] { parse(document); })) << document;
 }
 
+TEST(Json, ASlipOfHandEditingIsNamed) {
+    const std::pair<const char*, const char*> slips[] = {
+        {"```json\n{}\n```", "line 1: Remove the Markdown code fence"},
+        {"{}\n```", "line 2: Remove the Markdown code fence"},
+        {"// mine\n{}", "line 1: JSON has no comments"},
+        {"{\n\"a\": 1 /* was 2 */}", "line 2: JSON has no comments"},
+        {"[1, # first\n2]", "line 1: JSON has no comments"},
+        {"{\"a\": 1,\r\n}", "line 2: No comma may follow the last item"},
+        {"[1, ]", "line 1: No comma may follow the last item"},
+        {"{'a': 1}", "line 1: Strings need straight double quotes"},
+        {"[“a”]", "line 1: Strings need straight double quotes"},
+        {"{\"a\": }", "line 1: Invalid value"},
+        {"[\"\\'\"]", "line 1: Invalid escape character"}};
+    for (const auto& slip : slips)
+        EXPECT_TRUE(fails_with(Status::bad_file, {slip.second}, [&] { parse(slip.first); })) << slip.first;
+}
+
 TEST(Json, NestingIsBounded) {
     EXPECT_TRUE(parse(std::string(Json::kMaxDepth, '[') + std::string(Json::kMaxDepth, ']')).is_array());
     EXPECT_TRUE(fails_with(Status::bad_file, {"nests deeper"}, [] { parse(std::string(1'000'000, '[')); }));
