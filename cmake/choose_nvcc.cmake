@@ -1,5 +1,7 @@
 # Chooses the CUDA toolkit, its host compiler and the architectures, and says what it chose if the machine has a card.
-# A machine often has several toolkits, and a distribution's old one comes first on the PATH.
+# A machine often has several toolkits, and a distribution's old one comes first on the PATH. CMake's check_language
+# would take that one whatever the driver and g++ are. Its `native` architectures need CMake 3.24, which Ubuntu 22.04
+# lacks, and a card that the toolkit knows.
 #
 # In:   KERF_NVCC_CANDIDATES, in order of preference; KERF_HOST_CANDIDATES, likewise; KERF_NVIDIA_SMI; KERF_CUDA_ARCH;
 #       KERF_TRIAL_FOLDER, for scratch
