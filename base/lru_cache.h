@@ -1,7 +1,7 @@
 // Values that are costly to make, kept within a budget of memory.
 #pragma once
 
-#include <cstdint>
+#include <cstddef>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -32,19 +32,12 @@ public:
         std::list<Entry> added;  // joins the others once nothing can throw
         added.push_back({std::move(key), std::move(value), bytes});
         const std::lock_guard lock(mutex_);
-        ++insertions_;
         if (bytes > budget_ || !places_.emplace(added.front().key, added.begin()).second) return;
         entries_.splice(entries_.begin(), added);
         for (used_ += bytes; used_ > budget_; entries_.pop_back()) {
             used_ -= entries_.back().bytes;
             places_.erase(entries_.back().key);
         }
-    }
-
-    // How many values have had to be made.
-    uint64_t insertions() const {
-        const std::lock_guard lock(mutex_);
-        return insertions_;
     }
 
 private:
@@ -57,11 +50,10 @@ private:
     };
 
     const size_t budget_;
-    mutable std::mutex mutex_;
+    std::mutex mutex_;
     std::list<Entry> entries_;  // the most recently used first
     std::unordered_map<std::string_view, typename std::list<Entry>::iterator> places_;
     size_t used_ = 0;
-    uint64_t insertions_ = 0;
 };
 
 }  // namespace kerf

@@ -164,7 +164,8 @@ LoadedModel::LoadedModel(DescribedModel model, Plan plan, const LoadOptions& opt
       memory_(plan.memory()),
       engine_(std::move(plan), log.on_load, options.engine) {
     tell(log.on_warning, engine_.warnings());
-    if (described_.language_) prompts_.emplace(language().tokenizer(), engine_.images(), engine_.context());
+    if (described_.language_)
+        prompts_.emplace(language().tokenizer(), token_cache_, engine_.images(), engine_.context());
     if (options.saves_conversations)
         identity_ = ModelIdentity::of(described_.checkpoint(), described_.options_, described_.info().mmproj());
 }

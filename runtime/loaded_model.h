@@ -110,6 +110,7 @@ private:
     const ModelFacts facts_;
     const uint64_t memory_;
     Engine engine_;
+    TokenCache token_cache_{size_t{64} << 20};  // about 70 chats of 100,000 tokens
     std::optional<PromptBuilder> prompts_;
     std::optional<ModelIdentity> identity_;
 };

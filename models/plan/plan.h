@@ -32,7 +32,7 @@ struct PlanOptions {
     int threads = 0;               // 0: every core
     bool precise = false;
     CacheType cache = CacheType::f16;
-    int chunk = 0;                           // the most tokens in a step, for tests; 0 is what pays off and fits
+    int chunk = 0;                           // the most tokens in a step; 0 is what pays off and fits
     bool all_logits = false;                 // for every token of a step, not just each sequence's last
     int image_tokens = kDefaultImageTokens;  // the most for one image; 0 leaves the vision tower out
 

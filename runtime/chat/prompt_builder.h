@@ -18,16 +18,16 @@ struct PreparedPrompt {
 // than tokenizing one context. Text that passes may still be too long.
 void refuse_far_too_long(std::string_view text, const Tokenizer& tokenizer, int context);
 
-// One serves a loaded model, and any number of threads. It remembers the tokens of recent messages, so that a turn
-// tokenizes only what is new in it. Calls with different salts share nothing.
+// One serves a loaded model, and any number of threads. It keeps the tokens of recent messages in a cache, so that a
+// turn tokenizes only what is new in it. Calls with different salts share nothing.
 //
 // Both methods throw as ImageReader::place and refuse_far_too_long do. A prompt that is only somewhat too long is
 // returned, so that the engine can refuse it with its exact length.
 class PromptBuilder {
 public:
-    // `images` outlives it.
-    PromptBuilder(const Tokenizer& tokenizer, const ImageReader& images, int context)
-        : tokenizer_(tokenizer), images_(images), context_(context) {}
+    // `cache` and `images` outlive it.
+    PromptBuilder(const Tokenizer& tokenizer, TokenCache& cache, const ImageReader& images, int context)
+        : tokenizer_(tokenizer), cache_(cache), images_(images), context_(context) {}
 
     // Also throws Status::invalid_argument if the template refuses the messages.
     PreparedPrompt chat(const Conversation& conversation, std::string_view salt = {}) const;
@@ -38,17 +38,15 @@ public:
     // With no template. The text has a placeholder for each image, and all of the reply is its answer.
     PreparedPrompt raw(std::string_view text, std::span<const ImageFile> images = {}, std::string_view salt = {}) const;
 
-    uint64_t stretches_tokenized() const { return cache_.insertions(); }
-
 private:
     PreparedPrompt whole_chat(const ChatTemplate& chat_template, const ChatRequest& request,
                               std::string_view salt) const;
     PreparedPrompt fitted_chat(const Conversation& conversation, std::string_view salt) const;
 
     Tokenizer tokenizer_;
+    TokenCache& cache_;
     const ImageReader& images_;
     int context_;
-    mutable TokenCache cache_{size_t{64} << 20};  // about 70 chats of 100,000 tokens
 };
 
 }  // namespace kerf

@@ -281,11 +281,6 @@ bool PrefixCache::import_state(std::span<const int> tokens, std::span<const uint
     return true;
 }
 
-uint64_t PrefixCache::snapshots_on_host() {
-    const auto is_on_host = [](const Snapshot& snapshot) { return snapshot.host.data() != nullptr; };
-    return snapshots_.bytes_each() * std::ranges::count_if(snapshots_.all(), is_on_host);
-}
-
 void PrefixCache::clear() noexcept {
     snapshots_.clear();
     pages_.clear();

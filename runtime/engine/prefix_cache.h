@@ -67,7 +67,6 @@ public:
 
     const PagePool& pages() const { return pages_; }
     uint64_t snapshot_bytes() const { return snapshots_.bytes_each(); }
-    uint64_t snapshots_on_host();  // in bytes
 
     // Forgets everything, the admitted sequences too.
     void clear() noexcept;

@@ -118,15 +118,6 @@ Tokenizer::Parts::Parts(TokenizerSpec spec)
 
 Tokenizer::Tokenizer(TokenizerSpec spec) : parts_(std::make_shared<const Parts>(std::move(spec))) {}
 
-Tokenizer Tokenizer::from_file(const std::filesystem::path& tokenizer_json) {
-    std::string document = read_model_text(tokenizer_json);
-    try {
-        return Tokenizer(parse_tokenizer_json(std::move(document)));
-    } catch (const Error& error) {
-        throw Error(error.status(), "{}: {}", tokenizer_json.string(), error.what());
-    }
-}
-
 Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder, std::string_view model_type) {
     const auto read = [&](const char* name) {
         return is_file(folder / name) ? read_model_json(folder / name) : Json();

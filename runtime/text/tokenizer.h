@@ -45,8 +45,7 @@ public:
     };
 
     // These refuse by name what they cannot reproduce exactly (Status::unsupported).
-    static Tokenizer from_file(const std::filesystem::path& tokenizer_json);
-    // tokenizer.json, completed as transformers does it from the files beside it and the model's type.
+    // A folder's tokenizer.json is completed, as transformers does it, from the files beside it and the model's type.
     static Tokenizer from_folder(const std::filesystem::path& folder, std::string_view model_type);
     static Tokenizer from_gguf(const Json& metadata);  // a flat object with the "tokenizer.ggml.*" keys
 

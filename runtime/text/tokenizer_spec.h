@@ -33,7 +33,7 @@ void apply_context(const TokenizerContext& context, const Vocabulary& vocabulary
 std::string qwen3_5_pattern();
 
 // Neither names the file in its errors.
-TokenizerSpec parse_tokenizer_json(std::string document, const TokenizerContext& context = {});
+TokenizerSpec parse_tokenizer_json(std::string document, const TokenizerContext& context);
 TokenizerSpec parse_gguf_tokenizer(const Json& metadata);
 
 // Throws unless `value` is a whole number that can be a token's id.

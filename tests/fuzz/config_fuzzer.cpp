@@ -100,7 +100,7 @@ const std::map<std::string, std::unique_ptr<Checkpoint>>& fixtures() {
 }
 
 void read_defaults(const Checkpoint& checkpoint) {
-    static const Tokenizer tokenizer = Tokenizer::from_file("tests/data/tokenizer/tokenizer.json");
+    static const Tokenizer tokenizer = Tokenizer::from_folder("tests/data/tokenizer", "");
     if (checkpoint.container() == Checkpoint::Container::gguf)
         GenerationDefaults::from_gguf(checkpoint.config(), tokenizer);
     else

@@ -42,7 +42,7 @@ std::vector<std::string> seeds() {
 
 void parse(std::string_view input) {
     static const Json variables = test::read_json("tests/data/jinja/variables.json");
-    static const Tokenizer tokenizer = Tokenizer::from_file("tests/data/tokenizer/tokenizer.json");
+    static const Tokenizer tokenizer = Tokenizer::from_folder("tests/data/tokenizer", "");
     const jinja::Template parsed(input, "the input");
     may_refuse([&] { render(parsed, variables); });
     if (input.find("messages") == std::string_view::npos) return;

@@ -27,7 +27,7 @@ Tokenizer tokenizer_of(std::string_view input) {
     static const test::TempFolder folder;
     if (input.find("tokenizer.ggml.") != std::string_view::npos)
         return Tokenizer::from_gguf(Json::parse(input, "the metadata"));
-    return Tokenizer::from_file(folder.write("tokenizer.json", input));
+    return Tokenizer::from_folder(folder.write("tokenizer.json", input).parent_path(), "");
 }
 
 }  // namespace

@@ -19,8 +19,8 @@ inline Json json(std::string document) {
 
 // The small test tokenizer, with these added tokens in place of its own. Their ids run from kFirstAddedId.
 constexpr int kFirstAddedId = 930;
-inline Tokenizer tokenizer_with(const std::vector<std::string>& special,
-                                const std::vector<std::string>& ordinary = {}) {
+inline Tokenizer tokenizer_with(const std::vector<std::string>& special, const std::vector<std::string>& ordinary = {},
+                                Json file = read_json("tests/data/tokenizer/tokenizer.json")) {
     Json::Array added;
     for (const auto* group : {&special, &ordinary})
         for (const std::string& spelling : *group)
@@ -31,9 +31,8 @@ inline Tokenizer tokenizer_with(const std::vector<std::string>& special,
                                             {"single_word", false},
                                             {"lstrip", false},
                                             {"rstrip", false}});
-    Json file = read_json("tests/data/tokenizer/tokenizer.json");
     file.set("added_tokens", std::move(added));
-    return Tokenizer::from_file(TempFolder().write("tokenizer.json", file.dump()));
+    return Tokenizer::from_folder(TempFolder().write("tokenizer.json", file.dump()).parent_path(), "");
 }
 
 inline Reply parsed_reply(const ChatTemplate& chat, const ChatRequest& request, const std::string& written) {

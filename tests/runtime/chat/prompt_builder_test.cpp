@@ -11,11 +11,28 @@
 namespace kerf::test {
 namespace {
 
+// With `mirrored`, every token but the added ones has another id. Text that it takes from a cache which the usual
+// tokenizer has filled thus differs from what it tokenizes itself.
+Tokenizer chat_tokenizer(bool mirrored) {
+    Json file = read_json("tests/data/tokenizer/tokenizer.json"), model = file["model"];
+    Json::Object vocabulary = model["vocab"].object("");
+    if (mirrored)
+        for (auto& [spelling, id] : vocabulary) id = kFirstAddedId - 1 - id.integer("");
+    model.set("vocab", std::move(vocabulary));
+    file.set("model", std::move(model));
+    return tokenizer_with({"<|im_start|>", "<|im_end|>", "<|image_pad|>"}, {"<think>", "</think>"}, std::move(file));
+}
+
 class Prompts : public ::testing::Test {
 protected:
-    Tokenizer tokenizer_ = tokenizer_with({"<|im_start|>", "<|im_end|>", "<|image_pad|>"}, {"<think>", "</think>"});
+    std::vector<int> cold(const Tokenizer& tokenizer) const {
+        return chat_.chat_template().encode(chat_.request(), tokenizer);
+    }
+
+    Tokenizer tokenizer_ = chat_tokenizer(false), mirror_ = chat_tokenizer(true);
+    TokenCache cache_{size_t{64} << 20};
     ImageReader images_{{.patch = 4, .merge = 2, .placeholder = kFirstAddedId + 2}, 4, 1000};
-    PromptBuilder prompts_{tokenizer_, images_, 1000};
+    PromptBuilder prompts_{tokenizer_, cache_, images_, 1000}, mirrored_{mirror_, cache_, images_, 1'000'000};
     Conversation chat_{ChatTemplate(qwen_templates()[0].source, "t")};
 };
 
@@ -26,7 +43,8 @@ TEST_F(Prompts, AreThoseOfAColdRunWhateverCameBefore) {
         {tokenizer_, qwen_templates()[0].source},
         {gemma_tokenizer(), read_text_file("tests/data/gemma/chat_template.jinja")}};
     for (const auto& [tokenizer, source] : models) {
-        const PromptBuilder prompts(tokenizer, images_, 100'000);
+        TokenCache cache(1 << 20);
+        const PromptBuilder prompts(tokenizer, cache, images_, 100'000);
         std::vector<Conversation> chats(4, Conversation(ChatTemplate(source, "t")));
         std::mt19937 random(1);
         for (int round = 0; round < 60; ++round) {
@@ -42,7 +60,8 @@ TEST_F(Prompts, AreThoseOfAColdRunWhateverCameBefore) {
 TEST(TokenCache, TellsAUsersSpellingFromTheTokenInTheSameText) {
     Json file = read_json("tests/data/tokenizer/tokenizer.json");
     file.set("added_tokens", json("[{'id': 930, 'content': '<|end|>', 'special': true, 'normalized': true}]"));
-    const Tokenizer tokenizer = Tokenizer::from_file(TempFolder().write("tokenizer.json", file.dump()));
+    const Tokenizer tokenizer =
+        Tokenizer::from_folder(TempFolder().write("tokenizer.json", file.dump()).parent_path(), "");
     TokenCache cache(1 << 20);
     for (const bool literal : {false, true, false}) {
         const Tokenizer::Piece piece{"a<|end|>", literal};
@@ -53,12 +72,14 @@ TEST(TokenCache, TellsAUsersSpellingFromTheTokenInTheSameText) {
 TEST_F(Prompts, ATurnTokenizesItsNewMessageAloneAndSaltsShareNothing) {
     for (int i = 0; i < 20; ++i) chat_.add({Role::user, {text("Message {}", i)}});
     prompts_.chat(chat_, "mine");
-    const uint64_t cold = prompts_.stretches_tokenized();
     chat_.add({Role::user, {"One more"}});
-    prompts_.chat(chat_, "mine");
-    EXPECT_EQ(prompts_.stretches_tokenized(), cold + 1);
-    prompts_.chat(chat_, "yours");
-    EXPECT_EQ(prompts_.stretches_tokenized(), 2 * (cold + 1));
+    const std::vector<int> usual = cold(tokenizer_), tokens = mirrored_.chat(chat_, "mine").prompt.tokens;
+    ASSERT_EQ(tokens.size(), usual.size());
+    std::string tokenized;
+    for (size_t i = 0; i < tokens.size(); ++i)
+        if (tokens[i] != usual[i]) tokenized += mirror_.bytes(tokens[i]);
+    EXPECT_EQ(tokenized, "user\nOne more");
+    EXPECT_EQ(mirrored_.chat(chat_, "yours").prompt.tokens, cold(mirror_));
 }
 
 TEST_F(Prompts, CountingWordsNeverOverstatesTheTokensAndTellsAFarLongerText) {
@@ -88,7 +109,8 @@ TEST_F(Prompts, OneThatIsFarTooLongIsRefusedUntokenizedAndOneThatOnlyLooksSoIsNo
         chat_.add({Role::user, {words}});
         EXPECT_TRUE(is_refused([&] { prompts_.chat(chat_); }));
     }
-    EXPECT_EQ(prompts_.stretches_tokenized(), 0);
+    EXPECT_TRUE(mirrored_.raw(huge).prompt.tokens == mirror_.encode(huge));  // so none of it was in the cache
+    EXPECT_TRUE(mirrored_.chat(chat_).prompt.tokens == cold(mirror_));
 
     std::string dense;
     for (int i = 0; i < 999; ++i) dense += "<|im_start|>";

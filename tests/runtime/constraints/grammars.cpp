@@ -23,7 +23,7 @@ Tokenizer make_tokenizer() {
                ' '))
         added.emplace_back(Json::Object{{"id", size++}, {"content", tag}, {"special", tag.find('|') != tag.npos}});
     tokenizer.set("added_tokens", added);
-    return Tokenizer::from_file(TempFolder().write("tokenizer.json", tokenizer.dump()));
+    return Tokenizer::from_folder(TempFolder().write("tokenizer.json", tokenizer.dump()).parent_path(), "");
 }
 
 }  // namespace

@@ -37,7 +37,8 @@ struct Talker {
     std::unique_ptr<Checkpoint> checkpoint;
     Language language;
     Engine engine;
-    PromptBuilder prompts{language.tokenizer(), engine.images(), engine.context()};
+    TokenCache token_cache{size_t{64} << 20};
+    PromptBuilder prompts{language.tokenizer(), token_cache, engine.images(), engine.context()};
     std::vector<float> logprobs;  // of the likeliest few at each token
 };
 

@@ -95,7 +95,7 @@ protected:
     static constexpr int kContext = 2048;
     ChatModel model_{"qwen3"};
     Talker talker_{model_.path(), {.context = 64}};
-    PromptBuilder prompts_{talker_.language.tokenizer(), talker_.engine.images(), kContext};
+    PromptBuilder prompts_{talker_.language.tokenizer(), talker_.token_cache, talker_.engine.images(), kContext};
     Conversation conversation_ = talker_.new_conversation();
 };
 

@@ -1,6 +1,7 @@
 // What the prompts of real clients cost, in computed tokens, on every kind of state. reuse_test.cpp and
 // scheduler_test.cpp check that a reused reply equals a cold one.
 #include <random>
+#include <set>
 
 #include "base/numeric.h"
 #include "tests/runtime/conversation/chat_model.h"
@@ -39,17 +40,29 @@ public:
     }
     Request request(const Conversation& conversation) const { return request(talker.prompts.chat(conversation)); }
 
-    Stream send(Request sent) { return talker.engine.submit(talker.language, std::move(sent)); }
+    Stream send(Request sent) {
+        prompts_.push_back(sent.prompt.tokens);
+        return talker.engine.submit(talker.language, std::move(sent));
+    }
     GenerationStats ask(Request sent) { return send(std::move(sent)).drain().stats; }
     GenerationStats ask(const Conversation& conversation) { return ask(request(conversation)); }
 
-    int snapshots_on_host() {
-        return snapshot_bytes ? static_cast<int>(talker.engine.pause().cache().snapshots_on_host() / snapshot_bytes)
-                              : 0;
+    // Only a prompt's snapshots move to the host, so matching ever shorter prefixes of each prompt finds them all.
+    size_t snapshots_on_host() {
+        auto pause = talker.engine.pause();
+        std::set<const Snapshot*> found;
+        for (std::span<const int> rest : prompts_) {
+            while (const Snapshot* snapshot = pause.cache().match({"", rest}).snapshot) {
+                if (snapshot->host.data()) found.insert(snapshot);
+                rest = rest.first(snapshot->length - 1);
+            }
+        }
+        return found.size();
     }
 
 private:
     ChatModel files_;
+    std::vector<std::vector<int>> prompts_;  // all that were sent
 
 public:
     const uint64_t snapshot_bytes;
@@ -192,6 +205,7 @@ TEST(SnapshotMemory, ALongChatKeepsOnlyAFew) {
         conversation.add({Role::assistant, {"Yes."}});
         conversation.add({Role::user, {text("And {}?", turn)}});
     }
+    EXPECT_GT(client.snapshots_on_host(), 0);
 }
 
 TEST(SnapshotMemory, AToolLoopWithASpareSlotCopiesNothingMoreToTheHost) {

@@ -20,7 +20,7 @@ Ids prefix_of(const Tokenizer& tokenizer) { return {tokenizer.prefix().begin(), 
 Tokenizer with_setting(const std::string& key, const std::string& value) {
     Json document = gemma_fixture("tokenizer.json");
     document.set(key, Json::parse(value, key));
-    return Tokenizer::from_file(TempFolder().write("tokenizer.json", document.dump()));
+    return Tokenizer::from_folder(TempFolder().write("tokenizer.json", document.dump()).parent_path(), "");
 }
 
 class ByteFallback : public ::testing::TestWithParam<std::string> {

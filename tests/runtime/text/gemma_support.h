@@ -11,7 +11,7 @@ namespace kerf::test {
 
 inline Json gemma_fixture(const std::string& name) { return read_json("tests/data/gemma/" + name); }
 
-inline Tokenizer gemma_tokenizer() { return Tokenizer::from_file("tests/data/gemma/tokenizer.json"); }
+inline Tokenizer gemma_tokenizer() { return Tokenizer::from_folder("tests/data/gemma", "gemma4"); }
 
 // As llama.cpp's converter stores it, which calls the tags of replies user-defined, and may miss that <eos> is special.
 inline Json gemma_gguf_metadata() {

@@ -22,7 +22,7 @@ constexpr const char* kFamilies[] = {"qwen2", "qwen35", "llama-bpe", "gpt-4o", "
 Json fixture(const std::string& name) { return test::read_json("tests/data/tokenizer/" + name); }
 
 Tokenizer load(std::string_view document) {
-    return Tokenizer::from_file(test::TempFolder().write("tokenizer.json", document));
+    return Tokenizer::from_folder(test::TempFolder().write("tokenizer.json", document).parent_path(), "");
 }
 
 // The fixture's tokenizer with some of its settings, or its model's, replaced.
@@ -160,7 +160,7 @@ TEST(Tokenizer, TakesTheTokensThatOnlyTheFilesBesideItAdd) {
 TEST(Tokenizer, GivesTheIdsOfSmolLM2) {
     const std::optional<std::filesystem::path> folder = test::real_model();
     if (!folder) GTEST_SKIP() << "KERF_TEST_MODEL is not set";
-    const Tokenizer tokenizer = Tokenizer::from_file(folder.value_or("") / "tokenizer.json");
+    const Tokenizer tokenizer = Tokenizer::from_folder(folder.value_or(""), "llama");
     expect_ids(tokenizer, fixture("texts.json")["smollm2"]);
     EXPECT_EQ(tokenizer.size(), 49152);
     EXPECT_EQ(tokenizer.find("<|im_end|>"), 2);
@@ -337,7 +337,7 @@ TEST(TokenizerErrors, DamagedFilesAreNamed) {
             fails_with(Status::bad_file, {"tokenizer.json", "not valid"}, [&] { load(whole.substr(0, size)); }));
     EXPECT_TRUE(fails_with(Status::bad_file, {"nests deeper"}, [] { load(std::string(1 << 20, '[') + '}'); }));
     EXPECT_TRUE(fails_with(Status::bad_file, {"git lfs pull"}, [] { load("version https://git-lfs.github.com/"); }));
-    EXPECT_TRUE(fails_with(Status::not_found, {"absent.json"}, [] { Tokenizer::from_file("absent.json"); }));
+    EXPECT_TRUE(fails_with(Status::not_found, {"absent/tokenizer.json"}, [] { Tokenizer::from_folder("absent", ""); }));
     EXPECT_NO_THROW(load("\xEF\xBB\xBF" + whole + "\r\n"));
 }
 
