@@ -14,9 +14,14 @@ constexpr double kFloatProducts = 36e9,
                  kIntegerProducts = 80e9;  // of a weight and an activation, on a core in a second
 constexpr double kCardOpSeconds = 2e-6;    // for which a card's memory rests between two ops
 
-// For several tokens a CPU unpacks the weights first, and then hides a part of the arithmetic behind the reading.
+// For a few tokens a CPU multiplies the weights as they arrive, which hides most of the shorter of the two times. For
+// more it unpacks them first, and hides less.
 double cpu_seconds(double reading, double arithmetic, int tokens) {
-    return tokens == 1 ? reading : std::max(1.3 * reading + 0.4 * tokens * arithmetic, tokens * arithmetic);
+    constexpr int kStreamedTokens = 4;  // by every instruction set but the portable one
+    if (tokens == 1) return reading;
+    const double overlapped = std::hypot(reading, tokens * arithmetic);
+    if (tokens <= kStreamedTokens) return overlapped;
+    return std::max(overlapped, 1.3 * reading + 0.4 * tokens * arithmetic);
 }
 
 double card_growth(int tokens) {

@@ -25,18 +25,7 @@ struct Piece {
 
 template <class Decoder>
 void unpack_bytes(const Matrix& matrix, const uint8_t* block, int first, int cols, Piece& piece) {
-    uint8_t* out = piece.weights + first * kStripRows;
-    const int blocks = cols / kBlockCols;
-    BlockReader<Decoder> readers[kSuperGroup / kBlockCols];
-    for (int i = 0; i < blocks; ++i) readers[i].prepare(block + i * Decoder::kBlockBytes);
-    for (int i = 0; i < blocks; ++i, block += Decoder::kBlockBytes) {
-        const Decoder decoder = readers[i].decoder(matrix, block);
-        KERF_UNROLL
-        for (int quad = 0; quad < kBlockQuads; ++quad) {
-            KERF_UNROLL
-            for (int v = 0; v < kStripVectors; ++v, out += sizeof(Words)) store(out, decoder.codes(quad, v));
-        }
-    }
+    unpack_blocks<Decoder>(matrix, block, Decoder::kBlockBytes, cols / kBlockCols, piece.weights + first * kStripRows);
 }
 
 template <class Decoder>
@@ -100,7 +89,7 @@ inline void add_float_piece(Piece& piece, const Product& product, float* out) {
 // What sets one kind of weights apart, when there are several tokens.
 struct Blocking {
     int piece_cols, tile, lines_ahead;
-    float bias, midpoint, unit;
+    Coding coding;
     void (*unpack)(const Matrix& matrix, const uint8_t* blocks, int first, int cols, Piece& piece);
     void (*add_piece)(Piece& piece, const Product& product, float* out);
 };
@@ -122,8 +111,9 @@ inline void multiply_pieces(const Product& product, const Blocking& blocking) {
             const uint8_t *start = strip_of(product, strip), *chunk = start + begin;
             for (int col = 0; col < piece.cols; col += kSuperGroup) {
                 const int cols = least(kSuperGroup, piece.cols - col);
-                const uint8_t* blocks = decode_scales(matrix, chunk, cols, blocking.bias, blocking.midpoint,
-                                                      piece.scales + (col >> matrix.group_shift));
+                const uint8_t* blocks =
+                    decode_scales(matrix, chunk, cols, blocking.coding.bias, blocking.coding.midpoint,
+                                  piece.scales + (col >> matrix.group_shift));
                 blocking.unpack(matrix, blocks, col, cols, piece);
                 chunk = blocks + cols / kBlockCols * matrix.block_bytes;
             }
@@ -136,7 +126,7 @@ inline void multiply_pieces(const Product& product, const Blocking& blocking) {
             piece.ahead = (!last_strip ? begin : last_piece ? 0 : end) - piece.ahead_step;
             float* out = product.out + strip * kStripRows;
             blocking.add_piece(piece, product, out);
-            if (last_piece) scale_rows(start, blocking.unit, product.tokens, out, product.out_stride);
+            if (last_piece) scale_rows(start, blocking.coding.unit, product.tokens, out, product.out_stride);
         }
     }
 }
@@ -145,9 +135,13 @@ template <class Decoder, int Quads>
 void multiply_groups(const Product& product) {
     if (product.tokens == 1) return stream_rounded<Decoder, Quads>(product);
     constexpr int kRun = Decoder::kRun < Quads ? Decoder::kRun : Quads;
-    multiply_pieces(product,
-                    {Piece::kRoundedCols, kRoundedTile, Piece::kRoundedAhead, Decoder::kBias, Decoder::kMidpoint,
-                     Decoder::kUnit, unpack_bytes<Decoder>, add_rounded_piece<kRun, Quads>});
+    if (product.tokens <= kRoundedTile && !product.matrix->grid)  // grids are bound by their look-ups, not by memory
+        return for_tiles<kRoundedTile>(product.tokens, [&]<class Tile>(Tile, int /*token*/) {
+            if constexpr (Tile::kValue > 1)
+                stream_unpacked<kRun, Quads, Tile::kValue>(product, coding_of<Decoder>(), unpack_blocks<Decoder>);
+        });
+    multiply_pieces(product, {Piece::kRoundedCols, kRoundedTile, Piece::kRoundedAhead, coding_of<Decoder>(),
+                              unpack_bytes<Decoder>, add_rounded_piece<kRun, Quads>});
 }
 
 template <class Decoder>
@@ -159,14 +153,14 @@ void multiply_rounded(const Product& product) {
 template <Codes Kind>
 void multiply_floats(const Product& product) {
     using Decoder = FloatDecoder<Kind>;
-    if (product.tokens < 2 * kFloatTile)  // a second tile finds the strips in the second-level cache
+    if (product.tokens <= 2 * kFloatTile)  // a second tile finds the strips in the second-level cache
         return for_tiles<kFloatTile>(product.tokens, [&]<class Tile>(Tile, int token) {
             Product tile = product;
             tile.inputs += token;
             tile.out += token * product.out_stride;
             stream_floats<Decoder, Tile::kValue>(tile);
         });
-    multiply_pieces(product, {Piece::kFloatCols, kFloatTile, Piece::kFloatAhead, 0, 0, Decoder::kUnit,
+    multiply_pieces(product, {Piece::kFloatCols, kFloatTile, Piece::kFloatAhead, coding_of<Decoder>(),
                               unpack_floats<Decoder>, add_float_piece});
 }
 

@@ -1,6 +1,5 @@
-// A matrix times one token, or a few. That is bound by memory, so weights are decoded on their way through the
-// registers, and the strips are read side by side: a core gets up to a third more from memory with eight streams than
-// with one.
+// A matrix times one token, or a few. That is bound by memory, so weights are decoded as they arrive, and the strips
+// are read side by side: a core gets up to a third more from memory with eight streams than with one.
 #pragma once
 
 #include "ggml/cpu/simd/small_codes.h"
@@ -11,6 +10,41 @@ namespace {
 
 constexpr int kChunkGroups = kSuperGroup / kMinGroup;
 constexpr size_t kBytesInFlight = 6144;  // how far all streams together are prefetched
+
+// A decoder's constants, for the kernels that several decoders share.
+struct Coding {
+    int block_bytes;
+    float bias, midpoint, unit;
+};
+
+template <class Decoder>
+KERF_INLINE Coding coding_of() {
+    return {.block_bytes = Decoder::kBlockBytes,
+            .bias = Decoder::kBias,
+            .midpoint = Decoder::kMidpoint,
+            .unit = Decoder::kUnit};
+}
+
+// Decodes up to kMostUnpacked blocks that lie `stride` bytes apart, into consecutive blocks for an UnpackedDecoder.
+using UnpackBlocks = void(const Matrix& matrix, const uint8_t* block, size_t stride, int blocks, uint8_t* out);
+constexpr int kMostUnpacked = 8;
+static_assert(Product::kMaxStrips <= kMostUnpacked);
+static_assert(kSuperGroup / kBlockCols <= kMostUnpacked);
+
+template <class Decoder>
+[[gnu::noinline]] void unpack_blocks(const Matrix& matrix, const uint8_t* block, size_t stride, int blocks,
+                                     uint8_t* out) {
+    BlockReader<Decoder> readers[kMostUnpacked];
+    for (int i = 0; i < blocks; ++i) readers[i].prepare(block + i * stride);
+    for (int i = 0; i < blocks; ++i) {
+        const Decoder decoder = readers[i].decoder(matrix, block + i * stride);
+        KERF_UNROLL
+        for (int quad = 0; quad < kBlockQuads; ++quad) {
+            KERF_UNROLL
+            for (int v = 0; v < kStripVectors; ++v, out += sizeof(Words)) store(out, decoder.codes(quad, v));
+        }
+    }
+}
 
 // Where to prefetch while the strips are read at some offset. Past their end come the strips of the next product.
 class Lookahead {
@@ -29,10 +63,19 @@ private:
     size_t strip_bytes_, distance_, to_next_;
 };
 
-// Calls add(reader, codes, scales, first column, sums) for every `Cols` columns of every strip.
-template <class Decoder, int Cols, int Tokens, class Add>
-KERF_INLINE void stream(const Product& product, Add add) {
-    constexpr int kStepBytes = Decoder::kBlockBytes * Cols / kBlockCols, kStepLines = (kStepBytes - 1) / kLineBytes + 1;
+// Some columns of one strip.
+struct Segment {
+    int strip, col;
+    const uint8_t* codes;
+    const GroupScales* scales;
+    size_t ahead;  // how far beyond the codes to prefetch
+};
+
+// Goes through the strips `Cols` columns at a time. For each such step it calls prepare(the first strip's codes), and
+// then add(segment, sums) for every strip.
+template <int Cols, int Tokens, class Prepare, class Add>
+KERF_INLINE void stream(const Product& product, Coding coding, Prepare prepare, Add add) {
+    const int step_bytes = coding.block_bytes * Cols / kBlockCols;
     const Matrix& matrix = *product.matrix;
     const int strips = product.strips, group_shift = matrix.group_shift;
     const size_t stride = matrix.strip_bytes;
@@ -40,7 +83,6 @@ KERF_INLINE void stream(const Product& product, Add add) {
     const Lookahead lookahead(product);
     GroupScales scales[Product::kMaxStrips][kChunkGroups];
     Sums<Tokens> sums[Product::kMaxStrips] = {};
-    BlockReader<Decoder> readers[Product::kMaxStrips];
 
     size_t at = kLineBytes, fetched = 0;  // in each strip
     for (int first = 0; first < matrix.cols; first += kSuperGroup) {
@@ -48,16 +90,19 @@ KERF_INLINE void stream(const Product& product, Add add) {
         const size_t chunk = at;
         for (int strip = 0; strip < strips; ++strip) {
             const uint8_t* start = first_strip + strip * stride;
-            at = decode_scales(matrix, start + chunk, cols, Decoder::kBias, Decoder::kMidpoint, scales[strip]) - start;
+            at = decode_scales(matrix, start + chunk, cols, coding.bias, coding.midpoint, scales[strip]) - start;
             for (size_t line = fetched; line < at; line += kLineBytes) prefetch(start + line, lookahead.from(line), 1);
         }
-        for (int col = 0; col < cols; col += Cols, at += kStepBytes) {
+        for (int col = 0; col < cols; col += Cols, at += step_bytes) {
             const size_t ahead = lookahead.from(at);
-            for (int strip = 0; strip < strips; ++strip) readers[strip].prepare(first_strip + strip * stride + at);
+            prepare(first_strip + at);
             for (int strip = 0; strip < strips; ++strip) {
-                const uint8_t* codes = first_strip + strip * stride + at;
-                prefetch(codes, ahead, kStepLines);
-                add(readers[strip], codes, scales[strip] + (col >> group_shift), first + col, sums[strip]);
+                const Segment segment{.strip = strip,
+                                      .col = first + col,
+                                      .codes = first_strip + strip * stride + at,
+                                      .scales = scales[strip] + (col >> group_shift),
+                                      .ahead = ahead};
+                add(segment, sums[strip]);
             }
         }
         fetched = at;
@@ -65,17 +110,44 @@ KERF_INLINE void stream(const Product& product, Add add) {
     for (int strip = 0; strip < strips; ++strip) {
         float* out = product.out + strip * kStripRows;
         sums[strip].write(out, product.out_stride);
-        scale_rows(strip_of(product, strip), Decoder::kUnit, Tokens, out, product.out_stride);
+        scale_rows(strip_of(product, strip), coding.unit, Tokens, out, product.out_stride);
     }
 }
 
 template <class Decoder, int Quads>
 void stream_rounded(const Product& product) {
     const void* const input = product.inputs[0];
-    stream<Decoder, kBlockCols, 1>(product, [&](const BlockReader<Decoder>& reader, const uint8_t* block,
-                                                const GroupScales* scales, int col, Sums<1>& sums) {
-        add_block<Quads>(reader.decoder(*product.matrix, block), scales, &input, col / kBlockCols, sums);
-    });
+    const int strips = product.strips;
+    const size_t stride = product.matrix->strip_bytes;
+    BlockReader<Decoder> readers[Product::kMaxStrips];
+    const auto prepare = [&](const uint8_t* block) {
+        for (int strip = 0; strip < strips; ++strip) readers[strip].prepare(block + strip * stride);
+    };
+    const auto add = [&](const Segment& block, Sums<1>& sums) {
+        prefetch(block.codes, block.ahead, (Decoder::kBlockBytes - 1) / kLineBytes + 1);
+        add_block<Quads>(readers[block.strip].decoder(*product.matrix, block.codes), block.scales, &input,
+                         block.col / kBlockCols, sums);
+    };
+    stream<kBlockCols, 1>(product, coding_of<Decoder>(), prepare, add);
+}
+
+// Several tokens. Each step's codes pass through the first-level cache, so that all kinds of codes share this kernel.
+template <int Run, int Quads, int Tokens>
+[[gnu::noinline]] void stream_unpacked(const Product& product, Coding coding, UnpackBlocks* unpack) {
+    using Decoder = UnpackedDecoder<Run>;
+    const void* inputs[Tokens];
+    KERF_UNROLL
+    for (int t = 0; t < Tokens; ++t) inputs[t] = product.inputs[t];
+    alignas(kLineBytes) uint8_t unpacked[Product::kMaxStrips * Decoder::kBlockBytes];
+    const auto prepare = [&](const uint8_t* block) {
+        unpack(*product.matrix, block, product.matrix->strip_bytes, product.strips, unpacked);
+    };
+    const auto add = [&](const Segment& block, Sums<Tokens>& sums) {
+        for (int at = 0; at < coding.block_bytes; at += kLineBytes) prefetch(block.codes, block.ahead + at, 1);
+        add_block<Quads>(Decoder{unpacked + block.strip * Decoder::kBlockBytes}, block.scales, inputs,
+                         block.col / kBlockCols, sums);
+    };
+    stream<kBlockCols, Tokens>(product, coding, prepare, add);
 }
 
 template <class Decoder, int Tokens>
@@ -83,21 +155,27 @@ template <class Decoder, int Tokens>
     const float* inputs[Tokens];
     KERF_UNROLL
     for (int t = 0; t < Tokens; ++t) inputs[t] = static_cast<const float*>(product.inputs[t]);
-    const auto add = [&](const auto& /*reader*/, const uint8_t* columns, const GroupScales* scales, int col,
-                         Sums<Tokens>& sums) {
+    const auto add = [&](const Segment& columns, Sums<Tokens>& sums) {
+        prefetch(columns.codes, columns.ahead, kMinGroup * Decoder::kColumnBytes / kLineBytes);
         const float* x[Tokens];
         KERF_UNROLL
-        for (int t = 0; t < Tokens; ++t) x[t] = inputs[t] + col;
+        for (int t = 0; t < Tokens; ++t) {
+            x[t] = inputs[t] + columns.col;
+            // Keep the compiler from addressing this by base and index, which costs Intel cores a micro-op per product.
+            asm("" : "+r"(x[t]));
+        }
         Sums<Tokens> group{};  // short chains of additions, which overlap
-        add_columns<Decoder>(columns, 0, kMinGroup, x, group);
+        KERF_UNROLL
+        for (int i = 0; i < kMinGroup; ++i) add_columns<Decoder>(columns.codes, i, i + 1, x, group);
         KERF_UNROLL
         for (int t = 0; t < Tokens; ++t) {
             KERF_UNROLL
             for (int v = 0; v < kStripVectors; ++v)
-                sums.rows[t][v] = multiply_add(group.rows[t][v], scales->scale[v], sums.rows[t][v]);
+                sums.rows[t][v] = multiply_add(group.rows[t][v], columns.scales->scale[v], sums.rows[t][v]);
         }
     };
-    stream<Decoder, kMinGroup, Tokens>(product, add);
+    stream<kMinGroup, Tokens>(
+        product, coding_of<Decoder>(), [](const uint8_t* /*columns*/) {}, add);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ggml/cpu/backend.h"
+#include "ggml/cpu/layout.h"
 #include "ggml/weights/grids.h"
 #include "tests/ggml/backends.h"
 #include "tests/ggml/random_weights.h"
@@ -25,13 +26,32 @@ std::span<const float> row_of(const std::vector<float>& rows, size_t index, size
 TEST_P(CpuKernels, IntegerProductsAreExactForEveryType) {
     Random random(1);
     for (const WeightType& type : all_weight_types()) {
-        const int rows = 21, cols = is_grid(type.codes) ? 1280 : 1100, tokens = 16;
+        const int rows = 21, cols = is_grid(type.codes) ? 1280 : 1100, tokens = 22;
         std::vector<float> data(tokens * cols);
         for (int i = 0; i < tokens * cols; ++i) data[i] = i % cols % 32 ? random.between(-127, 127) : -127;
         Graph graph;
         const Tensor x = input(graph, cols), y = linear(x, {random.weight(type, rows, cols)});
-        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, tokens - 1}, {{x.id, data}}); };
+        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 4, 17}, {{x.id, data}}); };
         EXPECT_LT(worst_error(run(device()), run(scalar_device(1)), rows), 1e-5) << type.name();
+    }
+}
+
+// Each length of a round has a kernel of its own. All add integer products in one order; float ones may differ by
+// f32's rounding.
+TEST_P(CpuKernels, ARoundsProductsAreThoseOfSingleSteps) {
+    constexpr int kTokens = 16, kRows = 150;  // a full panel of strips, and a ragged one
+    Random random(6);
+    for (const WeightType& type : all_weight_types()) {
+        const int cols = is_grid(type.codes) ? 512 : 300;
+        Graph graph;
+        const Tensor x = input(graph, cols), y = linear(x, {random.weight(type, kRows, cols)});
+        const std::vector<float> data = random.normals(kTokens * cols);
+        const Runner::Inputs inputs = {{x.id, data}};
+        const std::vector<float> expected = run_sequence(device(), y, std::vector(kTokens, 1), inputs);
+        for (const std::vector<int>& steps : {std::vector{2, 3, 4, 7}, {5, 11}, {6, 10}, {8, 8}, {kTokens}})
+            EXPECT_LE(worst_error(run_sequence(device(), y, steps, inputs), expected, kRows),
+                      cpu::takes_rounded(type.codes) ? 0 : 1e-5)
+                << type.name() << ", from " << steps[0];
     }
 }
 
@@ -43,11 +63,11 @@ TEST_P(CpuKernels, TheLargestCodesAndActivationsOverflowNothing) {
         rows.reset(type, 1 << code_bits(codes), 64);  // a row for each code
         for (size_t i = 0; i < rows.codes.size(); ++i) rows.codes[i] = i / 64;
         std::ranges::fill(rows.scales, 1.0F);
-        std::vector<float> data(6 * 64);
+        std::vector<float> data(15 * 64);
         for (size_t i = 0; i < data.size(); ++i) data[i] = i / 64 % 2 ? -127 : 127;
         Graph graph;
         const Tensor x = input(graph, 64), y = linear(x, {weight_from_rows("w", rows)});
-        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 1, 4}, {{x.id, data}}); };
+        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 1, 4, 9}, {{x.id, data}}); };
         EXPECT_LT(worst_error(run(device()), run(scalar_device(1)), rows.rows), 1e-6) << type.name();
     }
 }
@@ -65,11 +85,11 @@ TEST_P(CpuKernels, NoVectorOfAGridOverflows) {
         }
         std::ranges::fill(rows.scales, 1.0F);
         std::ranges::fill(rows.sub_scales, 1);
-        std::vector<float> data(3 * kSuperGroup, 127);
+        std::vector<float> data(12 * kSuperGroup, 127);
         std::fill_n(data.begin() + kSuperGroup, kSuperGroup, -127);
         Graph graph;
         const Tensor x = input(graph, kSuperGroup), y = linear(x, {weight_from_rows("w", rows)});
-        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 2}, {{x.id, data}}); };
+        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 2, 9}, {{x.id, data}}); };
         EXPECT_LT(worst_error(run(device()), run(scalar_device(1)), rows.rows), 1e-6) << type.name();
     }
 }
