@@ -3,6 +3,7 @@
 // Random models reject nearly every draft, so replies here may use only a few tokens: any drafter is then right by
 // chance, about half of the time.
 #include <algorithm>
+#include <fstream>
 
 #include "runtime/constraints/constraint.h"
 #include "runtime/engine/engine.h"
@@ -236,39 +237,60 @@ Request text_request(std::vector<int> prompt, const GenerationOptions& options) 
 }
 
 // The model drafts for itself, so every cut falls inside a round whose drafts are all right.
-TEST(Drafts, ARoundThatIsCutShortLeavesACacheThatTheNextRequestReuses) {
-    constexpr Sampling kLetters{.temperature = 1, .vocabulary = 90, .seed = 2};
-    const ChatModel files("qwen3_5");
-    const std::unique_ptr<Model> drafter = describe(files.path());
-    Talker plain(files.path()),
-        drafting(files.path(), {.precise = true, .draft = {.model = drafter.get(), .tokens = 7}});
-    const auto say = [&](Talker& talker, const std::vector<int>& prompt, GenerationOptions options) {
-        options.sampling = kLetters;
+class CutRound : public testing::TestWithParam<const char*> {
+protected:
+    ReplyOutcome say(Talker& talker, const std::vector<int>& prompt, GenerationOptions options) const {
+        options.sampling = {.temperature = 1, .vocabulary = 90, .seed = 2};
         options.top_logprobs = kChoices;
         return talker.engine.submit(talker.language, text_request(prompt, options)).drain();
-    };
-    const std::vector<int> prompt = prompt_of(58, 1);
-    const ReplyOutcome uncut = say(plain, prompt, {.max_tokens = 20});
-    const std::vector<int> all = Spoken(uncut).tokens;
-    for (int length = 3; length <= 12; ++length) {
-        const Tokenizer& tokenizer = plain.language.tokenizer();
-        const std::string stop = text("{}{}", tokenizer.bytes(all[length - 2]), tokenizer.bytes(all[length - 1]));
-        for (const GenerationOptions& cut : {GenerationOptions{.max_tokens = length}, {.stop = {stop}}}) {
-            SCOPED_TRACE(testing::Message() << length << " tokens, stop " << cut.stop.size());
-            plain.forget();
-            drafting.forget();
-            const ReplyOutcome expected = say(plain, prompt, cut), got = say(drafting, prompt, cut);
-            EXPECT_EQ(got.reply, expected.reply);
-            EXPECT_EQ(got.finish, expected.finish);
-            ASSERT_EQ(got.stats.generated, expected.stats.generated);
+    }
 
-            std::vector<int> longer = prompt;
-            longer.insert(longer.end(), all.begin(), all.begin() + got.stats.generated);
-            longer.push_back(7);
-            const Spoken next(say(drafting, longer, {.max_tokens = 2}));
-            EXPECT_GE(next.stats.reused, std::ssize(longer) - 2);
-            EXPECT_TRUE(next.logprobs == Spoken(say(plain, longer, {.max_tokens = 2})).logprobs);
-        }
+    void expect_a_cache_to_reuse(Talker& plain, Talker& drafting, const GenerationOptions& cut) const {
+        plain.forget();
+        drafting.forget();
+        const ReplyOutcome expected = say(plain, prompt_, cut), got = say(drafting, prompt_, cut);
+        EXPECT_EQ(got.reply, expected.reply);
+        EXPECT_EQ(got.finish, expected.finish);
+        ASSERT_EQ(got.stats.generated, expected.stats.generated);
+        ASSERT_LT(got.stats.generated, std::ssize(uncut_));
+
+        std::vector<int> longer = prompt_;
+        longer.insert(longer.end(), uncut_.begin(), uncut_.begin() + got.stats.generated);
+        longer.push_back(7);
+        const Spoken next(say(drafting, longer, {.max_tokens = 2}));
+        EXPECT_GE(next.stats.reused, std::ssize(longer) - 2);
+        EXPECT_TRUE(next.logprobs == Spoken(say(plain, longer, {.max_tokens = 2})).logprobs);
+    }
+
+    const ChatModel files_{GetParam()};
+    const std::unique_ptr<Model> drafter_ = describe(files_.path());
+    const PlanOptions with_drafts_{.precise = true, .draft = {.model = drafter_.get(), .tokens = 7}};
+    const std::vector<int> prompt_ = prompt_of(58, 1);
+    Talker plain_{files_.path()};
+    const std::vector<int> uncut_ = Spoken(say(plain_, prompt_, {.max_tokens = 20})).tokens;
+};
+
+INSTANTIATE_TEST_SUITE_P(, CutRound, testing::Values("qwen3_5", "gpt_oss"),
+                         [](const auto& fixture) { return fixture.param; });
+
+TEST_P(CutRound, ByALimitOrAStopStringLeavesACacheThatTheNextRequestReuses) {
+    Talker drafting(files_.path(), with_drafts_);
+    const Tokenizer& tokenizer = plain_.language.tokenizer();
+    for (int length = 3; length <= 12; ++length) {
+        SCOPED_TRACE(testing::Message() << length << " tokens");
+        const std::string stop = text("{}{}", tokenizer.bytes(uncut_[length - 2]), tokenizer.bytes(uncut_[length - 1]));
+        expect_a_cache_to_reuse(plain_, drafting, {.max_tokens = length});
+        expect_a_cache_to_reuse(plain_, drafting, {.stop = {stop}});
+    }
+}
+
+TEST_P(CutRound, SoDoesOneByAStopToken) {
+    for (const int length : {3, 6, 12}) {
+        SCOPED_TRACE(testing::Message() << length << " tokens");
+        std::ofstream(files_.path() / "generation_config.json")
+            << text(R"({{"eos_token_id": {}}})", uncut_[length - 1]);
+        Talker plain(files_.path()), drafting(files_.path(), with_drafts_);
+        expect_a_cache_to_reuse(plain, drafting, {.max_tokens = 20});
     }
 }
 
@@ -356,7 +378,7 @@ TEST(Drafts, AConstrainedReplyIsThatOfPlainDecoding) {
     EXPECT_LT(got.stats.accepted, got.stats.drafted);
 }
 
-TEST(Drafts, TheHeadChangesNoReplyToAnImage) {
+TEST(Drafts, ChangeNoReplyToAnImage) {
     const ChatModel files("qwen3_5_vision");
     Fixture donor("qwen3_5");
     std::erase_if(donor.tensors, [](const auto& entry) { return !entry.first.starts_with("mtp."); });
@@ -371,10 +393,16 @@ TEST(Drafts, TheHeadChangesNoReplyToAnImage) {
         const GenerationOptions options{.sampling = kPenalized, .max_tokens = 30, .top_logprobs = kChoices};
         return Spoken(reply_to(conversation, talker.prompts, talker.engine, talker.language, options, {}));
     };
-    const Spoken expected = say({}), got = say({.head = true, .tokens = 3});
-    EXPECT_EQ(got.tokens, expected.tokens);
-    EXPECT_TRUE(got.logprobs == expected.logprobs);
-    expect_mixed_luck(got.stats);
+    const Spoken expected = say({});
+    const std::unique_ptr<Model> blind = Fixture("llama").describe();
+    for (DraftOptions drafts : {DraftOptions{.head = true}, {.lookup = true}, {.model = blind.get()}}) {
+        SCOPED_TRACE(testing::Message() << "head " << drafts.head << ", lookup " << drafts.lookup);
+        drafts.tokens = 3;
+        const Spoken got = say(drafts);
+        EXPECT_EQ(got.tokens, expected.tokens);
+        EXPECT_TRUE(got.logprobs == expected.logprobs);
+        expect_mixed_luck(got.stats);
+    }
 }
 
 }  // namespace
