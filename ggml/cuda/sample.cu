@@ -48,7 +48,7 @@ __device__ bool is_drawn(const RunInfo& run, const SampleArgs& args) {
 __global__ void __launch_bounds__(kScanThreads) scan_logits(const __grid_constant__ SampleArgs args) {
     release_next_kernel();
     const DrawInfo own = args.step.draws[blockIdx.y];
-    if (own.run == kNoRun) return await_inputs();
+    if (own.run == kNoRun) return leave_idle();
     const RunInfo run = args.step.runs[own.run];
     await_inputs();
     const int chunk = (blockIdx.x * kScanThreads + threadIdx.x) / 32,
@@ -231,7 +231,7 @@ __device__ ChunkBest draw_among(Candidates candidates, const Sampling& sampling,
 __global__ void __launch_bounds__(kDrawThreads) draw(const __grid_constant__ SampleArgs args) {
     release_next_kernel();
     const DrawInfo own = args.step.draws[blockIdx.x];
-    if (own.run == kNoRun) return await_inputs();
+    if (own.run == kNoRun) return leave_idle();
     const RunInfo run = args.step.runs[own.run];
     const int position = args.step.tokens[own.token].position;
     const Sampling& sampling = run.sampling;

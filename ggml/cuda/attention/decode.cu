@@ -109,17 +109,11 @@ struct WarpAttention {
         const Half2 near = pack2(p[0], p[1]), far = pack2(p[2], p[3]);
 #pragma unroll
         for (int c = 0; c < kSpan / 64; ++c) {
-            Half2 v[4][4];  // [key][pair of elements]
+            TransposedValues v;
 #pragma unroll
-            for (int key = 0; key < 4; ++key) {
-                const uint4 piece = values[key][c].halves();
-                v[key][0] = piece.x, v[key][1] = piece.y, v[key][2] = piece.z, v[key][3] = piece.w;
-            }
+            for (int key = 0; key < 4; ++key) v.by_key[key] = values[key][c].halves();
 #pragma unroll
-            for (int i = 0; i < 4; ++i) {
-                mma(sums[c][i], permute(v[0][i], v[1][i], 0x5410), permute(v[0][i], v[1][i], 0x7632),
-                    permute(v[2][i], v[3][i], 0x5410), permute(v[2][i], v[3][i], 0x7632), near, far);
-            }
+            for (int i = 0; i < 4; ++i) v.add_to(sums[c][i], i, near, far);
         }
     }
 
@@ -180,7 +174,7 @@ __global__ void __launch_bounds__(32 * warps_for(Dim), 2)
 
     const HeadCache cache{args.cache, args.pages + info.pages, info.slot, kv_head};
     const Context context(args, info, gridDim.x, kRound);
-    if (split >= context.splits || info.slot == kNoSlot) return await_inputs();
+    if (split >= context.splits || info.slot == kNoSlot) return leave_idle();
 
     // Loads go straight to registers, so it is prefetching that keeps the memory busy while a warp computes.
     const int begin = context.start + split * context.split_keys,

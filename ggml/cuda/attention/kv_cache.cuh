@@ -61,6 +61,18 @@ struct CachePiece {
     }
 };
 
+// The same eight elements of four keys' values, transposed for an mma whose rows are elements.
+struct TransposedValues {
+    uint4 by_key[4];
+
+    // Of elements 2i and 2i + 1. `near` weighs the first two keys, and `far` the others.
+    __device__ __forceinline__ void add_to(float (&sums)[4], int i, Half2 near, Half2 far) const {
+        const auto of = [&](int key) { return (&by_key[key].x)[i]; };
+        mma(sums, permute(of(0), of(1), 0x5410), permute(of(0), of(1), 0x7632), permute(of(2), of(3), 0x5410),
+            permute(of(2), of(3), 0x7632), near, far);
+    }
+};
+
 // What one token's queries and keys are multiplied by, element by element: a norm's gains times the rotation. It needs
 // the position alone, so a block fills it before its wait.
 template <int Dim>

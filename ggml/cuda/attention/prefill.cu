@@ -7,6 +7,7 @@ namespace kerf::cuda {
 namespace {
 
 constexpr int kThreads = 32 * kAttentionWarps;
+constexpr int kMergersPerPiece = 4;
 
 template <int Dim, bool Fp8>
 struct SharedTiles {
@@ -243,7 +244,7 @@ __global__ void __launch_bounds__(kThreads, attention_blocks_per_multiprocessor(
     prefill_attention(const __grid_constant__ PrefillArgs args) {
     constexpr int kKeys = tile_keys(Dim);
     release_next_kernel();
-    if (blockIdx.x >= args.schedule->count) return await_inputs();
+    if (blockIdx.x >= args.schedule->count) return leave_idle();
     const AttentionWork work = args.schedule->work(blockIdx.x);
     const TokenInfo run = args.tokens[work.first_token];
     const int first_row = warp() / parts_of(Dim) * 16;
@@ -298,16 +299,16 @@ __global__ void __launch_bounds__(kThreads, attention_blocks_per_multiprocessor(
     if (!idle) write_rows(args, rows, first_row);
 }
 
-// The block of a tile's piece p merges the p-th share of the tile's elements. Up to eight lanes take four elements,
-// each lane from some of the pieces. Grid: (piece).
+// Each piece of a tile has a few blocks, and all those merge equal shares of the tile's elements. Up to eight lanes
+// take four elements, each lane from some of the pieces. Grid: (piece, kMergersPerPiece).
 template <int Dim>
 __global__ void __launch_bounds__(kThreads) merge_pieces(const __grid_constant__ PrefillArgs args) {
     release_next_kernel();
-    if (blockIdx.x >= args.schedule->pieces) return await_inputs();
+    if (blockIdx.x >= args.schedule->pieces) return leave_idle();
     const AttentionWork work = args.schedule->work(args.schedule->first_piece + blockIdx.x);
-    const int lanes = work.pieces >= 32 ? 8 : work.pieces >= 16 ? 4 : work.pieces >= 8 ? 2 : 1;
-    const int quads = work.rows * Dim / 4, share = blocks_for(quads, work.pieces);
-    const int first = work.piece * share, end = min(first + share, quads);
+    const int lanes = work.pieces > 16 ? 8 : work.pieces > 8 ? 4 : work.pieces > 4 ? 2 : 1;
+    const int quads = work.rows * Dim / 4, share = blocks_for(quads, work.pieces * kMergersPerPiece);
+    const int first = (work.piece * kMergersPerPiece + blockIdx.y) * share, end = min(first + share, quads);
     await_inputs();
     for (int round = first; round < end; round += kThreads / lanes) {
         constexpr int kAtOnce = 4;
@@ -347,7 +348,7 @@ void launch_prefill_attention(const Stream& stream, const PrefillArgs& args) {
     with_cache_type(args.cache, [&](auto dim, auto fp8) {
         launch<prefill_attention<dim(), fp8()>>(stream, args.most_work, kThreads, sizeof(SharedTiles<dim(), fp8()>),
                                                 args);
-        launch<merge_pieces<dim()>>(stream, args.most_pieces, kThreads, 0, args);
+        launch<merge_pieces<dim()>>(stream, dim3(args.most_pieces, kMergersPerPiece), kThreads, 0, args);
     });
 }
 

@@ -10,7 +10,10 @@ namespace kerf::cuda {
 namespace {
 
 // A piece costs about as much as this many more keys, for loading its queries and for writing and merging its sums.
-constexpr int kPieceOverhead = 128, kShortestPiece = 128;
+constexpr int kPieceOverhead = 128;
+
+// The few tiles of a short step may be cut finer, since only their latency counts.
+constexpr int kShortestPiece = 128;
 
 // More waves of pieces fill the last one better, and take more scratch.
 constexpr int kMostWavesOfPieces = 3;
@@ -63,7 +66,7 @@ int shortest_piece(std::span<const AttentionWork> tiles, int keys, int blocks) {
             needed += 2 * keys_of(tile) <= piece ? 1.0 * keys_of(tile) / piece : ceil_div(keys_of(tile), piece);
         return needed <= blocks;
     };
-    int low = kShortestPiece / keys, high = std::max(low, ceil_div(keys_of(tiles[0]), keys));
+    int low = 1, high = std::max(low, ceil_div(keys_of(tiles[0]), keys));
     while (low < high) {
         const int middle = (low + high) / 2;
         if (fits(middle * keys)) {
@@ -83,7 +86,7 @@ int best_piece(std::span<const AttentionWork> tiles, int keys, int wave, int mos
         if (waves < most_waves && std::ssize(tiles) > waves * wave &&
             2 * keys_of(tiles[waves * wave]) > keys_of(tiles[0]))
             continue;
-        const int piece = shortest_piece(tiles, keys, waves * wave);
+        const int piece = std::max(shortest_piece(tiles, keys, waves * wave), most_waves > 1 ? kShortestPiece : 0);
         const int64_t time = int64_t{waves} * (piece + (piece < keys_of(tiles[0]) ? kPieceOverhead : 0));
         if (time >= best_time) continue;
         best = piece;

@@ -93,11 +93,20 @@ __device__ __forceinline__ void await_inputs() {
 #endif
 }
 
+// For a block that has no work, before it returns. One block's wait keeps the kernel from ending before the previous
+// one does. The others leave at once, so that later kernels find room and start early.
+__device__ __forceinline__ void leave_idle() {
+    if ((blockIdx.x | blockIdx.y | blockIdx.z) == 0) await_inputs();
+}
+
 // For kernels with nothing to do before the wait.
 __device__ __forceinline__ void begin_kernel() {
     release_next_kernel();
     await_inputs();
 }
+
+// Has the compiler compute a value that nothing uses.
+__device__ __forceinline__ void keep(float value) { asm volatile("" ::"f"(value)); }
 
 // A kernel's arguments come from DRAM when they are first read, and those that it reads late would queue behind its
 // weights. So each warp reads one cache line of them at the start.
@@ -147,6 +156,11 @@ __device__ __forceinline__ float4 load_quad_if(bool present, const float* from) 
                  : "l"(from), "r"(uint32_t{present})
                  : "memory");
     return quad;
+}
+
+__device__ __forceinline__ void store_if(bool wanted, float* to, float value) {
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.f32 [%0], %1;}" ::"l"(to), "f"(value),
+                 "r"(uint32_t{wanted}));
 }
 
 __device__ __forceinline__ void store_once(float4* address, float4 value) {

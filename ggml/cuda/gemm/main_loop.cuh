@@ -73,7 +73,7 @@ __device__ __forceinline__ void run_gemm_block(const GemmArgs& args, Multiply mu
         const int units = min(units_left, grid.units - unit);
         units_left -= units;
         const WarpTile tile(args, tile_index, uniform(warp()));
-        if (tile.tokens == 0) return await_inputs();
+        if (tile.tokens == 0) return leave_idle();
         fetch_terms(args, tile);
         Sums<Tokens> sums = {};
         multiply(tile, 2 * unit, min(2 * (unit + units), uniform(tile.matrices[0]->k_tiles)), sums);

@@ -325,7 +325,7 @@ __global__ void __launch_bounds__(kThreads)
     release_next_kernel();
     const RunInfo& run = args.runs.runs[blockIdx.z];
     const int length = run.length, head = blockIdx.y, width = args.value_heads * args.value_dim;
-    if (length <= kLongestSequentialRun) return await_inputs();
+    if (length <= kLongestSequentialRun) return leave_idle();
     const int column = (blockIdx.x * kWarps + warp()) * 16 + lane() / 4;
     // Columns past the head's last repeat it, and so do tokens past the run's. Neither is stored, or changes the
     // others.

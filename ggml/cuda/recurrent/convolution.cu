@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     static_assert(Tokens >= kPast);
     release_next_kernel();
     const ChunkOfChannels<float4> own(x, conv, channels, Chunk(runs, blockIdx.x, Tokens));
-    if (own.empty()) return await_inputs();
+    if (own.empty()) return leave_idle();
     float4 taps[4], inputs[kPast + Tokens], last[kPast];
 #pragma unroll
     for (int c = 0; c < 4; ++c) taps[c] = load_quad_if(true, conv.taps + (own.channel + c) * kUsualLength);

@@ -74,18 +74,13 @@ struct GatheredAttention {
         for (int r = 0; r < 2; ++r) weigh(r, posted, near[r], far[r]);
 #pragma unroll
         for (int w = 0; w < kWarps; ++w) {
-            Half2 v[4][4];  // [key][pair of elements]
+            TransposedValues v;
 #pragma unroll
-            for (int key = 0; key < 4; ++key) {
-                const uint4 piece = values[w][key].halves();
-                v[key][0] = piece.x, v[key][1] = piece.y, v[key][2] = piece.z, v[key][3] = piece.w;
-            }
+            for (int key = 0; key < 4; ++key) v.by_key[key] = values[w][key].halves();
 #pragma unroll
             for (int i = 0; i < 4; ++i)
 #pragma unroll
-                for (int r = 0; r < 2; ++r)
-                    mma(sums[r][i], permute(v[0][i], v[1][i], 0x5410), permute(v[0][i], v[1][i], 0x7632),
-                        permute(v[2][i], v[3][i], 0x5410), permute(v[2][i], v[3][i], 0x7632), near[r][w], far[r][w]);
+                for (int r = 0; r < 2; ++r) v.add_to(sums[r][i], i, near[r][w], far[r][w]);
         }
     }
 

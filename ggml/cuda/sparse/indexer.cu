@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kThreads) index_keys(const __grid_constant__ I
     const KeyBlocks& blocks = args.blocks;
     const int col = threadIdx.x, dim = args.dim;
     const TokenInfo token = args.tokens[blockIdx.x];
-    if (token.slot == kNoSlot) return await_inputs();
+    if (token.slot == kNoSlot) return leave_idle();
     const bool leads = blockIdx.x == 0 || args.tokens[blockIdx.x - 1].later == 0;
     const int before = (token.position - blocks.first) % blocks.size, start = token.position - before;
     const bool makes_key =

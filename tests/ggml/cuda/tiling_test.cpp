@@ -112,6 +112,13 @@ TEST(CudaTiling, EveryQuerySeesEachOfItsKeysInOnePiece) {
     }
 }
 
+TEST(CudaTiling, AShortRunEarlyInAContextGivesEachBlockOneTileOfKeys) {
+    const AttentionGeometry geometry{.kv_heads = 2, .group = 8, .padded_dim = 256, .wave = 132};
+    const Scheduled scheduled(geometry, {{.start = 500, .length = 4}});
+    ASSERT_EQ(scheduled.work().size(), 2 * 16);
+    for (const AttentionWork& work : scheduled.work()) EXPECT_LE(work.end_key - work.first_key, tile_keys(256));
+}
+
 TEST(CudaTiling, ARunOfAnyLengthFillsTheCardDeepInAContext) {
     const AttentionGeometry geometry{.kv_heads = 2, .group = 8, .padded_dim = 256, .wave = 132};
     for (int length = 2; length <= 4096; length += 1 + length / 16) {
