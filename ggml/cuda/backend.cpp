@@ -1,13 +1,13 @@
 #include "ggml/cuda/backend.h"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <optional>
 #include <thread>
 #include <utility>
 
 #include "base/numeric.h"
+#include "ggml/cuda/captured.h"
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/link/overlapped_half.h"
 #include "ggml/cuda/link/transport.h"
@@ -21,12 +21,6 @@ namespace kerf::cuda {
 namespace {
 
 constexpr int kLongStepTokens = 128, kPacedOps = 8;
-
-// Steps of more tokens than the GEMV takes are padded to one of these sizes, at which the GEMM's time rises anyway.
-// Beyond the last, the host launches kernels faster than the card runs them.
-constexpr std::array kPaddedSizes = {16, 24, 32, 40, 48, 64};
-constexpr int kMostCapturedTokens = kPaddedSizes.back();
-static_assert(kMostCapturedTokens <= kLongestSequentialRun);
 
 enum class Mode : uint8_t { dry, direct, captured };
 
@@ -106,11 +100,9 @@ public:
             cublas_ = Cublas::open(stream_, workspace_.at(0));
         }
         if (transport_ && !transport_->spins()) return;  // events between ranks cannot be captured
-        for (const StepShape& shape : shapes_to_capture()) {
-            const StepBuffer buffer(shape, attention_);
-            captured_.push_back({buffer, capture(make_pass(buffer, nullptr, Mode::captured), trunk())});
-        }
+        capture_steps();
         capture_draft_passes();
+        capture_rounds();
     }
 
     std::vector<std::string> warnings() const override {
@@ -159,12 +151,6 @@ public:
     }
 
 private:
-    struct Captured {
-        StepBuffer buffer;
-        Executable graph;
-        Executable short_graph;  // of a draft pass, as Pass::short_logits; may be null
-    };
-
     OpRange trunk() const { return {0, graph().trunk_ops()}; }
     bool has_draft_pass() const { return trunk().end < graph().ops.size(); }
     OpRange draft_ops() const { return {trunk().end + 1, graph().ops.size()}; }  // those after op::BeginDraft
@@ -194,6 +180,18 @@ private:
         return true;
     }
 
+    // A peer and the CPU's experts cannot skip padded tokens, and a vision tower's rows depend on each other.
+    void capture_steps() {
+        const bool tower = std::ranges::any_of(graph().ops, [](const Op& op) {
+            return std::holds_alternative<op::FullAttention>(op) || std::holds_alternative<op::JoinRows>(op);
+        });
+        if (tower) return;
+        for (const StepShape& shape : shapes_to_capture(capacity(), !traffic_ && !storage_.remote_experts().any())) {
+            const StepBuffer buffer(shape, attention_);
+            captured_.push_back({buffer, capture(make_pass(buffer, nullptr, Mode::captured), trunk())});
+        }
+    }
+
     void capture_draft_passes() {
         for (int last = 0, tokens = 0; last < std::min(most_draft_tokens(), kLongestDraftedRun); last = tokens) {
             tokens = std::min(last < kGemvTokens ? last + 1 : last + kGemvTokens, most_draft_tokens());
@@ -205,8 +203,26 @@ private:
         }
         if (captured_drafts_.empty()) return;
         // CUDA loads a kernel at its first use, and may first wait for the card, where this rank would be spinning for
-        // one that the loading holds up. Capturing op::BeginDraft, which no graph has, loads its kernel now.
+        // one that the loading holds up. Capturing op::BeginDraft, which a graph may lack, loads its kernel now.
         capture(make_draft_pass(captured_drafts_[0].buffer, Mode::captured), {trunk().end, draft_ops().first});
+    }
+
+    // The usual round: one sequence checks some drafts, and makes as many for the next round.
+    void capture_rounds() {
+        for (int drafts = 1; drafts < kGemvTokens; ++drafts) {
+            const StepBuffer buffer(StepShape::round(drafts), attention_);
+            const Captured* const guessing =
+                first_holding(captured_drafts_, draft_shape(graph().drafts_blocks() ? 1 + drafts : 1));
+            if (!guessing || !first_holding(captured_, buffer.shape())) return;
+            Pass step = make_pass(buffer, nullptr, Mode::captured);
+            Pass pass = make_draft_pass(guessing->buffer, Mode::captured);
+            const auto launch_round = [&] {
+                launch(step, trunk());
+                launch_drafts(pass, buffer, drafts);
+            };
+            captured_rounds_.push_back({buffer, capture_launches(stream_, launch_round)});
+            if (cut_logits_short(pass)) captured_rounds_.back().short_graph = capture_launches(stream_, launch_round);
+        }
     }
 
     bool may_use_cublas() const { return capacity().tokens >= cublas_tokens(device()); }
@@ -237,26 +253,6 @@ private:
         return most;
     }
 
-    // In the order in which a step tries them. The GEMV, a peer and the CPU's experts cannot skip padded tokens, and a
-    // vision tower's rows depend on each other.
-    std::vector<StepShape> shapes_to_capture() const {
-        const Capacity& limits = capacity();
-        const bool tower = std::ranges::any_of(graph().ops, [](const Op& op) {
-            return std::holds_alternative<op::FullAttention>(op) || std::holds_alternative<op::JoinRows>(op);
-        });
-        const bool pads = !traffic_ && !storage_.remote_experts().any();
-        const int most_tokens = tower ? 0 : std::min(limits.tokens, pads ? kMostCapturedTokens : kGemvTokens);
-        const int most_sequences = std::min(limits.slots, limits.outputs);
-        std::vector<StepShape> shapes;
-        for (int last = 0, tokens = 0; last < most_tokens; last = tokens) {
-            tokens =
-                std::min(last < kGemvTokens ? last + 1 : *std::ranges::upper_bound(kPaddedSizes, last), most_tokens);
-            if (last < most_sequences) shapes.push_back(StepShape::decode(std::min(tokens, most_sequences)));
-            if (tokens > 1) shapes.push_back(StepShape::mixed(tokens, limits));
-        }
-        return shapes;
-    }
-
     // Null for a step that is better launched by itself: one without outputs spares the head.
     const Captured* captured_for(const Step& step, const StepShape& shape) const {
         const bool embeds = std::ranges::any_of(step.embeddings, [](const float* row) { return row != nullptr; });
@@ -264,10 +260,12 @@ private:
         return first_holding(captured_, shape);
     }
 
-    static const Captured* first_holding(const std::vector<Captured>& all, const StepShape& shape) {
-        const auto found =
-            std::ranges::find_if(all, [&](const Captured& one) { return one.buffer.shape().holds(shape); });
-        return found == all.end() ? nullptr : &*found;
+    // Null unless the step and its draft passes have one graph. A constraint's masks must come between the two.
+    const Captured* round_for(const Step& step, const StepShape& shape) const {
+        const bool usual = shape == StepShape::round(step.ahead()) && !step.runs[0].is_steered();
+        return usual && shape.drafts > 0 && shape.drafts <= std::ssize(captured_rounds_)
+                   ? &captured_rounds_[shape.drafts - 1]
+                   : nullptr;
     }
 
     void execute(const Step& whole) override {
@@ -277,6 +275,8 @@ private:
         const Step& step = halves.empty() ? whole : halves.back();
         const StepShape shape = StepShape::of(step);
         const Captured* captured = cuts ? nullptr : captured_for(step, shape);
+        const Captured* const round = captured ? round_for(step, shape) : nullptr;
+        if (round) captured = round;
         const StepBuffer buffer = captured ? captured->buffer : StepBuffer(shape, attention_);
         upload(step, buffer);
         if (halves.size() == 2) look_up_rows(halves[0], std::ssize(step.tokens));
@@ -284,19 +284,21 @@ private:
         const std::optional<DraftPasses> drafts = prepare_drafts(step);
         if (captured) {
             if (transport_) transport_->start_together(rank_);
-            check(cudaGraphLaunch(captured->graph.get(), stream_), "starting a step");
+            check(cudaGraphLaunch(captured->graph_for(drafts && drafts->short_logits), stream_), "starting a step");
         } else if (halves.size() == 2) {
             launch_halves(halves[0], step, buffer);
         } else {
             launch_uncaptured(step, buffer);
         }
         draw_steered(step, buffer);
-        if (drafts) launch_drafts(*drafts, buffer, graph().drafts_blocks() ? 1 : step.ahead());
+        if (drafts && !round)
+            launch_drafts(make_draft_pass(drafts->buffer, Mode::direct), buffer, step.ahead(), drafts->graph);
     }
 
     struct DraftPasses {
         StepBuffer buffer;
-        cudaGraphExec_t graph;  // null if none has been captured
+        bool short_logits;
+        cudaGraphExec_t graph = nullptr;  // of one pass, if that has been captured
     };
 
     // Uploads the step of the first draft pass, if there is to be one.
@@ -304,10 +306,10 @@ private:
         if (!plan_draft_pass(step, draft_step_)) return std::nullopt;
         const StepShape shape = StepShape::of(draft_step_);
         const auto is_short = [](const Run& run) { return run.sampling.vocabulary <= kCommonTokens; };
-        DraftPasses passes{StepBuffer(shape, {}), nullptr};
+        DraftPasses passes{StepBuffer(shape, {}), std::ranges::all_of(draft_step_.runs, is_short)};
         if (const Captured* captured = first_holding(captured_drafts_, shape)) {
-            const bool takes_short = captured->short_graph && std::ranges::all_of(draft_step_.runs, is_short);
-            passes = {captured->buffer, (takes_short ? captured->short_graph : captured->graph).get()};
+            passes.buffer = captured->buffer;
+            passes.graph = captured->graph_for(passes.short_logits);
         }
         uint8_t* const staging = step_staging_.get() + storage_.step_bytes();
         const uint64_t bytes = passes.buffer.write(draft_step_, staging);
@@ -315,18 +317,23 @@ private:
         return passes;
     }
 
-    // Queues every draft pass behind the step, so the card never waits for the host. A pass is a graph of its own, and
-    // not a part of the step's, because the number of passes changes from round to round.
-    void launch_drafts(const DraftPasses& passes, const StepBuffer& trunk_buffer, int count) const {
-        Pass pass = make_draft_pass(passes.buffer, Mode::direct);
-        pass.stream.overlap = false;  // see draft_pass.h
+    // Queues every draft pass behind the step, so the card never waits for the host.
+    void launch_drafts(Pass pass, const StepBuffer& trunk_buffer, int drafts,
+                       cudaGraphExec_t one_pass = nullptr) const {
         pass.trunk = trunk_buffer.view(storage_.step());
-        pass.launch(trunk().end);
-        for (int made = 0; made < count; ++made) {
-            if (passes.graph)
-                check(cudaGraphLaunch(passes.graph, stream_), "drafting");
-            else
-                launch(pass, draft_ops());
+        const auto launch_alone = [&](size_t op) {  // see draft_pass.h
+            const bool overlap = std::exchange(pass.stream.overlap, false);
+            pass.launch(op);
+            pass.stream.overlap = overlap;
+        };
+        launch_alone(trunk().end);
+        for (int left = graph().drafts_blocks() ? 1 : drafts; left > 0; --left) {
+            if (one_pass) {
+                check(cudaGraphLaunch(one_pass, stream_), "drafting");
+            } else {
+                launch_alone(draft_ops().first);
+                launch(pass, {draft_ops().first + 1, draft_ops().end});
+            }
         }
     }
 
@@ -476,21 +483,7 @@ private:
     }
 
     Executable capture(Pass pass, OpRange ops) const {
-        cudaGraph_t recorded = nullptr;
-        check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), "capturing a step");
-        try {
-            launch(pass, ops);
-        } catch (...) {
-            if (cudaStreamEndCapture(stream_, &recorded) == cudaSuccess) cudaGraphDestroy(recorded);
-            throw;
-        }
-        check(cudaStreamEndCapture(stream_, &recorded), "capturing a step");
-        const auto owner = own<OwnedGraph>(recorded);
-        cudaGraphExec_t instance = nullptr;
-        check(cudaGraphInstantiateWithFlags(&instance, recorded, 0), "capturing a step");
-        auto executable = own<Executable>(instance);
-        check(cudaGraphUpload(instance, stream_), "capturing a step");
-        return executable;
+        return capture_launches(stream_, [&] { launch(pass, ops); });
     }
 
     std::vector<StateArray> state_arrays() const override {
@@ -521,7 +514,7 @@ private:
     PinnedMemory step_staging_, steering_staging_;
     bool staging_is_busy_ = false;
     std::unique_ptr<Cublas> cublas_;
-    std::vector<Captured> captured_, captured_drafts_;
+    std::vector<Captured> captured_, captured_drafts_, captured_rounds_;  // the last by their drafts, from 1
     Step draft_step_;
     std::vector<const op::Lookup*> lookups_;
     std::vector<NgramReader> ngrams_;

@@ -36,6 +36,11 @@ struct StepShape {
         return {.tokens = sequences, .runs = sequences, .outputs = sequences, .longest_run = 1};
     }
 
+    // One sequence's last token and its drafts.
+    static StepShape round(int drafts) {
+        return {.tokens = drafts + 1, .runs = 1, .outputs = drafts + 1, .longest_run = drafts + 1, .drafts = drafts};
+    }
+
     // The blocks of a draft pass, of at least two tokens each, all but the first of which are outputs.
     static StepShape blocks(int tokens, const Capacity& capacity) {
         return {.tokens = tokens,
@@ -43,6 +48,8 @@ struct StepShape {
                 .outputs = std::min(tokens - 1, capacity.outputs),
                 .longest_run = std::min(tokens, 1 + kMostAhead)};
     }
+
+    bool operator==(const StepShape&) const = default;
 
     bool holds(const StepShape& other) const {
         return other.tokens <= tokens && other.runs <= runs && other.outputs <= outputs &&
