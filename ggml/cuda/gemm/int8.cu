@@ -3,7 +3,7 @@
 //
 // The weights' codes go in as they are, so only the activations are rounded. Each mma covers one group of 32 columns
 // (or 16), and its integer sum is multiplied by the group's two scales. The weights' offsets add a product of their
-// own, of one offset by one mean for every 16 columns, which is small enough to do in f16.
+// own, of one offset by one mean for each group, which is small enough to do in f16.
 #include "ggml/cuda/gemm/main_loop.cuh"
 #include "ggml/cuda/weights/dequantize.h"
 
@@ -111,17 +111,13 @@ __device__ __forceinline__ void multiply_k_tile(const Int8Fragment<Groups, D> (&
     }
 }
 
-// Of a whole unit. `affine` is [row tile][group], of this lane's 32 columns.
-template <int Tokens, int Groups, class D>
-__device__ __forceinline__ void add_offsets(const Affine (&affine)[2 * Groups], const uint8_t* x, int tokens,
+// Of eight groups. Lane 4g + t has the offsets of groups 2t and 2t + 1, as [row tile].
+template <int Tokens>
+__device__ __forceinline__ void add_offsets(const Half2 (&even)[2], const Half2 (&odd)[2], const uint8_t* x, int tokens,
                                             Sums<Tokens>& sums) {
     Half2 by_row[2][2];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-        const Affine* const own = affine + i / 2 * Groups;
-        by_row[i / 2][i % 2] =
-            permute(D::signed_offset(own[0]), D::signed_offset(own[Groups - 1]), i % 2 ? 0x7632 : 0x5410);
-    }
+    for (int i = 0; i < 4; ++i) by_row[i / 2][i % 2] = permute(even[i / 2], odd[i / 2], i % 2 ? 0x7632 : 0x5410);
     x += lane() * kTokenBytes + offsetof(Int8KTile, means);
     uint4 means[Tokens / 32];
 #pragma unroll
@@ -144,8 +140,11 @@ __device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& t
     format.panel_k_tiles = D::kPanelKTiles;  // the same values, but as constants
     format.k_tile_bytes = dequantizer.k_tile_bytes();
     auto* const transposing = shared_at<uint4>(args.block.transposes_at + uniform(warp()) * kWeightTransposeBytes);
-    // The scales are decoded and the offsets added once for each unit, so the last one is completed.
-    Affine affine[2 * Groups] = {};
+    // The scales are decoded once for each unit, and the last one is completed.
+    Affine affine[2 * Groups] = {};  // [row tile][group], of this lane's 32 columns
+    // A product of offsets takes eight groups: a unit's groups of 16, or the groups of 32 of an even and an odd unit.
+    Half2 even_unit[2] = {};
+    int next_k_tile = first;
     Pipeline(args, tile, format, first, end + end % 2).run([&](const Stage& stage) KERF_INLINE_LAMBDA {
         const int k_tile_in_unit = stage.k_tile % 2;
         if (k_tile_in_unit == 0)
@@ -159,9 +158,20 @@ __device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& t
         for (int i = 0; i < 2; ++i) w[i].transpose(quads[i], transposing);
         stage.await_tokens();
         multiply_k_tile<Tokens>(w, stage.tokens, tile.live_tokens(), sums);
-        if constexpr (D::kHasOffset)
-            if (format.offsets != Offsets::none && k_tile_in_unit == 1)
-                add_offsets<Tokens, Groups, D>(affine, stage.tokens, tile.live_tokens(), sums);
+        const int k_tile = next_k_tile++;
+        if (!D::kHasOffset || format.offsets == Offsets::none || k_tile_in_unit != Groups - 1) return;
+        if constexpr (D::kHasOffset && Groups == 2) {
+            add_offsets<Tokens>({D::signed_offset(affine[0]), D::signed_offset(affine[2])},
+                                {D::signed_offset(affine[1]), D::signed_offset(affine[3])}, stage.tokens,
+                                tile.live_tokens(), sums);
+        } else if constexpr (D::kHasOffset) {
+            constexpr Half2 kTwo = both_halves(0x4000);  // a signed offset is for 16 columns
+            Half2 offsets[2];
+            for (int i = 0; i < 2; ++i) offsets[i] = mul2(D::signed_offset(affine[i]), kTwo);
+            const bool is_even = k_tile % 4 == 0, is_last = k_tile + 2 >= end;
+            if (is_even) even_unit[0] = offsets[0], even_unit[1] = offsets[1];
+            if (!is_even || is_last) add_offsets<Tokens>(even_unit, offsets, stage.tokens, tile.live_tokens(), sums);
+        }
     });
 }
 

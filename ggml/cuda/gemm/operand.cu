@@ -79,7 +79,7 @@ private:
 };
 
 // By a whole warp. Each 32 columns have a scale of their own, so an outlier coarsens only its 31 neighbours.
-__device__ __forceinline__ void store_int8(const Eight& x, float up, int col, Int8KTile* row) {
+__device__ __forceinline__ void store_int8(const Eight& x, float up, int col, int cols, Int8KTile* row) {
     float invalid = 0;  // a NaN or an infinity travels in the scale
 #pragma unroll
     for (const float value : x.value) invalid += value * 0;
@@ -94,12 +94,18 @@ __device__ __forceinline__ void store_int8(const Eight& x, float up, int col, In
         sum += code;
     }
     sum += __shfl_xor_sync(kWholeWarp, sum, 1);
-    if (!row) return;
+    const int group_sum = sum + __shfl_xor_sync(kWholeWarp, sum, 2);
+    if (col >= cols) return;
     const int k_tile = col / kTileCols, within = col % kTileCols;
     *reinterpret_cast<uint2*>(row[k_tile].codes + within) = {words[0], words[1]};
-    if (within % 32 == 0) row[k_tile].scales[within / 32] = scale;
-    if (within % 16 == 0)
-        row[k_tile | 1].means[col % kUnitCols / 16] = __half_as_ushort(__float2half_rn(sum * scale / 16));
+    const auto mean = [&](int total, int count) { return __half_as_ushort(__float2half_rn(total * scale / count)); };
+    const int sixteen = col % kUnitCols / 16;
+    if (within % 16 == 0) row[k_tile | 1].means[sixteen] = mean(sum, 16);
+    if (within % 32 != 0) return;
+    row[k_tile].scales[within / 32] = scale;
+    const int odd = k_tile / 2 % 2, first_of_odd = k_tile / 4 * 4 + 2;
+    if (!odd) *reinterpret_cast<Half2*>(row[k_tile & ~1].means + sixteen) = mean(group_sum, 32);
+    if (first_of_odd * kTileCols < cols) row[first_of_odd].means[sixteen + odd] = mean(group_sum, 32);
 }
 
 template <Prologue P, int HeldRounds>
@@ -150,9 +156,8 @@ __global__ void __launch_bounds__(most_threads(P, HeldRounds), HeldRounds == 1 ?
         }
     };
     if (out.int8)
-        return store_row([&](const Eight& x, int col) {
-            store_int8(x, range.up, col, col < cols ? reinterpret_cast<Int8KTile*>(row) : nullptr);
-        });
+        return store_row(
+            [&](const Eight& x, int col) { store_int8(x, range.up, col, cols, reinterpret_cast<Int8KTile*>(row)); });
     store_row([&](const Eight& x, int col) {
         if (col < cols) reinterpret_cast<uint4*>(row)[col / 8] = x.to_f16(range.up);
     });

@@ -24,7 +24,8 @@ constexpr int kUnitCols = 2 * kTileCols;
 struct Int8KTile {
     int8_t codes[kTileCols];
     alignas(16) float scales[kTileCols / 32];
-    // Only in a unit's second K-tile. In f16, of each 16 rounded values of the unit.
+    // In f16, of the rounded values. A unit's second K-tile has the mean of each 16 of the unit. Its first has those of
+    // each 32, in turns: of an even unit and zeros, or of the unit before and of an odd unit.
     alignas(16) uint16_t means[kUnitCols / 16];
 };
 
