@@ -21,6 +21,7 @@ int64_t partial_floats(const Device& device, const DenseProducts& products, int 
 }
 
 void run_gemm(Pass& pass, const DenseProducts& products, const Operand& x) {
+    const ScratchScope scope(pass);
     const Device& device = pass.device();
     std::vector<Format> formats;
     formats.reserve(products.parts.size());
@@ -82,14 +83,27 @@ void run_cublas(Pass& pass, const DenseProducts& products, const Operand& x) {
     }
 }
 
+// cuBLAS needs a kernel before it and one after, which a matrix with few rows or short ones does not repay.
+bool suits_cublas(const Matrix& matrix) { return matrix.rows >= 512 && matrix.cols() >= 1024; }
+
 // Of parts that share an operand.
-void multiply_together(Pass& pass, const DenseProducts& products, bool int8) {
+void multiply_together(Pass& pass, DenseProducts products, bool int8) {
     const ScratchScope scope(pass);
-    const Matrix& matrix = products.parts[0].matrix;
-    const Operand x = make_operand(pass, {products.input, matrix}, products.tokens, matrix.cols(), int8);
-    if (!int8 && pass.has_cublas && products.tokens >= cublas_tokens(pass.device()))
-        return run_cublas(pass, products, x);
-    run_gemm(pass, products, x);
+    const std::vector<GemmPart> all = std::exchange(products.parts, {});
+    const Operand x = make_operand(pass, {products.input, all[0].matrix}, products.tokens, all[0].matrix.cols(), int8);
+    if (products.apart) {
+        for (const GemmPart& part : all) {
+            products.parts = {part};
+            run_gemm(pass, products, x);
+        }
+        return;
+    }
+    const bool may_use_cublas = !int8 && pass.has_cublas && products.tokens >= cublas_tokens(pass.device());
+    DenseProducts by_cublas = products;
+    for (const GemmPart& part : all)
+        (may_use_cublas && suits_cublas(part.matrix) ? by_cublas : products).parts.push_back(part);
+    if (!products.parts.empty()) run_gemm(pass, products, x);
+    run_cublas(pass, by_cublas, x);
 }
 
 }  // namespace

@@ -37,6 +37,7 @@ struct DenseProducts {
     const float* residual = nullptr;
     std::optional<Gating> pair;  // of two parts, whose one result goes to the first's `out`
     bool may_round = true;
+    bool apart = false;  // each part has a launch to itself, so that its bits do not depend on the others
 };
 
 void multiply(Pass& pass, DenseProducts products);

@@ -85,6 +85,21 @@ TEST_P(CudaGemm, FusedLayersMatchTheScalarKernelAtEverySizeOfBlock) {
     }
 }
 
+// On Hopper, cuBLAS takes a long step's large matrices and leaves the small ones beside them to the GEMM.
+TEST_P(CudaGemm, LargeAndSmallMatricesOfOneOpMatchTheScalarKernel) {
+    Random random(4);
+    constexpr int kTokens = 520, kWidth = 1040;
+    Graph graph;
+    const Tensor x = input(graph, kWidth), normed = rms_norm(x, random.norm(kWidth));
+    const Tensor large = linear(normed, random.projection(kQ4K, kWidth, kWidth, true)),
+                 small = linear(normed, random.projection(kQ8, 20, kWidth));
+    const Tensor gate = linear(large, random.projection(kMxfp4, 1030, kWidth, true)),
+                 up = linear(large, random.projection(kMxfp4, 1030, kWidth));
+    const Tensor y = linear(small, random.projection(kQ8, 515, 20)) +
+                     linear(gated({Gating::swiglu}, gate, up), random.projection(kQ6K, 515, 1030));
+    EXPECT_LT(error(card(), x, y, kTokens, random.normals(kTokens * kWidth)), 2 * tolerance());
+}
+
 // Routing is skewed, so that some experts have several groups of tokens and some have none.
 TEST_P(CudaGemm, GroupedExpertsMatchTheScalarKernel) {
     for (int seed = 0; seed < 20; ++seed) {
