@@ -111,6 +111,8 @@ struct ColumnPart {
     const int column = blockIdx.x * kColumns + local;
     const DeltaArgs& args;
     float4 state[kQuads];
+    float4* home;  // of the run's state
+    float* log;    // of its next draft
 
     __device__ __forceinline__ explicit ColumnPart(const DeltaArgs& delta) : args(delta) {}
 
@@ -120,23 +122,24 @@ struct ColumnPart {
                ((int64_t{slot} * args.value_heads + blockIdx.y) * args.value_dim + column) * (kDeltaKeyDim / 4);
     }
     __device__ __forceinline__ void load(const RunBrief& run) {
+        home = stored(run.slot) + part;
+        log = args.log + (int64_t{run.first_draft} * args.value_heads + blockIdx.y) * logged_floats(args.value_dim);
 #pragma unroll
-        for (int j = 0; j < kQuads; ++j)
-            state[j] = real() && run.has_state ? load_once(stored(run.slot) + j * kParts + part) : float4{};
+        for (int j = 0; j < kQuads; ++j) state[j] = real() && run.has_state ? load_once(home + j * kParts) : float4{};
     }
-    __device__ __forceinline__ void store(const RunBrief& run) const {
+    __device__ __forceinline__ void store() const {
 #pragma unroll
         for (int j = 0; j < kQuads; ++j)
-            if (real()) store_once(stored(run.slot) + j * kParts + part, state[j]);
+            if (real()) store_once(home + j * kParts, state[j]);
     }
     __device__ __forceinline__ void prefetch_state(const RunBrief& run) const {
         if (real() && run.has_state) prefetch(stored(run.slot) + part * kQuads);
     }
-    __device__ __forceinline__ void log_draft(int draft, const StagedToken& token, float update) const {
-        float* log = args.log + (int64_t{draft} * args.value_heads + blockIdx.y) * logged_floats(args.value_dim);
-        if (real() && part == 0) log[kLoggedUpdate + column] = update;
-        if (blockIdx.x == 0 && threadIdx.x <= kLoggedKeep)
-            log[threadIdx.x] = threadIdx.x < kLoggedKeep ? token.k[threadIdx.x] : token.keep;
+    __device__ __forceinline__ void log_if(bool is_draft, const StagedToken& token, float update) {
+        store_if(is_draft && real() && part == 0, log + kLoggedUpdate + column, update);
+        store_if(is_draft && blockIdx.x == 0 && threadIdx.x <= kLoggedKeep, log + threadIdx.x,
+                 *(threadIdx.x < kLoggedKeep ? token.k + threadIdx.x : &token.keep));
+        if (is_draft) log += args.value_heads * logged_floats(args.value_dim);
     }
 };
 
@@ -145,7 +148,7 @@ struct ColumnPart {
 // The state is written as it is before the run's drafts, which go to the log.
 // Grid: (columns, value head, run), unless each block takes `AllRuns` in turn.
 template <int Each, bool HasDrafts, bool AllRuns>
-__global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ DeltaArgs args) {
+__global__ void __launch_bounds__(kThreads, Each == 1 ? 3 : 2) delta_rule(const __grid_constant__ DeltaArgs args) {
     constexpr int kAtOnce = Each * kWarps, kAhead = 2;  // the second is of runs, whose states are on their way to L2
     __shared__ StagedToken staged[kAtOnce];
     __shared__ RunBrief briefs[AllRuns ? kLongestSequentialRun + kAhead + 1 : 1];
@@ -154,7 +157,7 @@ __global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ D
     const RunInfo &first = args.runs.runs[blockIdx.z], &last = AllRuns ? args.runs.runs[args.runs.count - 1] : first;
     const int first_token = first.first_token, length = last.first_token + last.length - first_token;
     RunBrief run = RunBrief::of(first);
-    if (length == 0 || length > kLongestSequentialRun) return await_inputs();
+    if (length == 0 || length > kLongestSequentialRun) return leave_idle();
     const DeltaHead head(args);
     const int width = args.value_heads * args.value_dim;
     // No other kernel of this step touches the state, so it can be read before the wait.
@@ -185,7 +188,7 @@ __global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ D
         for (int i = 0; i < Each; ++i)
             if (begin + i * kWarps + warp() < length) loaded[i].stage(args, head, staged[i * kWarps + warp()]);
         __syncthreads();
-        if (begin + kAtOnce < length) load(begin + kAtOnce);
+        if (Each > 1 && begin + kAtOnce < length) load(begin + kAtOnce);
 #pragma unroll 1
         for (int i = 0, count = min(kAtOnce, length - begin); i < count;) {
             if (AllRuns && done == run.length) {
@@ -196,14 +199,15 @@ __global__ void __launch_bounds__(kThreads) delta_rule(const __grid_constant__ D
             const int certain = run.length - (HasDrafts ? run.drafts : 0);
 #pragma unroll Each
             for (const int end = min(count, i + run.length - done); i < end; ++i, ++done, out += width) {
-                if (HasDrafts && done == certain) own.store(run);
+                if (HasDrafts && done == certain) own.store();
                 float update;
                 const float read = advance(own.state, staged[i], own.part, own.local, update);
-                if (own.real() && own.part == 0) *out = read;
-                if (HasDrafts && done >= certain) own.log_draft(run.first_draft + done - certain, staged[i], update);
+                store_if(own.real() && own.part == 0, out, read);
+                if (HasDrafts) own.log_if(done >= certain, staged[i], update);
             }
-            if (done == run.length && certain == run.length) own.store(run);
+            if (done == run.length && certain == run.length) own.store();
         }
+        if (Each == 1) return;  // it is launched only for runs that one round holds
     }
 }
 
