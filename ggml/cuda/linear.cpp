@@ -1,5 +1,6 @@
 // op::Linear: one fused GEMV for a few tokens, or the GEMM for many.
 #include <algorithm>
+#include <array>
 
 #include "base/numeric.h"
 #include "ggml/cuda/gemm/products.h"
@@ -69,10 +70,8 @@ int most_tiles(const LinearParts& parts) {
     return std::ranges::max(std::span(parts.all, parts.count), {}, &LinearPart::tiles_per_block).tiles_per_block;
 }
 
-// False if the input leaves too little shared memory, or a convolution has an unusual length.
+// False if the input leaves too little shared memory.
 bool run_one_token(Pass& pass, OneTokenLinearArgs args) {
-    for (const LinearPart& part : args.parts.all)
-        if (part.conv.taps && part.conv.length != kFusedTaps) return false;
     GemvNeeds needs = needs_of(args.parts, pass.starts_early());
     const int wave = pass.device().multiprocessors;
     needs.blocks = divide_among_blocks(args.parts, wave, kMostOneTokenTiles);
@@ -108,7 +107,15 @@ void plan_few_tokens(FewTokensLinearArgs& args, const Device& device, int tokens
     }
 }
 
-void run_gemv(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
+// Where each part's product goes.
+using Outputs = std::array<float*, op::Linear::kMaxParts>;
+
+// The GEMV's epilogue has the length that every published model uses.
+bool fuses_convolution(const op::Linear::Part& part, int tokens) {
+    return part.conv && part.conv.length == kFusedTaps && tokens <= kGemvTokens;
+}
+
+void run_gemv(Pass& pass, const op::Linear& op, const Input& input, int tokens, const Outputs& outs) {
     static_assert(LinearParts::kMax == op::Linear::kMaxParts);
     FewTokensLinearArgs args{};
     args.parts = {0, op.pair.has_value(), op.pair.value_or(Gating{})};
@@ -117,16 +124,20 @@ void run_gemv(Pass& pass, const op::Linear& op, const Input& input, int tokens) 
     for (const op::Linear::Part& part : op.parts) {
         Matrix matrix = pass.storage.matrix(part.projection);
         if (part.out != kNoValue && part.out == pass.short_logits) matrix.rows = kCommonTokens;
-        args.parts.all[args.parts.count++] = {matrix, pass.storage.value(part.out), pass.conv(part.conv)};
+        args.parts.all[args.parts.count] = {matrix, outs[args.parts.count]};
+        if (fuses_convolution(part, tokens)) {
+            args.parts.all[args.parts.count].conv = pass.conv(part.conv);
+            args.tokens = pass.view.tokens;
+        }
+        ++args.parts.count;
         reordered |= matrix.order != nullptr;
-        if (part.conv) args.tokens = pass.view.tokens;
     }
     args.input = with_simple_prologue(pass, input, tokens, !reordered);
     if (tokens == 1 && run_one_token(pass, {{}, args.input, args.residual, args.tokens, {}, args.parts})) return;
 
     const bool prepared = (tokens > 2 || (tokens == 2 && input.width >= kPreparedWidth)) && !reordered;
-    args.in_order = pass.shape().longest_run > 1;
     plan_few_tokens(args, pass.device(), tokens, prepared || pass.starts_early());
+    args.upcoming = pass.upcoming(args.block.blocks);
     if (args.k_splits > 1)
         args.split_sums = pass.scratch<float>(uint64_t{1} * args.ranges * args.k_splits * tokens * args.split_floats());
     if (prepared) args.prepared = pass.scratch<Segment>(uint64_t{1} * args.k_splits * args.block.segments * tokens);
@@ -168,12 +179,10 @@ void run_split_router(Pass& pass, const op::Linear& op, const Input& input, int 
     run_few_tokens_router(pass, suited, input, tokens);
     if (others.empty()) return;
     if (alike && tokens > kMostScalarTokens) {
+        DenseProducts products{.input = input, .tokens = tokens, .may_round = false, .apart = true};
         for (const op::Linear::Part& part : others)
-            multiply(pass, {.input = input,
-                            .tokens = tokens,
-                            .parts = {{pass.storage.matrix(part.projection), pass.storage.value(part.out)}},
-                            .may_round = false});
-        return;
+            products.parts.push_back({pass.storage.matrix(part.projection), pass.storage.value(part.out)});
+        return multiply(pass, products);
     }
     SplitRouterArgs args{with_simple_prologue(pass, input, tokens, false), tokens};
     for (const op::Linear::Part& part : others) {
@@ -183,23 +192,31 @@ void run_split_router(Pass& pass, const op::Linear& op, const Input& input, int 
     launch_split_router(pass.stream, args);
 }
 
-void run_gemm(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
+void run_gemm(Pass& pass, const op::Linear& op, const Input& input, int tokens, const Outputs& outs) {
     static_assert(GemmArgs::kMaxParts == op::Linear::kMaxParts);
     DenseProducts products{.input = input,
                            .tokens = tokens,
                            .residual = pass.storage.value(op.residual),
                            .pair = op.pair,
                            .may_round = !op.routes};
-    for (const op::Linear::Part& part : op.parts) {
-        const Matrix matrix = pass.storage.matrix(part.projection);
-        products.parts.push_back(
-            {matrix, part.conv ? pass.scratch<float>(int64_t{tokens} * matrix.rows) : pass.storage.value(part.out)});
-    }
-    multiply(pass, products);
     for (size_t i = 0; i < op.parts.size(); ++i)
-        if (const op::Linear::Part& part = op.parts[i]; part.conv)
-            launch_convolution(pass.stream, products.parts[i].out, pass.conv(part.conv), pass.width(part.out),
-                               pass.runs(), pass.storage.value(part.out));
+        products.parts.push_back({pass.storage.matrix(op.parts[i].projection), outs[i]});
+    multiply(pass, products);
+}
+
+void run_products(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
+    const auto convolves_later = [&](const op::Linear::Part& part) {
+        return part.conv && !fuses_convolution(part, tokens);
+    };
+    Outputs outs{};
+    for (size_t i = 0; i < op.parts.size(); ++i)
+        outs[i] = convolves_later(op.parts[i]) ? pass.scratch<float>(int64_t{tokens} * pass.width(op.parts[i].out))
+                                               : pass.storage.value(op.parts[i].out);
+    tokens > kGemvTokens ? run_gemm(pass, op, input, tokens, outs) : run_gemv(pass, op, input, tokens, outs);
+    for (size_t i = 0; i < op.parts.size(); ++i)
+        if (const op::Linear::Part& part = op.parts[i]; convolves_later(part))
+            launch_convolution(pass.stream, outs[i], pass.conv(part.conv), pass.width(part.out), pass.runs(),
+                               pass.storage.value(part.out));
 }
 
 }  // namespace
@@ -211,7 +228,7 @@ void run(Pass& pass, const op::Linear& op) {
     if (op.routes && pass.link) return run_split_router(pass, op, input, tokens);
     const auto suits = [&](const op::Linear::Part& part) { return suits_few_tokens_router(pass, op, part); };
     if (std::ranges::all_of(op.parts, suits)) return run_few_tokens_router(pass, op.parts, input, tokens);
-    tokens > kGemvTokens ? run_gemm(pass, op, input, tokens) : run_gemv(pass, op, input, tokens);
+    run_products(pass, op, input, tokens);
 }
 
 }  // namespace kerf::cuda

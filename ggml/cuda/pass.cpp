@@ -137,9 +137,12 @@ bool Pass::starts_early() const {
 }
 
 Upcoming Pass::upcoming(int blocks) const {
-    // About as long as the memory would be idle. More gets in the way of the activations.
-    const double seconds = stream.overlap ? 1.5e-6 : 0.6e-6;
+    // About as long as the memory would be idle. More gets in the way of the activations. Between two products of
+    // several tokens, a kernel prepares the input.
     const std::vector<Op>& ops = program.graph().ops;
+    const auto is_linear = [&](size_t i) { return i < ops.size() && std::holds_alternative<op::Linear>(ops[i]); };
+    const bool prepares = shape().tokens > 1 && is_linear(current) && is_linear(current + 1);
+    const double seconds = !stream.overlap ? 0.6e-6 : prepares ? 2.2e-6 : 1.5e-6;
     for (size_t i = current + 1; i < ops.size() && !std::holds_alternative<op::Experts>(ops[i]); ++i) {
         const auto* linear = std::get_if<op::Linear>(&ops[i]);
         const auto* read = std::get_if<op::ReadStreams>(&ops[i]);

@@ -160,6 +160,31 @@ TEST_P(EveryBackend, ConvolutionMatchesTheScalarKernelInAnySteps) {
     }
 }
 
+// On a card it is the product's epilogue. Runs begin before, inside and beyond the reach of the history.
+TEST_P(TunedBackend, AConvolutionAfterAProductMatchesTheScalarKernelInShortSteps) {
+    constexpr int kSlots = 3, kMostTokens = 8;
+    for (const auto& [length, channels, width] : {std::tuple{4, 2100, 64}, {4, 37, 13000}, {2, 50, 64}, {7, 50, 64}}) {
+        Sequence sequence(kMostTokens);
+        const Tensor x = sequence.feed(width);
+        const Tensor product = linear(x, sequence.random.projection({Codes::f16}, channels, width));
+        const Tensor out = output(causal_conv(product, sequence.random.constant(channels * length, 0.5F)));
+        const Capacity capacity{.tokens = kMostTokens, .outputs = kMostTokens, .slots = kSlots, .context = 200};
+        Runner tuned(sequence.graph, device(), capacity), oracle(sequence.graph, scalar_device(), capacity);
+        for (int step = 0; step < 3 * kMostTokens; ++step) {
+            std::vector<Runner::Feed> feeds;
+            for (int left = 1 + step % kMostTokens; left > 0; left -= feeds.back().length) {
+                const auto run = static_cast<int>(feeds.size());
+                feeds.push_back({(step + run) % kSlots, run == kSlots - 1 ? left : sequence.random.between(1, left)});
+            }
+            const std::vector<float> data = sequence.random.normals(size_t{kMostTokens} * width);
+            const Runner::Inputs inputs = {{x.id, data}};
+            EXPECT_LT(worst_error(tuned.step(feeds, inputs, out), oracle.step(feeds, inputs, out), channels),
+                      kF16Tolerance)
+                << length << " taps, " << channels << " channels, step " << step;
+        }
+    }
+}
+
 TEST_P(EveryBackend, TheDeltaRuleMatchesTheScalarKernelInAnySteps) {
     for (const DeltaShape& shape :
          {DeltaShape{2, 6, 128, 128}, {2, 6, 16, 24, true}, {3, 3, 37, 33}, {1, 2, 64, 160}}) {

@@ -85,10 +85,19 @@ std::optional<Block> fit(const Device& device, const GemvNeeds& needs, int bytes
     return std::nullopt;
 }
 
+// If the registers hold one more warp for each of the `sharing` blocks of a multiprocessor. Tables are copied by all of
+// a block's threads, so their blocks have none.
+template <class Block>
+Block with_scout(Block block, int sharing) {
+    block.has_scout = !block.tables.end && sharing * (block.warps + 1) <= kGemvMaxWarps;
+    return block;
+}
+
 template <class Block>
 std::optional<Block> alone(const Device& device, std::optional<Block> block) {
-    if (block) block->shared_bytes = std::max(block->shared_bytes, shared_memory_to_limit(device, 1));
-    return block;
+    if (!block) return block;
+    block->shared_bytes = std::max(block->shared_bytes, shared_memory_to_limit(device, 1));
+    return with_scout(*block, 1);
 }
 
 }  // namespace
@@ -116,7 +125,7 @@ std::optional<OneTokenLayout> fit_one_token(const Device& device, const GemvNeed
         halved.best_warps = std::min(needs.best_warps, kGemvMaxWarps / 2 / needs.matrices * needs.matrices);
         if (auto block =
                 fit(device, halved, shared_memory_per_block(device, 2), kFewestWarpsOfTwo, stages, lay_out_one_token))
-            return block;
+            return with_scout(*block, 2);
     }
     return alone(device, fit(device, needs, device.shared_memory, fewest_warps, stages, lay_out_one_token));
 }

@@ -18,7 +18,7 @@ public:
         : block_(block),
           role_(role),
           range_(range),
-          pipeline_(header().barriers[role.warp],
+          pipeline_(header().barriers[uniform(warp())],
                     shared_at<uint8_t>(kGemvHeaderBytes) + role.warp * block.stages * block.stage_bytes,
                     block.stage_bytes) {
         fetch_tables(block);
@@ -35,6 +35,7 @@ public:
                   share = quotient(total + block_.warps_per_matrix - 1, block_.warps_per_matrix);
         const int first = role_.number * share;
         left_ = unloaded_ = max(0, min(share, total - first));
+        if (role_.scouts) left_ = min(left_, 1), unloaded_ = 0;
         tile_ = quotient(first, max(panels_, 1));
         panel_ = first - tile_ * panels_;
 
@@ -60,32 +61,33 @@ public:
     }
     __device__ __forceinline__ void copy_prepared(const Segment* prepared, int k_split) {
         const auto* from = reinterpret_cast<const uint4*>(prepared + k_split * block_.segments * block_.tokens);
-        for (int i = threadIdx.x; i < segments_ * block_.tokens * kSegmentBytes / 16; i += blockDim.x)
+        for (int i = threadIdx.x; i < segments_ * block_.tokens * kSegmentBytes / 16; i += block_.working_threads())
             copy_async(reinterpret_cast<uint4*>(segments()) + i, from + i);
         commit_copies();
         fill_pipeline(block_.stages);
         await_copies<0>();
     }
 
-    // Begins and ends with a barrier.
-    __device__ __forceinline__ void multiply(bool normed) {
-        fill_pipeline(block_.stages);
-        if (block_.tables.end) pipeline_.await_tables();
-        __syncthreads();
-        if (normed && role_.warp == block_.warps_per_matrix - 1) add_squares();
+    // Begins and ends with a barrier. The scout comes here straight from `divide`.
+    __device__ __forceinline__ void multiply(bool normed, const Upcoming& upcoming) {
+        if (!role_.scouts) {
+            fill_pipeline(block_.stages);
+            if (block_.tables.end) pipeline_.await_tables();
+            block_barrier(block_);
+        }
+        if (normed && !role_.scouts && role_.warp == block_.warps_per_matrix - 1) add_squares();
         with_dequantizer(format_, shared_tables(block_), [&]<class D>(const D& dequantizer) {
             multiply_share(ByTokens<D>{dequantizer, segments(), block_.tokens});
         });
-        commit_copies();
-        await_copies<0>();
-        __syncthreads();
+        if (!role_.scouts) finish_products(block_, role_, upcoming);
     }
 
     // Row `row` of the range times a token, before the bias and any norm over the whole row.
     __device__ __forceinline__ float sum(int matrix_index, int row, int token) const {
         const TileTerms& entry = entries()[matrix_index * range_.tiles + (row >> 4)];
-        const int count = entry.last - entry.first + 1, stride = block_.tokens * kTileRows;
-        const float* partial = partials(entry.first, token) + (row & 15);
+        const int first = role_.scouts ? 0 : entry.first, count = role_.scouts ? 1 : entry.last - first + 1;
+        const int stride = block_.tokens * kTileRows;
+        const float* partial = partials(first, token) + (row & 15);
         float total = 0;
 #pragma unroll 1
         for (int i = 0; i < count; i += 4, partial += 4 * stride) {
@@ -168,7 +170,7 @@ private:
 
     template <class Product>
     __device__ __forceinline__ void multiply_share(const Product& product) {
-        int stage = 0, lap = 0;
+        int stage = 0, lap = role_.scouts ? kLapBeforeFirst : 0;
 #pragma unroll 1
         for (; left_ > 0; ++tile_, panel_ = 0) {
             const int first = panel_, end = min(panels_, first + left_);
@@ -181,6 +183,7 @@ private:
                 if (unloaded_ > 0) load(stage);
                 if (++stage == block_.stages) stage = 0, lap ^= 1;
             }
+            if (role_.scouts) return keep(sums[0] + sums[1] + sums[2] + sums[3]);
             flush(sums, first == 0, end == panels_);
             left_ -= end - first;
         }

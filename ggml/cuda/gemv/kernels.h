@@ -34,6 +34,10 @@ struct GemvLayout {
     TableRange tables;     // which the block copies to shared memory
     int table_copies;      // 1, or one for each lane in its own bank, so that look-ups never conflict
     int grids_at;          // where all tables would start there
+    bool has_scout;        // one more warp (roles.cuh)
+
+    KERF_HOST_DEVICE int working_threads() const { return 32 * warps; }
+    int threads() const { return 32 * (warps + has_scout); }
 };
 
 // For one token (one_token.cuh).
@@ -43,7 +47,7 @@ struct OneTokenLayout : GemvLayout {
     int extra_at;  // what the kernel asked for itself
 };
 constexpr int kMostWarpsPerMatrix = 16, kRowTermBytes = 16;
-constexpr int kFusedTaps = 4, kChannelBytes = 32;  // the only length of convolution that it takes
+constexpr int kFusedTaps = 4, kChannelBytes = 32;  // the only length of convolution that a GEMV takes
 
 // For several tokens (few_tokens.cuh).
 struct FewTokensLayout : GemvLayout {
@@ -93,7 +97,7 @@ struct FewTokensLinearArgs {
     Segment* prepared;  // if set, a kernel of its own prepares the input here, once for all blocks
     const float* residual;
     const TokenInfo* tokens;  // null unless a part has a convolution
-    bool in_order;            // some tokens are of one sequence
+    Upcoming upcoming;
 
     // Split-K, for an input too large for shared memory: a second kernel adds the sums of the splits.
     int ranges, k_splits, block_tiles;

@@ -23,54 +23,55 @@ __global__ void __launch_bounds__(kGemvMaxThreads, 1)
     const Matrix& matrix = args.parts.all[index + role.matrix_index].matrix;
     OneTokenGemv gemv(args.block, role, range, false);
     gemv.divide(matrix);
-    gemv.start_loading(matrix);
     Channel* const channels = shared_at<Channel>(args.block.extra_at);
     const auto history_of = [&](int slot, int row) {
         return part.conv.history + int64_t{slot} * (kFusedTaps - 1) * width + range.first_row + row;
     };
-    gemv.for_own_rows([&](int row) {
-        gemv.clear(row);
-        gemv.fetch_terms(matrix, row);
-        if (!part.conv.taps) return;
-        // No other kernel of this step touches the history, so it can be read before the wait.
-        Channel& channel = channels[row];
-        copy_async(channel.taps, part.conv.taps + (range.first_row + row) * kFusedTaps);
-        const bool fresh = args.token->position == 0;
-        const float* history = history_of(channel.slot = args.token->slot, row);
-#pragma unroll
-        for (int j = 0; j < kFusedTaps - 1; ++j) copy_float_async(&channel.past[j], history + j * width, !fresh);
-    });
-    gemv.prepare(args.input, matrix, args.input.x);
-    // Any sooner, and the next kernel's blocks would crowd onto the multiprocessors that the last one left first.
-    release_next_kernel();
-    if (args.residual)
+    if (!role.scouts) {
+        gemv.start_loading(matrix);
         gemv.for_own_rows([&](int row) {
-            copy_float_async(&gemv.terms(role.matrix_index, row).residual, args.residual + range.first_row + row, true);
+            gemv.clear(row);
+            gemv.fetch_terms(matrix, row);
+            if (!part.conv.taps) return;
+            // No other kernel of this step touches the history, so it can be read before the wait.
+            Channel& channel = channels[row];
+            copy_async(channel.taps, part.conv.taps + (range.first_row + row) * kFusedTaps);
+            const bool fresh = args.token->position == 0;
+            const float* history = history_of(channel.slot = args.token->slot, row);
+#pragma unroll
+            for (int j = 0; j < kFusedTaps - 1; ++j) copy_float_async(&channel.past[j], history + j * width, !fresh);
         });
-    __syncthreads();
-    gemv.multiply(args.input);
-    gemv.finish(args.upcoming);
+        gemv.prepare(args.input, matrix, args.input.x);
+        // Any sooner, and the next kernel's blocks would crowd onto the multiprocessors that the last one left first.
+        release_next_kernel();
+        if (args.residual)
+            gemv.for_own_rows([&](int row) {
+                copy_float_async(&gemv.terms(role.matrix_index, row).residual, args.residual + range.first_row + row,
+                                 true);
+            });
+    }
+    gemv.multiply(args.input, args.upcoming);
 
     const float norm = gemv.norm(args.input);
 #pragma unroll 1
-    for (int row = threadIdx.x; row < range.rows; row += blockDim.x) {
+    for (int row = gemv.thread(); row < range.rows; row += args.block.working_threads()) {
         float y = gemv.result(0, row, norm);
         if (args.parts.paired) y = args.parts.pair(y, gemv.result(1, row, norm));
         if (part.conv.taps) {
             const Channel channel = channels[row];
             float* history = history_of(channel.slot, row);
-            history[0] = channel.past[1], history[width] = channel.past[2], history[2 * width] = y;
+            if (!role.scouts) history[0] = channel.past[1], history[width] = channel.past[2], history[2 * width] = y;
             y = silu(channel.taps[0] * channel.past[0] + channel.taps[1] * channel.past[1] +
                      channel.taps[2] * channel.past[2] + channel.taps[3] * y);
         }
-        part.out[range.first_row + row] = args.residual ? y + gemv.terms(0, row).residual : y;
+        store_if(!role.scouts, part.out + range.first_row + row, args.residual ? y + gemv.terms(0, row).residual : y);
     }
 }
 
 }  // namespace
 
 void launch_one_token_linear(const Stream& stream, const OneTokenLinearArgs& args) {
-    launch<one_token_linear>(stream, args.block.blocks, 32 * args.block.warps, args.block.shared_bytes, args);
+    launch<one_token_linear>(stream, args.block.blocks, args.block.threads(), args.block.shared_bytes, args);
 }
 
 }  // namespace kerf::cuda

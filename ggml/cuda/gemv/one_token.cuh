@@ -29,7 +29,7 @@ public:
           role_(role),
           range_(range),
           policy_(read_again ? read_often() : read_once()),
-          pipeline_(header().barriers[role.warp],
+          pipeline_(header().barriers[uniform(warp())],
                     shared_at<uint8_t>(kGemvHeaderBytes) + role.warp * block.stages * block.stage_bytes,
                     block.stage_bytes) {
         fetch_tables(block);
@@ -46,6 +46,7 @@ public:
         loading_ = {0, role_.number};
         loading_.wrap(panels_);
         multiplying_ = loading_;
+        if (role_.scouts) panels_ = 1, loading_.tile = tiles_;
     }
 
     __device__ __forceinline__ void start_loading(const Matrix& matrix) {
@@ -64,7 +65,7 @@ public:
             use(row);
     }
 
-    // Zeroes a row's partial sums. Call it for each row, and pass a barrier before `multiply`.
+    // Zeroes a row's partial sums. Call it for each row.
     __device__ __forceinline__ void clear(int row) const {
 #pragma unroll
         for (int i = 0; i < kMostWarpsPerMatrix / 4; ++i)
@@ -90,9 +91,10 @@ public:
         if (block_.tables.end) pipeline_.await_tables();
     }
 
-    // After the barrier that follows `prepare`.
-    __device__ __forceinline__ void multiply(const Input& input) {
-        if (input.norm.gain && role_.warp == block_.warps_per_matrix - 1) find_norm(input);
+    // Begins and ends with a barrier. The scout comes here straight from `divide`.
+    __device__ __forceinline__ void multiply(const Input& input, const Upcoming& upcoming = {}) {
+        if (!role_.scouts) block_barrier(block_);
+        if (input.norm.gain && (role_.scouts || role_.warp == block_.warps_per_matrix - 1)) find_norm(input);
         with_dequantizer(format_, shared_tables(block_), [&]<class D>(const D& dequantizer) {
             if constexpr (D::kCodes == Codes::int4 || D::kCodes == Codes::e2m1 || D::kCodes == Codes::iq3_s) {
                 if (format_.group_shift >= ByGroups<D>::kGroupShift)
@@ -100,17 +102,11 @@ public:
             }
             multiply_share(ByTokens<D>{dequantizer, segments(), 1});
         });
+        if (!role_.scouts) finish_products(block_, role_, upcoming);
     }
 
-    // A barrier, after which the results may be read. The memory is idle from here until the next kernel's first load,
-    // so the block first asks for its share of that kernel's weights.
-    __device__ __forceinline__ void finish(const Upcoming& upcoming = {}) const {
-        const int first = blockIdx.x * upcoming.share, bytes = min(upcoming.share, upcoming.bytes - first);
-        if (role_.warp == block_.warps - 1 && bytes > 0) prefetch_range(upcoming.first + first, bytes);
-        commit_copies();
-        await_copies<0>();
-        __syncthreads();
-    }
+    // This thread's number in the epilogue, where the scout repeats the first warp.
+    __device__ __forceinline__ int thread() const { return 32 * role_.warp + lane(); }
 
     // What to multiply results by.
     __device__ __forceinline__ float norm(const Input& input) const { return input.norm.gain ? header().norm : 1; }
@@ -178,13 +174,15 @@ private:
 #pragma unroll 1
         for (int i = lane(); i < segments_; i += 32) total += segments()[i].squares;
         total = warp_sum(total);
-        if (lane() == 0) header().norm = norm_scale(input, total);
+        const float norm = norm_scale(input, total);
+        keep(norm);
+        if (lane() == 0 && !role_.scouts) header().norm = norm;
     }
 
     template <class Product>
     __device__ __forceinline__ void multiply_share(const Product& product) {
         auto* const own = reinterpret_cast<float*>(partials(role_.matrix_index) + lane() / 4);
-        int stage = 0, lap = 0;
+        int stage = 0, lap = role_.scouts ? kLapBeforeFirst : 0;
 #pragma unroll 1
         for (auto& [tile, panel] = multiplying_; tile < tiles_; multiplying_.wrap(panels_)) {
             // Warps enter a row tile at different panels, so that panel's number picks a partial sum of the warp's own.
@@ -199,6 +197,7 @@ private:
                 if (++stage == block_.stages) stage = 0, lap ^= 1;
             } while ((panel += block_.warps_per_matrix) < panels_);
             product.settle(sums);
+            if (role_.scouts) return keep(sums[0] + sums[2]);
             constexpr int kLowerRow = 4 * 8;  // from the sum of row g to that of row g + 8
             if (lane() % 4 == 0) {
                 out[0] = sums[0];

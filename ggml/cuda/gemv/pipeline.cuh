@@ -7,6 +7,9 @@
 
 namespace kerf::cuda {
 
+// A warp that loads nothing passes `await` with this lap, which a new barrier counts as over.
+constexpr int kLapBeforeFirst = 1;
+
 #if __CUDA_ARCH__ >= 900
 
 // The copy engine does the work, in one instruction a panel. Each stage has a barrier that opens when its bytes are in.

@@ -4,6 +4,7 @@
 
 #include "ggml/cuda/gemv/panels.cuh"
 #include "ggml/cuda/gemv/pipeline.cuh"
+#include "ggml/cuda/gemv/roles.cuh"
 
 namespace kerf::cuda {
 
@@ -27,21 +28,28 @@ __device__ __forceinline__ int even_workers(int count, int workers) {
 // By the whole block, whose next barrier completes the tables.
 __device__ __forceinline__ PanelPipeline make_pipeline(const GemvLayout& block) {
     const int own = uniform(warp());
-    const PanelPipeline pipeline(shared_at<uint64_t>(0) + own * kGemvMaxStages,
-                                 shared_at<uint8_t>(kGemvHeaderBytes) + own * block.stages * block.stage_bytes,
-                                 block.stage_bytes);
+    const PanelPipeline pipeline(
+        shared_at<uint64_t>(0) + own * kGemvMaxStages,
+        shared_at<uint8_t>(kGemvHeaderBytes) + (own < block.warps ? own : 0) * block.stages * block.stage_bytes,
+        block.stage_bytes);
     fetch_tables(block);
     spread_tables(block);
     if (block.tables.end) await_copies<0>();
     return pipeline;
 }
 
-// `next_tile()` gives the TileSource of each of the warp's tiles in turn, and then an empty one.
+// `next_tile()` gives the TileSource of each of the warp's tiles in turn, and then an empty one. A scout loads
+// nothing, and may multiply one panel.
 template <class NextTile>
 class TileStream {
 public:
-    __device__ __forceinline__ TileStream(const GemvLayout& block, const PanelPipeline& pipeline, NextTile next_tile)
-        : block_(block), pipeline_(pipeline), next_tile_(next_tile) {}
+    __device__ __forceinline__ TileStream(const GemvLayout& block, const PanelPipeline& pipeline, NextTile next_tile,
+                                          bool scouts = false)
+        : block_(block),
+          pipeline_(pipeline),
+          next_tile_(next_tile),
+          lap_(scouts ? kLapBeforeFirst : 0),
+          ended_(scouts) {}
 
     __device__ __forceinline__ void start() {
 #pragma unroll 1
@@ -93,13 +101,13 @@ private:
     const GemvLayout& block_;
     PanelPipeline pipeline_;
     NextTile next_tile_;
-    int stage_ = 0, lap_ = 0;  // where multiplying stands
+    int stage_ = 0, lap_;  // where multiplying stands
 
     // Where loading stands.
     uintptr_t from_ = 0;
     int left_ = 0, panel_bytes_ = 0;
     uint64_t policy_ = 0;
-    bool ended_ = false;
+    bool ended_;
 };
 
 }  // namespace kerf::cuda

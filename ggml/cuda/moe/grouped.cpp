@@ -139,6 +139,7 @@ private:
         const int room = std::min(kGemvTokens * args.held_row_bytes(), pass_.device().shared_memory / 2);
         needs.extra_bytes = job_bytes + room;
         args.block = fit_tile_streams(pass_.device(), needs, 1).value();
+        args.block.has_scout = false;
         args.rows_at = args.block.segments_at + job_bytes;
         args.held_rows =
             std::min((pass_.device().shared_memory - kGemvStaticSharedBytes - args.rows_at) / args.held_row_bytes(),

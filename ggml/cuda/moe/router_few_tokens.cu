@@ -26,10 +26,11 @@ __device__ __forceinline__ float inverse_rms(const Input& input, float squares) 
     return input.norm.gain ? rsqrtf(__fdividef(squares, input.width) + input.norm.eps) : 1;
 }
 
-// A block takes rows g and g + 8 of a tile, and a thread 16 columns of them. Grid: (pair of rows, token).
-__global__ void __launch_bounds__(kMostRouterCols / 16, 2)
-    route_by_rows(const __grid_constant__ FewTokensRouterArgs args) {
-    __shared__ float4 by_warp[kMostRouterCols / 16 / 32];
+// A block takes rows g and g + 8 of a tile, and a thread 16 columns of them. Grid: (pair of rows, `Tokens` tokens).
+template <int Tokens>
+__global__ void __launch_bounds__(kMostRouterCols / 16, 3 - Tokens)
+    route_by_rows(const __grid_constant__ FewTokensRouterArgs args, int tokens) {
+    __shared__ float4 by_warp[Tokens][kMostRouterCols / 16 / 32];
     release_next_kernel();
     const bool second = blockIdx.x >= args.first_blocks;
     const Matrix& matrix = args.matrices[second];
@@ -37,8 +38,13 @@ __global__ void __launch_bounds__(kMostRouterCols / 16, 2)
     const int pair = blockIdx.x - (second ? args.first_blocks : 0), tile = pair / 8, g = pair % 8;
     const int first_col = 16 * threadIdx.x, row = min(tile * kTileRows + g + 8 * (threadIdx.x % 2), matrix.rows - 1);
     const float factor = *matrix.factor(row), bias = matrix.bias ? matrix.bias[row] : 0;
-    float gains[16], weights[2][16], x[16];
-    const auto load_inputs = [&] { load_sixteen(input.x + blockIdx.y * input.width, first_col, input.width, 0, x); };
+    float gains[16], weights[2][16], x[Tokens][16];
+    const int first_token = blockIdx.y * Tokens;
+    const auto load_inputs = [&] {
+#pragma unroll
+        for (int t = 0; t < Tokens; ++t)
+            load_sixteen(input.x + min(first_token + t, tokens - 1) * input.width, first_col, input.width, 0, x[t]);
+    };
     if (!kMayStartEarly) load_inputs();
     load_sixteen(input.norm.gain, first_col, input.width, 1, gains);
     Fragment w;
@@ -51,18 +57,23 @@ __global__ void __launch_bounds__(kMostRouterCols / 16, 2)
     await_inputs();
 
     if (kMayStartEarly) load_inputs();
-    float upper = 0, lower = 0, squares = 0;
 #pragma unroll
-    for (int i = 0; i < 16; ++i) upper += weights[0][i] * x[i], lower += weights[1][i] * x[i], squares += x[i] * x[i];
-    const float4 sums = {warp_sum(upper), warp_sum(lower), warp_sum(squares)};
-    if (lane() == 0) by_warp[warp()] = sums;
+    for (int t = 0; t < Tokens; ++t) {
+        float upper = 0, lower = 0, squares = 0;
+#pragma unroll
+        for (int i = 0; i < 16; ++i)
+            upper += weights[0][i] * x[t][i], lower += weights[1][i] * x[t][i], squares += x[t][i] * x[t][i];
+        const float4 sums = {warp_sum(upper), warp_sum(lower), warp_sum(squares)};
+        if (lane() == 0) by_warp[t][warp()] = sums;
+    }
     __syncthreads();
-    if (threadIdx.x >= 2 || row != tile * kTileRows + g + 8 * threadIdx.x) return;
-    float sum = squares = 0;
+    const int t = threadIdx.x / 2, is_lower = threadIdx.x % 2;
+    if (t >= min(Tokens, tokens - first_token) || row != tile * kTileRows + g + 8 * is_lower) return;
+    float sum = 0, squares = 0;
 #pragma unroll
     for (int i = 0; i < kMostRouterCols / 16 / 32; ++i)
-        if (32 * i < blockDim.x) sum += threadIdx.x ? by_warp[i].y : by_warp[i].x, squares += by_warp[i].z;
-    args.out[second][blockIdx.y * matrix.rows + row] = sum * factor * inverse_rms(input, squares) + bias;
+        if (32 * i < blockDim.x) sum += is_lower ? by_warp[t][i].y : by_warp[t][i].x, squares += by_warp[t][i].z;
+    args.out[second][(first_token + t) * matrix.rows + row] = sum * factor * inverse_rms(input, squares) + bias;
 }
 
 // That kernel reads a token once for each pair of rows, and this one once for each tile. A block takes a tile and eight
@@ -135,8 +146,11 @@ void launch_few_tokens_router(const Stream& stream, FewTokensRouterArgs args, in
     const auto& [first, second] = args.matrices;
     if (tokens <= kMostTokensByRows) {
         args.first_blocks = row_pairs(first);
-        return launch<route_by_rows>(stream, dim3(args.first_blocks + row_pairs(second), tokens),
-                                     32 * blocks_for(args.input.width, 16 * 32), 0, args);
+        const int pairs = args.first_blocks + row_pairs(second), threads = 32 * blocks_for(args.input.width, 16 * 32);
+        // All blocks should find room beside the product before them.
+        if (tokens == 1 || pairs * tokens <= 2 * stream.multiprocessors)
+            return launch<route_by_rows<1>>(stream, dim3(pairs, tokens), threads, 0, args, tokens);
+        return launch<route_by_rows<2>>(stream, dim3(pairs, blocks_for(tokens, 2)), threads, 0, args, tokens);
     }
     args.first_blocks = first.tile_count();
     const dim3 grid(args.first_blocks + second.tile_count(), blocks_for(tokens, kGemvTokens));

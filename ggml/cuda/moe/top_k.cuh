@@ -1,7 +1,7 @@
 // op::Route for one token. It lies between the router and the experts' first load, so it takes no scan per expert.
 #pragma once
 
-#include "ggml/cuda/device/primitives.cuh"
+#include "ggml/cuda/gemv/roles.cuh"
 #include "ggml/cuda/moe/kernels.h"
 
 namespace kerf::cuda {
@@ -25,8 +25,11 @@ __device__ __forceinline__ Entry entry_of(uint32_t rank, int id) {
 // the places of its best ones until it comes to that place or passes it.
 class BlockTopK {
 public:
-    __device__ __forceinline__ BlockTopK(const RouteArgs& args, int warps)
-        : args_(args), each_(quotient(args.experts + warps - 1, warps)), first_(warp() * each_) {}
+    __device__ __forceinline__ BlockTopK(const RouteArgs& args, const GemvLayout& block)
+        : args_(args),
+          block_(block),
+          each_(quotient(args.experts + block.warps - 1, block.warps)),
+          first_(warp() * each_) {}
 
     // Loading and choosing are apart, so that the load flies meanwhile.
     __device__ __forceinline__ void load() { logit_ = has_expert() ? args_.logits[first_ + lane()] : 0; }
@@ -36,7 +39,7 @@ public:
         __shared__ int found;
         uint32_t own = has_expert() ? rank_of(logit_) : 0;
         if (own) entries[first_ + lane()] = entry_of(own, first_ + lane());
-        __syncthreads();
+        block_barrier(block_);
         while (const uint32_t best = __reduce_max_sync(kWholeWarp, own)) {
             const int holder = __ffs(__ballot_sync(kWholeWarp, own == best)) - 1;
             int better = 0;
@@ -50,7 +53,7 @@ public:
             if (better >= place) break;
             if (lane() == holder) own = 0;
         }
-        __syncthreads();
+        block_barrier(block_);
         return __shfl_sync(kWholeWarp, found, 0);
     }
 
@@ -58,6 +61,7 @@ private:
     __device__ __forceinline__ bool has_expert() const { return lane() < each_ && first_ + lane() < args_.experts; }
 
     const RouteArgs& args_;
+    const GemvLayout& block_;
     const int each_, first_;
     float logit_ = 0;
 };

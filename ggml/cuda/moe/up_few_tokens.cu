@@ -87,7 +87,7 @@ __device__ __forceinline__ int choice_of(const ExpertArgs& args, const Routing& 
 }
 
 // hidden[token, choice] = gating(gate x, up x)
-__global__ void __launch_bounds__(32 * kMostUpWarps, 1)
+__global__ void __launch_bounds__(kGemvMaxThreads, 1)
     few_tokens_experts_up(const __grid_constant__ ExpertArgs args, const __grid_constant__ GemvLayout block) {
     // experts_down reads the routing before its wait, so it starts only once that is in memory.
     if (blockIdx.x > 0) release_next_kernel();
@@ -95,29 +95,35 @@ __global__ void __launch_bounds__(32 * kMostUpWarps, 1)
     const PanelPipeline pipeline = make_pipeline(block);
     Segment* const segments = shared_at<Segment>(block.segments_at);
     Routing& routing = *reinterpret_cast<Routing*>(segments + block.segments * args.tokens);
-    if (threadIdx.x < kChosenWords) routing.chosen[threadIdx.x] = 0;
-    __syncthreads();
-    const int own_warp = uniform(warp());
-    if (own_warp < args.tokens) {
-        route_token(args, own_warp, routing);
-    } else {
-        InputPreparer(args.input, args.matrices.first[kGate], 0, block.segments, args.tokens)
-            .run(args.input.x, own_warp - args.tokens, block.warps - args.tokens, segments, [] {});
+    const bool scouts = is_scout(block);
+    const int own_warp = scouts ? kUp : uniform(warp());
+    if (!scouts) {
+        if (threadIdx.x < kChosenWords) routing.chosen[threadIdx.x] = 0;
+        block_barrier(block);
+        if (own_warp < args.tokens) {
+            route_token(args, own_warp, routing);
+        } else {
+            InputPreparer(args.input, args.matrices.first[kGate], 0, block.segments, args.tokens)
+                .run(args.input.x, own_warp - args.tokens, block.warps - args.tokens, segments, [] {});
+        }
+        block_barrier(block);
+        release_next_kernel();
     }
-    __syncthreads();
-    release_next_kernel();
 
     const Units units(args, routing);
-    const unsigned total = units.count();
+    const unsigned total = scouts ? gridDim.x : units.count();  // the scout takes one unit
     const int block_first = blockIdx.x * total / gridDim.x, end = (blockIdx.x + 1) * total / gridDim.x;
     const int role = own_warp % 2, pair = own_warp / 2, pairs = even_workers(end - block_first, block.warps / 2);
     if (pair >= pairs) return;
     const auto matrix_of = [&](const Units::Unit& unit) { return args.matrices.of(unit.expert, unit.is_shared, role); };
-    TileStream stream(block, pipeline, [&, number = block_first + pair - pairs]() mutable KERF_INLINE_LAMBDA {
-        if ((number += pairs) >= end) return TileSource{};
-        const Units::Unit unit = units[number];
-        return TileSource::of(matrix_of(unit), unit.tile);
-    });
+    TileStream stream(
+        block, pipeline,
+        [&, number = block_first + pair - pairs]() mutable KERF_INLINE_LAMBDA {
+            if ((number += pairs) >= end) return TileSource{};
+            const Units::Unit unit = units[number];
+            return TileSource::of(matrix_of(unit), unit.tile);
+        },
+        scouts);
     stream.start();
 
     const int g = lane() / 4, t = lane() % 4;
@@ -127,14 +133,15 @@ __global__ void __launch_bounds__(32 * kMostUpWarps, 1)
     const float norm = norm_scale(args.input, warp_sum<4>(squares));
 #pragma unroll 1
     for (int number = block_first + pair, turn = 0; number < end; number += pairs, turn ^= 1) {
-        const Units::Unit unit = units[number];
+        Units::Unit unit = units[number];
+        if (scouts) unit = {};
         const Matrix matrix = matrix_of(unit);
         const Format format = uniform(matrix.format);
         const int row = unit.tile * kTileRows + g, rows = matrix.rows;
         float biases[2], sums[4] = {};
         for (int r = 0; r < 2; ++r) biases[r] = load_if(matrix.bias && row + 8 * r < rows, matrix.bias + row + 8 * r);
         const float2 factors =
-            stream.multiply_tile(format, uniform(matrix.k_tiles),
+            stream.multiply_tile(format, scouts ? 1 : uniform(matrix.k_tiles),
                                  [&]<class D>(const D& dequantizer, int panel, auto await) KERF_INLINE_LAMBDA {
                                      ByTokens<D>{dequantizer, segments, args.tokens}.add(format, await(), panel, sums);
                                  });
@@ -145,7 +152,7 @@ __global__ void __launch_bounds__(32 * kMostUpWarps, 1)
         float4& posted = routing.gates[pair][turn][lane()];
         if (role == kGate) posted = {sums[0], sums[1], sums[2], sums[3]};
         const int choices = choice_of(args, routing, unit);
-        asm volatile("bar.sync %0, 64;" ::"r"(1 + pair) : "memory");
+        if (!scouts) asm volatile("bar.sync %0, 64;" ::"r"(1 + pair) : "memory");
         if (role == kGate) continue;
         const float gates[4] = {posted.x, posted.y, posted.z, posted.w};
         apply_any_gating(args.gating, gates, sums);
@@ -153,8 +160,8 @@ __global__ void __launch_bounds__(32 * kMostUpWarps, 1)
         for (int i = 0; i < 4; ++i) {
             const int token = 2 * t + i % 2, choice = __shfl_sync(kWholeWarp, choices, 4 * token),
                       own_row = row + i / 2 * 8;
-            if (choice >= 0 && own_row < rows)
-                args.hidden[(token * args.choices + choice) * args.hidden_stride + own_row] = sums[i];
+            store_if(!scouts && choice >= 0 && own_row < rows,
+                     args.hidden + (token * args.choices + choice) * args.hidden_stride + own_row, sums[i]);
         }
     }
 }
@@ -162,7 +169,7 @@ __global__ void __launch_bounds__(32 * kMostUpWarps, 1)
 }  // namespace
 
 void launch_few_tokens_experts_up(const Stream& stream, const ExpertArgs& args, const GemvLayout& block) {
-    launch<few_tokens_experts_up>(stream, block.blocks, 32 * block.warps, block.shared_bytes, args, block);
+    launch<few_tokens_experts_up>(stream, block.blocks, block.threads(), block.shared_bytes, args, block);
 }
 
 }  // namespace kerf::cuda
