@@ -116,18 +116,18 @@ std::optional<FewTokensLayout> fit_few_tokens(const Device& device, const GemvNe
 }
 
 std::optional<OneTokenLayout> fit_one_token(const Device& device, const GemvNeeds& needs, int fewest_warps) {
-    // Where blocks come in waves, two on a multiprocessor hide each other's beginning and end.
-    constexpr int kFewestWarpsOfTwo = 8;
-    const int stages = best_stages(needs);
+    // Where blocks come in waves, two on a multiprocessor hide each other's beginning and end. The later one should
+    // have asked for most of its weights before the next kernel asks for its own.
+    constexpr int kFewestWarpsOfTwo = 8, kStagesOfTwo = 3;
     if (needs.blocks > device.multiprocessors) {
         // The registers hold no more warps than one block of the largest size has.
         GemvNeeds halved = needs;
         halved.best_warps = std::min(needs.best_warps, kGemvMaxWarps / 2 / needs.matrices * needs.matrices);
-        if (auto block =
-                fit(device, halved, shared_memory_per_block(device, 2), kFewestWarpsOfTwo, stages, lay_out_one_token))
+        if (auto block = fit(device, halved, shared_memory_per_block(device, 2), kFewestWarpsOfTwo, kStagesOfTwo,
+                             lay_out_one_token))
             return with_scout(*block, 2);
     }
-    return alone(device, fit(device, needs, device.shared_memory, fewest_warps, stages, lay_out_one_token));
+    return alone(device, fit(device, needs, device.shared_memory, fewest_warps, best_stages(needs), lay_out_one_token));
 }
 
 std::optional<GemvLayout> fit_tile_streams(const Device& device, const GemvNeeds& needs, int fewest_warps) {
