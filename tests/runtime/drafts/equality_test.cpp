@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "runtime/constraints/constraint.h"
-#include "runtime/engine/engine.h"
+#include "runtime/loaded_model.h"
 #include "tests/models/fixture.h"
 #include "tests/models/logits.h"
 #include "tests/models/synthetic.h"
@@ -132,15 +132,25 @@ TEST(Drafts, SoDoesAHeadOverSeveralStreamsInEverySplit) {
         expect_the_same_bits(*model, partition, {.head = true, .tokens = 5});
 }
 
-// A fixture of two layers, with a DFlash2 drafter.
-std::unique_ptr<Model> model_with_blocks(const char* fixture = "qwen3_5") {
+// A DFlash2 drafter for a fixture of two layers.
+void write_block_drafter(const std::filesystem::path& folder, int vocabulary) {
     Fixture drafter("../drafters/dflash2");
     Json settings = drafter.config["dflash_config"];
     settings.set("target_layer_ids", Json::Array{0, 1});
     drafter.config.set("dflash_config", settings);
     drafter.config.set("num_target_layers", 2);
+    drafter.config.set("vocab_size", vocabulary);
+    for (auto& [name, tensor] : drafter.tensors) {
+        if (!name.ends_with("_codebook")) continue;
+        tensor.shape[0] = vocabulary;
+        tensor.values.resize(vocabulary * tensor.shape[1]);
+    }
+    drafter.files().write(folder);
+}
+
+std::unique_ptr<Model> model_with_blocks(const char* fixture = "qwen3_5") {
     const TempFolder folder;
-    drafter.files().write(folder.path());
+    write_block_drafter(folder.path(), Fixture(fixture).describe()->info().vocabulary);
     return Fixture(fixture).describe({.draft_head = Checkpoint::open(folder.path())});
 }
 
@@ -177,6 +187,16 @@ TEST(Drafts, APoolTooSmallForBothRepliesChangesNeither) {
     for (size_t i = 0; i < got.size(); ++i) EXPECT_EQ(got[i].tokens, expected[i].tokens);
 }
 
+// `logits` are those of the prompt and then the reply.
+std::vector<double> errors_of_odds(const Spoken& reply, std::span<const float> logits, int vocabulary) {
+    std::vector<float> expected;
+    for (size_t token = 0; token < reply.tokens.size(); ++token) {
+        const auto choices = logits.subspan((reply.stats.prompt - 1 + token) * vocabulary, kChoices);
+        for (int id = 0; id < kChoices; ++id) expected.push_back(logprobs_of(choices, id, 0).drawn.logprob);
+    }
+    return row_errors(reply.logprobs, expected, kChoices);
+}
+
 // Rounding may change a draw, so the scalar backend is fed the tokens that came, and must agree on their odds.
 void expect_the_odds_of_the_scalar_backend(const Model& model, const Partition& partition, const DraftOptions& drafts) {
     Engine engine(plan_of(model, partition, drafts), {});
@@ -185,15 +205,10 @@ void expect_the_odds_of_the_scalar_backend(const Model& model, const Partition& 
         expect_mixed_luck(replies[0].stats);
         for (int i = 0; i < std::ssize(replies); ++i) {
             std::vector<int> tokens = prompt_of(30 + 20 * i, i);
-            const size_t first = tokens.size() - 1, width = model.info().vocabulary;
+            ASSERT_EQ(replies[i].tokens.size(), kReply);
             tokens.insert(tokens.end(), replies[i].tokens.begin(), replies[i].tokens.end());
             const std::vector<float> logits = logits_of(model, scalar_device(1), tokens, {int(tokens.size())});
-            std::vector<float> expected;
-            for (size_t row = first; row < first + kReply; ++row) {
-                const std::span choices(&logits[row * width], kChoices);
-                for (int id = 0; id < kChoices; ++id) expected.push_back(logprobs_of(choices, id, 0).drawn.logprob);
-            }
-            const std::vector<double> errors = row_errors(replies[i].logprobs, expected, kChoices);
+            const std::vector<double> errors = errors_of_odds(replies[i], logits, model.info().vocabulary);
             EXPECT_LT(model.info().has_experts ? median(errors) : worst(errors), kTunedTolerance) << "reply " << i;
         }
     }
@@ -216,20 +231,28 @@ TEST_P(TunedBackend, DraftedRepliesHaveTheOddsOfPlainOnes) {
     expect_the_odds_of_the_scalar_backend(*model, whole(*model, device()), {.head = true, .tokens = 5});
 }
 
-TEST_P(EveryBackend, SoHaveThoseOfASplitAndOfExpertsInRam) {
-    const std::unique_ptr<Model> model = Fixture("qwen3_5_moe").describe();
-    const Device host = device().kind == Device::cuda ? cpu_device() : device();
+// Of a model with two layers of experts.
+void expect_the_same_odds_in_every_split(const Model& model, const Device& device, const DraftOptions& drafts) {
+    const Device host = device.kind == Device::cuda ? cpu_device() : device;
     const std::pair<const char*, Partition> cases[] = {
-        {"by tensors", tensor_split(*model, device(), {1, 1})},
-        {"by layers", {.devices = {host, device()}, .stages = {{{0}, {1}, 1}, {{1}, {1}, 1}}}},
-        {"experts", {.devices = {device(), host}, .stages = {{{0}, {1}, 2}}, .expert_layers = 2, .expert_device = 1}}};
+        {"by tensors", tensor_split(model, device, {1, 1})},
+        {"by layers", {.devices = {host, device}, .stages = {{{0}, {1}, 1}, {{1}, {1}, 1}}}},
+        {"experts", {.devices = {device, host}, .stages = {{{0}, {1}, 2}}, .expert_layers = 2, .expert_device = 1}}};
     for (auto [name, partition] : cases) {
-        if (partition.expert_layers && device().kind == Device::cpu) continue;  // it never leaves them to another
+        if (partition.expert_layers && device.kind == Device::cpu) continue;  // it never leaves them to another
         SCOPED_TRACE(name);
         for (Device& each : partition.devices) each.threads = 1;
-        expect_the_odds_of_the_scalar_backend(*model, partition, {.head = true, .tokens = 3});
-        if (device().kind == Device::scalar) expect_the_same_bits(*model, partition, {.head = true, .tokens = 3});
+        expect_the_odds_of_the_scalar_backend(model, partition, drafts);
+        if (device.kind == Device::scalar) expect_the_same_bits(model, partition, drafts);
     }
+}
+
+TEST_P(EveryBackend, SoHaveThoseOfASplitAndOfExpertsInRam) {
+    expect_the_same_odds_in_every_split(*Fixture("qwen3_5_moe").describe(), device(), {.head = true, .tokens = 3});
+}
+
+TEST_P(EveryBackend, SoHaveThoseOfASplitWithWindows) {
+    expect_the_same_odds_in_every_split(*Fixture("gpt_oss").describe(), device(), {.lookup = true, .tokens = 7});
 }
 
 Request text_request(std::vector<int> prompt, const GenerationOptions& options) {
@@ -378,31 +401,69 @@ TEST(Drafts, AConstrainedReplyIsThatOfPlainDecoding) {
     EXPECT_LT(got.stats.accepted, got.stats.drafted);
 }
 
-TEST(Drafts, ChangeNoReplyToAnImage) {
-    const ChatModel files("qwen3_5_vision");
-    Fixture donor("qwen3_5");
-    std::erase_if(donor.tensors, [](const auto& entry) { return !entry.first.starts_with("mtp."); });
-    const TempFolder folder;
-    donor.files().write(folder.path());
-    std::filesystem::copy(folder.path() / "model.safetensors", files.path() / "mtp.safetensors");
+// After an image, a token's rotary position is no longer its index.
+class DraftsAfterAnImage : public testing::Test {
+protected:
+    DraftsAfterAnImage() {
+        Fixture donor("qwen3_5");
+        std::erase_if(donor.tensors, [](const auto& entry) { return !entry.first.starts_with("mtp."); });
+        const TempFolder folder;
+        donor.files().write(folder.path());
+        std::filesystem::copy(folder.path() / "model.safetensors", files_.path() / "mtp.safetensors");
+        write_block_drafter(dflash_.path(), plain_.engine.vocabulary());
+        conversation_.add({Role::user, {image_named("wide.png"), "What is this?"}});
+    }
 
-    const auto say = [&](const DraftOptions& drafts) {
-        Talker talker(files.path(), {.precise = true, .draft = drafts});
-        Conversation conversation = talker.new_conversation();
-        conversation.add({Role::user, {image_named("wide.png"), "What is this?"}});
-        const GenerationOptions options{.sampling = kPenalized, .max_tokens = 30, .top_logprobs = kChoices};
-        return Spoken(reply_to(conversation, talker.prompts, talker.engine, talker.language, options, {}));
-    };
-    const Spoken expected = say({});
-    const std::unique_ptr<Model> blind = Fixture("llama").describe();
-    for (DraftOptions drafts : {DraftOptions{.head = true}, {.lookup = true}, {.model = blind.get()}}) {
-        SCOPED_TRACE(testing::Message() << "head " << drafts.head << ", lookup " << drafts.lookup);
-        drafts.tokens = 3;
-        const Spoken got = say(drafts);
+    Spoken say(const std::string& drafter, const PlanOptions& how) const {
+        LoadOptions options{.plan = how};
+        options.plan.context = 256;
+        options.plan.threads = 1;
+        options.plan.draft.tokens = 3;
+        options.set_draft(drafter);
+        Conversation conversation = conversation_;
+        return Spoken(LoadedModel::open(files_.path(), options, {})->reply(conversation, options_, {}));
+    }
+
+    void expect_the_odds_of_the_scalar_backend_on(const std::string& devices) {
+        for (const std::string& drafter : drafters_) {
+            SCOPED_TRACE(drafter);
+            const Spoken got = say(drafter, {.devices = devices});
+            expect_mixed_luck(got.stats);
+            Prompt whole = plain_.prompts.chat(conversation_).prompt;
+            whole.tokens.insert(whole.tokens.end(), got.tokens.begin(), got.tokens.end());
+            std::vector<float> logits;
+            score(plain_.engine, whole,
+                  [&](int, std::span<const float> rows) { logits.insert(logits.end(), rows.begin(), rows.end()); });
+            EXPECT_LT(worst(errors_of_odds(got, logits, plain_.engine.vocabulary())), kTunedTolerance);
+        }
+    }
+
+    const ChatModel files_{"qwen3_5_vision"}, blind_{"llama"};
+    const TempFolder dflash_;
+    const std::vector<std::string> drafters_ = {"mtp", "lookup", blind_.path(), dflash_.path()};
+    const GenerationOptions options_{.sampling = kPenalized, .max_tokens = 30, .top_logprobs = kChoices};
+    Talker plain_{files_.path()};
+    Conversation conversation_ = plain_.new_conversation();
+};
+
+TEST_F(DraftsAfterAnImage, GiveTheBitsOfPlainDecoding) {
+    Conversation conversation = conversation_;
+    const Spoken expected(reply_to(conversation, plain_.prompts, plain_.engine, plain_.language, options_, {}));
+    for (const std::string& drafter : drafters_) {
+        SCOPED_TRACE(drafter);
+        const Spoken got = say(drafter, {.devices = "cpu", .precise = true});
         EXPECT_EQ(got.tokens, expected.tokens);
         EXPECT_TRUE(got.logprobs == expected.logprobs);
         expect_mixed_luck(got.stats);
     }
+}
+
+TEST_F(DraftsAfterAnImage, KeepTheOddsOnTheCpu) { expect_the_odds_of_the_scalar_backend_on("cpu"); }
+
+TEST_F(DraftsAfterAnImage, KeepTheOddsOnACard) {
+    Device card;
+    require_card(card);
+    if (!IsSkipped() && !HasFailure()) expect_the_odds_of_the_scalar_backend_on("cuda:0");
 }
 
 }  // namespace
