@@ -4,6 +4,7 @@
 #include <random>
 
 #include "tests/models/logits.h"
+#include "tests/models/tensors.h"
 #include "tests/runtime/conversation/chat_model.h"
 
 namespace kerf::test {
@@ -93,7 +94,7 @@ private:
         if (kind != 1 || order.turns.last == 0) add_message(order);
 
         order.options = {.sampling = {.vocabulary = kDrawable, .seed = random_()},
-                         .max_tokens = below(3) ? 1 + below(20) : 100 + below(100),
+                         .max_tokens = below(2) ? 1 + below(20) : 100 + below(100),
                          .top_logprobs = 0};
         Sampling& sampling = order.options.sampling;
         if (below(2)) sampling.temperature = 1;
@@ -124,27 +125,33 @@ private:
     std::promise<void> done_;
 };
 
-class Scheduling : public ::testing::TestWithParam<const char*> {};
+class Scheduling : public ::testing::TestWithParam<const char*> {
+protected:
+    static bool is_precise() { return std::string_view(GetParam()) != "qwen3_windowed"; }
+};
 
-INSTANTIATE_TEST_SUITE_P(EveryKindOfState, Scheduling, ::testing::Values("llama", "qwen3_next", "qwen3_windowed"),
+INSTANTIATE_TEST_SUITE_P(EveryKindOfState, Scheduling,
+                         ::testing::Values("llama", "qwen3_next", "qwen3_windowed", "qwen4_exp"),
                          [](const auto& test) { return test.param; });
 
 // The scalar backend differs between batches only in the order of its f32 sums, but has no window rings. On the tuned
 // one, rounding may turn a near-tie, and two replies then part. --gtest_repeat=N --gtest_shuffle tries further seeds.
-TEST_P(Scheduling, RandomTrafficInAShortPoolGetsWhatColdRunsGet) {
-    const ChatModel model(GetParam());
-    const bool precise = std::string_view(GetParam()) != "qwen3_windowed";
+void expect_what_cold_runs_get(const ChatModel& model, bool precise, const DraftOptions& drafts) {
     Talker cold(model.path(), {.context = kContext, .precise = precise, .chunk = 80}, 0);
     const unsigned first_seed = GTEST_FLAG_GET(shuffle) ? ::testing::UnitTest::GetInstance()->random_seed() : 0;
-    int reused = 0, preemptions = 0, cancelled = 0, parted = 0;
+    int reused = 0, preemptions = 0, cancelled = 0, parted = 0, drafted = 0, accepted = 0;
     for (const auto& [spare_slots, snapshots, pages] : {std::tuple{0, 2, 5}, {2, 20, 7}, {1, 4, 24}}) {
         const unsigned seed = first_seed + pages;
         SCOPED_TRACE(text("seed {}", seed));
-        Talker warm(
-            model.path(),
-            {.context = kContext, .parallel = 3, .precise = precise, .chunk = 80, .cache_tokens = pages * kPageTokens},
-            snapshots * cold.engine.state_bytes(0), spare_slots);
-        const RandomTraffic traffic(warm.engine, seed, 30);
+        Talker warm(model.path(),
+                    {.context = kContext,
+                     .parallel = 3,
+                     .precise = precise,
+                     .chunk = 80,
+                     .cache_tokens = pages * kPageTokens,
+                     .draft = drafts},
+                    snapshots * cold.engine.state_bytes(0), spare_slots);
+        const RandomTraffic traffic(warm.engine, seed, 33);
         for (const Served& served : traffic.served) {
             cold.forget();
             const std::vector<TokenLogprobs> alone = cold.engine.submit(served.order.request()).drain().logprobs;
@@ -161,6 +168,8 @@ TEST_P(Scheduling, RandomTrafficInAShortPoolGetsWhatColdRunsGet) {
             reused += served.stats.reused;
             preemptions += served.stats.preemptions;
             cancelled += !served.finished;
+            drafted += served.stats.drafted;
+            accepted += served.stats.accepted;
         }
         // Nothing stays held: a prompt that needs a whole context is still served.
         EXPECT_EQ(std::ssize(next_logits(warm.engine, Tokens(kContext, 1))), warm.engine.vocabulary());
@@ -170,6 +179,23 @@ TEST_P(Scheduling, RandomTrafficInAShortPoolGetsWhatColdRunsGet) {
     EXPECT_GT(reused, 4 * kContext);
     EXPECT_GT(preemptions, 0);
     EXPECT_GT(cancelled, 0);
+    EXPECT_TRUE(!drafts.any() || (accepted > 0 && accepted < drafted)) << accepted << " of " << drafted;
+}
+
+TEST_P(Scheduling, RandomTrafficInAShortPoolGetsWhatColdRunsGet) {
+    expect_what_cold_runs_get(ChatModel(GetParam()), is_precise(), {});
+}
+
+// The model drafts for itself. A drafter knows no penalties, so they make it wrong.
+TEST_P(Scheduling, SoDoesItWithDraftsByAModel) {
+    const ChatModel model(GetParam());
+    const std::unique_ptr<Model> drafter = describe(model.path());
+    expect_what_cold_runs_get(model, is_precise(), {.model = drafter.get(), .tokens = 3});
+}
+
+// The head's guesses need pages beyond those of the drafts.
+TEST(Scheduler, RandomTrafficWithAnMtpHeadGetsWhatColdRunsGet) {
+    expect_what_cold_runs_get(ChatModel("qwen3_next"), true, {.head = true, .tokens = 3});
 }
 
 TEST_P(Scheduling, TheYoungestGivesWayWhenThePoolRunsShortAndIsResumed) {
