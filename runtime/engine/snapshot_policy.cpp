@@ -26,8 +26,11 @@ SnapshotPoints snapshot_points(const Turns& turns, int length, int reused, int s
         const auto after = points.upper_bound(point);
         return after == points.begin() ? reused : std::prev(after)->first;
     };
-    if (turns.before_last_user - last_up_to(turns.before_last_user) >= kLeastGain)
-        points[turns.before_last_user] = false;
+    const auto add_fallback = [&](int point) {
+        if (point - last_up_to(point) >= kLeastGain) points[point] = false;
+    };
+    add_fallback(turns.before_last_user);
+    std::ranges::for_each(turns.before_long_results, add_fallback);
     for (int point = kInterval; point + kLeastGain < length; point += kInterval)
         if (is_far_enough(point, last_up_to(point), length)) points[point] = false;
     return points;
@@ -47,6 +50,7 @@ std::vector<Snapshot*> weigh_snapshots(std::span<Snapshot* const> along, const T
     keep(last_up_to(turns.before_first_user), Worth::needed);
     keep(last_up_to(turns.before_last_user), Worth::fallback);
     keep(last_up_to(turns.after_last_user), Worth::needed);
+    for (const int point : turns.before_long_results) keep(last_up_to(point), Worth::fallback);
 
     // The first fork is where chats part from one another. The last is where this one rewrites its past.
     int first_fork = -1, last_fork = -1;

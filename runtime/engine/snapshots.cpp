@@ -152,10 +152,18 @@ void Snapshots::drop(Snapshot& snapshot) {
     pages_.prune(page);
 }
 
+// A fallback beside a chat that goes on would free only its last page, so it stays as long as that chat does.
 void Snapshots::evict_for_pages() {
+    const auto page_priority = [this](const Snapshot& snapshot) {
+        auto own = priority(snapshot);
+        const int parent = pages_[snapshot.page].parent;
+        if (Worth& worth = std::get<Worth>(own);
+            worth == Worth::fallback && parent != kNoPage && pages_[parent].children > 1)
+            worth = Worth::needed;
+        return own;
+    };
     Snapshot* victim = lowest(
-        all_, [this](const Snapshot& snapshot) { return pages_[snapshot.page].is_evictable(); },
-        [this](const Snapshot& snapshot) { return priority(snapshot); });
+        all_, [this](const Snapshot& snapshot) { return pages_[snapshot.page].is_evictable(); }, page_priority);
     KERF_ASSERT(victim != nullptr);
     drop(*victim);
 }

@@ -7,7 +7,8 @@ namespace kerf {
 
 // Lengths of proper prefixes of a prompt, or 0 where there is no such place.
 struct Turns {
-    std::vector<int> ends;  // of all messages and tool results, rising
+    std::vector<int> ends;                 // of all messages and tool results, rising
+    std::vector<int> before_long_results;  // the last few: for an agent that blanks only those
 
     int before_first_user = 0;  // for a new chat with the same system prompt
     int before_last_user = 0;   // for an edit of the user's last message

@@ -116,20 +116,31 @@ TEST_P(ReusePattern, FourSuchRequestsAtOnceComputeWhatTheyShareOnce) {
     }
 }
 
-// Plain attention would compute all that follows the first token which differs.
-TEST_P(ReusePattern, AnAgentThatBlanksOldResultsPaysAtMostThreeTimesWhatPlainAttentionWould) {
-    constexpr int kKept = 2, kRounds = 24;
-    Client client(GetParam(), {.context = 4096}, 8);
+// result(past, round) is what that round's prompt shows of an earlier one's result. Plain attention would compute all
+// that follows the first token which differs.
+void expect_three_times_plain_attention(const char* fixture, int rounds, std::string (*result)(int, int)) {
+    Client client(fixture, {.context = 4096}, 8);
     Request previous;
-    for (int round = 0; round < kRounds; ++round) {
+    for (int round = 0; round < rounds; ++round) {
         Conversation conversation = client.chat(filler(200, 1), "Mend it.");
-        for (int past = 0; past < round; ++past)
-            add_round(conversation, past < round - kKept ? "[cleared]" : filler(70, 100 + past));
+        for (int past = 0; past < round; ++past) add_round(conversation, result(past, round));
         const int ideal_reuse = shared_length(client.request(conversation), previous);
         previous = client.request(conversation);
         const GenerationStats stats = client.ask(conversation);
         EXPECT_LE(stats.prompt - stats.reused, 3 * (stats.prompt - ideal_reuse)) << "round " << round;
     }
+}
+
+TEST_P(ReusePattern, AnAgentThatBlanksOldResultsPaysAtMostThreeTimesWhatPlainAttentionWould) {
+    expect_three_times_plain_attention(
+        GetParam(), 24, [](int past, int round) { return past < round - 2 ? "[cleared]" : filler(70, 100 + past); });
+}
+
+TEST_P(ReusePattern, AnAgentThatBlanksOnlyItsLongResultsPaysNoMore) {
+    expect_three_times_plain_attention(GetParam(), 25, [](int past, int round) {
+        const bool is_long = past % 11 == 10;
+        return is_long && past < round - 2 ? "[cleared]" : filler(is_long ? 600 : 50, 100 + past);
+    });
 }
 
 TEST_P(ReusePattern, AnIdleChatOutlastsAToolLoopOfFortyRounds) {
