@@ -17,4 +17,7 @@ struct InstructionSet {
 // Those that this build has, best first. The last is the portable one, which runs anywhere.
 const std::vector<InstructionSet>& known_instruction_sets();
 
+// For this CPU.
+Streams best_streams();
+
 }  // namespace kerf::cpu

@@ -1,5 +1,5 @@
 // A matrix times one token, or a few. That is bound by memory, so weights are decoded as they arrive, and the strips
-// are read side by side: a core gets up to a third more from memory with eight streams than with one.
+// are read side by side: a core gets up to a third more from memory with several streams than with one.
 #pragma once
 
 #include "ggml/cpu/simd/small_codes.h"
@@ -9,7 +9,6 @@ namespace kerf::cpu {
 namespace {
 
 constexpr int kChunkGroups = kSuperGroup / kMinGroup;
-constexpr size_t kBytesInFlight = 6144;  // how far all streams together are prefetched
 
 // A decoder's constants, for the kernels that several decoders share.
 struct Coding {
@@ -51,7 +50,7 @@ class Lookahead {
 public:
     KERF_INLINE explicit Lookahead(const Product& product)
         : strip_bytes_(product.matrix->strip_bytes),
-          distance_(least(kBytesInFlight / most(product.strips, 2), strip_bytes_)),
+          distance_(least<size_t>(product.streams.bytes_in_flight / most(product.strips, 2), strip_bytes_)),
           to_next_(reinterpret_cast<uintptr_t>(product.next) - reinterpret_cast<uintptr_t>(strip_of(product, 0))) {}
 
     // What to add to the address that is being read.
@@ -71,10 +70,10 @@ struct Segment {
     size_t ahead;  // how far beyond the codes to prefetch
 };
 
-// Goes through the strips `Cols` columns at a time. For each such step it calls prepare(the first strip's codes), and
-// then add(segment, sums) for every strip.
+// Goes through the strips `Cols` columns at a time. For each such step it calls prepare(the first strip's codes, the
+// strips), and then add(segment, sums) for every strip.
 template <int Cols, int Tokens, class Prepare, class Add>
-KERF_INLINE void stream(const Product& product, Coding coding, Prepare prepare, Add add) {
+KERF_INLINE void stream_together(const Product& product, Coding coding, Prepare prepare, Add add) {
     const int step_bytes = coding.block_bytes * Cols / kBlockCols;
     const Matrix& matrix = *product.matrix;
     const int strips = product.strips, group_shift = matrix.group_shift;
@@ -95,7 +94,7 @@ KERF_INLINE void stream(const Product& product, Coding coding, Prepare prepare, 
         }
         for (int col = 0; col < cols; col += Cols, at += step_bytes) {
             const size_t ahead = lookahead.from(at);
-            prepare(first_strip + at);
+            prepare(first_strip + at, strips);
             for (int strip = 0; strip < strips; ++strip) {
                 const Segment segment{.strip = strip,
                                       .col = first + col,
@@ -114,13 +113,25 @@ KERF_INLINE void stream(const Product& product, Coding coding, Prepare prepare, 
     }
 }
 
+// The same, Streams::strips at a time.
+template <int Cols, int Tokens, class Prepare, class Add>
+KERF_INLINE void stream(const Product& product, Coding coding, Prepare prepare, Add add) {
+    for (int first = 0; first < product.strips; first += product.streams.strips) {
+        Product part = product;
+        part.first_strip += first;
+        part.strips = least(product.streams.strips, product.strips - first);
+        part.out += first * kStripRows;
+        if (first + part.strips < product.strips) part.next = strip_of(part, part.strips);
+        stream_together<Cols, Tokens>(part, coding, prepare, add);
+    }
+}
+
 template <class Decoder, int Quads>
 void stream_rounded(const Product& product) {
     const void* const input = product.inputs[0];
-    const int strips = product.strips;
     const size_t stride = product.matrix->strip_bytes;
     BlockReader<Decoder> readers[Product::kMaxStrips];
-    const auto prepare = [&](const uint8_t* block) {
+    const auto prepare = [&](const uint8_t* block, int strips) {
         for (int strip = 0; strip < strips; ++strip) readers[strip].prepare(block + strip * stride);
     };
     const auto add = [&](const Segment& block, Sums<1>& sums) {
@@ -139,8 +150,8 @@ template <int Run, int Quads, int Tokens>
     KERF_UNROLL
     for (int t = 0; t < Tokens; ++t) inputs[t] = product.inputs[t];
     alignas(kLineBytes) uint8_t unpacked[Product::kMaxStrips * Decoder::kBlockBytes];
-    const auto prepare = [&](const uint8_t* block) {
-        unpack(*product.matrix, block, product.matrix->strip_bytes, product.strips, unpacked);
+    const auto prepare = [&](const uint8_t* block, int strips) {
+        unpack(*product.matrix, block, product.matrix->strip_bytes, strips, unpacked);
     };
     const auto add = [&](const Segment& block, Sums<Tokens>& sums) {
         for (int at = 0; at < coding.block_bytes; at += kLineBytes) prefetch(block.codes, block.ahead + at, 1);
@@ -175,7 +186,7 @@ template <class Decoder, int Tokens>
         }
     };
     stream<kMinGroup, Tokens>(
-        product, coding_of<Decoder>(), [](const uint8_t* /*columns*/) {}, add);
+        product, coding_of<Decoder>(), [](const uint8_t* /*columns*/, int /*strips*/) {}, add);
 }
 
 }  // namespace

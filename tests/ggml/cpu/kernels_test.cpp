@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/os/host_memory.h"
 #include "ggml/cpu/backend.h"
-#include "ggml/cpu/layout.h"
+#include "ggml/cpu/instruction_set.h"
+#include "ggml/cpu/matrix.h"
 #include "ggml/weights/grids.h"
 #include "tests/ggml/backends.h"
 #include "tests/ggml/random_weights.h"
@@ -52,6 +54,40 @@ TEST_P(CpuKernels, ARoundsProductsAreThoseOfSingleSteps) {
             EXPECT_LE(worst_error(run_sequence(device(), y, steps, inputs), expected, kRows),
                       cpu::takes_rounded(type.codes) ? 0 : 1e-5)
                 << type.name() << ", from " << steps[0];
+    }
+}
+
+// A machine uses one setting, by its CPU's maker.
+TEST_P(CpuKernels, NoResultDependsOnHowManyStripsAreReadTogether) {
+    constexpr int kRows = 7 * cpu::kStripRows, kCols = 512;
+    const cpu::Kernels& kernels =
+        *std::ranges::find(cpu::known_instruction_sets(), GetParam(), &cpu::InstructionSet::name)->kernels;
+    Random random(7);
+    const std::vector<float> x = random.normals(kCols);
+    std::vector<cpu::RoundedBlock> rounded(kCols / cpu::kBlockCols);
+    kernels.round(x.data(), kCols / cpu::kBlockCols, rounded.data());
+    for (const WeightType& type : {WeightType{Codes::bf16}, {Codes::int4, Scales::f16, Offsets::none, 32}}) {
+        cpu::Matrix matrix = cpu::describe_matrix(type, kRows, kCols);
+        const HostMemory memory(matrix.strips * matrix.strip_bytes);
+        cpu::pack(matrix, random.rows(type, kRows, kCols), {}, memory.data());
+        matrix.data = memory.data();
+        const void* const input = cpu::takes_rounded(type.codes) ? static_cast<const void*>(rounded.data()) : x.data();
+        const void* const inputs[] = {input, input};
+        const auto product = [&](int tokens, cpu::Streams streams) {
+            std::vector<float> out(tokens * kRows, NAN);
+            kernels.multiply({.matrix = &matrix,
+                              .first_strip = 0,
+                              .strips = matrix.strips,
+                              .inputs = inputs,
+                              .tokens = tokens,
+                              .out = out.data(),
+                              .out_stride = kRows,
+                              .next = matrix.data,
+                              .streams = streams});
+            return out;
+        };
+        for (const int tokens : {1, 2})
+            EXPECT_EQ(product(tokens, {.strips = 4, .bytes_in_flight = 2048}), product(tokens, {})) << type.name();
     }
 }
 
