@@ -125,7 +125,7 @@ __global__ void __launch_bounds__(kThreads)
 // Logits are too many to send each with a number, so a block sends its share and then a flag.
 __global__ void __launch_bounds__(kThreads) send_columns(const float* x, int count, float* columns, uint32_t* ready) {
     begin_kernel();
-    for_each_float(x, count, [&](int i, float value) { columns[i] = value; });
+    for_each_quad(x, count, [&](int i, const float4& quad) { *reinterpret_cast<float4*>(columns + i) = quad; });
     raise_flag(ready + blockIdx.x, 1);
 }
 

@@ -67,21 +67,43 @@ __device__ __forceinline__ void await_flag(const uint32_t* flag, uint32_t number
     __syncthreads();
 }
 
-// Calls use(i, from[i]) for each i < count, across the grid, with several reads on their way at a time. Every kernel
-// with as many blocks and threads gives a block the same elements.
+__device__ __forceinline__ float4 load_fresh(const float4* address) {
+    float4 quad;
+    asm volatile("ld.volatile.global.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(quad.x), "=f"(quad.y), "=f"(quad.z), "=f"(quad.w)
+                 : "l"(address)
+                 : "memory");
+    return quad;
+}
+
+// Calls use(i, the four floats from i on) for each fourth i < count, across the grid, with several reads on their way
+// at a time. `from` is aligned and padded to 16 bytes. Every kernel with as many blocks and threads gives a block the
+// same elements.
+template <class Use>
+__device__ __forceinline__ void for_each_quad(const float* from, int count, Use use) {
+    constexpr int kAtOnce = 4;
+    const int stride = 4 * gridDim.x * blockDim.x;
+    for (int first = 4 * (blockIdx.x * blockDim.x + threadIdx.x); first < count; first += kAtOnce * stride) {
+        float4 quads[kAtOnce];
+#pragma unroll
+        for (int j = 0; j < kAtOnce; ++j)
+            if (const int i = first + j * stride; i < count)
+                quads[j] = load_fresh(reinterpret_cast<const float4*>(from + i));
+#pragma unroll
+        for (int j = 0; j < kAtOnce; ++j)
+            if (const int i = first + j * stride; i < count) use(i, quads[j]);
+    }
+}
+
+// The same for use(i, from[i]).
 template <class Use>
 __device__ __forceinline__ void for_each_float(const float* from, int count, Use use) {
-    constexpr int kAtOnce = 8;
-    const int stride = gridDim.x * blockDim.x;
-    for (int first = blockIdx.x * blockDim.x + threadIdx.x; first < count; first += kAtOnce * stride) {
-        float values[kAtOnce];
+    for_each_quad(from, count, [&](int first, const float4& quad) {
+        const float values[4] = {quad.x, quad.y, quad.z, quad.w};
 #pragma unroll
-        for (int j = 0; j < kAtOnce; ++j)
-            if (const int i = first + j * stride; i < count) values[j] = load_fresh(from + i);
-#pragma unroll
-        for (int j = 0; j < kAtOnce; ++j)
-            if (const int i = first + j * stride; i < count) use(i, values[j]);
-    }
+        for (int i = 0; i < 4; ++i)
+            if (first + i < count) use(first + i, values[i]);
+    });
 }
 
 }  // namespace kerf::cuda
