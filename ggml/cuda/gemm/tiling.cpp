@@ -54,7 +54,7 @@ GemmBlock fit_gemm_block(const Device& device, const GemmNeeds& needs) {
     for (int warps = most_gemm_warps(wanted) / 2; needs.grouped && warps >= kLeadingWarps; warps /= 2)
         if (const GemmBlock block = deepest(device, needs, warps, wanted, 2); block.stages) return block;
     for (int warps = kDenseWarps; warps >= kLeadingWarps; warps /= 2)
-        for (int tokens = wanted; tokens >= std::min(wanted, 64); tokens -= 16)
+        for (int tokens = wanted; tokens >= std::min(wanted, warps > kLeadingWarps ? 64 : 16); tokens -= 16)
             if (const GemmBlock block = deepest(device, needs, warps, tokens, 1); block.stages) return block;
     throw Error(Status::unsupported, "{} has too little shared memory for a matrix product", device.name());
 }

@@ -52,9 +52,10 @@ constexpr int kernel_tokens(int tokens) { return tokens <= 16 ? 16 : tokens <= 3
 // What the registers of a multiprocessor hold.
 constexpr int most_gemm_warps(int tokens) { return tokens <= 32 ? 16 : 8; }
 
-// The K-tiles in one pipeline stage, which never spans two panels.
+// The K-tiles in one pipeline stage, which never spans two panels. Two halve the barriers, where a GeForce card's
+// shared memory has room for them.
 constexpr int stage_k_tiles(int tokens, bool int8, int panel_k_tiles) {
-    return !int8 && tokens <= 32 && panel_k_tiles > 1 ? 2 : 1;
+    return !int8 && tokens <= 64 && panel_k_tiles > (tokens <= 32 ? 1 : 2) ? 2 : 1;
 }
 
 // One token's share of a stage. The padding puts neighbouring tokens in different banks.
@@ -95,7 +96,8 @@ struct GemmNeeds {
     bool grouped = false;  // of experts, whose blocks are many and short
 };
 
-// The block takes fewer tokens than wanted, and then has fewer warps, if shared memory is short.
+// The block takes fewer tokens than wanted, and then has fewer warps, if shared memory is short. Stages differ by
+// kernel, so that some tokens fit does not mean that fewer do.
 GemmBlock fit_gemm_block(const Device& device, const GemmNeeds& needs);
 
 // Tiles [0, whole_tiles) have a block each. The units of the others are shared by `split_blocks` further blocks.

@@ -82,8 +82,8 @@ private:
 
     void sort() {
         int group_tokens = gemv_ ? kGemvTokens : wanted_group();
-        for (const Role role : {kGate, kUp, kDown})
-            if (!gemv_) group_tokens = fit(role, group_tokens).tokens;
+        const auto has_room = [&](Role role) { return fit(role, group_tokens).tokens == group_tokens; };
+        while (!gemv_ && !std::ranges::all_of(std::array{kGate, kUp, kDown}, has_room)) group_tokens -= 16;
         const int first_groups = std::min(args_.route.experts + takes_shared_, pairs_);
         sorted_ = {.token = pass_.scratch<int>(pairs_),
                    .expert = pass_.scratch<int>(pairs_),

@@ -35,6 +35,21 @@ TEST(CudaTiling, EveryTypeFitsTheSharedMemoryOfAGeForceCardAtEverySize) {
     }
 }
 
+// A launch has room for the largest stage of tokens and the largest of weights, which may be of different types.
+TEST(CudaTiling, AnyTwoTypesOfOneLaunchFitAGeForceCard) {
+    const Device card = card_like("sm_86");
+    Random random(2);
+    std::vector<Format> all;
+    for (const WeightType& type : all_weight_types()) all.push_back(packed_shape(*random.weight(type, 1, 256)).format);
+    for (const Format& one : all) {
+        for (const Format& other : all) {
+            const Format both[] = {one, other};
+            for (const int tokens : {16, 32, 64, 128})
+                ASSERT_LE(fit_gemm_block(card, {.formats = both, .tokens = tokens}).shared_bytes, card.shared_memory);
+        }
+    }
+}
+
 TEST(CudaTiling, TheReductionFindsEachPartialSumWhereItsBlockLeftIt) {
     Random random(2);
     const Format format = packed_shape(*random.weight({Codes::int4, Scales::f16, Offsets::none, 32}, 1, 256)).format;
