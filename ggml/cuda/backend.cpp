@@ -1,6 +1,7 @@
 #include "ggml/cuda/backend.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <optional>
 #include <thread>
@@ -15,6 +16,7 @@
 #include "ggml/cuda/step_buffer.h"
 #include "ggml/exec/lookup.h"
 #include "ggml/exec/ngram_reader.h"
+#include "ggml/graph/short_head.h"
 #include "ggml/graph/step_pieces.h"
 
 namespace kerf::cuda {
@@ -68,8 +70,9 @@ public:
                                    pass.declined};
         }
         std::vector<Placement> all;
-        for (const WeightPtr& weight : graph().weights()) {
+        for (const WeightPtr& weight : storage_.weights()) {
             const PackedWeight& packed = storage_.packed(weight);
+            kernels.try_emplace(weight, "gemv", "");  // for a copy of the short head, which no op names
             const auto& [kernel, declined] = kernels.at(weight);
             all.push_back({weight, packed.shape.tile_count() * kTileRows, packed.shape.cols(), packed.bytes, kernel});
             if (!declined.empty()) all.back().declined.push_back(declined);
@@ -171,12 +174,9 @@ private:
 
     // False if that would spare nothing, or the pass takes no GEMV.
     bool cut_logits_short(Pass& pass) const {
-        if (graph().drafts_blocks() || pass.shape().tokens > kGemvTokens || sampled_width() <= kCommonTokens)
-            return false;
-        const ValueId logits = std::get<op::EndDraft>(graph().ops.back()).logits;
-        const auto* head = std::get_if<op::Linear>(&graph().ops[graph().ops.size() - 2]);
-        if (!head || head->residual != kNoValue) return false;  // an adapter's sum has whole rows
-        pass.short_logits = logits;
+        const op::Linear::Part* const head = shortenable_head(graph());
+        if (!head || pass.shape().tokens > kGemvTokens) return false;
+        pass.short_logits = head->out;
         return true;
     }
 
@@ -237,16 +237,19 @@ private:
             pass.has_cublas = has_cublas;
             most = std::max(most, launch(pass, trunk()));
         };
+        const auto next = [](int tokens) {
+            return tokens < kMostDenseGemvTokens ? tokens + 1 : static_cast<int>(std::bit_ceil(tokens + 1U));
+        };
         const Capacity& limits = capacity();
         for (int last = 0, tokens = 0; last < most_draft_tokens(); last = tokens) {
-            tokens = std::min(last < kGemvTokens ? last + 1 : 2 * last, most_draft_tokens());
+            tokens = std::min(next(last), most_draft_tokens());
             const StepBuffer buffer(draft_shape(tokens), {});
             Pass pass = make_draft_pass(buffer, Mode::dry);
             most = std::max(most, launch(pass, draft_ops()));
             if (cut_logits_short(pass)) most = std::max(most, launch(pass, draft_ops()));
         }
         try_out(StepShape::decode(std::min(limits.tokens, limits.slots)), false);
-        for (int tokens = 1; tokens <= limits.tokens; tokens = tokens < kGemvTokens ? tokens + 1 : 2 * tokens)
+        for (int tokens = 1; tokens <= limits.tokens; tokens = next(tokens))
             try_out(StepShape::mixed(tokens, limits), false);
         try_out(StepShape::mixed(limits.tokens, limits), false);
         if (may_use_cublas()) try_out(StepShape::mixed(limits.tokens, limits), true);

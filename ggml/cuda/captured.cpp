@@ -8,9 +8,9 @@
 namespace kerf::cuda {
 namespace {
 
-// Steps of more tokens than the GEMV takes are padded to one of these sizes, at which the GEMM's time rises anyway.
+// Steps of more than kGemvTokens are padded to one of these sizes, beyond which a product's time rises anyway.
 // Beyond the last, the host launches kernels faster than the card runs them.
-constexpr std::array kPaddedSizes = {16, 24, 32, 40, 48, 64};
+constexpr std::array kPaddedSizes = {kMostDenseGemvTokens, 16, 24, 32, 40, 48, 64};
 static_assert(kPaddedSizes.back() <= kLongestSequentialRun);
 
 }  // namespace

@@ -16,6 +16,9 @@ constexpr int kPreparedWidth = 5120;
 // Every block copies its part of the input from L2. Beyond this many segments, splitting K further takes less time.
 constexpr int kMostSegments = 192;
 
+// The same beyond kGemvTokens, where the GEMM takes any product that would be split.
+constexpr int kMostUnsplitSegments = 256;
+
 // With fewer, K is better split.
 constexpr int kFewestWarps = 8;
 
@@ -87,51 +90,71 @@ bool run_one_token(Pass& pass, OneTokenLinearArgs args) {
     return true;
 }
 
-// Splits K into the fewest parts that leave room for enough warps.
+// With K in up to that many parts. False if they leave too little room for the warps.
+bool plan_splits(FewTokensLinearArgs& args, const Device& device, GemvNeeds needs, int k_splits) {
+    const int segments = needs.segments;
+    needs.segments = ceil_div(segments, k_splits);
+    args.k_splits = ceil_div(segments, needs.segments);
+    args.ranges = divide_among_blocks(args.parts, std::max(device.multiprocessors / args.k_splits, 1), kMostTiles);
+    needs.blocks = args.ranges * args.k_splits;
+    needs.tiles = most_tiles(args.parts);
+    args.block_tiles = needs.tiles * needs.matrices;
+    const std::optional<FewTokensLayout> block = fit_few_tokens(device, needs, needs.segments > 1 ? kFewestWarps : 1);
+    if (block) args.block = *block;
+    return block.has_value();
+}
+
+// Splits K into the fewest parts that suit the card.
 void plan_few_tokens(FewTokensLinearArgs& args, const Device& device, int tokens, bool starts_early) {
     GemvNeeds needs = needs_of(args.parts, starts_early);
     needs.tokens = tokens;
-    for (int k_splits = 1, segments = needs.segments;; ++k_splits) {
-        needs.segments = ceil_div(segments, k_splits);
-        args.k_splits = ceil_div(segments, needs.segments);
-        args.ranges = divide_among_blocks(args.parts, std::max(device.multiprocessors / args.k_splits, 1), kMostTiles);
-        needs.blocks = args.ranges * args.k_splits;
-        needs.tiles = most_tiles(args.parts);
-        args.block_tiles = needs.tiles * needs.matrices;
-        const std::optional<FewTokensLayout> block =
-            fit_few_tokens(device, needs, needs.segments > 1 ? kFewestWarps : 1);
-        KERF_ASSERT(block || needs.segments > 1);
-        if (!block || (needs.segments > 1 && needs.segments * tokens > kMostSegments)) continue;
-        args.block = *block;
-        return;
-    }
+    const int most_segments = (tokens > kGemvTokens ? kMostUnsplitSegments : kMostSegments) / tokens;
+    for (int k_splits = ceil_div(needs.segments, most_segments); !plan_splits(args, device, needs, k_splits);
+         ++k_splits)
+        KERF_ASSERT(k_splits < needs.segments);
 }
 
 // Where each part's product goes.
 using Outputs = std::array<float*, op::Linear::kMaxParts>;
 
 // The GEMV's epilogue has the length that every published model uses.
-bool fuses_convolution(const op::Linear::Part& part, int tokens) {
-    return part.conv && part.conv.length == kFusedTaps && tokens <= kGemvTokens;
+bool is_fusable(const Convolution& conv) { return conv && conv.length == kFusedTaps; }
+
+// Without the outputs and convolutions.
+LinearParts parts_of(const Pass& pass, const op::Linear& op) {
+    static_assert(LinearParts::kMax == op::Linear::kMaxParts);
+    LinearParts parts{.paired = op.pair.has_value(), .pair = op.pair.value_or(Gating{})};
+    for (const op::Linear::Part& part : op.parts) {
+        const bool is_short = part.out != kNoValue && part.out == pass.short_logits;
+        parts.all[parts.count++].matrix =
+            is_short ? pass.storage.short_head(part.projection) : pass.storage.matrix(part.projection);
+    }
+    return parts;
+}
+
+bool is_reordered(const op::Linear& op) {
+    return std::ranges::any_of(op.parts,
+                               [](const op::Linear::Part& part) { return part.projection.weight->reordered(); });
+}
+
+// Every block of the GEMV holds its whole input. Beyond kGemvTokens that pays only if K need not be split.
+bool suits_gemv(const Pass& pass, const op::Linear& op, int tokens) {
+    if (tokens <= kGemvTokens) return true;
+    if (tokens > kMostDenseGemvTokens || is_reordered(op)) return false;
+    FewTokensLinearArgs args{.parts = parts_of(pass, op)};
+    plan_few_tokens(args, pass.device(), tokens, true);
+    return args.k_splits == 1;
 }
 
 void run_gemv(Pass& pass, const op::Linear& op, const Input& input, int tokens, const Outputs& outs) {
-    static_assert(LinearParts::kMax == op::Linear::kMaxParts);
-    FewTokensLinearArgs args{};
-    args.parts = {0, op.pair.has_value(), op.pair.value_or(Gating{})};
-    args.residual = pass.storage.value(op.residual);
-    bool reordered = false;
-    for (const op::Linear::Part& part : op.parts) {
-        Matrix matrix = pass.storage.matrix(part.projection);
-        if (part.out != kNoValue && part.out == pass.short_logits) matrix.rows = kCommonTokens;
-        args.parts.all[args.parts.count] = {matrix, outs[args.parts.count]};
-        if (fuses_convolution(part, tokens)) {
-            args.parts.all[args.parts.count].conv = pass.conv(part.conv);
-            args.tokens = pass.view.tokens;
-        }
-        ++args.parts.count;
-        reordered |= matrix.order != nullptr;
+    FewTokensLinearArgs args{.residual = pass.storage.value(op.residual), .parts = parts_of(pass, op)};
+    for (size_t i = 0; i < op.parts.size(); ++i) {
+        args.parts.all[i].out = outs[i];
+        if (!is_fusable(op.parts[i].conv)) continue;
+        args.parts.all[i].conv = pass.conv(op.parts[i].conv);
+        args.tokens = pass.view.tokens;
     }
+    const bool reordered = is_reordered(op);
     args.input = with_simple_prologue(pass, input, tokens, !reordered);
     if (tokens == 1 && run_one_token(pass, {{}, args.input, args.residual, args.tokens, {}, args.parts})) return;
 
@@ -205,14 +228,15 @@ void run_gemm(Pass& pass, const op::Linear& op, const Input& input, int tokens, 
 }
 
 void run_products(Pass& pass, const op::Linear& op, const Input& input, int tokens) {
+    const bool gemv = suits_gemv(pass, op, tokens);
     const auto convolves_later = [&](const op::Linear::Part& part) {
-        return part.conv && !fuses_convolution(part, tokens);
+        return part.conv && !(gemv && is_fusable(part.conv));
     };
     Outputs outs{};
     for (size_t i = 0; i < op.parts.size(); ++i)
         outs[i] = convolves_later(op.parts[i]) ? pass.scratch<float>(int64_t{tokens} * pass.width(op.parts[i].out))
                                                : pass.storage.value(op.parts[i].out);
-    tokens > kGemvTokens ? run_gemm(pass, op, input, tokens, outs) : run_gemv(pass, op, input, tokens, outs);
+    gemv ? run_gemv(pass, op, input, tokens, outs) : run_gemm(pass, op, input, tokens, outs);
     for (size_t i = 0; i < op.parts.size(); ++i)
         if (const op::Linear::Part& part = op.parts[i]; convolves_later(part))
             launch_convolution(pass.stream, outs[i], pass.conv(part.conv), pass.width(part.out), pass.runs(),

@@ -8,6 +8,7 @@
 #include "ggml/cuda/weights/grid_tables.h"
 #include "ggml/cuda/weights/pack.h"
 #include "ggml/cuda/weights/upload.h"
+#include "ggml/graph/short_head.h"
 
 namespace kerf::cuda {
 namespace {
@@ -55,7 +56,11 @@ CacheView CacheShape::view(uint8_t* memory) const {
 }
 
 Storage::Storage(const Graph& graph, const Capacity& capacity, int sampled_width, uint64_t step_bytes)
-    : graph_(graph), capacity_(capacity), remote_(graph, capacity), step_bytes_(step_bytes) {
+    : graph_(graph),
+      capacity_(capacity),
+      short_head_(copy_of_short_head(graph)),
+      remote_(graph, capacity),
+      step_bytes_(step_bytes) {
     place_weights();
     place_states(sampled_width);
     place_pinned_values();
@@ -81,6 +86,12 @@ void Storage::swap_halves() {
     std::swap(step_, other_step_);
 }
 
+std::vector<WeightPtr> Storage::weights() const {
+    std::vector<WeightPtr> all = graph_.weights();
+    if (short_head_) all.push_back(short_head_);
+    return all;
+}
+
 void Storage::place_weights() {
     for (const ConstantPtr& constant : graph_.constants())
         constants_[constant] = weights_.add(constant->size * sizeof(float));
@@ -88,7 +99,7 @@ void Storage::place_weights() {
         if (const auto* experts = std::get_if<op::Experts>(&op)) place_table(*experts);
     if (needs_grids()) grids_ = weights_.add(grid_tables().size());
     small_bytes_ = weights_.size();
-    for (const WeightPtr& weight : graph_.weights()) {
+    for (const WeightPtr& weight : weights()) {
         const Matrix shape = packed_shape(*weight);
         const uint64_t tiles = weights_.add(static_cast<uint64_t>(shape.tile_count()) * shape.tile_bytes);
         const uint64_t order = weights_.add(weight->reordered() ? shape.cols() * sizeof(int) : 0);
@@ -272,6 +283,12 @@ Matrix Storage::matrix(const Projection& projection) const {
     return matrix;
 }
 
+Matrix Storage::short_head(const Projection& head) const {
+    Matrix rows = matrix({short_head_ ? short_head_ : head.weight, head.bias});
+    rows.rows = kCommonTokens;
+    return rows;
+}
+
 const float* Storage::constant(const ConstantPtr& constant) const {
     return constant ? weights_.at<float>(constants_.at(constant)) : nullptr;
 }
@@ -295,7 +312,7 @@ void Storage::load(const Device& device, cudaStream_t stream, const LoadProgress
     std::vector<Upload> uploads = remote_.load();
     check(cudaMemsetAsync(cache_.at(history_), 0, cache_.size() - history_, stream), "clearing the histories");
     upload_small_things(stream);
-    for (const WeightPtr& weight : graph_.weights()) uploads.push_back({weight.get(), matrix({weight})});
+    for (const WeightPtr& weight : weights()) uploads.push_back({weight.get(), matrix({weight})});
     upload_weights(uploads, device, progress);
 }
 

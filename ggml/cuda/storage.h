@@ -60,8 +60,11 @@ public:
     // Allocates, and uploads the weights and constants.
     void load(const Device& device, cudaStream_t stream, const LoadProgress& progress);
 
+    // Those of the graph, and any copy of the head's first rows.
+    std::vector<WeightPtr> weights() const;
     const PackedWeight& packed(const WeightPtr& weight) const { return packed_.at(weight); }
     Matrix matrix(const Projection& projection) const;
+    Matrix short_head(const Projection& head) const;  // its first kCommonTokens rows, or their copy
     const ExpertTable& table(const op::Experts& op) const { return tables_.at(op.out); }
     ExpertMatrices matrices(const op::Experts& op) const;
     const uint8_t* grids() const { return weights_.at(grids_); }  // if any weight needs them (grid_tables.h)
@@ -106,6 +109,7 @@ private:
 
     const Graph& graph_;
     const Capacity& capacity_;
+    const WeightPtr short_head_;  // or null
     Region weights_, cache_, scratch_;
     RemoteExperts remote_;
     Layout pinned_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ggml/graph/short_head.h"
 #include "models/plan/weight_bytes.h"
 
 namespace kerf {
@@ -50,14 +51,14 @@ void StepCost::add(const Program& program, OpRange ops) {
     const Device& device = program.device();
     const Graph& graph = program.graph();
     const bool on_card = device.kind == Device::cuda;
-    const auto* const end_draft = std::get_if<op::EndDraft>(&graph.ops.back());
     Weights dense, routed;
     for (const Op& op : std::span(graph.ops).subspan(ops.first, ops.end - ops.first)) {
         if (const auto* linear = std::get_if<op::Linear>(&op)) {
             for (const op::Linear::Part& part : linear->parts) {
                 const Weight& weight = *part.projection.weight;
-                const bool is_cut_short = device.kind != Device::scalar && end_draft && part.out == end_draft->logits;
-                dense.add(weight, is_cut_short ? std::min(1.0, 1.0 * kCommonTokens / weight.rows()) : 1);
+                const bool is_short = device.kind != Device::scalar && &part == shortenable_head(graph);
+                const WeightPtr copy = is_short && on_card ? copy_of_short_head(graph) : nullptr;
+                copy ? dense.add(*copy, 1) : dense.add(weight, is_short ? 1.0 * kCommonTokens / weight.rows() : 1);
             }
         } else if (const auto* mixture = std::get_if<op::Experts>(&op)) {
             experts_ = static_cast<int>(mixture->experts.size());

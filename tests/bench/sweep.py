@@ -14,8 +14,8 @@ from pathlib import Path
 
 MODELS = ["gpt-oss-20b", "qwen3.6-35b-a3b", "qwen3.5-9b", "qwen3.6-27b"]
 DEEP = 32768
-EDGES = [8, 16, 24, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024]
-SIZES = sorted({4, 5, 6, 7, 12, 56, 160, 320, 640, 1536, 2048, 3072, 4096, *EDGES, *(edge + 1 for edge in EDGES)})
+EDGES = [8, 12, 16, 24, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024]
+SIZES = sorted({4, 5, 6, 7, 56, 160, 320, 640, 1536, 2048, 3072, 4096, *EDGES, *(edge + 1 for edge in EDGES)})
 
 # The largest step of each kind and depth. Few sequences of the greater depth fit on one card.
 LARGEST = {

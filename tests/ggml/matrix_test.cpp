@@ -67,8 +67,9 @@ Device resized(Device device, int seed) {
 int random_token_count(Random& random) {
     const int kind = random.between(0, 19);
     return kind < 5    ? 1
-           : kind < 12 ? random.between(2, 8)
-           : kind < 19 ? random.between(9, 70)
+           : kind < 11 ? random.between(2, 8)
+           : kind < 14 ? random.between(9, 16)
+           : kind < 19 ? random.between(17, 70)
                        : random.between(71, 300);
 }
 
@@ -129,7 +130,7 @@ TEST_P(EveryBackend, LinearKeepsItsAccuracyForTinyAndHugeNumbers) {
 
 TEST_P(EveryBackend, ANanStaysInItsOwnTokenAndZerosStayZero) {
     Random random(4);
-    for (const int tokens : {3, 20, 280}) {
+    for (const int tokens : {3, 11, 20, 280}) {
         Graph graph;
         const Tensor x = input(graph, 100);
         const Tensor y = linear(x, random.projection({Codes::int4, Scales::f16, Offsets::none, 32}, 20, 100));
@@ -275,8 +276,8 @@ TEST_P(TunedBackend, WideLayersMatchTheScalarKernel) {
         Graph graph;
         const Tensor x = input(graph, cols),
                      y = linear(rms_norm(x, random.norm(cols)), random.projection(type, rows, cols));
-        const std::vector<float> data = random.normals(23 * cols);
-        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 2, 8, 12}, {{x.id, data}}); };
+        const std::vector<float> data = random.normals(39 * cols);
+        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 2, 8, 12, 16}, {{x.id, data}}); };
         EXPECT_LT(worst_error(run(device()), run(scalar_device()), rows), tolerance(device(), type))
             << rows << " x " << cols;
     }
@@ -289,8 +290,8 @@ TEST_P(TunedBackend, WideLayersOfSmallFormatsMatchTheScalarKernel) {
     for (const SmallFormat& format : kSmallFormats) {
         Graph graph;
         const Tensor x = input(graph, kCols), y = linear(x, random.projection(format.type, kRows, kCols));
-        const std::vector<float> data = random.normals(7 * kCols);
-        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 2, 4}, {{x.id, data}}); };
+        const std::vector<float> data = random.normals(16 * kCols);
+        const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 2, 4, 9}, {{x.id, data}}); };
         EXPECT_LT(worst_error(run(device()), run(scalar_device()), kRows), tolerance(device(), format.type))
             << format.name;
     }

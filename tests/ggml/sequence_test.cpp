@@ -160,15 +160,16 @@ TEST_P(EveryBackend, ConvolutionMatchesTheScalarKernelInAnySteps) {
     }
 }
 
-// On a card it is the product's epilogue. Runs begin before, inside and beyond the reach of the history.
+// On a card it is the GEMV's epilogue. Runs begin before, inside and beyond the reach of the history, and some steps
+// are padded.
 TEST_P(TunedBackend, AConvolutionAfterAProductMatchesTheScalarKernelInShortSteps) {
-    constexpr int kSlots = 3, kMostTokens = 8;
+    constexpr int kSlots = 3, kMostTokens = 17;
     for (const auto& [length, channels, width] : {std::tuple{4, 2100, 64}, {4, 37, 13000}, {2, 50, 64}, {7, 50, 64}}) {
         Sequence sequence(kMostTokens);
         const Tensor x = sequence.feed(width);
         const Tensor product = linear(x, sequence.random.projection({Codes::f16}, channels, width));
         const Tensor out = output(causal_conv(product, sequence.random.constant(channels * length, 0.5F)));
-        const Capacity capacity{.tokens = kMostTokens, .outputs = kMostTokens, .slots = kSlots, .context = 200};
+        const Capacity capacity{.tokens = kMostTokens, .outputs = kMostTokens, .slots = kSlots, .context = 500};
         Runner tuned(sequence.graph, device(), capacity), oracle(sequence.graph, scalar_device(), capacity);
         for (int step = 0; step < 3 * kMostTokens; ++step) {
             std::vector<Runner::Feed> feeds;

@@ -22,7 +22,7 @@ struct GemvNeeds {
     int tiles = 0, segments = 0, panels = 0, stage_bytes = 0;
     bool own_inputs = false;
     bool starts_early = false;  // well before its input is ready
-    int best_warps = 16;
+    int best_warps = kFewTokensWarps;
     int extra_bytes = 0;  // see OneTokenLayout::extra_at
     const uint8_t* grids = nullptr;
     TableRange tables;  // of all matrices

@@ -1,4 +1,5 @@
-// The core of the GEMV for 2 to 8 tokens: a block multiplies a few row tiles of one or two matrices by them.
+// The core of the GEMV for up to `Eights` times eight tokens: a block multiplies a few row tiles of one or two matrices
+// by them.
 //
 // Each matrix has warps of its own. The panels of its row tiles form one list, which is divided evenly among those
 // warps, whatever the shape. Each warp streams its share through a private pipeline, which it fills before the previous
@@ -12,6 +13,7 @@
 
 namespace kerf::cuda {
 
+template <int Eights>
 class FewTokensGemv {
 public:
     __device__ __forceinline__ FewTokensGemv(const FewTokensLayout& block, const WarpRole& role, const RowRange& range)
@@ -77,7 +79,7 @@ public:
         }
         if (normed && !role_.scouts && role_.warp == block_.warps_per_matrix - 1) add_squares();
         with_dequantizer(format_, shared_tables(block_), [&]<class D>(const D& dequantizer) {
-            multiply_share(ByTokens<D>{dequantizer, segments(), block_.tokens});
+            multiply_share(ByTokens<D, Eights>{dequantizer, segments(), block_.tokens});
         });
         if (!role_.scouts) finish_products(block_, role_, upcoming);
     }
@@ -108,7 +110,7 @@ public:
 private:
     struct Header {
         uint64_t barriers[kGemvMaxWarps][kGemvMaxStages];
-        float squares[kGemvTokens];
+        float squares[8 * Eights];
     };
     static_assert(sizeof(Header) <= kGemvHeaderBytes && kTileRows == 16 && kSegmentKTiles == 4);
 
@@ -158,14 +160,15 @@ private:
         if (last) until_tile_end_ = panels_;
     }
 
-    // Four lanes for each token.
     __device__ __forceinline__ void add_squares() const {
-        const int token = min(lane() / 4, block_.tokens - 1);
+        constexpr int kLanes = 4 / Eights;  // for each token
+        const int token = min(lane() / kLanes, block_.tokens - 1);
         float total = 0;
 #pragma unroll 4
-        for (int i = lane() % 4; i < segments_; i += 4) total += segments()[i * block_.tokens + token].squares;
-        total = warp_sum<4>(total);
-        if (lane() % 4 == 0) header().squares[lane() / 4] = total;
+        for (int i = lane() % kLanes; i < segments_; i += kLanes)
+            total += segments()[i * block_.tokens + token].squares;
+        total = warp_sum<kLanes>(total);
+        if (lane() % kLanes == 0) header().squares[lane() / kLanes] = total;
     }
 
     template <class Product>
@@ -174,7 +177,7 @@ private:
 #pragma unroll 1
         for (; left_ > 0; ++tile_, panel_ = 0) {
             const int first = panel_, end = min(panels_, first + left_);
-            float sums[4] = {};
+            float sums[4 * Eights] = {};
 #pragma unroll 1
             for (; panel_ < end; ++panel_) {
                 pipeline_.await(stage, lap);
@@ -183,18 +186,22 @@ private:
                 if (unloaded_ > 0) load(stage);
                 if (++stage == block_.stages) stage = 0, lap ^= 1;
             }
-            if (role_.scouts) return keep(sums[0] + sums[1] + sums[2] + sums[3]);
+            if (role_.scouts) {
+#pragma unroll
+                for (int i = 1; i < 4 * Eights; ++i) sums[0] += sums[i];
+                return keep(sums[0]);
+            }
             flush(sums, first == 0, end == panels_);
             left_ -= end - first;
         }
     }
 
-    __device__ __forceinline__ void flush(const float (&sums)[4], bool began, bool ended) const {
+    __device__ __forceinline__ void flush(const float (&sums)[4 * Eights], bool began, bool ended) const {
         const int entry = role_.matrix_index * range_.tiles + tile_, at = entry + role_.warp;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            const int token = lane() % 4 * 2 + i % 2;
-            if (token < block_.tokens) partials(at, token)[lane() / 4 + i / 2 * 8] = sums[i];
+        for (int i = 0; i < 4 * Eights; ++i) {
+            const int token = i / 4 * 8 + lane() % 4 * 2 + i % 2;
+            if (token < block_.tokens) partials(at, token)[lane() / 4 + i / 2 % 2 * 8] = sums[i];
         }
         if (began && lane() == 0) entries()[entry].first = at;
         if (ended && lane() == 0) entries()[entry].last = at;

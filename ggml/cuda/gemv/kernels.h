@@ -1,4 +1,5 @@
-// The GEMV: products with up to kGemvTokens tokens, which are bound by memory and by the latency of a launch.
+// The GEMV: products with up to kGemvTokens tokens, which are bound by memory and by the latency of a launch. For dense
+// matrices it also takes a few more, in a second mma.
 #pragma once
 
 #include "ggml/cuda/recurrent/kernels.h"
@@ -11,7 +12,8 @@ constexpr int kGemvMaxWarps = 32, kGemvMaxThreads = 32 * kGemvMaxWarps, kGemvMax
 constexpr int kGemvMaxMatrices = 16;  // matrices that one block multiplies by
 constexpr int kSegmentKTiles = 4, kSegmentCols = kSegmentKTiles * kTileCols;
 constexpr int kGemvHeaderBytes = 1152, kTileEntryBytes = 144;
-constexpr int kGemvStaticSharedBytes = 384;  // at most
+constexpr int kGemvStaticSharedBytes = 512;  // at most
+constexpr int kMostDenseGemvTokens = 12;
 
 // 256 columns of one token, in f16 and in operand order. Its size puts neighbouring tokens in different banks.
 struct Segment {
@@ -50,6 +52,7 @@ constexpr int kMostWarpsPerMatrix = 16, kRowTermBytes = 16;
 constexpr int kFusedTaps = 4, kChannelBytes = 32;  // the only length of convolution that a GEMV takes
 
 // For several tokens (few_tokens.cuh).
+constexpr int kFewTokensWarps = 16;  // at most, besides the scout
 struct FewTokensLayout : GemvLayout {
     int tokens;
     int entries_at, partials_at;

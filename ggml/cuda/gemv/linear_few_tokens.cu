@@ -28,6 +28,7 @@ public:
     __device__ __forceinline__ void prefetch_convolution(const TokenInfo& token) const {
         const ConvView& conv = part().conv;
         const int past = kFusedTaps - 1, width = part().matrix.rows;
+        if (token.slot == kNoSlot) return;
         for (int row = range_.first_row + 4 * lane(); conv.taps && row < range_.first_row + range_.rows; row += 128) {
             prefetch(conv.taps + row * kFusedTaps);
 #pragma unroll 1
@@ -70,10 +71,10 @@ private:
     __device__ __forceinline__ const LinearPart& part() const { return args_.parts.all[index_]; }
     __device__ __forceinline__ int thread() const { return scouts_ ? lane() : threadIdx.x; }
 
-    // A row's tokens have 2, 4 or 8 neighbouring lanes. A convolution never has a residual.
+    // A row's tokens have 2, 4, 8 or 16 neighbouring lanes. A convolution never has a residual.
     template <class Result>
     __device__ __forceinline__ void convolve(const TokenInfo* infos, Result result) const {
-        const int tokens = args_.block.tokens, shift = tokens > 4 ? 3 : tokens > 2 ? 2 : 1, width = part().matrix.rows;
+        const int tokens = args_.block.tokens, shift = 32 - __clz((tokens - 1) | 1), width = part().matrix.rows;
         const int place = lane() & ((1 << shift) - 1), token = min(place, tokens - 1);
         const TokenInfo info = infos[token];
         const int earlier = min(__clz(__ballot_sync(kWholeWarp, info.later == 0) << 1 << (31 - lane())), place);
@@ -81,7 +82,7 @@ private:
         for (int item = thread(); item - lane() < range_.rows << shift; item += threads_) {
             const int row = min(item >> shift, range_.rows - 1), channel = range_.first_row + row;
             const bool real = !scouts_ && place == token && row == item >> shift;
-            TokenConvolution convolution(part().conv, channel, width, info, earlier, real);
+            TokenConvolution convolution(part().conv, channel, width, info, earlier, real && info.slot != kNoSlot);
             store_if(real, part().out + token * width + channel, convolution(result(row, token)));
             if (scouts_) return;
         }
@@ -103,16 +104,17 @@ __global__ void __launch_bounds__(32 * kPreparingWarps)
 }
 
 // Grid: (split of K, row range), flattened.
-__global__ void __launch_bounds__(kGemvMaxThreads, 1)
+template <int Eights>
+__global__ void __launch_bounds__(Eights == 1 ? kGemvMaxThreads : 32 * (kFewTokensWarps + 1), 1)
     few_tokens_linear(const __grid_constant__ FewTokensLinearArgs args) {
-    __shared__ TokenInfo tokens[kGemvTokens];
+    __shared__ TokenInfo tokens[Eights == 1 ? kGemvTokens : kMostDenseGemvTokens];
     fetch_arguments(args);
     const int number = args.k_splits == 1 ? blockIdx.x : quotient(blockIdx.x, args.k_splits),
               k_split = blockIdx.x - number * args.k_splits;
     const WarpRole role(args.block);
     const LinearBlock block(args, number, args.block.working_threads(), role.scouts);
     const Matrix& matrix = block.matrix(role.matrix_index);
-    FewTokensGemv gemv(args.block, role, block.range());
+    FewTokensGemv<Eights> gemv(args.block, role, block.range());
     gemv.divide(matrix, k_split);
     float residual = 0;
     if (!role.scouts) {
@@ -170,7 +172,10 @@ void launch_few_tokens_linear(const Stream& stream, const FewTokensLinearArgs& a
     if (args.prepared)
         launch<prepare_input>(stream, blocks_for(segments * args.block.tokens, kPreparingWarps), 32 * kPreparingWarps,
                               0, args, segments);
-    launch<few_tokens_linear>(stream, args.block.blocks, args.block.threads(), args.block.shared_bytes, args);
+    const FewTokensLayout& block = args.block;
+    block.tokens <= kGemvTokens
+        ? launch<few_tokens_linear<1>>(stream, block.blocks, block.threads(), block.shared_bytes, args)
+        : launch<few_tokens_linear<2>>(stream, block.blocks, block.threads(), block.shared_bytes, args);
     if (args.k_splits > 1) launch<reduce_splits>(stream, args.ranges, kReduceThreads, 0, args);
 }
 

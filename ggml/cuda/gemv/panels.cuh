@@ -52,6 +52,21 @@ __device__ __forceinline__ SharedWords shared_tables(const GemvLayout& block) {
             .stride = 4U * block.table_copies};
 }
 
+// Calls use(a K-tile's number, its weights).
+template <class D, class Use>
+__device__ __forceinline__ void for_each_k_tile(const D& dequantizer, const Format& format, const uint8_t* panel,
+                                                Use use) {
+    Affine affine[D::kPanelKTiles] = {};
+    D::scales(format, panel, 0, lane(), affine);
+#pragma unroll
+    for (int k_tile = 0; k_tile < D::kPanelKTiles; ++k_tile) {
+        Fragment w;
+        dequantizer.k_tile(panel + format.header_bytes + k_tile * dequantizer.k_tile_bytes(), lane(), affine[k_tile],
+                           w);
+        use(k_tile, w);
+    }
+}
+
 // Two chains of products, so that one multiplies while the other waits.
 struct Chains {
     float low[4] = {}, high[4] = {};
@@ -68,36 +83,42 @@ struct Chains {
     template <class D>
     __device__ __forceinline__ void add_panel(const D& dequantizer, const Format& format, const uint8_t* panel,
                                               const uint4* x, int stride) {
-        Affine affine[D::kPanelKTiles] = {};
-        D::scales(format, panel, 0, lane(), affine);
-#pragma unroll
-        for (int k_tile = 0; k_tile < D::kPanelKTiles; ++k_tile) {
-            Fragment w;
-            dequantizer.k_tile(panel + format.header_bytes + k_tile * dequantizer.k_tile_bytes(), lane(),
-                               affine[k_tile], w);
-            add(w, x + stride * k_tile);
-        }
+        for_each_k_tile(dequantizer, format, panel,
+                        [&](int k_tile, const Fragment& w) KERF_INLINE_LAMBDA { add(w, x + stride * k_tile); });
     }
 };
 
-// Weights are decoded in full, and the product's eight columns are tokens. Those beyond the last repeat it.
-template <class D>
+// Weights are decoded in full, and a product's eight columns are tokens. Those beyond the last repeat it. Each of the
+// `Eights` of tokens has four of the sums.
+template <class D, int Eights = 1>
 struct ByTokens {
     D dequantizer;
     const Segment* segments;
     int tokens;
 
     __device__ __forceinline__ void add(const Format& format, const uint8_t* panel, unsigned index,
-                                        float (&sums)[4]) const {
+                                        float (&sums)[4 * Eights]) const {
         const unsigned first_k_tile = index * D::kPanelKTiles;
         const Segment* own = segments + first_k_tile / kSegmentKTiles * tokens;
         const int t = lane() % 4;
-        const uint4* x = own[min(lane() / 4, tokens - 1)].values + first_k_tile % kSegmentKTiles * 8 + 2 * t;
-        const float scales[2] = {own[min(2 * t, tokens - 1)].scale, own[min(2 * t + 1, tokens - 1)].scale};
-        Chains chains;
-        chains.add_panel(dequantizer, format, panel, x, 8);
+        const uint4* x[Eights];
+        float scales[Eights][2];
 #pragma unroll
-        for (int i = 0; i < 4; ++i) sums[i] += (chains.low[i] + chains.high[i]) * scales[i % 2];
+        for (int eight = 0; eight < Eights; ++eight) {
+            const auto of = [&](int column) -> const Segment& {
+                return own[eight + 1 < Eights ? 8 * eight + column : min(8 * eight + column, tokens - 1)];
+            };
+            x[eight] = of(lane() / 4).values + first_k_tile % kSegmentKTiles * 8 + 2 * t;
+            scales[eight][0] = of(2 * t).scale, scales[eight][1] = of(2 * t + 1).scale;
+        }
+        Chains chains[Eights];
+        for_each_k_tile(dequantizer, format, panel, [&](int k_tile, const Fragment& w) KERF_INLINE_LAMBDA {
+#pragma unroll
+            for (int eight = 0; eight < Eights; ++eight) chains[eight].add(w, x[eight] + 8 * k_tile);
+        });
+#pragma unroll
+        for (int i = 0; i < 4 * Eights; ++i)
+            sums[i] += (chains[i / 4].low[i % 4] + chains[i / 4].high[i % 4]) * scales[i / 4][i % 2];
     }
 
     __device__ __forceinline__ void settle(float (&/*sums*/)[4]) const {}

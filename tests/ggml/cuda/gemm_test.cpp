@@ -67,7 +67,7 @@ TEST_P(CudaGemm, EveryTypeMatchesTheScalarKernelWithKSplit) {
 // The projections of an attention block share a launch though their types differ, and an MLP's are paired.
 TEST_P(CudaGemm, FusedLayersMatchTheScalarKernelAtEverySizeOfBlock) {
     int seed = 0;
-    for (const int tokens : {9, 16, 17, 33, 64, 65, 100, 128, 129, 270, 1030}) {
+    for (const int tokens : {9, 13, 16, 17, 33, 64, 65, 100, 128, 129, 270, 1030}) {
         Random random(++seed);
         const int width = tokens < 1000 ? 1024 : 256, hidden = 512;
         Graph graph;

@@ -248,7 +248,15 @@ TEST_P(TunedBackend, SequencesThatKeepToCommonTokensGetTheScalarBackendsGuesses)
     fixture.config.set("text_config", decoder);
     FloatTensor& table = fixture.tensors.at("model.language_model.embed_tokens.weight");
     table = seeded_floats("a large vocabulary", 0, 1, {kVocabulary, table.shape[1]});
-    for (size_t i = kCommonTokens * table.shape[1]; i < table.values.size(); ++i) table.values[i] *= 4;
+    // Each row has 16 even levels, and every 16 columns have the outermost two. So a card's 4-bit copy is exact.
+    for (size_t i = 0; i < table.values.size(); ++i) {
+        const size_t row = i / table.shape[1];
+        const float level = i % 16 == row % 16 ? -8
+                            : i % 16 == (row + 1 + row / 16 % 15) % 16
+                                ? 7
+                                : std::clamp(std::round(4 * table.values[i]), -8.0F, 7.0F);
+        table.values[i] = row < kCommonTokens ? level / 4 : level;
+    }
     const std::unique_ptr<Model> model = fixture.describe();
 
     const auto guesses_on = [&](const Device& on) {
@@ -278,6 +286,10 @@ TEST_P(TunedBackend, SequencesThatKeepToCommonTokensGetTheScalarBackendsGuesses)
     EXPECT_GE(std::ranges::max(expected[0]), kCommonTokens);
     EXPECT_LT(std::ranges::max(expected[1]), kCommonTokens);
     EXPECT_EQ(guesses_on(device()), expected);
+
+    const auto is_copy = [](const Placement& placed) { return placed.weight->rows() == kCommonTokens; };
+    EXPECT_EQ(std::ranges::count_if(plan_on(*model, device(), 2).program->placements(), is_copy),
+              device().kind == Device::cuda ? 1 : 0);
 }
 
 TEST(DraftHead, OnlyALanguageWithRareTokensGetsTheWholeVocabulary) {
