@@ -14,6 +14,7 @@ from pathlib import Path
 
 MODELS = ["gpt-oss-20b", "qwen3.6-35b-a3b", "qwen3.5-9b", "qwen3.6-27b"]
 DEEP = 32768
+LONGEST_SHORT = 65
 EDGES = [8, 12, 16, 24, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024]
 SIZES = sorted({4, 5, 6, 7, 56, 160, 320, 640, 1536, 2048, 3072, 4096, *EDGES, *(edge + 1 for edge in EDGES)})
 
@@ -42,8 +43,13 @@ Curves = dict[tuple[str, int], Curve]  # by kind and depth
 
 def measure(steps_bench: Path, model: str, folder: Path, bits: str) -> Curves:
     folder.mkdir(parents=True, exist_ok=True)
+    # Short steps come first: right after long ones a card is several percent slower, which would look like a cliff.
     sweeps = [
-        f"{kind}:{depth}:" + ",".join(str(n) for n in SIZES if n <= most) for (kind, depth), most in LARGEST.items()
+        f"{kind}:{depth}:{n}"
+        for is_long in (False, True)
+        for (kind, depth), most in LARGEST.items()
+        for n in SIZES
+        if n <= most and (n > LONGEST_SHORT) == is_long
     ]
     with tempfile.TemporaryDirectory(dir=folder) as own:
         file = Path(own, "model.gguf")
