@@ -58,7 +58,7 @@ CacheView CacheShape::view(uint8_t* memory) const {
 Storage::Storage(const Graph& graph, const Capacity& capacity, int sampled_width, uint64_t step_bytes)
     : graph_(graph),
       capacity_(capacity),
-      short_head_(copy_of_short_head(graph)),
+      short_head_(capacity.copies_short_head ? copy_of_short_head(graph) : nullptr),
       remote_(graph, capacity),
       step_bytes_(step_bytes) {
     place_weights();

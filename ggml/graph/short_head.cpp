@@ -8,8 +8,7 @@
 namespace kerf {
 namespace {
 
-// What the copy must spare a draft pass, as a share of the dense weights that a step reads. So a 6-bit head is copied
-// in a 9B model, but not in a 27B one, which would gain 2% and needs the memory for its cache.
+// What the copy must spare a draft pass, as a share of the dense weights that a step reads.
 constexpr double kLeastGain = 1.0 / 64;
 
 double code_bytes(Codes codes, int rows, int cols) { return octet_bits(codes) / 64.0 * rows * cols; }
@@ -39,9 +38,9 @@ WeightPtr copy_of_short_head(const Graph& graph) {
     if (!part) return nullptr;
     const WeightPtr& head = part->projection.weight;
     const double spared = code_bytes(head->type().codes, kCommonTokens, head->cols()) -
-                          code_bytes(Codes::int4, kCommonTokens, head->cols());
+                          code_bytes(Codes::int6, kCommonTokens, head->cols());
     if (head->reordered() || spared < kLeastGain * dense_code_bytes(graph)) return nullptr;
-    return rounded_to_int4(head->name() + "[for drafts]", head, kCommonTokens);
+    return rounded_to_int6(head->name() + "[for drafts]", head, kCommonTokens);
 }
 
 }  // namespace kerf

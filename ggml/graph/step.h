@@ -158,7 +158,8 @@ struct Capacity {
     int context = kPageTokens;  // of one sequence
     int pages = 1;              // in the pool
     CacheType cache = CacheType::f16;
-    int drafts = 0;  // in one step
+    int drafts = 0;                  // in one step
+    bool copies_short_head = false;  // on a card: see copy_of_short_head
 };
 
 }  // namespace kerf

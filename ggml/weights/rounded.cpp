@@ -9,8 +9,8 @@
 namespace kerf {
 namespace {
 
-constexpr WeightType kType{Codes::int4, Scales::f16, Offsets::minimum, 64};
-constexpr float kHighestCode = 15;
+constexpr WeightType kType{Codes::int6, Scales::f16, Offsets::minimum, 64};
+constexpr float kHighestCode = 63;
 
 // `values` are filled up to whole groups.
 void round_row(const std::vector<float>& values, int row, WeightRows& out) {
@@ -64,7 +64,7 @@ private:
 
 }  // namespace
 
-WeightPtr rounded_to_int4(std::string name, WeightPtr weight, int rows) {
+WeightPtr rounded_to_int6(std::string name, WeightPtr weight, int rows) {
     KERF_ASSERT(!weight->reordered() && rows <= weight->rows());
     return std::make_shared<Rounded>(std::move(name), std::move(weight), rows);
 }

@@ -102,7 +102,7 @@ Attempt Fitter::grow(Attempt small, int units, double share, Resize resize) cons
 
 Attempt Fitter::enlarge(Attempt least) const {
     constexpr int kAutomaticParallel = 4;
-    constexpr double kShareForSnapshots = 0.25;
+    constexpr double kShareForSnapshots = 0.25, kShareForShortHead = 0.25;
     Attempt grown = std::move(least);
     if (options_.parallel == 0) {
         grown = grow(std::move(grown), kAutomaticParallel - 1, 1,
@@ -111,9 +111,13 @@ Attempt Fitter::enlarge(Attempt least) const {
     const Capacity usual = grown.compiled.program->capacity();
     grown.parallel = usual.slots;
     const Program& program = *grown.compiled.program;
-    if (options_.snapshot_slots && program.device().kind == Device::cuda && needs_snapshots(program.graph()))
+    const bool on_card = program.device().kind == Device::cuda;
+    if (options_.snapshot_slots && on_card && needs_snapshots(program.graph()))
         grown = grow(std::move(grown), usual.slots, kShareForSnapshots,
                      [](Capacity& capacity, int more) { capacity.slots += more; });
+    if (options_.draft.head && on_card)
+        grown = grow(std::move(grown), 1, kShareForShortHead,
+                     [](Capacity& capacity, int /*more*/) { capacity.copies_short_head = true; });
     if (options_.cache_tokens || options_.parallel == 0) return grown;
     const int64_t most_pages = std::min<int64_t>(int64_t{usual.pages} * usual.slots, kMaxCacheTokens / kPageTokens);
     return grow(std::move(grown), static_cast<int>(most_pages) - usual.pages, 1,

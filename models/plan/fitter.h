@@ -34,7 +34,8 @@ public:
     // do, the last attempt.
     Attempt fit(const Arrangement& arrangement, int context, int shortest_chunk) const;
 
-    // Spends the memory that a fitting attempt leaves on slots and pages, as far as the options leave those open.
+    // Spends the memory that a fitting attempt leaves on slots, a copy of the short head and pages, as far as the
+    // options leave those open.
     Attempt enlarge(Attempt least) const;
 
 private:

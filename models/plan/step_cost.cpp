@@ -51,13 +51,14 @@ void StepCost::add(const Program& program, OpRange ops) {
     const Device& device = program.device();
     const Graph& graph = program.graph();
     const bool on_card = device.kind == Device::cuda;
+    const bool copies = on_card && program.capacity().copies_short_head;
     Weights dense, routed;
     for (const Op& op : std::span(graph.ops).subspan(ops.first, ops.end - ops.first)) {
         if (const auto* linear = std::get_if<op::Linear>(&op)) {
             for (const op::Linear::Part& part : linear->parts) {
                 const Weight& weight = *part.projection.weight;
                 const bool is_short = device.kind != Device::scalar && &part == shortenable_head(graph);
-                const WeightPtr copy = is_short && on_card ? copy_of_short_head(graph) : nullptr;
+                const WeightPtr copy = is_short && copies ? copy_of_short_head(graph) : nullptr;
                 copy ? dense.add(*copy, 1) : dense.add(weight, is_short ? 1.0 * kCommonTokens / weight.rows() : 1);
             }
         } else if (const auto* mixture = std::get_if<op::Experts>(&op)) {

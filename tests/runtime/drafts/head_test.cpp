@@ -32,7 +32,13 @@ std::vector<float> recorded_logits(const Fixture& fixture) {
 Plan plan_on(const Model& model, const Device& device, int slots = 1) {
     const int layers = static_cast<int>(model.info().sizes.layers.size());
     const SplitModel split = model.split({.devices = {device}, .stages = {{{0}, {1}, layers}}, .draft_head = true});
-    const Capacity capacity{.tokens = 80, .outputs = 10, .slots = slots, .context = 128, .pages = 4, .drafts = 6};
+    const Capacity capacity{.tokens = 80,
+                            .outputs = 10,
+                            .slots = slots,
+                            .context = 128,
+                            .pages = 4,
+                            .drafts = 6,
+                            .copies_short_head = true};
     Plan plan{compile_split(split.split, capacity, compile).program, split.logits, split.sampled};
     plan.drafting = {.guesses = split.guesses, .head_logits = split.head_logits};
     return plan;
@@ -240,23 +246,29 @@ TEST(Dflash, IsToldFromASmallerModelAndRefusedForAnotherModel) {
                            [&] { drafters_of(other.path(), drafter.path()); }));
 }
 
-TEST_P(TunedBackend, SequencesThatKeepToCommonTokensGetTheScalarBackendsGuesses) {
-    constexpr int kVocabulary = kCommonTokens + 2000;
+constexpr int kLargeVocabulary = kCommonTokens + 2000;
+
+// Its rare tokens have the larger logits.
+Fixture with_large_vocabulary() {
     Fixture fixture("qwen3_5");
     Json decoder = fixture.config["text_config"];
-    decoder.set("vocab_size", kVocabulary);
+    decoder.set("vocab_size", kLargeVocabulary);
     fixture.config.set("text_config", decoder);
     FloatTensor& table = fixture.tensors.at("model.language_model.embed_tokens.weight");
-    table = seeded_floats("a large vocabulary", 0, 1, {kVocabulary, table.shape[1]});
-    // Each row has 16 even levels, and every 16 columns have the outermost two. So a card's 4-bit copy is exact.
+    table = seeded_floats("a large vocabulary", 0, 1, {kLargeVocabulary, table.shape[1]});
+    // Each row has 64 even levels, and every 16 columns have the outermost two. So a card's 6-bit copy is exact.
     for (size_t i = 0; i < table.values.size(); ++i) {
         const size_t row = i / table.shape[1];
-        const float level = i % 16 == row % 16 ? -8
-                            : i % 16 == (row + 1 + row / 16 % 15) % 16
-                                ? 7
-                                : std::clamp(std::round(4 * table.values[i]), -8.0F, 7.0F);
-        table.values[i] = row < kCommonTokens ? level / 4 : level;
+        float level = std::clamp(std::round(16 * table.values[i]), -32.0F, 31.0F);
+        if (i % 16 == row % 16) level = -32;
+        if (i % 16 == (row + 1 + row / 16 % 15) % 16) level = 31;
+        table.values[i] = level / (row < kCommonTokens ? 16 : 4);
     }
+    return fixture;
+}
+
+TEST_P(TunedBackend, SequencesThatKeepToCommonTokensGetTheScalarBackendsGuesses) {
+    const Fixture fixture = with_large_vocabulary();
     const std::unique_ptr<Model> model = fixture.describe();
 
     const auto guesses_on = [&](const Device& on) {
@@ -275,7 +287,7 @@ TEST_P(TunedBackend, SequencesThatKeepToCommonTokensGetTheScalarBackendsGuesses)
                                .follows = 7,
                                .guesses_common = common};
             for (const Feed& feed : feeds)
-                stepper.program().write_history(feed.slot, std::vector<uint16_t>(kVocabulary));
+                stepper.program().write_history(feed.slot, std::vector<uint16_t>(kLargeVocabulary));
             stepper.launch(feeds);
             stepper.collect();
             for (const Feed& feed : feeds) all.push_back(stepper.guesses(feed.slot));
@@ -286,10 +298,32 @@ TEST_P(TunedBackend, SequencesThatKeepToCommonTokensGetTheScalarBackendsGuesses)
     EXPECT_GE(std::ranges::max(expected[0]), kCommonTokens);
     EXPECT_LT(std::ranges::max(expected[1]), kCommonTokens);
     EXPECT_EQ(guesses_on(device()), expected);
+}
 
-    const auto is_copy = [](const Placement& placed) { return placed.weight->rows() == kCommonTokens; };
-    EXPECT_EQ(std::ranges::count_if(plan_on(*model, device(), 2).program->placements(), is_copy),
-              device().kind == Device::cuda ? 1 : 0);
+TEST(DraftHead, ACardCopiesTheShortHeadOnlyIntoMemoryThatIsLeft) {
+    if (!KERF_HAS_CUDA) GTEST_SKIP() << "this build has no CUDA backend";
+    const Fixture fixture = with_large_vocabulary();
+    const std::unique_ptr<Model> model = fixture.describe();
+    const auto plan_with = [&](uint64_t budget) {
+        return make_plan(
+            *model,
+            {.devices = "sm_86", .memory = {budget}, .context = 128, .absent_cards = true, .draft = {.head = true}});
+    };
+    const auto copy_in = [](const Plan& plan) {
+        for (const Placement& placed : plan.program->placements())
+            if (placed.weight->rows() == kCommonTokens) return placed;
+        return Placement{};
+    };
+    const Plan roomy = plan_with(1 << 30);
+    const Placement copy = copy_in(roomy);
+    ASSERT_TRUE(copy.weight);
+    std::vector<float> expected = fixture.tensors.at("model.language_model.embed_tokens.weight").values;
+    expected.resize(size_t{kCommonTokens} * copy.weight->cols());
+    EXPECT_TRUE(dequantize(*copy.weight) == expected);
+
+    const Plan tight = plan_with(roomy.memory() - 1);
+    EXPECT_FALSE(copy_in(tight).weight);
+    EXPECT_EQ(tight.memory(), roomy.memory() - copy.bytes);
 }
 
 TEST(DraftHead, OnlyALanguageWithRareTokensGetsTheWholeVocabulary) {
