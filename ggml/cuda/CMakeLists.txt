@@ -1,12 +1,13 @@
 # What needs no CUDA is built everywhere, so that it is tested without a GPU.
-target_sources(kerf_ggml PRIVATE attention/schedule.cpp gemm/tiling.cpp weights/grid_tables.cpp weights/pack.cpp)
+target_sources(kerf_ggml PRIVATE
+  attention/schedule.cpp gemm/tiling.cpp link/watched_parts.cpp weights/grid_tables.cpp weights/pack.cpp)
 if(NOT KERF_HAS_CUDA)
   target_sources(kerf_ggml PRIVATE absent.cpp)
   return()
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
-list(FILTER sources EXCLUDE REGEX "/(schedule|tiling|grid_tables|pack|absent)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(schedule|tiling|watched_parts|grid_tables|pack|absent)\\.cpp$")
 add_library(kerf_cuda OBJECT ${sources})
 target_compile_definitions(kerf_cuda PRIVATE KERF_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 target_include_directories(kerf_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -12,6 +12,7 @@
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/link/overlapped_half.h"
 #include "ggml/cuda/link/transport.h"
+#include "ggml/cuda/link/watched_parts.h"
 #include "ggml/cuda/steering_buffer.h"
 #include "ggml/cuda/step_buffer.h"
 #include "ggml/exec/lookup.h"
@@ -86,6 +87,7 @@ public:
             transport_ = &CardTransport::of(*traffic_);
             rank_ = traffic_->rank.index;
             stream_ = transport_->stream(rank_);
+            if (device().dependent_launch) watched_ = watched_parts(graph());
         } else {
             own_stream_ = create_stream();
             stream_ = own_stream_.get();
@@ -444,6 +446,8 @@ private:
                 .link = traffic_ ? traffic_->rank.link.get() : nullptr,
                 .transport = transport_,
                 .spins = mode == Mode::captured,
+                .watched = mode == Mode::captured ? &watched_ : nullptr,
+                .watched_place = transport_ ? transport_->watched_place(rank_) : nullptr,
                 .end = trunk().end};
     }
 
@@ -512,6 +516,7 @@ private:
     std::optional<Traffic> traffic_;      // of a rank of a tensor split
     CardTransport* transport_ = nullptr;  // the graph's link owns it
     int rank_ = 0;
+    std::unordered_set<ValueId> watched_;
     OwnedStream own_stream_;  // unless the transport provides one
     cudaStream_t stream_ = nullptr;
     PinnedMemory step_staging_, steering_staging_;

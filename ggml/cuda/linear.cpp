@@ -104,12 +104,13 @@ bool plan_splits(FewTokensLinearArgs& args, const Device& device, GemvNeeds need
     return block.has_value();
 }
 
+int most_segments(int tokens) { return (tokens > kGemvTokens ? kMostUnsplitSegments : kMostSegments) / tokens; }
+
 // Splits K into the fewest parts that suit the card.
 void plan_few_tokens(FewTokensLinearArgs& args, const Device& device, int tokens, bool starts_early) {
     GemvNeeds needs = needs_of(args.parts, starts_early);
     needs.tokens = tokens;
-    const int most_segments = (tokens > kGemvTokens ? kMostUnsplitSegments : kMostSegments) / tokens;
-    for (int k_splits = ceil_div(needs.segments, most_segments); !plan_splits(args, device, needs, k_splits);
+    for (int k_splits = ceil_div(needs.segments, most_segments(tokens)); !plan_splits(args, device, needs, k_splits);
          ++k_splits)
         KERF_ASSERT(k_splits < needs.segments);
 }
@@ -142,8 +143,9 @@ bool suits_gemv(const Pass& pass, const op::Linear& op, int tokens) {
     if (tokens <= kGemvTokens) return true;
     if (tokens > kMostDenseGemvTokens || is_reordered(op)) return false;
     FewTokensLinearArgs args{.parts = parts_of(pass, op)};
-    plan_few_tokens(args, pass.device(), tokens, true);
-    return args.k_splits == 1;
+    GemvNeeds needs = needs_of(args.parts, true);
+    needs.tokens = tokens;
+    return needs.segments <= most_segments(tokens) && plan_splits(args, pass.device(), needs, 1);
 }
 
 void run_gemv(Pass& pass, const op::Linear& op, const Input& input, int tokens, const Outputs& outs) {
@@ -235,7 +237,7 @@ void run_products(Pass& pass, const op::Linear& op, const Input& input, int toke
     Outputs outs{};
     for (size_t i = 0; i < op.parts.size(); ++i)
         outs[i] = convolves_later(op.parts[i]) ? pass.scratch<float>(int64_t{tokens} * pass.width(op.parts[i].out))
-                                               : pass.storage.value(op.parts[i].out);
+                                               : pass.result(op.parts[i].out);
     gemv ? run_gemv(pass, op, input, tokens, outs) : run_gemm(pass, op, input, tokens, outs);
     for (size_t i = 0; i < op.parts.size(); ++i)
         if (const op::Linear::Part& part = op.parts[i]; convolves_later(part))

@@ -86,9 +86,8 @@ void run(Pass& pass, const op::PreviousRow& op) {
 void run(Pass& pass, const op::AllReduce& op) {
     if (pass.stream.dry) return;
     const Storage& storage = pass.storage;
-    pass.transport->all_reduce({op.rank.index, pass.stream, pass.spins}, storage.value(op.x),
-                               storage.value(op.residual), int64_t{pass.rows(op.out)} * pass.width(op.out),
-                               storage.value(op.out));
+    pass.transport->all_reduce({op.rank.index, pass.stream, pass.spins}, pass.result(op.x), storage.value(op.residual),
+                               int64_t{pass.rows(op.out)} * pass.width(op.out), storage.value(op.out));
 }
 
 void run(Pass& pass, const op::Gather& op) {

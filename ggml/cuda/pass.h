@@ -2,6 +2,8 @@
 // how much scratch a step takes and which kernels it uses, so the plan cannot disagree with the run.
 #pragma once
 
+#include <unordered_set>
+
 #include "base/error.h"
 #include "ggml/cuda/device/cublas.h"
 #include "ggml/cuda/step_buffer.h"
@@ -23,6 +25,9 @@ struct Pass {
     const Link* link = nullptr;          // if the program is a rank of a tensor split
     CardTransport* transport = nullptr;  // of such a rank, once it is loaded
     bool spins = false;                  // its kernels wait for the other ranks themselves
+
+    const std::unordered_set<ValueId>* watched = nullptr;  // see watched_parts.h
+    float* watched_place = nullptr;
 
     const DrawSteering* steering = nullptr;  // as in SampleArgs
     bool drafts = false;                     // it is a draft pass, whose positions only the card knows
@@ -51,6 +56,11 @@ struct Pass {
     // Whether the current op's first kernel finds room beside the one before, and so starts well before its input is
     // ready.
     bool starts_early() const;
+
+    // The place of an op's result, which is the value's own unless an exchange is watching for it.
+    float* result(ValueId value) const {
+        return watched && watched->contains(value) ? watched_place : storage.value(value);
+    }
 
     // The first weights that a later op reads, to be prefetched by `blocks` blocks.
     Upcoming upcoming(int blocks) const;

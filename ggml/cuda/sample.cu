@@ -134,6 +134,7 @@ struct Candidates {
 // leading digit is close enough, and the others are rounded up.
 template <bool BestOfChunks, class Weigh, class Wanted>
 __device__ uint32_t cut_off(const Candidates& candidates, Weigh weigh, Wanted wanted) {
+    using Count = decltype(weigh(0.F));  // only one of 32 bits has an atomic addition in shared memory
     __shared__ Count bins[kDrawThreads], by_warp[32], still_wanted;
     __shared__ uint32_t found;
     uint32_t prefix = 0;
@@ -207,8 +208,8 @@ __device__ ChunkBest draw_among(Candidates candidates, const Sampling& sampling,
         return ChunkBest{gumbel_noise(sampling.seed, position, id) - distance, id};
     };
     if (sampling.top_k > 0) {
-        const auto one = [](float) { return Count{1}; };
-        const auto top_k = [&](Count) { return static_cast<Count>(sampling.top_k); };
+        const auto one = [](float) { return 1U; };
+        const auto top_k = [&](unsigned) { return static_cast<unsigned>(sampling.top_k); };
         candidates.limit = cut_off<true>(candidates, one, top_k);  // the k-th best chunk bounds the k-th best token
         bool complete = false;
         const ChunkBest own = filter_short_list(candidates, sampling, complete);

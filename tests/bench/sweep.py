@@ -21,10 +21,10 @@ SIZES = sorted({4, 5, 6, 7, 56, 160, 320, 640, 1536, 2048, 3072, 4096, *EDGES, *
 # The largest step of each kind and depth. Few sequences of the greater depth fit on one card.
 LARGEST = {
     ("run", 0): 4096,
-    ("mixed", 0): 1024,
+    ("mixed", 0): 4096,
     ("sequences", 0): 65,
     ("run", DEEP): 4096,
-    ("mixed", DEEP): 1024,
+    ("mixed", DEEP): 4096,
     ("sequences", DEEP): 17,
 }
 

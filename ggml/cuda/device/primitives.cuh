@@ -332,12 +332,6 @@ __device__ __forceinline__ float half_of(Half2 pair, int high) {
     return __half2float(__ushort_as_half(pair >> 16 * high));
 }
 
-__device__ __forceinline__ uint32_t pack_bf16(float low, float high) {
-    uint32_t pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-}
-
 // One instruction, which flushes subnormal results to zero.
 __device__ __forceinline__ float fast_exp2(float x) {
     float power;

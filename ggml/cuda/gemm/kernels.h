@@ -61,7 +61,7 @@ struct GemmArgs {
     const TokenGroup* groups;  // null for a dense product. They are read before the wait, and empty ones do nothing
     const Matrix* table;
     const int* x_rows;  // the row of x for each row of `out`; null: the same
-    bool bf16_out;      // `out` holds bf16, in rows that are padded to a multiple of 4
+    bool packs;         // `out` holds PackedQuads. There is no pair, no residual and no split of K
 
     int part_count;
     GemmPart parts[kMaxParts];

@@ -1,6 +1,7 @@
 // What the f16 and int8 GEMMs share: a block's way through its tiles, and the way of its sums to the epilogue.
 #pragma once
 
+#include "ggml/cuda/gemm/packed_output.cuh"
 #include "ggml/cuda/gemm/pipeline.cuh"
 
 namespace kerf::cuda {
@@ -56,6 +57,20 @@ __device__ __forceinline__ void write_sums(const GemmArgs& args, const WarpTile&
     }
 }
 
+// The same for GemmArgs::packs.
+template <int Tokens>
+__device__ __forceinline__ void pack_sums(const WarpTile& tile, const Sums<Tokens>& sums) {
+    const PackedOutput output(tile.out, tile.rows, tile.row_tiles[0] * kTileRows, tile.first_token, tile.live_tokens(),
+                              [](int row) {
+                                  return float2{warp_terms().factors[row], warp_terms().biases[row]};
+                              });
+#pragma unroll
+    for (int n = 0; n < Tokens / 8; ++n) {
+        if (n % 2 == 0 && 8 * n >= tile.live_tokens()) break;
+        output.write(8 * n, sums[0][n], sums[1][n], token_terms().scales);
+    }
+}
+
 // The whole of a kernel, but for multiply(tile, first K-tile, end, sums).
 template <int Tokens, class Multiply>
 __device__ __forceinline__ void run_gemm_block(const GemmArgs& args, Multiply multiply) {
@@ -79,6 +94,7 @@ __device__ __forceinline__ void run_gemm_block(const GemmArgs& args, Multiply mu
         multiply(tile, 2 * unit, min(2 * (unit + units), uniform(tile.matrices[0]->k_tiles)), sums);
         // Any sooner, a small kernel that follows would crowd onto the few multiprocessors that have room.
         if (units_left == 0) release_next_kernel();
+        if (args.packs) return pack_sums<Tokens>(tile, sums);
         __syncthreads();
         write_sums<Tokens>(args, tile, sums,
                            units == grid.units ? -1 : grid.partial_of(split_block, tile_index - grid.whole_tiles));

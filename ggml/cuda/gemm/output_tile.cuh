@@ -86,12 +86,8 @@ public:
 #pragma unroll
         for (int i = 0; i < 8 * Count; ++i) results[i / 8].values[i / 4 % 2][i % 4] += biases_.values[i / 4 % 2][i % 4];
         if (args_.paired) gate(results);
-        if (args_.bf16_out)
-            return for_each_quad(results, first, padded_rows(), [&](float(&y)[4], int64_t at, int) {
-                reinterpret_cast<uint2*>(tile_.out)[at / 4] = {pack_bf16(y[0], y[1]), pack_bf16(y[2], y[3])};
-            });
         if (rows_ % 4)
-            return for_each_quad(results, first, rows_, [&](float(&y)[4], int64_t at, int row) {
+            return for_each_quad(results, first, [&](float(&y)[4], int64_t at, int row) {
 #pragma unroll
                 for (int j = 0; j < 4; ++j)
                     if (row + j < rows_)
@@ -99,18 +95,16 @@ public:
             });
         // All loads come before the first store, so that they are in flight together.
         if (args_.residual)
-            for_each_quad(results, first, rows_, [&](float(&y)[4], int64_t at, int) {
+            for_each_quad(results, first, [&](float(&y)[4], int64_t at, int) {
                 const float4 residual = __ldcg(reinterpret_cast<const float4*>(args_.residual + at));
                 y[0] += residual.x, y[1] += residual.y, y[2] += residual.z, y[3] += residual.w;
             });
-        for_each_quad(results, first, rows_, [&](float(&y)[4], int64_t at, int) {
+        for_each_quad(results, first, [&](float(&y)[4], int64_t at, int) {
             *reinterpret_cast<float4*>(tile_.out + at) = {y[0], y[1], y[2], y[3]};
         });
     }
 
 private:
-    __device__ __forceinline__ int padded_rows() const { return (rows_ + 3) & ~3; }
-
     template <int Count>
     __device__ __forceinline__ void gate(Quads (&results)[Count]) const {
         float gates[4 * Count], values[4 * Count];
@@ -126,12 +120,12 @@ private:
 
     // Calls use(four values, their index in `out`, their first row) for those that exist.
     template <int Count, class Use>
-    __device__ __forceinline__ void for_each_quad(Quads (&results)[Count], int first, int stride, Use use) const {
+    __device__ __forceinline__ void for_each_quad(Quads (&results)[Count], int first, Use use) const {
 #pragma unroll
         for (int i = 0; i < 2 * Count; ++i) {
             const int token = first + i / 2 * 8, row = tile_.row_tiles[i % 2] * kTileRows + lane() % 4 * 4;
             if (token < tile_.tokens && row < rows_ && !(args_.paired && i % 2))
-                use(results[i / 2].values[i % 2], int64_t{tile_.first_token + token} * stride + row, row);
+                use(results[i / 2].values[i % 2], int64_t{tile_.first_token + token} * rows_ + row, row);
         }
     }
 

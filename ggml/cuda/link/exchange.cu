@@ -6,7 +6,7 @@
 namespace kerf::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 256, kWordValues = Word::Values::kValues;
 
 // The values from `first` on, with zeros for those past `count`, and for a null x.
 template <int Count>
@@ -80,60 +80,89 @@ __device__ __forceinline__ void begin_round(ExchangeProgress& progress, int word
     __syncthreads();
 }
 
+// The values of word `index`, past every cache.
+__device__ __forceinline__ void load_word(const float* x, int index, int count, float (&values)[kWordValues]) {
+#pragma unroll
+    for (int i = 0; i < kWordValues; ++i)
+        values[i] = x && index * kWordValues + i < count ? load_fresh(x + index * kWordValues + i) : 0;
+}
+
+// The same for the input, once none of them is kUnwritten, or else the kernel that writes them has ended.
+__device__ __forceinline__ void await_word(const float* x, int index, int count, float (&values)[kWordValues]) {
+    constexpr int kMostPolls = 256;
+#pragma unroll 1
+    for (int polls = 0;; ++polls) {
+        if (polls == kMostPolls) await_inputs();
+        load_word(x, index, count, values);
+        bool written = true;
+#pragma unroll
+        for (const float value : values) written &= __float_as_uint(value) != kUnwritten;
+        if (written || polls == kMostPolls) return;
+    }
+}
+
 // A word always belongs to the same block. That block comes back to a buffer two rounds later, when it has every
 // peer's words of the round between; and a peer sends those only after it has read the buffer. What is left of a longer
 // message is emptied, so no word is older than that, and a short tag is enough.
 __global__ void __launch_bounds__(kThreads)
     all_reduce(const __grid_constant__ WordLanes lanes, const float* x, const float* residual, int count, float* out) {
-    constexpr int kValues = Word::Values::kValues;
-    const int words = blocks_for(count, kValues), first = blockIdx.x * kThreads + threadIdx.x,
+    const int words = blocks_for(count, kWordValues), first = blockIdx.x * kThreads + threadIdx.x,
               stride = lanes.blocks * kThreads;
     uint32_t round;
     int last_words;
     begin_round(lanes.progress[blockIdx.x], words, round, last_words);
     const uint32_t tag = Word::tag_of_round(round);
     const int buffer = round % 2 * lanes.capacity, written = max(words, last_words);
-    await_inputs();
-    const auto own_word = [&](int i) { return Word::of(rounded<Word::Values>(x, i, count), tag); };
+    const bool watches = x == lanes.watched;
+    if (!watches) await_inputs();
+    float values[kWordValues];
+#pragma unroll 1
     for (int i = first; i < written; i += stride) {
-        const uint64_t word = i < words ? own_word(i) : Word::kEmpty;
+        await_word(x, i, count, values);
+        const uint64_t word = i < words ? Word::of(Word::Values::of(values), tag) : Word::kEmpty;
 #pragma unroll
         for (uint64_t* to : lanes.to)
             if (to) store_through(to + buffer + i, word);
     }
     Patience patience(lanes.limit);
     for (int i = first; i < words; i += stride) {
-        float last[kValues];
-        load_values(residual, i * kValues, count, last);
-        const uint64_t own = own_word(i);
+        float last[kWordValues];
+        load_word(residual, i, count, last);
+        if (first + stride < written) load_word(x, i, count, values);  // or they are still this word's
+        const uint64_t own = Word::of(Word::Values::of(values), tag);
         uint64_t parts[kMaxRanks];
         bool complete;
         do {
 #pragma unroll
             for (int rank = 0; rank < kMaxRanks; ++rank)
-                parts[rank] = lanes.from[rank] ? load_fresh(lanes.from[rank] + buffer + i) : own;
+                parts[rank] = lanes.from[rank] ? load_fresh(lanes.from[rank] + buffer + i) : Word::of({}, tag);
             complete = true;
 #pragma unroll
             for (const uint64_t part : parts) complete &= Word::tag(part) == tag;
         } while (!complete && patience.lasts());
+        await_inputs();  // `out` may lie where the last kernel's input does
         if (i + stride >= words) release_next_kernel();
         add_in_order<Word::Values>(
-            lanes.ranks, [&](int rank) { return Word::values(parts[rank]); }, last, i, count, out);
+            lanes.ranks, [&](int rank) { return Word::values(lanes.from[rank] ? parts[rank] : own); }, last, i, count,
+            out);
+#pragma unroll
+        for (int at = i * kWordValues; at < (i + 1) * kWordValues; ++at)
+            store_if(watches && at < count, lanes.watched + at, __uint_as_float(kUnwritten));
     }
 }
 
 // Logits are too many to send each with a number, so a block sends its share and then a flag.
-__global__ void __launch_bounds__(kThreads) send_columns(const float* x, int count, float* columns, uint32_t* ready) {
+__global__ void __launch_bounds__(kThreads) send_columns(const float* x, int count, float* columns, Flag* ready) {
     begin_kernel();
     for_each_quad(x, count, [&](int i, const float4& quad) { *reinterpret_cast<float4*>(columns + i) = quad; });
-    raise_flag(ready + blockIdx.x, 1);
+    raise_flag(&ready[blockIdx.x].raised, 1);
 }
 
 __global__ void __launch_bounds__(kThreads)
     gather_columns(const __grid_constant__ GatherLanes lanes, const float* x, int rows, float* out) {
     await_inputs();
     for (int rank = 0; rank < lanes.ranks; out += lanes.widths[rank++]) {
-        if (rank > 0) await_flag(lanes.ready[rank] + blockIdx.x, 1, lanes.limit);
+        if (rank > 0) await_flag(&lanes.ready[rank][blockIdx.x].raised, 1, lanes.limit);
         if (rank == lanes.ranks - 1) release_next_kernel();
         const int width = lanes.widths[rank];
         for_each_float(rank > 0 ? lanes.columns[rank] : x, rows * width,

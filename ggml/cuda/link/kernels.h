@@ -34,18 +34,29 @@ struct WordLanes {
     const uint64_t* from[kMaxRanks];  // by sender; null for the rank itself
     ExchangeProgress* progress;       // [blocks]
     WaitLimit limit;
+
+    // A place for x that holds kUnwritten between exchanges. Values that are left there are sent as they appear, while
+    // the kernel that writes them is still ending. watched_parts.h says which may be.
+    float* watched;
 };
+
+constexpr uint32_t kUnwritten = 0xffffffff;  // a NaN that no arithmetic gives
 
 // out = the x of all ranks in order, plus `residual`. Either may be null, and `out` may be x.
 void launch_all_reduce(const Stream& stream, const WordLanes& lanes, const float* x, const float* residual, int count,
                        float* out);
 
+// It has a cache line to itself. Blocks that poll one line of host memory hold up each other, and all else on the card.
+struct alignas(128) Flag {
+    uint32_t raised;
+};
+
 // Where the ranks after the first leave their columns, in pinned memory. It serves one gather in a step.
 struct GatherLanes {
     int ranks, blocks;
     int widths[kMaxRanks], width;
-    float* columns[kMaxRanks];   // [rows, widths[rank]]
-    uint32_t* ready[kMaxRanks];  // [blocks], 0 before the step
+    float* columns[kMaxRanks];  // [rows, widths[rank]]
+    Flag* ready[kMaxRanks];     // [blocks], 0 before the step
     WaitLimit limit;
 };
 

@@ -68,9 +68,9 @@ struct CardTransport::Map {
     int spun_values, word_capacity;  // of a buffer of words
     int message_values;
     uint64_t message_bytes;
-    uint64_t progress, words_in, messages;   // on the card; a lane for each sender
-    uint64_t interrupted, ready, words_out;  // pinned; all use the first rank's `interrupted`
-    uint64_t messages_out, columns, probe;   // pinned
+    uint64_t progress, words_in, watched, messages;  // on the card; a lane for each sender
+    uint64_t interrupted, ready, words_out;          // pinned; all use the first rank's `interrupted`
+    uint64_t messages_out, columns, probe;           // pinned
     Layout memory, pinned;
 
     Map(const Traffic& traffic, int rank)
@@ -82,9 +82,10 @@ struct CardTransport::Map {
         const uint64_t width = rank > 0 && !traffic.gathered.empty() ? traffic.gathered[rank] : 0;
         progress = memory.add(kMaxExchangeBlocks * sizeof(ExchangeProgress));
         words_in = memory.add(ranks * lane);
+        watched = memory.add(spun_values * sizeof(float));
         messages = memory.add(ranks * 2 * message_bytes);
         interrupted = pinned.add(sizeof(uint32_t));
-        ready = pinned.add(kMaxExchangeBlocks * sizeof(uint32_t));
+        ready = pinned.add(kMaxExchangeBlocks * sizeof(Flag));
         words_out = pinned.add(lane);
         messages_out = pinned.add(2 * message_bytes);
         columns = pinned.add(kGemvTokens * width * sizeof(float));
@@ -158,7 +159,8 @@ CardTransport::CardTransport(const Traffic& traffic, const Options& options)
     for (int rank = 0; rank < ranks(); ++rank) {
         const DeviceScope scope(ends_[rank].device);
         const Stream own{.handle = stream(rank), .device = ends_[rank].device};
-        const WordLanes alone{.ranks = 1, .blocks = 1, .progress = word_lanes(rank).progress};
+        const WordLanes alone{
+            .ranks = 1, .blocks = 1, .progress = word_lanes(rank).progress, .watched = watched_place(rank)};
         check(cudaMemsetAsync(alone.progress, 0, sizeof(ExchangeProgress), own.handle), "preparing an exchange");
         launch_all_reduce(own, alone, nullptr, nullptr, 1, reinterpret_cast<float*>(message(rank, rank, 0)));
         launch_pause(own, ends_[rank].throttle);
@@ -237,7 +239,12 @@ WordLanes CardTransport::word_lanes(int rank) const {
     }
     lanes.progress = reinterpret_cast<ExchangeProgress*>(ends_[rank].memory.get() + maps_[rank].progress);
     lanes.limit = {interrupted(), spin_seconds_};
+    lanes.watched = watched_place(rank);
     return lanes;
+}
+
+float* CardTransport::watched_place(int rank) const {
+    return reinterpret_cast<float*>(ends_[rank].memory.get() + maps_[rank].watched);
 }
 
 GatherLanes CardTransport::gather_lanes() const {
@@ -245,7 +252,7 @@ GatherLanes CardTransport::gather_lanes() const {
     for (int rank = 0; rank < ranks(); ++rank) {
         lanes.width += lanes.widths[rank] = gathered_.at(rank);
         lanes.columns[rank] = reinterpret_cast<float*>(ends_[rank].pinned.get() + maps_[rank].columns);
-        lanes.ready[rank] = reinterpret_cast<uint32_t*>(ends_[rank].pinned.get() + maps_[rank].ready);
+        lanes.ready[rank] = reinterpret_cast<Flag*>(ends_[rank].pinned.get() + maps_[rank].ready);
     }
     lanes.limit = {interrupted(), spin_seconds_};
     return lanes;
@@ -284,7 +291,9 @@ void CardTransport::clear() {
         End& end = ends_[rank];
         const Map& map = maps_[rank];
         const DeviceScope scope(end.device);
-        check(cudaMemsetAsync(end.memory.get(), 0, map.messages, stream(rank)), "preparing an exchange");
+        check(cudaMemsetAsync(end.memory.get(), 0, map.watched, stream(rank)), "preparing an exchange");
+        check(cudaMemsetAsync(watched_place(rank), kUnwritten & 0xff, map.messages - map.watched, stream(rank)),
+              "preparing an exchange");
         check(cudaStreamSynchronize(stream(rank)), "preparing an exchange");
         std::memset(end.pinned.get() + map.ready, 0, map.messages_out - map.ready);
         end.messages = 0;
@@ -321,7 +330,7 @@ void CardTransport::await(const OwnedEvent& event) const {
 }
 
 void CardTransport::start_together(int rank) {
-    std::memset(ends_[rank].pinned.get() + maps_[rank].ready, 0, kMaxExchangeBlocks * sizeof(uint32_t));
+    std::memset(ends_[rank].pinned.get() + maps_[rank].ready, 0, kMaxExchangeBlocks * sizeof(Flag));
     threads_.meet(rank);
 }
 

@@ -51,6 +51,9 @@ public:
     // A rank computes in this stream, so that the probe has shown it to run beside those of its peers.
     cudaStream_t stream(int rank) const { return ends_[rank].stream.get(); }
 
+    // WordLanes::watched.
+    float* watched_place(int rank) const;
+
     // The rest is for a rank's own thread, with its card current.
 
     // Before a step whose kernels spin. It returns when all ranks are about to launch theirs.

@@ -59,9 +59,9 @@ __device__ __forceinline__ void raise_flag(uint32_t* flag, uint32_t number) {
 
 // By the whole block, which may then read what was written before the flag, with load_fresh.
 __device__ __forceinline__ void await_flag(const uint32_t* flag, uint32_t number, const WaitLimit& limit) {
+    constexpr int kNapNanoseconds = 3000;  // the data takes ten times as long to cross the bus
     if (threadIdx.x == 0) {
-        for (Patience patience(limit); load_fresh(flag) != number && patience.lasts();) {
-        }
+        for (Patience patience(limit); load_fresh(flag) != number && patience.lasts();) __nanosleep(kNapNanoseconds);
         __threadfence_system();
     }
     __syncthreads();

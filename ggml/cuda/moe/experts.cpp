@@ -14,6 +14,10 @@ namespace {
 constexpr int kBytesPerTile = 4096;
 constexpr int kFewestWarps = 4;
 
+// How long the memory would rest at the start and at the end of several tokens' gates and ups. Prefetching more than it
+// reads in that time gets in the way of the weights that are needed first.
+constexpr double kPauseSeconds = 1.5e-6;
+
 int hidden_size(const Mlp& mlp) { return mlp.gate.weight->rows(); }
 
 RouteArgs route_args(const Pass& pass, const op::Route& op) {
@@ -46,7 +50,7 @@ public:
         args_.shared_hidden = op.shared ? hidden_size(*op.shared) : 0;
         args_.hidden_stride = round_up(std::max(args_.routed_hidden, args_.shared_hidden), kTileRows);
         args_.gating = op.gating;
-        args_.out = storage.value(op.out);
+        args_.out = pass.result(op.out);
     }
 
     void run() {
@@ -125,8 +129,10 @@ private:
         needs.tiles = ceil_div(most_units, needs.blocks);
         needs.best_warps = std::clamp(2 * needs.tiles, needs.best_warps, kMostUpWarps);
         needs.extra_bytes = kFewTokensUpBytes + tokens_ * args_.route.top_k_bytes();
-        const std::optional<GemvLayout> block = fit_tile_streams(pass_.device(), needs, tokens_ + kFewestWarps);
+        std::optional<GemvLayout> block = fit_tile_streams(pass_.device(), needs, tokens_ + kFewestWarps);
         if (!block) return false;
+        block->has_scout = true;  // this kernel needs it, and has it meet the others once the tables are copied
+        args_.prefetch_bytes = round_up(static_cast<int>(kPauseSeconds * pass_.device().bandwidth), 128);
         reserve_hidden();
         launch_few_tokens_experts_up(pass_.stream, args_, *block);
         return true;

@@ -5,6 +5,8 @@
 #include <bit>
 
 #include "base/numeric.h"
+#include "ggml/cuda/device/limits.h"
+#include "ggml/cuda/gemm/packed_quad.h"
 #include "ggml/cuda/gemm/products.h"
 #include "ggml/cuda/gemv/block_fit.h"
 
@@ -34,9 +36,10 @@ public:
         if (fetched) pass_.storage.remote_experts().acquire(pass_.stream.handle);
 
         // The gates and ups are spent once the last operand is made, and the results take their place.
-        const int64_t hidden = args_.routed_hidden, width = round_up(args_.input.width, 4);
-        const bool bf16 = rounds(kDown), paired = table_.paired && !gemv_;
-        auto* const ups = pass_.scratch<float>(pairs_ * std::max((paired ? 1 : 2) * hidden, width / (bf16 ? 2 : 1)));
+        const int64_t hidden = args_.routed_hidden, width = args_.input.width;
+        const int64_t result_floats = gemv_ ? width : 2 * PackedQuad::count_for(args_.input.width);
+        const bool paired = table_.paired && !gemv_;
+        auto* const ups = pass_.scratch<float>(pairs_ * std::max((paired ? 1 : 2) * hidden, result_floats));
         float *const gates = paired ? nullptr : ups + pairs_ * hidden, *const results = ups;
         // Matrices with an order of their own each need their own operand.
         if (table_.routed[kGate].reordered || table_.routed[kUp].reordered) {
@@ -46,11 +49,11 @@ public:
             paired ? multiply(kGate, args_.input, {ups}, {.paired = true, .pair = op_.gating})
                    : multiply(kGate, args_.input, {gates, ups});
         }
-        multiply(kDown, {ups, args_.routed_hidden, {}, gates, op_.gating}, {results}, {.bf16_out = bf16});
+        multiply(kDown, {ups, args_.routed_hidden, {}, gates, op_.gating}, {results}, {.packs = !gemv_});
         if (fetched) pass_.storage.remote_experts().release(op_, pass_.stream.handle);
         launch_combine_experts(
             pass_.stream, args_,
-            {.row_of_pair = sorted_.row, .choices = choices_, .routed = results, .bf16 = bf16, .shared = shared});
+            {.row_of_pair = sorted_.row, .choices = choices_, .routed = results, .packed = !gemv_, .shared = shared});
     }
 
 private:
@@ -112,6 +115,7 @@ private:
         args.x = make_operand(pass_, source, by_pair ? pairs_ : args_.tokens, limits.cols, rounds(role));
         args.x_rows = by_pair ? nullptr : token_of_pair;
         if (gemv_) return run_gemv(role, args.x, args.x_rows, out);
+        if (role == kDown && run_narrow_downs(args.x, out[0])) return;
         run_gemm(role, args, out[0]);
         if (out[1]) run_gemm(kUp, args, out[1]);
     }
@@ -147,6 +151,28 @@ private:
         args.block.shared_bytes =
             std::max(args.block.shared_bytes, args.rows_at + args.held_rows * args.held_row_bytes());
         launch_grouped_gemv(pass_.stream, args);
+    }
+
+    // False if the downs are not narrow, or their block finds no room.
+    bool run_narrow_downs(const Operand& x, float* out) const {
+        const MatrixLimits& limits = table_.routed[kDown];
+        if (x.int8 || limits.cols > kNarrowCols) return false;
+        constexpr int kTurns = 4;  // of a warp, which repay the block's loading of the tokens
+        NarrowDownsArgs args{.groups = sorted_.groups,
+                             .table = args_.matrices.table + kDown,
+                             .group_count = sorted_.group_count,
+                             .group_tokens = sorted_.group_tokens,
+                             .tile_bytes = kFactorBytes + limits.panels * limits.panel_bytes,
+                             .x = x,
+                             .out = out};
+        for (const int blocks : {3, 2, 1}) {
+            args.warps = NarrowDownsArgs::kResidentWarps / blocks;
+            args.ranges = ceil_div(args_.input.width, kWarpRows * args.warps * kTurns);
+            if (args.shared_bytes() > shared_memory_per_block(pass_.device(), blocks)) continue;
+            launch_narrow_downs(pass_.stream, args);
+            return true;
+        }
+        return false;
     }
 
     void run_gemm(Role role, GemmArgs args, float* out) const {

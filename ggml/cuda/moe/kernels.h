@@ -49,7 +49,8 @@ struct ExpertArgs {
     float* hidden;  // [tokens, choices, hidden_stride]
     float* out;
     int tiles_per_block;
-    Upcoming upcoming;  // for experts_down
+    int prefetch_bytes;  // for several tokens: what the memory reads in one of its pauses; a multiple of 128
+    Upcoming upcoming;   // for experts_down
     ExpertMatrices matrices;
 };
 
@@ -126,11 +127,34 @@ struct GroupedGemvArgs {
 
 void launch_grouped_gemv(const Stream& stream, const GroupedGemvArgs& args);
 
+// The grouped GEMM of the downs, for an f16 operand of up to this many columns.
+constexpr int kNarrowCols = 256;
+
+struct NarrowDownsArgs {
+    static constexpr int kResidentWarps = 12;  // that a multiprocessor's registers hold
+    // Shared memory has the tokens' scales, their rows, and two row tiles for each warp. The padding of a row puts
+    // its neighbours in different banks.
+    static constexpr int kScaleBytes = 4 * kMostGemmTokens, kTokenBytes = 2 * kNarrowCols + 16;
+
+    const TokenGroup* groups;
+    const Matrix* table;  // both as in GemmArgs
+    int group_count, group_tokens;
+    int ranges, warps;  // blocks for each group, and of a block
+    int tile_bytes;     // the most of any expert
+    Operand x;          // by sorted row
+    float* out;         // PackedQuads, by sorted row
+
+    KERF_HOST_DEVICE int weights_at() const { return kScaleBytes + group_tokens * kTokenBytes; }
+    int shared_bytes() const { return weights_at() + warps * 2 * tile_bytes; }
+};
+
+void launch_narrow_downs(const Stream& stream, const NarrowDownsArgs& args);
+
 struct ExpertResults {
     const int* row_of_pair;
     int choices;
     const float* routed;  // by sorted row
-    bool bf16;            // see GemmArgs::bf16_out
+    bool packed;          // whether those are PackedQuads
     const float* shared;  // by token; null if there is no shared expert, or if it is among the choices
 };
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ggml/cuda/gemm/packed_quad.h"
 #include "ggml/cuda/moe/top_k.cuh"
 
 namespace kerf::cuda {
@@ -110,10 +111,21 @@ struct Choices {
     }
 };
 
+// Eight neighbouring lanes trade the columns of their PackedQuads for four consecutive ones each.
+__device__ __forceinline__ void put_in_order(float (&sums)[4]) {
+    __shared__ float4 columns[kCombineThreads];
+    float* const own = reinterpret_cast<float*>(columns + threadIdx.x / 8 * 8) + threadIdx.x % 8;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) own[8 * i] = sums[i];
+    __syncwarp(0xffU << lane() / 8 * 8);
+    const float4 quad = columns[threadIdx.x];
+    sums[0] = quad.x, sums[1] = quad.y, sums[2] = quad.z, sums[3] = quad.w;
+}
+
 // A thread takes four columns of a token. The routing is several kernels old, so it can be read before the wait.
 // Grid: (token, columns).
-template <bool Bf16, bool Ragged>
-__global__ void __launch_bounds__(kCombineThreads, 4)
+template <bool Packed, bool Ragged>
+__global__ void __launch_bounds__(kCombineThreads, Packed ? 6 : 4)
     combine_experts(const __grid_constant__ ExpertArgs args, const ExpertResults results) {
     release_next_kernel();
     const int64_t token = blockIdx.x, width = args.input.width;
@@ -121,38 +133,48 @@ __global__ void __launch_bounds__(kCombineThreads, 4)
     Choices choices;
     choices.load(args.route, results, token, 0);
     await_inputs();
-    if (col >= width) return;
+    const int quads = PackedQuad::count_for(args.input.width);
+    if (col >= (Packed ? 4 * quads : width)) return;
     const auto load = [&](const float* rows, int64_t row) {
         const float* x = rows + row * width + col;
         if (!Ragged) return *reinterpret_cast<const float4*>(x);
         return float4{x[0], col + 1 < width ? x[1] : 0, col + 2 < width ? x[2] : 0, col + 3 < width ? x[3] : 0};
     };
-    const auto load_routed = [&](int64_t row) {
-        if (!Bf16) return load(results.routed, row);
-        const uint2 pairs = reinterpret_cast<const uint2*>(results.routed)[row * ((width + 3) / 4) + col / 4];
-        return float4{__uint_as_float(pairs.x << 16), __uint_as_float(pairs.x & 0xffff0000),
-                      __uint_as_float(pairs.y << 16), __uint_as_float(pairs.y & 0xffff0000)};
-    };
     float sums[4] = {};
     const auto add = [&](float weight, const float4& y) {
         sums[0] += weight * y.x, sums[1] += weight * y.y, sums[2] += weight * y.z, sums[3] += weight * y.w;
     };
-    const float gate = load_if(args.shared_gate, args.shared_gate + token);
-    const float4 shared = results.shared ? load(results.shared, token) : float4{};
-    const float4 residual = args.residual ? load(args.residual, token) : float4{};
+    const float gate = sigmoid(load_if(args.shared_gate, args.shared_gate + token));
+    const float4 shared = results.shared && col < width ? load(results.shared, token) : float4{};
+    const float4 residual = args.residual && col < width ? load(args.residual, token) : float4{};
     // Each round's loads are in flight together.
 #pragma unroll 1
     for (int first = 0; first < results.choices; first += Choices::kAtOnce) {
         if (first > 0) choices.load(args.route, results, token, first);
-        float4 routed[Choices::kAtOnce];
+        std::conditional_t<Packed, PackedQuad, float4> routed[Choices::kAtOnce] = {};
 #pragma unroll
-        for (int i = 0; i < Choices::kAtOnce; ++i)
-            routed[i] = first + i < results.choices ? load_routed(choices.rows[i]) : float4{};
+        for (int i = 0; i < Choices::kAtOnce; ++i) {
+            if (first + i >= results.choices) continue;
+            if constexpr (Packed) {
+                routed[i] =
+                    reinterpret_cast<const PackedQuad*>(results.routed)[int64_t{choices.rows[i]} * quads + col / 4];
+            } else {
+                routed[i] = load(results.routed, choices.rows[i]);
+            }
+        }
 #pragma unroll
-        for (int i = 0; i < Choices::kAtOnce; ++i)
-            add(first + i < args.route.count ? choices.weights[i] : sigmoid(gate), routed[i]);
+        for (int i = 0; i < Choices::kAtOnce; ++i) {
+            const float weight = first + i < args.route.count ? choices.weights[i] : gate;
+            if constexpr (Packed) {
+                if (first + i < results.choices) routed[i].add_to(sums, weight);
+            } else {
+                add(weight, routed[i]);
+            }
+        }
     }
-    add(sigmoid(gate), shared);
+    if (Packed) put_in_order(sums);
+    if (col >= width) return;
+    add(gate, shared);
     add(1, residual);
     float* const out = args.out + token * width + col;
     if (!Ragged) *reinterpret_cast<float4*>(out) = {sums[0], sums[1], sums[2], sums[3]};
@@ -185,11 +207,11 @@ void launch_sort_pairs(const Stream& stream, RouteArgs route, int tokens, const 
 void launch_combine_experts(const Stream& stream, const ExpertArgs& args, const ExpertResults& results) {
     const dim3 grid(args.tokens, blocks_for(args.input.width, 4 * kCombineThreads));
     const bool ragged = args.input.width % 4;
-    const auto kernel = [&]<bool Bf16>(std::bool_constant<Bf16>) {
-        ragged ? launch<combine_experts<Bf16, true>>(stream, grid, kCombineThreads, 0, args, results)
-               : launch<combine_experts<Bf16, false>>(stream, grid, kCombineThreads, 0, args, results);
+    const auto kernel = [&]<bool Packed>(std::bool_constant<Packed>) {
+        ragged ? launch<combine_experts<Packed, true>>(stream, grid, kCombineThreads, 0, args, results)
+               : launch<combine_experts<Packed, false>>(stream, grid, kCombineThreads, 0, args, results);
     };
-    results.bf16 ? kernel(std::true_type{}) : kernel(std::false_type{});
+    results.packed ? kernel(std::true_type{}) : kernel(std::false_type{});
 }
 
 }  // namespace kerf::cuda

@@ -66,16 +66,39 @@ private:
     float logit_ = 0;
 };
 
+// By a whole warp: writes a token's ids and weights, from its best entries in order.
+__device__ __forceinline__ void publish_choices(const RouteArgs& args, int64_t token, const Entry* chosen) {
+    const float top = logit_of(chosen[0] >> 32);
+    const auto odds = [&](uint32_t rank) { return expf(logit_of(rank) - top); };
+    float total = 0;
+    if (args.renormalize) {
+        for (int place = lane(); place < args.count; place += 32) total += odds(chosen[place] >> 32);
+    } else {
+        for (int id = lane(); id < args.experts; id += 32)
+            total += odds(rank_of(args.logits[token * args.experts + id]));
+    }
+    total = warp_sum(total);
+    for (int place = lane(); place < args.count; place += 32) {
+        args.ids[token * args.count + place] = static_cast<float>(static_cast<int>(~chosen[place]));
+        args.weights[token * args.count + place] = odds(chosen[place] >> 32) / total;
+    }
+}
+
 // All of them, by one warp: a cheap bound leaves a few candidates, and each of those counts the ones that beat it.
 class WarpTopK {
 public:
     // `memory` is shared, and has RouteArgs::top_k_bytes().
-    __device__ __forceinline__ WarpTopK(const RouteArgs& args, int64_t token, void* memory)
+    // `meanwhile(the best expert)`, if there is one, is called well before the others are known.
+    template <class Meanwhile = std::nullptr_t>
+    __device__ __forceinline__ WarpTopK(const RouteArgs& args, int64_t token, void* memory, Meanwhile meanwhile = {})
         : args_(args), token_(token), chosen_(static_cast<Entry*>(memory)) {
         load_ranks(0, first_);
         // The lanes' largest logits are some of the logits, so the k-th largest of them is at most the k-th of all.
         uint32_t own = 0, bound = 0;
-        for_each_rank([&](uint32_t rank, int) { own = max(own, rank); });
+        int own_id = 0;
+        for_each_rank([&](uint32_t rank, int id) { own_id = rank > own ? id : own_id, own = max(own, rank); });
+        if constexpr (!std::is_null_pointer_v<Meanwhile>)
+            meanwhile(__reduce_max_sync(kWholeWarp, own == __reduce_max_sync(kWholeWarp, own) ? own_id : 0));
         for (int round = 0; round < args.count; ++round)
             if (own == (bound = __reduce_max_sync(kWholeWarp, own))) own = 0;
 
@@ -100,22 +123,7 @@ public:
 
     __device__ __forceinline__ int expert(int place) const { return static_cast<int>(~chosen_[place]); }
 
-    // Writes the token's ids and weights.
-    __device__ __forceinline__ void publish() const {
-        const float top = logit_of(chosen_[0] >> 32);
-        const auto odds = [&](uint32_t rank) { return rank ? expf(logit_of(rank) - top) : 0; };
-        float total = 0;
-        if (args_.renormalize) {
-            for (int place = lane(); place < args_.count; place += 32) total += odds(chosen_[place] >> 32);
-        } else {
-            for_each_rank([&](uint32_t rank, int) { total += odds(rank); });
-        }
-        total = warp_sum(total);
-        for (int place = lane(); place < args_.count; place += 32) {
-            args_.ids[token_ * args_.count + place] = static_cast<float>(expert(place));
-            args_.weights[token_ * args_.count + place] = odds(chosen_[place] >> 32) / total;
-        }
-    }
+    __device__ __forceinline__ void publish() const { publish_choices(args_, token_, chosen_); }
 
 private:
     static constexpr int kAtOnce = 8;

@@ -21,23 +21,53 @@ struct Routing {
 };
 static_assert(sizeof(Routing) == kFewTokensUpBytes);
 
-// By a whole warp. The first block also publishes what it finds, for experts_down.
+__device__ __forceinline__ Entry* entries_of(const ExpertArgs& args, int token, Routing& routing) {
+    return reinterpret_cast<Entry*>(reinterpret_cast<uint8_t*>(&routing + 1) + token * args.route.top_k_bytes());
+}
+
+// The barrier at which the first block's routing warps arrive, and its scout waits.
+constexpr int kRoutedBarrier = 15;
+static_assert(kRoutedBarrier > kMostUpWarps / 2);
+
+// By the first block's scout, since the whole kernel would wait for a working warp that did this. experts_down reads
+// the routing before its wait, so it starts only once that is in memory.
+__device__ __forceinline__ void publish_routing(const ExpertArgs& args, Routing& routing) {
+    asm volatile("bar.sync %0, %1;" ::"n"(kRoutedBarrier), "r"(32 * (args.tokens + 1)) : "memory");
+#pragma unroll 1
+    for (int token = 0; args.route.logits && token < args.tokens; ++token)
+        publish_choices(args.route, token, entries_of(args, token, routing));
+    __threadfence();
+    __syncwarp();
+    release_next_kernel();
+}
+
+// By a whole warp of each block: the start of a matrix, up to that many bytes. The memory is idle until the routing is
+// known, but for such matrices as are known sooner.
+__device__ __forceinline__ void prefetch_matrix(const Matrix& matrix, int most_bytes) {
+    const int bytes = min(matrix.tile_count() * matrix.tile_bytes, most_bytes);
+    const int share = 128 * (quotient(bytes >> 7, gridDim.x) + 1), first = blockIdx.x * share;
+    if (first < bytes) prefetch_range(matrix.tiles + first, min(share, bytes - first));
+}
+
+// By a whole warp.
 __device__ __forceinline__ void route_token(const ExpertArgs& args, int token, Routing& routing) {
+    const int early_bytes = quotient(args.prefetch_bytes >> 7, 2 * args.tokens) << 7;
     await_inputs();
     int expert = 0;
     if (args.route.logits) {
-        const WarpTopK top_k(args.route, token,
-                             reinterpret_cast<uint8_t*>(&routing + 1) + token * args.route.top_k_bytes());
+        const WarpTopK top_k(args.route, token, entries_of(args, token, routing), [&](int best) {
+            if (!args.matrices.regular) return;
+#pragma unroll
+            for (const int role : {kGate, kUp}) prefetch_matrix(args.matrices.of(best, false, role), early_bytes);
+        });
         if (lane() < args.route.count) expert = top_k.expert(lane());
-        if (blockIdx.x == 0) {
-            top_k.publish();
-            __threadfence();
-        }
     } else if (lane() < args.route.count) {
         expert = static_cast<int>(__ldcg(args.route.ids + token * args.route.count + lane()));
     }
     if (lane() < args.route.count) atomicOr(&routing.chosen[expert / 32], 1U << expert % 32);
     if (lane() < kGemvMaxMatrices) routing.experts[token][lane()] = lane() < args.route.count ? expert : -1;
+    if (blockIdx.x == 0)
+        asm volatile("bar.arrive %0, %1;" ::"n"(kRoutedBarrier), "r"(32 * (args.tokens + 1)) : "memory");
 }
 
 // The list of units, as a warp holds it: the shared expert's, and then those of the chosen ones by their numbers.
@@ -86,30 +116,21 @@ __device__ __forceinline__ int choice_of(const ExpertArgs& args, const Routing& 
     return token < args.tokens ? choice : -1;
 }
 
-// hidden[token, choice] = gating(gate x, up x)
-__global__ void __launch_bounds__(kGemvMaxThreads, 1)
-    few_tokens_experts_up(const __grid_constant__ ExpertArgs args, const __grid_constant__ GemvLayout block) {
-    // experts_down reads the routing before its wait, so it starts only once that is in memory.
-    if (blockIdx.x > 0) release_next_kernel();
-    fetch_arguments(args);
-    const PanelPipeline pipeline = make_pipeline(block);
-    Segment* const segments = shared_at<Segment>(block.segments_at);
-    Routing& routing = *reinterpret_cast<Routing*>(segments + block.segments * args.tokens);
+// By a warp that has read its last weights. experts_down's first blocks are already loading, and its last ones start
+// only when this kernel has ended. So it asks for some of the last rows of its unit's down projection.
+__device__ __forceinline__ void prefetch_down(const ExpertArgs& args, const Units::Unit& unit, int role, int warps) {
+    const Matrix matrix = args.matrices.of(unit.expert, unit.is_shared, kDown);
+    const int share = 128 * quotient(args.prefetch_bytes / 128, warps * gridDim.x);
+    const int first = matrix.tile_count() * matrix.tile_bytes - (2 * unit.tile + role + 1) * share;
+    if (first >= 0 && share > 0) prefetch_range(matrix.tiles + first, share);
+}
+
+// The block's stretch of the list.
+__device__ __forceinline__ void multiply_units(const ExpertArgs& args, const GemvLayout& block,
+                                               const PanelPipeline& pipeline, Routing& routing) {
+    const Segment* const segments = shared_at<Segment>(block.segments_at);
     const bool scouts = is_scout(block);
     const int own_warp = scouts ? kUp : uniform(warp());
-    if (!scouts) {
-        if (threadIdx.x < kChosenWords) routing.chosen[threadIdx.x] = 0;
-        block_barrier(block);
-        if (own_warp < args.tokens) {
-            route_token(args, own_warp, routing);
-        } else {
-            InputPreparer(args.input, args.matrices.first[kGate], 0, block.segments, args.tokens)
-                .run(args.input.x, own_warp - args.tokens, block.warps - args.tokens, segments, [] {});
-        }
-        block_barrier(block);
-        release_next_kernel();
-    }
-
     const Units units(args, routing);
     const unsigned total = scouts ? gridDim.x : units.count();  // the scout takes one unit
     const int block_first = blockIdx.x * total / gridDim.x, end = (blockIdx.x + 1) * total / gridDim.x;
@@ -145,6 +166,7 @@ __global__ void __launch_bounds__(kGemvMaxThreads, 1)
                                  [&]<class D>(const D& dequantizer, int panel, auto await) KERF_INLINE_LAMBDA {
                                      ByTokens<D>{dequantizer, segments, args.tokens}.add(format, await(), panel, sums);
                                  });
+        if (!scouts && number + pairs >= end) prefetch_down(args, unit, role, 2 * pairs);
 #pragma unroll
         for (int i = 0; i < 4; ++i)
             sums[i] = sums[i] * (i / 2 ? factors.y : factors.x) * __shfl_sync(kWholeWarp, norm, 4 * (2 * t + i % 2)) +
@@ -164,6 +186,33 @@ __global__ void __launch_bounds__(kGemvMaxThreads, 1)
                      args.hidden + (token * args.choices + choice) * args.hidden_stride + own_row, sums[i]);
         }
     }
+}
+
+// hidden[token, choice] = gating(gate x, up x)
+__global__ void __launch_bounds__(kGemvMaxThreads, 1)
+    few_tokens_experts_up(const __grid_constant__ ExpertArgs args, const __grid_constant__ GemvLayout block) {
+    if (blockIdx.x > 0) release_next_kernel();
+    fetch_arguments(args);
+    const PanelPipeline pipeline = make_pipeline(block);
+    Segment* const segments = shared_at<Segment>(block.segments_at);
+    Routing& routing = *reinterpret_cast<Routing*>(segments + block.segments * args.tokens);
+    const bool scouts = is_scout(block);
+    const int own_warp = uniform(warp());
+    if (threadIdx.x < kChosenWords) routing.chosen[threadIdx.x] = 0;
+    __syncthreads();
+    if (scouts && blockIdx.x == 0) return publish_routing(args, routing);
+    if (!scouts) {
+        if (own_warp < args.tokens) {
+            route_token(args, own_warp, routing);
+        } else {
+            if (const int role = block.warps - 1 - own_warp; args.shared_hidden > 0 && role <= kDown)
+                prefetch_matrix(args.matrices.shared[role], args.prefetch_bytes);
+            InputPreparer(args.input, args.matrices.first[kGate], 0, block.segments, args.tokens)
+                .run_several(args.input.x, own_warp - args.tokens, block.warps - args.tokens, segments);
+        }
+        block_barrier(block);
+    }
+    multiply_units(args, block, pipeline, routing);
 }
 
 }  // namespace

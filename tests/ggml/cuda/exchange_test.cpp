@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/os/machine.h"
+#include "ggml/cuda/link/watched_parts.h"
 #include "ggml/cuda/link/wire.h"
 #include "ggml/multi/link.h"
 #include "tests/ggml/backends.h"
@@ -191,6 +192,43 @@ TEST_P(CardExchange, AStaleWordIsNeverTakenForANewOne) {
         for (int step = 0; step < short_steps && !HasFailure(); ++step) expect_three_sums(ranks, runner, {{0, 1}});
     }
     expect_three_sums(ranks, runner, {{1, 8}});
+}
+
+// A rank sends a product as it appears, so none may be left over from the last sum, nor from a step that was broken
+// off.
+TEST_P(CardExchange, ProductsThatAreSummedAtOnceAreThoseOfThisStep) {
+    constexpr int kWidth = 1001;
+    Random random(3);
+    const Projection projection = random.projection({Codes::f16}, kWidth, kWidth);
+    Ranks ranks(cards(2), {kWidth, kWidth}, [&](const Rank& rank, Tensor x) {
+        return all_reduce(rank, linear(all_reduce(rank, linear(x, projection)), projection), x + x);
+    });
+    Runner runner(ranks.split, kCapacity);
+    for (const int tokens : {1, 1, 8, 3, 1, 2}) {
+        if (tokens == 3) {
+            ranks.split.stages[0].link->transport().interrupt();
+            EXPECT_TRUE(fails_with(Status::device, {"has failed"}, [&] { ranks.step(runner, {{0, 4}}); }));
+        }
+        const std::vector<float> got = ranks.step(runner, {{0, tokens}})[0];
+        Graph graph;
+        const Tensor a = input(graph, kWidth), b = input(graph, kWidth);
+        const Tensor part = linear(linear(a + b, projection), projection);
+        const std::vector<float> expected = run_sequence(scalar_device(), part + part + a + a, {tokens},
+                                                         {{a.id, ranks.given[0]}, {b.id, ranks.given[1]}});
+        EXPECT_LT(worst_error(got, expected, kWidth), 2e-3) << tokens << " tokens";  // the GEMV rounds to f16
+    }
+}
+
+TEST(CudaWatchedParts, AreTheProductsThatOnlyTheNextOpSums) {
+    Random random(4);
+    const Projection projection = random.projection({Codes::f16}, 8, 8);
+    const Rank rank{std::make_shared<Link>(std::vector(2, cpu_device())), 0};
+    Graph graph;
+    const Tensor x = input(graph, 8), own = linear(x, projection), first = all_reduce(rank, own);
+    const Tensor shared = linear(first, projection), second = all_reduce(rank, shared, shared);
+    const Tensor shown = output(linear(second, projection)), third = all_reduce(rank, shown);
+    output(all_reduce(rank, third + x));
+    EXPECT_EQ(cuda::watched_parts(graph), std::unordered_set{own.id});
 }
 
 // Only the first rank joins a second projection to its router. The second is described as a smaller card, or is not.

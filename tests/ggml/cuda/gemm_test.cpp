@@ -127,6 +127,27 @@ TEST_P(CudaGemm, GroupedExpertsMatchTheScalarKernel) {
     }
 }
 
+// In 16 bits these take a kernel of their own, where its block fits. Its K-tiles are few, and the last may be short.
+TEST_P(CudaGemm, NarrowExpertsOfEveryTypeMatchTheScalarKernel) {
+    int seed = 0;
+    for (const WeightType& type : all_weight_types()) {
+        Random random(++seed);
+        const int tokens = random.between(9, seed % 3 ? 60 : 400), width = random.between(10, seed % 4 ? 200 : 1700);
+        const int hidden = fitting(type, random.between(1, 256));
+        std::vector<Mlp> routed(3);
+        for (Mlp& expert : routed)
+            expert = {random.projection(kQ8, hidden, width), random.projection(kQ8, hidden, width),
+                      random.projection(type, width, hidden, seed % 2)};
+        Graph graph;
+        const Tensor x = input(graph, width), logits = input(graph, 3);
+        const Tensor y = experts(x, route(logits, 2, true), routed, {Gating::swiglu});
+        const std::vector<float> scores = random.normals(tokens * 3);
+        EXPECT_LT(error(card(seed / 2), x, y, tokens, random.normals(tokens * width), {{logits.id, scores}}),
+                  2 * tolerance())
+            << text("{}, M {}, {} x {}", type.name(), tokens, width, hidden);
+    }
+}
+
 // Most experts get a token or two, which the GEMV takes, and a few favourites get many groups of them.
 TEST_P(CudaGemm, ManyExpertsWithFewTokensEachMatchTheScalarKernel) {
     for (int seed = 0; seed < 20; ++seed) {
