@@ -102,6 +102,8 @@ Findings check_model(Loader& loader) {
             if (error.status() != Status::out_of_memory) throw;
             rows.push_back({"On the CPU", "not compared, since it does not fit in RAM"});
         }
+    } else {
+        rows.push_back({"On a card", "not compared, since none runs it"});
     }
     findings.text = "### The model\n\n" + markdown_table(rows);
     return findings;

@@ -4,7 +4,7 @@
 # lacks, and a card that the toolkit knows.
 #
 # In:   KERF_NVCC_CANDIDATES, in order of preference; KERF_HOST_CANDIDATES, likewise; KERF_NVIDIA_SMI; KERF_CUDA_ARCH;
-#       KERF_TRIAL_FOLDER, for scratch
+#       KERF_NVCC, if the user has named one; KERF_TRIAL_FOLDER, for scratch
 # Out:  chosen_nvcc (empty for a CPU build), chosen_release, chosen_host and chosen_architectures
 #
 # It also runs by itself, with `cmake -P`, which is how it is tested.
@@ -51,11 +51,19 @@ function(find_host nvcc banner)
   set(complaint "${first_complaint}" PARENT_SCOPE)
 endfunction()
 
+set(wanted_cards ${local_cards})
+if(KERF_CUDA_ARCH)
+  string(REGEX MATCHALL "[0-9]+" wanted_cards "${KERF_CUDA_ARCH}")
+endif()
+
 set(chosen_nvcc "")
 set(passed_over "")
 foreach(nvcc ${KERF_NVCC_CANDIDATES})
   execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE banner ERROR_QUIET)
   if(NOT banner MATCHES "release (([0-9]+)\\.[0-9]+)")
+    if(nvcc STREQUAL "${KERF_NVCC}")
+      list(APPEND passed_over "${nvcc} does not run")
+    endif()
     continue()
   endif()
   set(release ${CMAKE_MATCH_1})
@@ -71,7 +79,7 @@ foreach(nvcc ${KERF_NVCC_CANDIDATES})
   execute_process(COMMAND ${nvcc} --list-gpu-arch OUTPUT_VARIABLE known)
   set(architectures "")
   set(unknown_cards "")
-  foreach(card ${local_cards})
+  foreach(card ${wanted_cards})
     if(known MATCHES "compute_${card}\n")
       list(APPEND architectures ${card}-real)
     else()

@@ -19,11 +19,17 @@ install(FILES ${PROJECT_BINARY_DIR}/notices/picojson DESTINATION ${CMAKE_INSTALL
 install(FILES ${xgrammar_source}/LICENSE ${xgrammar_source}/NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices/xgrammar)
 install(FILES ${xgrammar_source}/3rdparty/dlpack/LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices RENAME dlpack)
 if(KERF_HAS_CUDA)
-  # The CUDA runtime's, where NVIDIA's installer, its Debian packages or its wheels keep it.
+  # The CUDA runtime's, where NVIDIA's installer, its Debian packages, its wheels or Ubuntu keep it.
   file(GLOB cuda_notices ${CUDAToolkit_BIN_DIR}/../EULA.txt ${CUDAToolkit_BIN_DIR}/../*/nvidia_cuda_runtime-*/licenses/*
-       /usr/share/doc/cuda-cudart-${CUDAToolkit_VERSION_MAJOR}-${CUDAToolkit_VERSION_MINOR}/copyright)
+       /usr/share/doc/cuda-cudart-${CUDAToolkit_VERSION_MAJOR}-${CUDAToolkit_VERSION_MINOR}/copyright
+       /usr/share/doc/nvidia-cuda-toolkit/copyright)
   list(POP_FRONT cuda_notices cuda_notice)
-  install(FILES ${cuda_notice} DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices RENAME cuda-runtime)
+  if(cuda_notice)
+    install(FILES ${cuda_notice} DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices RENAME cuda-runtime)
+  else()
+    install(CODE [[message(WARNING "kerf: the CUDA toolkit's EULA.txt was not found. Add it to the notices before "
+                                   "passing these binaries on.")]])
+  endif()
 endif()
 
 set(CPACK_GENERATOR TGZ)

@@ -63,6 +63,34 @@ struct Subject {
         return attention(q, k, input(2 * head_dim), shape);
     }
 
+    Tensor attend_sparsely() {
+        const BlockScoring scoring{
+            {.size = 16, .chosen = 8}, random.norm(64), random.norm(64), {random.constant(16, 0.1F)}};
+        const Tensor q = input(4 * 64), selected = select_blocks(q, input(64), scoring);
+        return restricted(attend(128, 0), selected, scoring.blocks);
+    }
+
+    Tensor attend_to_all() {
+        const Tensor q = input(4 * 72), k = input(4 * 72), v = input(4 * 72);
+        const AffineNorm norm{random.constant(4 * 72), random.constant(4 * 72), 1e-6F};
+        return layer_norm(full_attention(q, k, v, 72), norm);
+    }
+
+    Tensor mix_streams() {
+        constexpr int kStreams = 4, kRank = 64;
+        const StreamMixer mixer{.streams = kStreams,
+                                .norm = random.norm(kWidth),
+                                .down = random.projection({Codes::f16}, kRank, kWidth),
+                                .up = random.projection({Codes::f16}, kWidth, kRank),
+                                .inject = random.projection({Codes::f16}, kStreams, kWidth)};
+        const Tensor x = input(kWidth);
+        const StreamReading reading = read_streams(x, mixer);
+        return read_streams(write_streams(x, reading.x, reading.gates), mixer).x;
+    }
+
+    // Large enough for cuBLAS, on the cards that use it.
+    Tensor large_product() { return linear(input(2 * kWidth), random.projection(kQ4K, kWidth, 2 * kWidth)); }
+
     Tensor delta_rule() {
         constexpr int kChannels = 8 * 128;
         const DeltaShape shape{.key_heads = 2,
@@ -81,6 +109,7 @@ struct Family {
     std::string name;
     std::function<Tensor(Subject&)> build;
     bool may_round = false;
+    Trial trial{{150, 1, 5, 12, 24, 40, 1}};
 };
 
 std::vector<Family> families() {
@@ -97,10 +126,16 @@ std::vector<Family> families() {
     for (const auto& type : kTypes)
         all.push_back({text("{} products", type.first), [type](Subject& s) { return s.products(type.second); }, true});
     all.insert(all.end(), {{"act-order GPTQ product", &Subject::act_order_product, true},
+                           {"a long step's product", &Subject::large_product, true, Trial({520})},
                            {"experts", &Subject::mixture, true},
                            {"attention", [](Subject& s) { return s.attend(256, 0); }},
                            {"windowed attention", [](Subject& s) { return s.attend(64, 100); }},
+                           // Few tokens have a choice of blocks, since rounding could tip one.
+                           {"sparse attention", &Subject::attend_sparsely, false, Trial({130, 1, 5, 12, 1, 8, 1})},
+                           {"a vision tower's attention", &Subject::attend_to_all},
                            {"delta rule", &Subject::delta_rule},
+                           {"taking drafts back", &Subject::delta_rule, false, Trial({5, 8, 1, 16, 1}, 4)},
+                           {"stream mixers", &Subject::mix_streams},
                            {"sampling", [](Subject& s) { return sample(select_outputs(s.input(5000))); }}});
     return all;
 }
@@ -137,13 +172,12 @@ Split chain_of_sums(const Device& a, const Device& b, int width, int sums) {
 }  // namespace
 
 std::vector<KernelCheck> check_kernels(const std::vector<Device>& devices, const Compiler& compiler) {
-    const Trial trial({150, 1, 5, 12, 24, 40, 1});
     std::vector<KernelCheck> checks;
     for (const Family& family : families()) {
         Subject subject;
         const Tensor result = output(family.build(subject));
         const auto run = [&](const Compiler& with, const Device& device) {
-            return trial.run(*with(subject.graph, device, trial.capacity()), subject.inputs, result);
+            return family.trial.run(*with(subject.graph, device, family.trial.capacity()), subject.inputs, result);
         };
         const std::vector<float> expected = run(compile, scalar_device());
         KernelCheck& check = checks.emplace_back(KernelCheck{family.name});

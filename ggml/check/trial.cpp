@@ -9,9 +9,10 @@
 
 namespace kerf {
 
-Trial::Trial(std::vector<int> steps) : steps_(std::move(steps)) {
+Trial::Trial(std::vector<int> steps, int drafts) : steps_(std::move(steps)) {
     const int longest = std::ranges::max(steps_), context = std::accumulate(steps_.begin(), steps_.end(), 0);
     capacity_ = {.tokens = longest, .outputs = longest, .context = context, .pages = ceil_div(context, kPageTokens)};
+    capacity_.drafts = drafts;
     pages_.resize(capacity_.pages);
     std::iota(pages_.rbegin(), pages_.rend(), 0);
 }
@@ -30,11 +31,14 @@ std::vector<float> Trial::run(Program& program, const std::vector<Tensor>& input
     int start = 0;
     for (const int tokens : steps_) {
         for (const Tensor& input : inputs) program.write(input.id, random.normals(size_t{1} * tokens * input.width()));
-        program.run(step_of(start, tokens));
+        Step step = step_of(start, tokens);
+        const int drafts = step.runs[0].drafts = tokens > capacity_.drafts ? capacity_.drafts : 0, kept = drafts / 2;
+        program.run(step);
         const size_t floats = size_t{1} * (is_draw ? 1 : tokens) * result.width();
         rows.resize(rows.size() + floats);
         program.read(result.id, std::span(rows).last(floats));
-        start += tokens;
+        if (drafts > 0) program.keep_drafts(step, {&kept, 1});
+        start += tokens - drafts + kept;
     }
     return rows;
 }

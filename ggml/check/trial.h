@@ -8,8 +8,8 @@ namespace kerf {
 
 class Trial {
 public:
-    // The lengths of the sequence's steps.
-    explicit Trial(std::vector<int> steps);
+    // The lengths of the sequence's steps. In `run`, each longer step ends in that many drafts, of which half are kept.
+    explicit Trial(std::vector<int> steps, int drafts = 0);
 
     const Capacity& capacity() const { return capacity_; }
 

@@ -134,11 +134,11 @@ struct Candidates {
 // leading digit is close enough, and the others are rounded up.
 template <bool BestOfChunks, class Weigh, class Wanted>
 __device__ uint32_t cut_off(const Candidates& candidates, Weigh weigh, Wanted wanted) {
-    using Count = decltype(weigh(0.F));  // only one of 32 bits has an atomic addition in shared memory
-    __shared__ Count bins[kDrawThreads], by_warp[32], still_wanted;
+    using Weight = decltype(weigh(0.F));  // shared memory has a native atomic addition only for 32 bits
+    __shared__ Weight bins[kDrawThreads], by_warp[32], still_wanted;
     __shared__ uint32_t found;
     uint32_t prefix = 0;
-    Count target = 0;
+    Weight target = 0;
     for (int shift = kKeyBits - kDigitBits; shift >= 0; shift -= kDigitBits) {
         bins[threadIdx.x] = 0;
         __syncthreads();
@@ -148,13 +148,13 @@ __device__ uint32_t cut_off(const Candidates& candidates, Weigh weigh, Wanted wa
         };
         BestOfChunks ? candidates.for_each_best(count) : candidates.for_each(count);
         __syncthreads();
-        const Count own = bins[threadIdx.x];
-        Count through = sum_through_lane(own);
+        const Weight own = bins[threadIdx.x];
+        Weight through = sum_through_lane(own);
         if (threadIdx.x % 32 == 31) by_warp[threadIdx.x / 32] = through;
         __syncthreads();
-        const Count warps = sum_through_lane(by_warp[threadIdx.x % 32]), total = __shfl_sync(kWholeWarp, warps, 31);
+        const Weight warps = sum_through_lane(by_warp[threadIdx.x % 32]), total = __shfl_sync(kWholeWarp, warps, 31);
         through += __shfl_sync(kWholeWarp, warps, threadIdx.x / 32) - by_warp[threadIdx.x / 32];
-        if (target == 0) target = max(wanted(total), Count{1});
+        if (target == 0) target = max(wanted(total), Weight{1});
         if (target > total) return candidates.limit;
         if (through >= target && through - own < target) found = threadIdx.x, still_wanted = target - (through - own);
         __syncthreads();

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "models/plan/draft_choice.h"
+#include "models/plan/estimate.h"
 #include "models/plan/growth.h"
 #include "models/plan/search.h"
 
@@ -54,6 +55,7 @@ public:
         }
         if (outcome.fits()) {
             explain_choice(outcome, warnings);
+            warn_of_slow_prompts(outcome.arrangement, warnings);
             warn_of_unstreamed_experts(outcome, warnings);
             outcome.attempt = search_.fitter().enlarge(std::move(outcome.attempt));
             warn_of_unused_mode(outcome, warnings);
@@ -149,6 +151,24 @@ private:
             offer_context_of(search_.below(outcome.context(), Resorts::none), advice);
         }
         warnings.push_back(std::move(advice));
+    }
+
+    // A split by tensors that gives the shortest round may yet be bound by the link while it reads a prompt.
+    void warn_of_slow_prompts(const Arrangement& chosen, std::vector<Advice>& warnings) const {
+        if (options_.mode || chosen.second_mode || !chosen.estimate || chosen.estimate->mode != SplitMode::tensor)
+            return;
+        const Device& card = inventory_.devices[chosen.devices[0]];
+        const Estimate alone = estimate(search_.workload(), {card}, SplitMode::tensor, {1});
+        const auto layers = std::ranges::find_if(search_.arrangements(), [&](const Arrangement& each) {
+            return each.devices == chosen.devices && each.spill == chosen.spill && each.mode == SplitMode::layer;
+        });
+        const auto percent = [&](const Estimate& split) { return 100 * split.prefill / alone.prefill; };
+        if (percent(*chosen.estimate) >= 90 || percent(*layers->estimate) <= percent(*chosen.estimate)) return;
+        warnings.push_back(
+            {Kind::slower_arrangement,
+             text("over this link, prompts are read at about {:.0f}% of one card's speed, for faster replies; "
+                  "{} would read them at {:.0f}%",
+                  percent(*chosen.estimate), setting(Setting::split_mode, "layer"), percent(*layers->estimate))});
     }
 
     // The shortest steps need no pinned copy of the experts in RAM, because the cards then never fetch them.

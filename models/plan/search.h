@@ -24,6 +24,7 @@ class Search {
 public:
     Search(const Model& model, const PlanOptions& options, const CardFinder& cards, const Compiler& compiler);
 
+    const Workload& workload() const { return work_; }
     const Inventory& inventory() const { return inventory_; }
     const Fitter& fitter() const { return fitter_; }
     const std::vector<Arrangement>& arrangements() const { return arrangements_; }

@@ -31,9 +31,10 @@ TEST(CheckingDevices, CatchesAPlantedFaultAndBlamesNothingElse) {
         return compile(graph, device, capacity);
     };
     const cli::Findings findings = cli::check_devices({cpu_device()}, faulty);
-    ASSERT_EQ(findings.mismatches.size(), 2) << findings.text;
+    ASSERT_EQ(findings.mismatches.size(), 3) << findings.text;
     EXPECT_TRUE(mentions(findings.mismatches[0], {"windowed attention on cpu: an error of"}));
     EXPECT_EQ(findings.mismatches[1], "delta rule on cpu: an illegal instruction");
+    EXPECT_EQ(findings.mismatches[2], "taking drafts back on cpu: an illegal instruction");
     EXPECT_TRUE(mentions(findings.text, {"| windowed attention | **wrong** |"}));
 }
 

@@ -188,6 +188,17 @@ TEST_F(Commands, BenchMeasuresEachLengthAtEachDepth) {
     EXPECT_TRUE(mentions(run(on(model_, "bench", {"-p", "0", "-n", "2", "--parallel", "2"})).out, {"tokens/s"}));
 }
 
+TEST_F(Commands, BenchProfilesTheCpuAndEachPartOfASplit) {
+    const auto profile = [&](const char* devices, const char* mode) {
+        return run(command({"bench", model_.path(), "-p", "0", "-n", "2", "--profile", "--devices", devices,
+                            "--split-mode", mode}))
+            .err;
+    };
+    EXPECT_TRUE(mentions(profile("cpu", "tensor"), {"us each", "attention", "the whole step"}));
+    EXPECT_TRUE(mentions(profile("cpu,cpu", "tensor"), {"on cpu:", "all_reduce", "gather"}));
+    EXPECT_TRUE(mentions(profile("cpu,cpu", "layer"), {"on cpu:", "embed", "sample"}));
+}
+
 TEST_F(Commands, BenchReplaysAgentsWhoComputeEachTokenOfTheirChatsOnce) {
     const Json rows = json_of(run(on(model_, "bench", {"--agent", "--opening", "480", "--rounds", "2", "--json"})));
     ASSERT_EQ(rows.array("rows").size(), 2);

@@ -133,6 +133,24 @@ TEST_F(Placing, TheLinkDecidesBetweenTensorsAndLayersAndThePlanSaysWhy) {
     }
 }
 
+TEST_F(Placing, ASplitThatSlowsPromptsDownSaysSoUnlessItWasAskedFor) {
+    std::vector<Device> cards = {card(0, kPlenty), card(1, kPlenty)};
+    for (Device& each : cards) each.speeds.f16 = 200 * each.speeds.memory;  // about as on a real one
+    const double alone = plan(dense_, cards, {.devices = "cuda:0"}).estimates.at(0).prefill;
+    int slower = 0;
+    for (const double link : {1e6, 1e7, 2e7, 4e7, 1e8, 1e9}) {
+        PlanOptions options{.devices = "cuda:0,cuda:1", .link_speed = link};
+        const Plan chosen = plan(dense_, cards, options);
+        const Estimate& estimate = chosen.estimates.at(chosen.chosen_estimate.value());
+        const bool is_slower = estimate.mode == SplitMode::tensor && estimate.prefill < 0.9 * alone;
+        slower += is_slower;
+        EXPECT_EQ(warnings(chosen).find("of one card's speed") != std::string::npos, is_slower) << link;
+        options.mode = SplitMode::tensor;
+        EXPECT_EQ(warnings(plan(dense_, cards, options)), "");
+    }
+    EXPECT_GT(slower, 0);
+}
+
 TEST_F(Placing, CardsThatAddNoSpeedAreTakenOnlyForTheirMemory) {
     for (const auto& [size, expected] :
          {std::pair{100, "cuda:0"}, {60, "cuda:0,cuda:1"}, {45, "cuda:0,cuda:1,cuda:2"}}) {

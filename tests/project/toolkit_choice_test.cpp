@@ -20,14 +20,14 @@ esac)",
     }
 
     // What the build prints.
-    std::string choose(const std::vector<std::string>& toolkits, const std::string& card,
-                       const std::string& driver) const {
+    std::string choose(const std::vector<std::string>& toolkits, const std::string& card, const std::string& driver,
+                       const std::string& setting = "KERF_CUDA_ARCH=") const {
         const std::string smi =
             script("nvidia-smi", text("[ $# = 0 ] && echo 'CUDA Version: {}' || echo {}", driver, card));
         const Outcome outcome =
             run({{KERF_CMAKE, "-DKERF_NVCC_CANDIDATES=" + join(toolkits, ";"),
                   text("-DKERF_HOST_CANDIDATES={};absent;{}", script("g++", "echo 15"), script("g++-12", "echo 12")),
-                  "-DKERF_NVIDIA_SMI=" + smi, "-DKERF_TRIAL_FOLDER=" + folder_.path().string(), "-P",
+                  "-DKERF_NVIDIA_SMI=" + smi, "-DKERF_TRIAL_FOLDER=" + folder_.path().string(), "-D" + setting, "-P",
                   "cmake/choose_nvcc.cmake"},
                  {{"PATH", "/usr/bin:/bin"}}});
         EXPECT_EQ(outcome.status, 0) << outcome;
@@ -50,6 +50,11 @@ TEST_F(ToolkitChoice, IsTheFirstThatKnowsTheCard) {
     EXPECT_TRUE(mentions(choose(both, "8.6", "13.0"), {"building for 86-real with CUDA 12.0"}));
 }
 
+TEST_F(ToolkitChoice, ForAPackageKnowsAllOfItsCards) {
+    EXPECT_TRUE(mentions(choose({nvcc("12.0", 90), nvcc("13.0", 120)}, "8.6", "13.0", "KERF_CUDA_ARCH=86-real;120"),
+                         {"building for 86-real, 120 with CUDA 13.0"}));
+}
+
 TEST_F(ToolkitChoice, FallsBackToAmperesKernelsWithAWarning) {
     EXPECT_TRUE(
         mentions(choose({nvcc("12.0", 90)}, "12.0", "13.0"), {"building for 80-virtual", "does not know sm_120"}));
@@ -69,6 +74,8 @@ TEST_F(ToolkitChoice, EndsInACpuBuildThatSaysWhy) {
         mentions(choose({nvcc("11.8", 90), nvcc("12.0", 90, "none")}, "8.6", "13.0"),
                  {"a CPU build", "CUDA 11.8, and kerf needs 12", "works with no g++", "unsupported GNU version"}));
     EXPECT_TRUE(mentions(choose({}, "8.6", "13.0"), {"a CPU build", "no nvcc"}));
+    EXPECT_TRUE(mentions(choose({"/absent/nvcc"}, "", "13.0", "KERF_NVCC=/absent/nvcc"),
+                         {"a CPU build", "/absent/nvcc does not run"}));
 }
 
 }  // namespace

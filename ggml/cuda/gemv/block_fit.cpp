@@ -86,7 +86,7 @@ std::optional<Block> fit(const Device& device, const GemvNeeds& needs, int bytes
 }
 
 // If the registers hold one more warp for each of the `sharing` blocks of a multiprocessor. Tables are copied by all of
-// a block's threads, so their blocks have none.
+// a block's threads, so their blocks have none, unless the kernel has its scout meet the others.
 template <class Block>
 Block with_scout(Block block, int sharing) {
     block.has_scout = !block.tables.end && sharing * (block.warps + 1) <= kGemvMaxWarps;

@@ -43,6 +43,7 @@ __global__ void __launch_bounds__(kGemvMaxThreads, 1)
         });
         gemv.prepare(args.input, matrix, args.input.x);
         // Any sooner, and the next kernel's blocks would crowd onto the multiprocessors that the last one left first.
+        // A sum that follows also relies on it (watched_parts.h).
         release_next_kernel();
         if (args.residual)
             gemv.for_own_rows([&](int row) {

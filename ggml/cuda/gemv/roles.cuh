@@ -20,7 +20,7 @@ struct RowRange {
 // Instructions come from L2 as a kernel first meets them, and each such miss queues behind the megabytes of weights
 // that have been asked for. So a block may have a scout: a last warp that runs ahead through the product and the
 // epilogue, only to bring their code to the cache. It waits for nothing, computes on whatever shared memory holds, and
-// stores nothing.
+// stores nothing. The one exception is in up_few_tokens.cu.
 __device__ __forceinline__ bool is_scout(const GemvLayout& block) { return uniform(warp()) == block.warps; }
 
 // Of all warps but the scout, which must not call it.

@@ -26,14 +26,7 @@ public:
         if (first >= items_) return await_inputs();
         if (columns_.order || (columns_.count | input_.width) % 8) return evaluate<false>(x, first, stride, out, [] {});
         input_.norm.gain || input_.gate ? evaluate<true>(x, first, stride, out, meanwhile)
-                                        : copy<false>(x, first, stride, out, meanwhile);
-    }
-
-    // The same for a warp that has several items, of an input with no gate and no norm over heads.
-    __device__ __forceinline__ void run_several(const float* x, int first, int stride, Segment* out) const {
-        if (first >= items_) return await_inputs();
-        if (columns_.order || (columns_.count | input_.width) % 8) return evaluate<false>(x, first, stride, out, [] {});
-        copy<true>(x, first, stride, out, [] {});
+                                        : copy(x, first, stride, out, meanwhile);
     }
 
 private:
@@ -44,14 +37,6 @@ private:
     __device__ __forceinline__ Place place_of(int item) const {
         const int segment = tokens_ == 1 ? item : quotient(item, tokens_);
         return {(item - segment * tokens_) * input_.width, first_col_ + segment * kSegmentCols};
-    }
-
-    // Returns the sum of squares from before.
-    static __device__ __forceinline__ float apply_gain(const Eight& gain, Eight& x) {
-        float squares = 0;
-#pragma unroll
-        for (int i = 0; i < 8; ++i) squares += x.value[i] * x.value[i], x.value[i] *= gain.value[i];
-        return squares;
     }
 
     static __device__ __forceinline__ void store(const Eight& x, Segment& segment) {
@@ -65,19 +50,13 @@ private:
     }
 
     // Inputs with no prologue are the wide ones, so several segments' loads are in flight at once.
-    template <bool MayNorm, class Meanwhile>
+    template <class Meanwhile>
     __device__ __forceinline__ void copy(const float* x, int first, int stride, Segment* out,
                                          Meanwhile meanwhile) const {
         constexpr int kAtOnce = 3;
 #pragma unroll 1
         for (; first < items_; first += kAtOnce * stride) {
             Eight values[kAtOnce];
-            const auto gain_of = [&](int i) {
-                return columns_.load<true>(input_.norm.gain, place_of(first + i * stride).col, input_.norm.gain);
-            };
-#pragma unroll
-            for (int i = 0; i < kAtOnce && MayNorm; ++i)
-                keep(gain_of(i).value[0]);  // to L1; the registers have no room
             await_inputs();
 #pragma unroll
             for (int i = 0; i < kAtOnce; ++i) {
@@ -86,15 +65,8 @@ private:
             }
             meanwhile();
 #pragma unroll
-            for (int i = 0; i < kAtOnce; ++i) {
-                if (first + i * stride >= items_) break;
-                Segment& segment = out[first + i * stride];
-                if (MayNorm && input_.norm.gain) {
-                    const float squares = warp_sum(apply_gain(gain_of(i), values[i]));
-                    if (lane() == 0) segment.squares = squares;
-                }
-                store(values[i], segment);
-            }
+            for (int i = 0; i < kAtOnce; ++i)
+                if (first + i * stride < items_) store(values[i], out[first + i * stride]);
         }
     }
 
@@ -113,7 +85,9 @@ private:
             const Eight gate = columns_.load<Aligned>(input_.gate + row, col, input_.gate);
             meanwhile();
             if (norm.gain) {
-                float squares = apply_gain(gain, x);
+                float squares = 0;
+#pragma unroll
+                for (int i = 0; i < 8; ++i) squares += x.value[i] * x.value[i], x.value[i] *= gain.value[i];
 #pragma unroll
                 for (int offset = 1; offset < 32; offset *= 2)
                     if (const float other = __shfl_xor_sync(kWholeWarp, squares, offset);

@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(kThreads)
     begin_round(lanes.progress[blockIdx.x], words, round, last_words);
     const uint32_t tag = Word::tag_of_round(round);
     const int buffer = round % 2 * lanes.capacity, written = max(words, last_words);
-    const bool watches = x == lanes.watched;
+    const bool watches = x && x == lanes.watched;
     if (!watches) await_inputs();
     float values[kWordValues];
 #pragma unroll 1
@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(kThreads)
     Patience patience(lanes.limit);
     for (int i = first; i < words; i += stride) {
         float last[kWordValues];
-        load_word(residual, i, count, last);
+        load_word(residual, i, count, last);                           // it is older than a watched x
         if (first + stride < written) load_word(x, i, count, values);  // or they are still this word's
         const uint64_t own = Word::of(Word::Values::of(values), tag);
         uint64_t parts[kMaxRanks];

@@ -7,8 +7,8 @@
 
 namespace kerf::cuda {
 
-// Those that nothing but their sum reads, and that the op right before it makes with a GEMV. Such an op writes each
-// value once, and releases the next kernel only after its own wait, by when the last exchange has ended.
+// Those that nothing but their sum reads, and that the op right before it writes, each value once. One of that op's
+// kernels must wait before it releases the next, so that the last exchange has ended when this one starts.
 std::unordered_set<ValueId> watched_parts(const Graph& graph);
 
 }  // namespace kerf::cuda

@@ -131,7 +131,7 @@ private:
         needs.extra_bytes = kFewTokensUpBytes + tokens_ * args_.route.top_k_bytes();
         std::optional<GemvLayout> block = fit_tile_streams(pass_.device(), needs, tokens_ + kFewestWarps);
         if (!block) return false;
-        block->has_scout = true;  // this kernel needs it, and has it meet the others once the tables are copied
+        block->has_scout = true;  // it publishes the routing
         args_.prefetch_bytes = round_up(static_cast<int>(kPauseSeconds * pass_.device().bandwidth), 128);
         reserve_hidden();
         launch_few_tokens_experts_up(pass_.stream, args_, *block);

@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(kGemvMaxThreads, 1) experts_down(const __grid_
         const float* weight = choice < args.route.count ? args.route.weights + token * args.route.count + choice
                                                         : args.shared_gate + token;
         gemv.prepare(Input{}, matrix, args.hidden + (token * args.choices + choice) * args.hidden_stride);
-        release_next_kernel();
+        release_next_kernel();  // no sooner, as in linear_one_token.cu
         gemv.for_own_rows([&](int row) {
             gemv.fetch_terms(matrix, row);
             OneTokenGemv::Terms& terms = gemv.terms(choice, row);

@@ -88,7 +88,7 @@ __device__ __forceinline__ void publish_choices(const RouteArgs& args, int64_t t
 class WarpTopK {
 public:
     // `memory` is shared, and has RouteArgs::top_k_bytes().
-    // `meanwhile(the best expert)`, if there is one, is called well before the others are known.
+    // If given, `meanwhile` is called with the best expert, well before the others are known.
     template <class Meanwhile = std::nullptr_t>
     __device__ __forceinline__ WarpTopK(const RouteArgs& args, int64_t token, void* memory, Meanwhile meanwhile = {})
         : args_(args), token_(token), chosen_(static_cast<Entry*>(memory)) {

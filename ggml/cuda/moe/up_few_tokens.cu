@@ -208,7 +208,7 @@ __global__ void __launch_bounds__(kGemvMaxThreads, 1)
             if (const int role = block.warps - 1 - own_warp; args.shared_hidden > 0 && role <= kDown)
                 prefetch_matrix(args.matrices.shared[role], args.prefetch_bytes);
             InputPreparer(args.input, args.matrices.first[kGate], 0, block.segments, args.tokens)
-                .run_several(args.input.x, own_warp - args.tokens, block.warps - args.tokens, segments);
+                .run(args.input.x, own_warp - args.tokens, block.warps - args.tokens, segments, [] {});
         }
         block_barrier(block);
     }

@@ -172,6 +172,17 @@ TEST_P(CardExchange, AWaitForARankThatNeverAnswersEndsWhenItIsInterrupted) {
     }
 }
 
+TEST_P(CardExchange, ACardThatDrivesADisplayWaitsNoLongerThanItsWatchdogAllows) {
+    if (GetParam().ends_with("events")) GTEST_SKIP() << "no kernel waits";
+    std::vector<Device> devices = cards(2);
+    devices[0].watchdog = true;
+    Ranks ranks(devices, {300, 300}, [](const Rank& rank, Tensor x) {
+        return rank.index == 0 ? all_reduce(rank, all_reduce(rank, x)) : all_reduce(rank, x);
+    });
+    Runner runner(ranks.split, kCapacity);
+    EXPECT_TRUE(fails_with(Status::device, {"has not answered for 1 s"}, [&] { ranks.step(runner, {{0, 1}}); }));
+}
+
 TEST_P(CardExchange, AnInterruptedLinkFailsOneStepAndThenWorksAgain) {
     Ranks ranks(cards(2), {2051, 2051}, three_sums);
     Runner runner(ranks.split, kCapacity);

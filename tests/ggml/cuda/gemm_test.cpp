@@ -128,6 +128,7 @@ TEST_P(CudaGemm, GroupedExpertsMatchTheScalarKernel) {
 }
 
 // In 16 bits these take a kernel of their own, where its block fits. Its K-tiles are few, and the last may be short.
+// The gates and ups are in f16, since a handful of hidden units would not average out their rounding to 8 bits.
 TEST_P(CudaGemm, NarrowExpertsOfEveryTypeMatchTheScalarKernel) {
     int seed = 0;
     for (const WeightType& type : all_weight_types()) {
@@ -136,7 +137,7 @@ TEST_P(CudaGemm, NarrowExpertsOfEveryTypeMatchTheScalarKernel) {
         const int hidden = fitting(type, random.between(1, 256));
         std::vector<Mlp> routed(3);
         for (Mlp& expert : routed)
-            expert = {random.projection(kQ8, hidden, width), random.projection(kQ8, hidden, width),
+            expert = {random.projection({Codes::f16}, hidden, width), random.projection({Codes::f16}, hidden, width),
                       random.projection(type, width, hidden, seed % 2)};
         Graph graph;
         const Tensor x = input(graph, width), logits = input(graph, 3);

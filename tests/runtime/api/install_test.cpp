@@ -90,7 +90,8 @@ TEST(Package, RunsWhereverItIsUnpacked) {
     const TempFolder folder;
     const fs::path cpack = fs::path(KERF_CMAKE).replace_filename("cpack");
     const fs::path settings = fs::path(KERF_BUILD) / "CPackConfig.cmake";
-    output_of({{cpack, "--config", settings, "-B", folder.path() / "made"}});
+    const Outcome packed = run({{cpack, "--config", settings, "-B", folder.path() / "made"}});
+    ASSERT_EQ(packed.status, 0) << packed;
     output_of({{"sh", "-c", "cd \"$0\" && tar -xf made/kerf-*.tar.gz && mv kerf-* 'my kerf'", folder.path()}});
     const fs::path root = folder.path() / "my kerf";
     EXPECT_EQ(output_of({{root / "bin/kerf", "run", ScriptedModel().path(), "Hi", "--devices", "cpu"}}),
@@ -98,6 +99,9 @@ TEST(Package, RunsWhereverItIsUnpacked) {
     EXPECT_TRUE(fs::exists(root / "include/kerf.h"));
     EXPECT_TRUE(fs::exists(root / KERF_LIBDIR / "libkerf.so"));
     EXPECT_TRUE(fs::exists(root / "share/doc/kerf/LICENSE"));
+    EXPECT_TRUE(fs::exists(root / "share/doc/kerf/notices/xgrammar/LICENSE"));
+    const bool warned = packed.err.find("EULA.txt") != std::string::npos;
+    EXPECT_EQ(fs::exists(root / "share/doc/kerf/notices/cuda-runtime"), KERF_HAS_CUDA && !warned);
 }
 
 // The template ends the prompt in "#" once the last message is a number, and that leads on to the answer.
