@@ -78,7 +78,7 @@ public:
 
 private:
     struct Source {
-        const CacheView& view;
+        CacheView view;  // nvcc 12.0 fails on a choice between references to a kernel's arguments
         int64_t entry;
         bool present;
     };
