@@ -128,7 +128,8 @@ TEST_P(CudaGemm, GroupedExpertsMatchTheScalarKernel) {
 }
 
 // In 16 bits these take a kernel of their own, where its block fits. Its K-tiles are few, and the last may be short.
-// The gates and ups are in f16, since a handful of hidden units would not average out their rounding to 8 bits.
+// The gates, the ups and their input are exact in f16, since a handful of hidden units would not average out their
+// rounding.
 TEST_P(CudaGemm, NarrowExpertsOfEveryTypeMatchTheScalarKernel) {
     int seed = 0;
     for (const WeightType& type : all_weight_types()) {
@@ -143,8 +144,9 @@ TEST_P(CudaGemm, NarrowExpertsOfEveryTypeMatchTheScalarKernel) {
         const Tensor x = input(graph, width), logits = input(graph, 3);
         const Tensor y = experts(x, route(logits, 2, true), routed, {Gating::swiglu});
         const std::vector<float> scores = random.normals(tokens * 3);
-        EXPECT_LT(error(card(seed / 2), x, y, tokens, random.normals(tokens * width), {{logits.id, scores}}),
-                  2 * tolerance())
+        std::vector<float> data = random.normals(tokens * width);
+        for (float& value : data) value = from_f16(to_f16(value));
+        EXPECT_LT(error(card(seed / 2), x, y, tokens, data, {{logits.id, scores}}), 2 * tolerance())
             << text("{}, M {}, {} x {}", type.name(), tokens, width, hidden);
     }
 }
