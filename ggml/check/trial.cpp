@@ -31,8 +31,9 @@ std::vector<float> Trial::run(Program& program, const std::vector<Tensor>& input
     int start = 0;
     for (const int tokens : steps_) {
         for (const Tensor& input : inputs) program.write(input.id, random.normals(size_t{1} * tokens * input.width()));
+        const int drafts = tokens > capacity_.drafts ? capacity_.drafts : 0, kept = drafts / 2;
         Step step = step_of(start, tokens);
-        const int drafts = step.runs[0].drafts = tokens > capacity_.drafts ? capacity_.drafts : 0, kept = drafts / 2;
+        step.runs[0].drafts = drafts;
         program.run(step);
         const size_t floats = size_t{1} * (is_draw ? 1 : tokens) * result.width();
         rows.resize(rows.size() + floats);

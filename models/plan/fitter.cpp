@@ -7,6 +7,7 @@
 #include "base/numeric.h"
 #include "base/setting.h"
 #include "base/text.h"
+#include "ggml/graph/short_head.h"
 
 namespace kerf {
 namespace {
@@ -28,6 +29,13 @@ int preferred_chunk(const Arrangement& arrangement, const Inventory& inventory, 
 bool needs_snapshots(const Graph& graph) {
     return std::ranges::any_of(graph.states,
                                [](const State& state) { return state.kind != State::keys_values || state.window > 0; });
+}
+
+bool would_copy_short_head(const Attempt& attempt) {
+    return std::ranges::any_of(attempt.compiled.parts, [](const std::vector<const Program*>& parts) {
+        return std::ranges::any_of(parts,
+                                   [](const Program* part) { return copy_of_short_head(part->graph()) != nullptr; });
+    });
 }
 
 }  // namespace
@@ -115,7 +123,7 @@ Attempt Fitter::enlarge(Attempt least) const {
     if (options_.snapshot_slots && on_card && needs_snapshots(program.graph()))
         grown = grow(std::move(grown), usual.slots, kShareForSnapshots,
                      [](Capacity& capacity, int more) { capacity.slots += more; });
-    if (options_.draft.head && on_card)
+    if (on_card && would_copy_short_head(grown))
         grown = grow(std::move(grown), 1, kShareForShortHead,
                      [](Capacity& capacity, int /*more*/) { capacity.copies_short_head = true; });
     if (options_.cache_tokens || options_.parallel == 0) return grown;

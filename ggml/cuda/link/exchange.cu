@@ -11,15 +11,14 @@ constexpr int kThreads = 256, kWordValues = Word::Values::kValues;
 // The values from `first` on, with zeros for those past `count`, and for a null x.
 template <int Count>
 __device__ __forceinline__ void load_values(const float* x, int first, int count, float (&values)[Count]) {
-    if constexpr (Count % 4 == 0) {
-        if (x && first + Count <= count) {
+    static_assert(Count % 4 == 0);
+    if (x && first + Count <= count) {
 #pragma unroll
-            for (int i = 0; i < Count; i += 4) {
-                const float4 four = *reinterpret_cast<const float4*>(x + first + i);
-                values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
-            }
-            return;
+        for (int i = 0; i < Count; i += 4) {
+            const float4 four = *reinterpret_cast<const float4*>(x + first + i);
+            values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
         }
+        return;
     }
 #pragma unroll
     for (int i = 0; i < Count; ++i) values[i] = load_if(x && first + i < count, x + first + i);
