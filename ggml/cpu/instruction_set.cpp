@@ -38,7 +38,7 @@ std::vector<InstructionSet> detect() {
 
 }  // namespace
 
-Streams best_streams() {
+ReadPattern best_read_pattern() {
 #if defined(__x86_64__)
     // Zen 3 decodes a quarter faster with these, and Xeons up to 8% slower.
     if (__builtin_cpu_is("amd")) return {.strips = 4, .bytes_in_flight = 2048};

@@ -18,6 +18,6 @@ struct InstructionSet {
 const std::vector<InstructionSet>& known_instruction_sets();
 
 // For this CPU.
-Streams best_streams();
+ReadPattern best_read_pattern();
 
 }  // namespace kerf::cpu

@@ -6,7 +6,7 @@
 namespace kerf::cpu {
 
 // How a product of a few tokens reads its weights. No result depends on it.
-struct Streams {
+struct ReadPattern {
     int strips = 8;              // that are read side by side
     int bytes_in_flight = 6144;  // how far all of them together are prefetched
 };
@@ -21,7 +21,7 @@ struct Product {
     float* out;  // [tokens, out_stride], of which 16 * strips columns are overwritten
     int out_stride;
     const uint8_t* next;  // the strip at which this thread's next product is likely to begin; it is only prefetched
-    Streams streams{};
+    ReadPattern reads{};
 };
 
 // Some queries, and a softmax in progress over the keys that they have seen so far.

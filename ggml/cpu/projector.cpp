@@ -39,7 +39,7 @@ const uint8_t* Projector::weights(Panel panel) const {
 void Projector::multiply(Panel panel, const void* const* staged, int tokens, float* tile, const uint8_t* next) const {
     const Kernels& kernels = context_->kernels;
     kernels.multiply({&weight_->matrix, panel.first / kStripRows, ceil_div(panel.rows, kStripRows), staged, tokens,
-                      tile, kPanelRows, next, best_streams()});
+                      tile, kPanelRows, next, best_read_pattern()});
     if (!*bias_) return;
     const float* bias = context_->constant(*bias_) + panel.first;
     for (int token = 0; token < tokens; ++token, tile += kPanelRows)

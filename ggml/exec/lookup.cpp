@@ -23,7 +23,6 @@ void look_up(const Weight& table, std::span<const int> tokens, float* out, Threa
                 if (order[col] >= 0) own[order[col]] = stored[col];
         }
     };
-    if (count <= kTokensOfTask) return read_rows(0, 0);
     pool.for_each(ceil_div(count, kTokensOfTask), read_rows);
 }
 

@@ -71,8 +71,7 @@ void NgramReader::read(const Step& step, ThreadPool& pool, float* out) {
         for (size_t i = task * kRowsInATask; i < std::min((task + 1) * kRowsInATask, rows_.size()); ++i)
             read_row(rows_[i], stored, out + i * width);
     };
-    const auto tasks = static_cast<int>(ceil_div(rows_.size(), kRowsInATask));
-    tasks == 1 ? read_rows(0, 0) : pool.for_each(tasks, read_rows);
+    pool.for_each(static_cast<int>(ceil_div(rows_.size(), kRowsInATask)), read_rows);
 }
 
 void NgramReader::keep_drafts(const Step& step, std::span<const int> kept) {

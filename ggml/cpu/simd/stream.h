@@ -50,7 +50,7 @@ class Lookahead {
 public:
     KERF_INLINE explicit Lookahead(const Product& product)
         : strip_bytes_(product.matrix->strip_bytes),
-          distance_(least<size_t>(product.streams.bytes_in_flight / most(product.strips, 2), strip_bytes_)),
+          distance_(least<size_t>(product.reads.bytes_in_flight / most(product.strips, 2), strip_bytes_)),
           to_next_(reinterpret_cast<uintptr_t>(product.next) - reinterpret_cast<uintptr_t>(strip_of(product, 0))) {}
 
     // What to add to the address that is being read.
@@ -113,13 +113,13 @@ KERF_INLINE void stream_together(const Product& product, Coding coding, Prepare 
     }
 }
 
-// The same, Streams::strips at a time.
+// The same, ReadPattern::strips at a time.
 template <int Cols, int Tokens, class Prepare, class Add>
 KERF_INLINE void stream(const Product& product, Coding coding, Prepare prepare, Add add) {
-    for (int first = 0; first < product.strips; first += product.streams.strips) {
+    for (int first = 0; first < product.strips; first += product.reads.strips) {
         Product part = product;
         part.first_strip += first;
-        part.strips = least(product.streams.strips, product.strips - first);
+        part.strips = least(product.reads.strips, product.strips - first);
         part.out += first * kStripRows;
         if (first + part.strips < product.strips) part.next = strip_of(part, part.strips);
         stream_together<Cols, Tokens>(part, coding, prepare, add);

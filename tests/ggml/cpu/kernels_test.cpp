@@ -73,7 +73,7 @@ TEST_P(CpuKernels, NoResultDependsOnHowManyStripsAreReadTogether) {
         matrix.data = memory.data();
         const void* const input = cpu::takes_rounded(type.codes) ? static_cast<const void*>(rounded.data()) : x.data();
         const void* const inputs[] = {input, input};
-        const auto product = [&](int tokens, cpu::Streams streams) {
+        const auto product = [&](int tokens, cpu::ReadPattern reads) {
             std::vector<float> out(tokens * kRows, NAN);
             kernels.multiply({.matrix = &matrix,
                               .first_strip = 0,
@@ -83,7 +83,7 @@ TEST_P(CpuKernels, NoResultDependsOnHowManyStripsAreReadTogether) {
                               .out = out.data(),
                               .out_stride = kRows,
                               .next = matrix.data,
-                              .streams = streams});
+                              .reads = reads});
             return out;
         };
         for (const int tokens : {1, 2})
