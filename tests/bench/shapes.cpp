@@ -77,8 +77,10 @@ void print_table(const Device& card) {
 }  // namespace kerf::test
 
 int main() try {
-    const std::vector<kerf::Device> cards = kerf::cuda_devices();
-    if (!cards.empty() && cards[0].unusable.empty()) kerf::test::print_table(cards[0]);
+    std::vector<kerf::Device> cards = kerf::cuda_devices();
+    if (cards.empty() || !cards[0].unusable.empty()) return 0;
+    cards[0].int8_activations = cards[0].favours_int8();
+    kerf::test::print_table(cards[0]);
 } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return 1;

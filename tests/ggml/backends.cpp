@@ -27,8 +27,9 @@ void require_card(Device& card) {
 void BackendTest::SetUp() {
     if (GetParam() == "scalar") {
         device_ = scalar_device();
-    } else if (GetParam() == "cuda") {
+    } else if (GetParam().starts_with("cuda")) {
         require_card(device_);
+        device_.int8_activations = GetParam() == "cuda_int8";
     } else {
         device_ = cpu_device();
         device_.instruction_set = GetParam();

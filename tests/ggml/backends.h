@@ -14,7 +14,7 @@ namespace kerf::test {
 // For SetUp: gives the first card, or skips the test if the machine has none. A card that kerf cannot use fails it.
 void require_card(Device& card);
 
-// The parameter is "scalar", "cuda", or the name of a CPU instruction set. Tests skip where that is absent.
+// The parameter is "scalar", "cuda", "cuda_int8" or a CPU instruction set. Tests skip where that is absent.
 class BackendTest : public ::testing::TestWithParam<std::string> {
 protected:
     void SetUp() override;

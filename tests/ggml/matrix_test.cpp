@@ -13,12 +13,19 @@ KERF_INSTANTIATE_BACKENDS(TunedBackend, false);
 
 namespace {
 
-// For one matrix product. The CPU rounds activations to 8 bits in blocks of 32 for most quantized types, which costs
-// 0.6% on normal data and 1% on gated data. CUDA rounds both operands to f16: 0.03% each, and more where an offset
-// nearly cancels a scaled code. The bounds leave a factor of about 2.5 for unlucky rows.
+// The tuned backends, and a card that rounds activations to 8 bits.
+class Products : public BackendTest {};
+KERF_INSTANTIATE_BACKENDS(Products, false);
+INSTANTIATE_TEST_SUITE_P(rounded, Products, ::testing::Values("cuda_int8"),
+                         [](const auto& backend) { return backend.param; });
+
+// For one matrix product. The CPU rounds activations to 8 bits in blocks of 32 for most quantized types, as a card may,
+// which costs 0.6% on normal data and 1% on gated data. Otherwise CUDA rounds both operands to f16: 0.03% each, and
+// more where an offset nearly cancels a scaled code. The bounds leave a factor of about 2.5 for unlucky rows.
 double tolerance(const Device& device, const WeightType& type) {
-    if (device.kind == Device::cuda) return 2e-3;
-    return device.kind == Device::scalar || is_float(type.codes) || type.codes == Codes::e4m3 ? 1e-5 : 2.5e-2;
+    const bool has_integers = !is_float(type.codes) && type.codes != Codes::e4m3;
+    if (has_integers && (device.kind == Device::cpu || device.int8_activations)) return 2.5e-2;
+    return device.kind == Device::cuda ? 2e-3 : 1e-5;
 }
 
 // A row of a few outputs can be near zero by chance, where its relative error says nothing. So errors are measured
@@ -57,10 +64,12 @@ Projection random_projection(Random& random, const WeightType& type, int rows, i
             bias ? random.constant(rows, 0.5F) : nullptr};
 }
 
-// Kernels are cut to fit the card, so each case describes it with another number of multiprocessors.
+// Kernels are cut to fit the card, so cases describe it with other multiprocessors, and a GeForce card's shared memory.
 Device resized(Device device, int seed) {
     constexpr std::array kCounts = {82, 132, 1, 28, 170};
-    if (device.kind == Device::cuda) device.multiprocessors = kCounts[seed % kCounts.size()];
+    if (device.kind != Device::cuda) return device;
+    device.multiprocessors = kCounts[seed % kCounts.size()];
+    if (seed / kCounts.size() % 2) device.shared_memory = std::min(device.shared_memory, 101376);
     return device;
 }
 
@@ -112,7 +121,7 @@ TEST_P(EveryBackend, EmbedGivesTheRowsOfEveryWeightType) {
     }
 }
 
-TEST_P(EveryBackend, LinearKeepsItsAccuracyForTinyAndHugeNumbers) {
+TEST_P(Products, LinearKeepsItsAccuracyForTinyAndHugeNumbers) {
     Random random(3);
     for (const WeightType& type : {WeightType{Codes::bf16}, WeightType{Codes::int4, Scales::f32, Offsets::none, 32}}) {
         for (const float size : {1e-12F, 1e9F}) {  // both far outside the range of f16
@@ -156,7 +165,7 @@ void expect_same_as_scalar(const Device& device, Tensor x, Tensor result, int to
               limit);
 }
 
-TEST_P(TunedBackend, RandomLinearLayersMatchTheScalarKernel) {
+TEST_P(Products, RandomLinearLayersMatchTheScalarKernel) {
     for (int seed = 0; seed < 1500 && !HasFailure(); ++seed) {
         Random random(seed);
         const WeightType type = random_type(random);
@@ -172,7 +181,7 @@ TEST_P(TunedBackend, RandomLinearLayersMatchTheScalarKernel) {
     }
 }
 
-TEST_P(TunedBackend, RandomExpertLayersMatchTheScalarKernel) {
+TEST_P(Products, RandomExpertLayersMatchTheScalarKernel) {
     for (int seed = 0; seed < 600 && !HasFailure(); ++seed) {
         Random random(seed);
         const WeightType type = random_type(random);
@@ -216,7 +225,7 @@ TEST_P(TunedBackend, RandomExpertLayersMatchTheScalarKernel) {
     }
 }
 
-TEST_P(TunedBackend, FusedProloguesAndEpiloguesMatchTheSeparateOps) {
+TEST_P(Products, FusedProloguesAndEpiloguesMatchTheSeparateOps) {
     for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
         Random random(seed);
         const int head = random.between(0, 1) ? 1 << random.between(3, 8) : random.between(2, 50);
@@ -247,7 +256,7 @@ TEST_P(TunedBackend, FusedProloguesAndEpiloguesMatchTheSeparateOps) {
         const Tensor y = x + linear(inner, matrix(width, inner.width()));
         const std::vector<float> data = random.normals((tokens + 3) * width);
         const auto run = [&](const Device& on) { return run_sequence(on, y, {tokens, 1, 2}, {{x.id, data}}); };
-        EXPECT_LT(error_at_unit_gain(run(device()), run(scalar_device(1)), width), limit);
+        EXPECT_LT(error_at_unit_gain(run(resized(device(), seed)), run(scalar_device(1)), width), limit);
     }
 }
 
@@ -280,6 +289,33 @@ TEST_P(TunedBackend, WideLayersMatchTheScalarKernel) {
         const auto run = [&](const Device& on) { return run_sequence(on, y, {1, 2, 8, 12, 16}, {{x.id, data}}); };
         EXPECT_LT(worst_error(run(device()), run(scalar_device()), rows), tolerance(device(), type))
             << rows << " x " << cols;
+    }
+}
+
+// A card's GEMV splits rows this long, and leaves the epilogue to the kernel that adds the parts.
+TEST_P(TunedBackend, ShortStepsWithLongRowsMatchTheScalarKernelWithEveryEpilogue) {
+    for (int seed = 0; seed < 64 && !HasFailure(); ++seed) {
+        Random random(seed);
+        const WeightType type = random_type(random), other = seed % 3 ? type : random_type(random);
+        const int tokens = random.between(2, 8), rows = random.between(17, 60);
+        const int cols = fitting_width(type, fitting_width(other, 49152 / tokens + random.between(1, 6000)));
+        SCOPED_TRACE(text("seed {}: {} and {}, M {}, N {}, K {}", seed, type.name(), other.name(), tokens, rows, cols));
+        const bool reordered = random.between(0, 4) == 0;
+        Graph graph;
+        const Tensor x = input(graph, cols), in = random.between(0, 1) ? rms_norm(x, random.norm(cols)) : x;
+        const auto product = [&](const WeightType& own) {
+            return linear(in, random_projection(random, own, rows, cols, reordered, random.between(0, 1)));
+        };
+        const Tensor first = product(type), second = product(other);
+        const Tensor y = seed % 4 == 0   ? first + second  // the one is the other's residual
+                         : seed % 4 == 1 ? gated({Gating::swiglu}, first, second)
+                         : seed % 4 == 2
+                             ? gated({Gating::geglu}, first, second)
+                             : gated({Gating::glu}, causal_conv(first, random.constant(4 * rows, 0.5F)), second);
+        const std::vector<float> data = random.normals(2 * tokens * cols);
+        const auto run = [&](const Device& on) { return run_sequence(on, y, {tokens, tokens}, {{x.id, data}}); };
+        EXPECT_LT(error_at_unit_gain(run(resized(device(), seed)), run(scalar_device(1)), rows),
+                  2 * std::max(tolerance(device(), type), tolerance(device(), other)));
     }
 }
 

@@ -178,7 +178,7 @@ TEST_P(CudaGemm, ManyExpertsWithFewTokensEachMatchTheScalarKernel) {
     }
 }
 
-TEST_P(CudaGemm, OutliersAThousandTimesTheRestCostNoAccuracy) {
+TEST_P(CudaGemm, OutliersAThousandTimesTheRestOverflowNothing) {
     Random random(1);
     constexpr int kTokens = 40, kCols = 2048;
     for (const WeightType& type : {kQ4K, kQ6K, kMxfp4}) {
@@ -191,8 +191,9 @@ TEST_P(CudaGemm, OutliersAThousandTimesTheRestCostNoAccuracy) {
     }
 }
 
-// Models tend to have small weights where their activations are huge, so there the rest of the row must survive.
-TEST_P(CudaGemm, AnOutlierCoarsensOnlyItsOwnGroupOfColumns) {
+// Models tend to have small weights where their activations are huge, so there the rest of the row must survive. In
+// 8 bits such an outlier rounds its 31 neighbours to zero, so their weights are left out too.
+TEST_P(CudaGemm, AnOutlierHarmsOnlyItsOwnGroupOfColumns) {
     Random random(2);
     constexpr int kTokens = 40, kCols = 1024, kGroups = kCols / 32, kOutlierGroup = 5;
     WeightRows rows = random.rows(kQ8, 64, kCols);
