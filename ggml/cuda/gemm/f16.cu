@@ -41,7 +41,7 @@ __device__ __forceinline__ void multiply_k_tile(const Fragment (&w)[2], const ui
                         slice % 2 ? b.z : b.x, slice % 2 ? b.w : b.y);
             }
         };
-        // Where a kernel has the fewest tokens, sixteen more would be too large a step in time.
+        // Where a kernel has the fewest tokens, sixteen more would be too large a jump in time.
         if (Tokens <= 64 && 16 * n == Tokens && 8 * n + 8 >= tokens && n > 0) return add(1);
         add(2);
     }

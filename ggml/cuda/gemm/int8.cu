@@ -41,8 +41,10 @@ struct Int8Fragment {
             const int sixteen = 2 * half + lane() / 16;
             const uint4 m =
                 load_matrices<false>(buffer + 32 * (lane() / 8 % 2) + 8 * sixteen + (lane() % 8 ^ 2 * sixteen));
-            codes[2 * half][0] = m.x, codes[2 * half][1] = m.y;
-            codes[2 * half + 1][0] = m.z, codes[2 * half + 1][1] = m.w;
+            codes[2 * half][0] = m.x;
+            codes[2 * half][1] = m.y;
+            codes[2 * half + 1][0] = m.z;
+            codes[2 * half + 1][1] = m.w;
         }
     }
 
@@ -85,29 +87,31 @@ struct Int8Fragment {
     }
 };
 
-// Step s is half s / 2 % 2 of row tile s % 2, for the (s / 4)-th eight tokens. A step's product is begun a few steps
-// before it is scaled, which covers the tensor core's latency, and the tokens are loaded earlier still. Past `tokens`
-// those are stale bytes, whose products are dropped.
+// Product p is half p / 2 % 2 of row tile p % 2, for the (p / 4)-th eight tokens. Each is begun while an earlier one is
+// scaled, which covers the tensor core's latency, and the tokens are loaded earlier still. Past `tokens` those are
+// stale bytes, whose products are dropped.
 template <int Tokens, int Groups, class D>
 __device__ __forceinline__ void multiply_k_tile(const Int8Fragment<Groups, D> (&w)[2], const uint8_t* x, int tokens,
                                                 Sums<Tokens>& sums) {
-    constexpr int kEights = Tokens / 8, kSteps = 4 * kEights, kAhead = Groups == 1 && Tokens > 32 ? 3 : 2 / Groups;
+    constexpr int kEights = Tokens / 8, kProducts = 4 * kEights, kAhead = Groups == 1 && Tokens > 32 ? 3 : 2 / Groups;
     const uint8_t* codes_at = x + lane() % 8 * kTokenBytes + lane() / 8 * 16;
     const uint8_t* scales_at = x + lane() % 4 * 2 * kTokenBytes + offsetof(Int8KTile, scales);
     uint4 codes[kEights];
     float2 scales[kEights][2];
-    typename Int8Fragment<Groups, D>::Products products[kSteps];
+    typename Int8Fragment<Groups, D>::Products products[kProducts];
 #pragma unroll
-    for (int step = -kAhead - 3; step < kSteps; ++step) {
-        if (step % 8 == 0 && 2 * step >= kFewestTokens<Tokens> && 2 * step >= tokens) break;
-        const int begun = step + kAhead;
+    for (int scaled = -kAhead - 3; scaled < kProducts; ++scaled) {
+        if (scaled % 8 == 0 && 2 * scaled >= kFewestTokens<Tokens> && 2 * scaled >= tokens) break;
+        const int begun = scaled + kAhead;
         if (const int n = (begun + 3) / 4; (begun + 3) % 4 == 0 && n < kEights)
             codes[n] = load_matrices<false>(reinterpret_cast<const uint4*>(codes_at + 8 * n * kTokenBytes));
-        if (const int n = (step + 3) / 4; step >= -3 && (step + 3) % 4 == 0 && n < kEights)
+        if (const int n = (scaled + 3) / 4; scaled >= -3 && (scaled + 3) % 4 == 0 && n < kEights)
             for (int i = 0; i < 2; ++i)
                 scales[n][i] = load_early(reinterpret_cast<const float2*>(scales_at + (8 * n + i) * kTokenBytes));
-        if (begun >= 0 && begun < kSteps) w[begun % 2].multiply(begun / 2 % 2, codes[begun / 4], products[begun]);
-        if (step >= 0) w[step % 2].accumulate(step / 2 % 2, products[step], scales[step / 4], sums[step % 2][step / 4]);
+        if (begun >= 0 && begun < kProducts) w[begun % 2].multiply(begun / 2 % 2, codes[begun / 4], products[begun]);
+        if (scaled >= 0)
+            w[scaled % 2].accumulate(scaled / 2 % 2, products[scaled], scales[scaled / 4],
+                                     sums[scaled % 2][scaled / 4]);
     }
 }
 
@@ -169,7 +173,10 @@ __device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& t
             Half2 offsets[2];
             for (int i = 0; i < 2; ++i) offsets[i] = mul2(D::signed_offset(affine[i]), kTwo);
             const bool is_even = k_tile % 4 == 0, is_last = k_tile + 2 >= end;
-            if (is_even) even_unit[0] = offsets[0], even_unit[1] = offsets[1];
+            if (is_even) {
+                even_unit[0] = offsets[0];
+                even_unit[1] = offsets[1];
+            }
             if (!is_even || is_last) add_offsets<Tokens>(even_unit, offsets, stage.tokens, tile.live_tokens(), sums);
         }
     });

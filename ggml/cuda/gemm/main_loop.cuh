@@ -37,7 +37,7 @@ __device__ __forceinline__ void write_sums(const GemmArgs& args, const WarpTile&
 #pragma unroll
         for (int n = 0; n < kAtOnce / 8; ++n) {
             const int token = 8 * n + own_token;
-            const float scale = token_terms().scales[first + token];
+            const float scale = tile_tokens().scales[first + token];
             results[n] = Quads::load(buffer + token * kResultStride + own_row);
 #pragma unroll
             for (int i = 0; i < 8; ++i) {
@@ -67,7 +67,7 @@ __device__ __forceinline__ void pack_sums(const WarpTile& tile, const Sums<Token
 #pragma unroll
     for (int n = 0; n < Tokens / 8; ++n) {
         if (n % 2 == 0 && 8 * n >= tile.live_tokens()) break;
-        output.write(8 * n, sums[0][n], sums[1][n], token_terms().scales);
+        output.write(8 * n, sums[0][n], sums[1][n], tile_tokens().scales);
     }
 }
 

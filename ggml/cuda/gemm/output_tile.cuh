@@ -97,7 +97,10 @@ public:
         if (args_.residual)
             for_each_quad(results, first, [&](float(&y)[4], int64_t at, int) {
                 const float4 residual = __ldcg(reinterpret_cast<const float4*>(args_.residual + at));
-                y[0] += residual.x, y[1] += residual.y, y[2] += residual.z, y[3] += residual.w;
+                y[0] += residual.x;
+                y[1] += residual.y;
+                y[2] += residual.z;
+                y[3] += residual.w;
             });
         for_each_quad(results, first, [&](float(&y)[4], int64_t at, int) {
             *reinterpret_cast<float4*>(tile_.out + at) = {y[0], y[1], y[2], y[3]};

@@ -1,6 +1,6 @@
 // The form in which a GEMM leaves the experts' results for the kernel that adds them up. They are the largest array of
-// a long step, so they take 16 bits a value, in the order of the GEMM's registers. It needs no CUDA, so it is tested on
-// the host.
+// a long step, so they take 16 bits a value, in the order of the GEMM's registers. It needs no CUDA, so it is tested
+// on the host.
 #pragma once
 
 #include <algorithm>
@@ -33,9 +33,9 @@ public:
     // sums += weight * the values, which are all NaN if one of them was not finite.
     KERF_HOST_DEVICE void add_to(float (&sums)[4], float weight) const {
         const uint32_t exponent = words_[0] >> 28 | words_[1] >> 28 << 4;
-        const float step = exponent == kBroken ? NAN : weight * float_of((exponent - kShift) << 23);
+        const float scale = exponent == kBroken ? NAN : weight * float_of((exponent - kShift) << 23);
         for (int i = 0; i < 4; ++i)
-            sums[i] += step * (float_of((words_[i / 2] >> i % 2 * kBits & kCodeMask) | bits_of(0x1p23F)) - kZero);
+            sums[i] += scale * (float_of((words_[i / 2] >> i % 2 * kBits & kCodeMask) | bits_of(0x1p23F)) - kZero);
     }
 
 private:

@@ -14,7 +14,7 @@
 namespace kerf::cuda {
 
 // What the start of shared memory holds.
-struct alignas(16) TokenTerms {
+struct alignas(16) TileTokens {
     float scales[kMostGemmTokens];
     // Of each token's row in the operand, in units of 16 bytes: [token % 16][token / 16].
     uint32_t offsets[16][kMostGemmTokens / 16];
@@ -23,10 +23,10 @@ struct WarpTerms {
     float factors[kWarpRows], biases[kWarpRows];
 };
 static_assert(kMostGemmTokens <= 32 * kLeadingWarps);
-static_assert(sizeof(TokenTerms) == kTokenTermsBytes && sizeof(WarpTerms) == kWarpTermsBytes);
+static_assert(sizeof(TileTokens) == kTileTokensBytes && sizeof(WarpTerms) == kWarpTermsBytes);
 
-__device__ __forceinline__ TokenTerms& token_terms() { return *shared_at<TokenTerms>(0); }
-__device__ __forceinline__ WarpTerms& warp_terms() { return shared_at<WarpTerms>(kTokenTermsBytes)[warp()]; }
+__device__ __forceinline__ TileTokens& tile_tokens() { return *shared_at<TileTokens>(0); }
+__device__ __forceinline__ WarpTerms& warp_terms() { return shared_at<WarpTerms>(kTileTokensBytes)[warp()]; }
 
 // Before a tile's pipeline starts. Its first barrier publishes the offsets, and its first copies bring the rest.
 __device__ __forceinline__ void fetch_terms(const GemmArgs& args, const WarpTile& tile) {
@@ -37,13 +37,13 @@ __device__ __forceinline__ void fetch_terms(const GemmArgs& args, const WarpTile
     copy_float_async(&warp_terms().factors[lane()], matrix.factor(row), true);
     copy_float_async(&warp_terms().biases[lane()], matrix.bias ? matrix.bias + row : matrix.factor(row), matrix.bias);
     if (const int token = threadIdx.x; token < tile.tokens)
-        token_terms().offsets[token % 16][token / 16] = tile.x_row(args, token) * (args.x.row_bytes() / 16);
+        tile_tokens().offsets[token % 16][token / 16] = tile.x_row(args, token) * (args.x.row_bytes() / 16);
 }
 
 __device__ __forceinline__ void await_operand(const GemmArgs& args, const WarpTile& tile) {
     await_inputs();
     if (const int token = threadIdx.x; token < tile.tokens)
-        copy_float_async(&token_terms().scales[token], args.x.scales + tile.x_row(args, token), true);
+        copy_float_async(&tile_tokens().scales[token], args.x.scales + tile.x_row(args, token), true);
 }
 
 // Warps reach it from different places, which __syncthreads does not allow.
@@ -158,7 +158,7 @@ private:
         asm("" : "+r"(to));  // so that the constants below become the copies' own offsets
 #pragma unroll
         for (int first = 0; first < kSixteens; first += kAtOnce) {
-            const auto offsets = *reinterpret_cast<const Words<kAtOnce>*>(token_terms().offsets[own] + first);
+            const auto offsets = *reinterpret_cast<const Words<kAtOnce>*>(tile_tokens().offsets[own] + first);
 #pragma unroll
             for (int i = 0; i < kAtOnce; ++i) {
 #pragma unroll

@@ -32,7 +32,10 @@ __global__ void KERF_LATENCY_BOUND(32 * kWarps) reduce_split_k(const __grid_cons
     Quads results[1] = {};
     const auto add = [&](int half, const float4& quad) {
         float(&sums)[4] = results[0].values[half];
-        sums[0] += quad.x, sums[1] += quad.y, sums[2] += quad.z, sums[3] += quad.w;
+        sums[0] += quad.x;
+        sums[1] += quad.y;
+        sums[2] += quad.z;
+        sums[3] += quad.w;
     };
 #pragma unroll 1
     for (int block = first + turn * AtOnce; block <= last; block += sharers * AtOnce) {
@@ -60,12 +63,13 @@ __global__ void KERF_LATENCY_BOUND(32 * kWarps) reduce_split_k(const __grid_cons
 }  // namespace
 
 void launch_split_k_reduction(const Stream& stream, const GemmArgs& args) {
-    const int tiles = args.grid.tiles - args.grid.whole_tiles, splits = blocks_for(args.grid.split_blocks, tiles);
+    const int split_tiles = args.grid.output_tiles - args.grid.whole_tiles,
+              splits = blocks_for(args.grid.split_blocks, split_tiles);
     const int sharers = splits <= kAtOnce       ? 1
                         : splits <= 2 * kAtOnce ? 2
                                                 : kWarps,
               warps = args.block.tokens / 8 * sharers;
-    const dim3 grid(blocks_for(warps, kWarps), args.block.warps, tiles);
+    const dim3 grid(blocks_for(warps, kWarps), args.block.warps, split_tiles);
     const int threads = 32 * min(warps, kWarps);
     // A kernel that starts early goes to the emptiest multiprocessors. The memory that a block asks for, and never
     // uses, keeps a small grid from crowding onto the few that the GEMM left idle.

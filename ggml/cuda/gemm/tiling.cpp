@@ -19,7 +19,7 @@ GemmBlock lay_out(const GemmNeeds& needs, int warps, int tokens, int stages) {
             std::max(block.header_bytes, header_buffers(stages, format.panel_k_tiles / k_tiles) * format.header_bytes);
     }
     block.stage_bytes = block.token_bytes + 2 * warps * block.weight_bytes;
-    block.stages_at = kTokenTermsBytes + warps * kWarpTermsBytes;
+    block.stages_at = kTileTokensBytes + warps * kWarpTermsBytes;
     block.headers_at = block.stages_at + stages * block.stage_bytes;
     block.transposes_at = block.headers_at + 2 * warps * block.header_bytes;
     // The kernel reads 16 tokens ahead, past the last stage, and its results later take the place of the stages.
@@ -59,10 +59,11 @@ GemmBlock fit_gemm_block(const Device& device, const GemmNeeds& needs) {
     throw Error(Status::unsupported, "{} has too little shared memory for a matrix product", device.name());
 }
 
-GemmGrid plan_gemm_grid(const Device& device, const GemmBlock& block, int tiles, int units, int64_t partial_floats) {
-    const int wave = device.multiprocessors * block.per_multiprocessor, left = tiles % wave;
+GemmGrid plan_gemm_grid(const Device& device, const GemmBlock& block, int output_tiles, int units,
+                        int64_t partial_floats) {
+    const int wave = device.multiprocessors * block.per_multiprocessor, left = output_tiles % wave;
     const int tile_floats = block.warps * kWarpRows * block.tokens;
-    const GemmGrid unsplit{.tiles = tiles, .units = units, .whole_tiles = tiles};
+    const GemmGrid unsplit{.output_tiles = output_tiles, .units = units, .whole_tiles = output_tiles};
     const int most_blocks =
         static_cast<int>(std::min<int64_t>({wave, partial_floats / (2 * tile_floats), left * units}));
     if (most_blocks <= left) return unsplit;
@@ -78,9 +79,9 @@ GemmGrid plan_gemm_grid(const Device& device, const GemmBlock& block, int tiles,
     const double aligned = ceil_div(units, splits) * unit_clocks + reduction;
     const double streamed = ceil_div(left * units, most_blocks) * unit_clocks + 1.5 * reduction + kRestartClocks;
     if (whole <= std::min(aligned, streamed)) return unsplit;
-    return {.tiles = tiles,
+    return {.output_tiles = output_tiles,
             .units = units,
-            .whole_tiles = tiles - left,
+            .whole_tiles = output_tiles - left,
             .split_blocks = aligned <= streamed ? left * splits : most_blocks};
 }
 

@@ -68,7 +68,7 @@ constexpr int header_buffers(int stages, int stages_per_panel) {
 
 // The start of a block's shared memory: a scale and an offset for each token, and then a factor and a bias for each
 // row.
-constexpr int kTokenTermsBytes = 8 * kMostGemmTokens, kWarpTermsBytes = 8 * kWarpRows;
+constexpr int kTileTokensBytes = 8 * kMostGemmTokens, kWarpTermsBytes = 8 * kWarpRows;
 
 // A warp transposes 8-bit weights, and then its results, through shared memory of its own.
 constexpr int kWeightTransposeBytes = kTileRows * kTileCols;
@@ -102,10 +102,10 @@ GemmBlock fit_gemm_block(const Device& device, const GemmNeeds& needs);
 
 // Tiles [0, whole_tiles) have a block each. The units of the others are shared by `split_blocks` further blocks.
 struct GemmGrid {
-    int tiles, units;  // the second is of one tile
+    int output_tiles, units;  // the second is of one tile
     int whole_tiles, split_blocks;
 
-    KERF_HOST_DEVICE int split_units() const { return (tiles - whole_tiles) * units; }
+    KERF_HOST_DEVICE int split_units() const { return (output_tiles - whole_tiles) * units; }
 
     // Counted from the first unit of the first split tile.
     KERF_HOST_DEVICE int first_unit(int split_block) const { return split_block * split_units() / split_blocks; }
@@ -118,6 +118,7 @@ struct GemmGrid {
 };
 
 // Chooses the split of K that should take the least time. Its partial sums fit in `partial_floats`.
-GemmGrid plan_gemm_grid(const Device& device, const GemmBlock& block, int tiles, int units, int64_t partial_floats);
+GemmGrid plan_gemm_grid(const Device& device, const GemmBlock& block, int output_tiles, int units,
+                        int64_t partial_floats);
 
 }  // namespace kerf::cuda

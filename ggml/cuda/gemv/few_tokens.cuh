@@ -37,7 +37,10 @@ public:
                   share = quotient(total + block_.warps_per_matrix - 1, block_.warps_per_matrix);
         const int first = role_.number * share;
         left_ = unloaded_ = max(0, min(share, total - first));
-        if (role_.scouts) left_ = min(left_, 1), unloaded_ = 0;
+        if (role_.scouts) {
+            left_ = min(left_, 1);
+            unloaded_ = 0;
+        }
         tile_ = quotient(first, max(panels_, 1));
         panel_ = first - tile_ * panels_;
 
@@ -142,7 +145,10 @@ private:
             TileTerms& entry = entries()[role_.matrix_index * range_.tiles + tile];
             copy_float_async((is_factor ? entry.factors : entry.biases) + lane() % 16,
                              is_bias ? matrix.bias + row : factors + lane() % 16, is_factor || is_bias);
-            if (lane() == 0) entry.first = 0, entry.last = -1;
+            if (lane() == 0) {
+                entry.first = 0;
+                entry.last = -1;
+            }
         }
     }
 

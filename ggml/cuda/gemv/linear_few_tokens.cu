@@ -157,8 +157,8 @@ __global__ void __launch_bounds__(kReduceThreads) reduce_splits(const __grid_con
 #pragma unroll 4
         for (int k_split = 0; k_split < args.k_splits; ++k_split) {
             const float* sums = block.split_sums(k_split, token);
-            sum += __ldcg(sums + matrix_index * range.rows + row),
-                squares += __ldcg(sums + block.matrices() * range.rows);
+            sum += __ldcg(sums + matrix_index * range.rows + row);
+            squares += __ldcg(sums + block.matrices() * range.rows);
         }
         const float* bias = block.matrix(matrix_index).bias;
         return sum * norm_scale(args.input, squares) + (bias ? bias[range.first_row + row] : 0);

@@ -61,7 +61,11 @@ __global__ void __launch_bounds__(kGemvMaxThreads, 1)
         if (part.conv.taps) {
             const Channel channel = channels[row];
             float* history = history_of(channel.slot, row);
-            if (!role.scouts) history[0] = channel.past[1], history[width] = channel.past[2], history[2 * width] = y;
+            if (!role.scouts) {
+                history[0] = channel.past[1];
+                history[width] = channel.past[2];
+                history[2 * width] = y;
+            }
             y = silu(channel.taps[0] * channel.past[0] + channel.taps[1] * channel.past[1] +
                      channel.taps[2] * channel.past[2] + channel.taps[3] * y);
         }

@@ -46,7 +46,10 @@ public:
         loading_ = {0, role_.number};
         loading_.wrap(panels_);
         multiplying_ = loading_;
-        if (role_.scouts) panels_ = 1, loading_.tile = tiles_;
+        if (role_.scouts) {
+            panels_ = 1;
+            loading_.tile = tiles_;
+        }
     }
 
     __device__ __forceinline__ void start_loading(const Matrix& matrix) {

@@ -109,7 +109,8 @@ struct ByTokens {
                 return own[eight + 1 < Eights ? 8 * eight + column : min(8 * eight + column, tokens - 1)];
             };
             x[eight] = of(lane() / 4).values + first_k_tile % kSegmentKTiles * 8 + 2 * t;
-            scales[eight][0] = of(2 * t).scale, scales[eight][1] = of(2 * t + 1).scale;
+            scales[eight][0] = of(2 * t).scale;
+            scales[eight][1] = of(2 * t + 1).scale;
         }
         Chains chains[Eights];
         for_each_k_tile(dequantizer, format, panel, [&](int k_tile, const Fragment& w) KERF_INLINE_LAMBDA {
@@ -177,7 +178,8 @@ struct ByGroups {
     }
 
     __device__ __forceinline__ void settle(float (&sums)[4]) const {
-        sums[0] = warp_sum<4>(sums[0]), sums[2] = warp_sum<4>(sums[2]);
+        sums[0] = warp_sum<4>(sums[0]);
+        sums[2] = warp_sum<4>(sums[2]);
     }
 };
 

@@ -20,7 +20,7 @@ struct SharedExponent {
     uint32_t exponent;
 
     KERF_HOST_DEVICE static SharedExponent of(const float (&values)[Count]) {
-        SharedExponent group{.exponent = Bits - 1};  // below this the step would be subnormal
+        SharedExponent group{.exponent = Bits - 1};  // below this the scale would be subnormal
         for (const float value : values)
             if (const uint32_t own = __builtin_bit_cast(uint32_t, value) >> 23 & 255; own > group.exponent)
                 group.exponent = own;

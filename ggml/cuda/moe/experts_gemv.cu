@@ -53,7 +53,8 @@ __global__ void __launch_bounds__(kMostRoutedInBlock + 32, 1) experts_up(const _
             const int expert = args.route.logits ? top_k.expert(choice, shared_at<Entry>(args.block.extra_at))
                                                  : __shfl_sync(kWholeWarp, published_expert(args, 0, choice), 0);
             if (alike) {
-                matrix.tiles += expert * tile_stride, matrix.bias += expert * bias_stride;
+                matrix.tiles += expert * tile_stride;
+                matrix.bias += expert * bias_stride;
             } else {
                 gemv.divide(matrix = matrix_of(args, expert, role.matrix_index));
             }

@@ -135,19 +135,20 @@ private:
             needs.include(table_.routed[role]);
             if (takes_shared_) needs.include(table_.shared[role]);
         }
-        const int jobs = sorted_.group_count * args.roles;
-        needs.tiles = ceil_div(jobs * args.tiles, needs.blocks);
+        const int products = sorted_.group_count * args.roles;
+        needs.tiles = ceil_div(products * args.tiles, needs.blocks);
         needs.tokens = 0;  // the kernel holds them in a form of its own
         // There is room for a full group at least, and for all that a block can meet if memory is left.
-        const int block_jobs = jobs / needs.blocks + 2, job_bytes = block_jobs * GroupedGemvArgs::kJobBytes;
+        const int block_products = products / needs.blocks + 2,
+                  product_bytes = block_products * GroupedGemvArgs::kProductBytes;
         const int room = std::min(kGemvTokens * args.held_row_bytes(), pass_.device().shared_memory / 2);
-        needs.extra_bytes = job_bytes + room;
+        needs.extra_bytes = product_bytes + room;
         args.block = fit_tile_streams(pass_.device(), needs, 1).value();
         args.block.has_scout = false;
-        args.rows_at = args.block.segments_at + job_bytes;
+        args.rows_at = args.block.segments_at + product_bytes;
         args.held_rows =
             std::min((pass_.device().shared_memory - kGemvStaticSharedBytes - args.rows_at) / args.held_row_bytes(),
-                     block_jobs * kGemvTokens);
+                     block_products * kGemvTokens);
         args.block.shared_bytes =
             std::max(args.block.shared_bytes, args.rows_at + args.held_rows * args.held_row_bytes());
         launch_grouped_gemv(pass_.stream, args);
@@ -180,8 +181,8 @@ private:
         args.block = fit(role, sorted_.group_tokens);
         args.groups = sorted_.groups;
         args.row_blocks = row_blocks(args_.matrices.first[role], args.block, args.paired);
-        const int tiles = args.row_blocks * sorted_.group_count;
-        args.grid = {.tiles = tiles, .units = args.x.units, .whole_tiles = tiles};
+        const int output_tiles = args.row_blocks * sorted_.group_count;
+        args.grid = {.output_tiles = output_tiles, .units = args.x.units, .whole_tiles = output_tiles};
         args.part_count = 1;
         args.parts[0].out = out;
         launch_gemm(pass_.stream, args);

@@ -109,7 +109,7 @@ void launch_sort_pairs(const Stream& stream, RouteArgs route, int tokens, const 
 
 // For each group and each of `roles` matrices from `first_role` on: out[role] = W x + bias.
 struct GroupedGemvArgs {
-    static constexpr int kJobBytes = 128;  // of shared memory, for each group and matrix that a block meets
+    static constexpr int kProductBytes = 128;  // of shared memory, for each group and matrix that a block meets
 
     GemvLayout block;
     ExpertMatrices matrices;

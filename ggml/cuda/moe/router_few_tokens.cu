@@ -18,7 +18,10 @@ __device__ __forceinline__ void load_sixteen(const float* row, int first, int wi
     for (int i = 0; i < 16; i += 4) {
         const float4 quad = row && first + i < width ? *reinterpret_cast<const float4*>(row + first + i)
                                                      : float4{otherwise, otherwise, otherwise, otherwise};
-        out[i] = quad.x, out[i + 1] = quad.y, out[i + 2] = quad.z, out[i + 3] = quad.w;
+        out[i] = quad.x;
+        out[i + 1] = quad.y;
+        out[i + 2] = quad.z;
+        out[i + 3] = quad.w;
     }
 }
 
@@ -61,8 +64,11 @@ __global__ void __launch_bounds__(kMostRouterCols / 16, 3 - Tokens)
     for (int t = 0; t < Tokens; ++t) {
         float upper = 0, lower = 0, squares = 0;
 #pragma unroll
-        for (int i = 0; i < 16; ++i)
-            upper += weights[0][i] * x[t][i], lower += weights[1][i] * x[t][i], squares += x[t][i] * x[t][i];
+        for (int i = 0; i < 16; ++i) {
+            upper += weights[0][i] * x[t][i];
+            lower += weights[1][i] * x[t][i];
+            squares += x[t][i] * x[t][i];
+        }
         const float4 sums = {warp_sum(upper), warp_sum(lower), warp_sum(squares)};
         if (lane() == 0) by_warp[t][warp()] = sums;
     }
@@ -72,7 +78,10 @@ __global__ void __launch_bounds__(kMostRouterCols / 16, 3 - Tokens)
     float sum = 0, squares = 0;
 #pragma unroll
     for (int i = 0; i < kMostRouterCols / 16 / 32; ++i)
-        if (32 * i < blockDim.x) sum += is_lower ? by_warp[t][i].y : by_warp[t][i].x, squares += by_warp[t][i].z;
+        if (32 * i < blockDim.x) {
+            sum += is_lower ? by_warp[t][i].y : by_warp[t][i].x;
+            squares += by_warp[t][i].z;
+        }
     args.out[second][(first_token + t) * matrix.rows + row] = sum * factor * inverse_rms(input, squares) + bias;
 }
 
@@ -112,7 +121,7 @@ __global__ void KERF_LATENCY_BOUND(32 * kTileWarps)
         // What the rounding to f16 leaves is multiplied too, so that a near tie falls as it does in f32.
         Chains chains;
 #pragma unroll
-        for (int term = 0; term < 2; ++term) {
+        for (int summand = 0; summand < 2; ++summand) {
             const uint4 halves[2] = {x[0].to_f16(range.up), x[1].to_f16(range.up)};
             chains.add(w, halves);
 #pragma unroll
@@ -132,8 +141,10 @@ __global__ void KERF_LATENCY_BOUND(32 * kTileWarps)
     if (!writes) return;
     float sum = squares = 0;
 #pragma unroll 8
-    for (int i = 0; i < warps; ++i)
-        sum += by_warp[i][own_token][threadIdx.x % kTileRows], squares += by_warp[i][own_token][kSquares];
+    for (int i = 0; i < warps; ++i) {
+        sum += by_warp[i][own_token][threadIdx.x % kTileRows];
+        squares += by_warp[i][own_token][kSquares];
+    }
     args.out[second][(first_token + own_token) * matrix.rows + own_row] =
         sum * factor * inverse_rms(input, squares) + bias;
 }

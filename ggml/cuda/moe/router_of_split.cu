@@ -52,9 +52,13 @@ __global__ void __launch_bounds__(32 * kWarps) router(const __grid_constant__ Sp
                 upper = __fmaf_rn(half_of(w.pair[0][i / 2], i % 2), value, upper);
                 lower = __fmaf_rn(half_of(w.pair[1][i / 2], i % 2), value, lower);
             }
-            upper = warp_sum<4>(upper), lower = warp_sum<4>(lower);
+            upper = warp_sum<4>(upper);
+            lower = warp_sum<4>(lower);
             float* own = sums[warp()][token];
-            if (lane() % 4 == 0) own[lane() / 4] += upper, own[8 + lane() / 4] += lower;
+            if (lane() % 4 == 0) {
+                own[lane() / 4] += upper;
+                own[8 + lane() / 4] += lower;
+            }
             if (lane() == 0) own[kSquares] += squares;
         }
     }

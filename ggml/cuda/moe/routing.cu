@@ -38,14 +38,14 @@ __device__ int2 sums_before(int2 own, int2& totals) {
 
 // Turns each expert's count into its first row, and cuts its rows into groups of about one size.
 __device__ void make_groups(int* counts, int experts, const SortedPairs& sorted) {
-    const int unit = min(sorted.group_tokens, 16);
+    const int multiple = min(sorted.group_tokens, 16);
     int2 totals{};  // of rows and of groups
     for (int expert = threadIdx.x; expert - threadIdx.x < experts; expert += blockDim.x) {
         const int count = expert < experts ? counts[expert] : 0;
         const int groups = quotient(count + sorted.group_tokens - 1, sorted.group_tokens);
         const auto [row, group] = sums_before({count, groups}, totals);
         if (expert < experts) counts[expert] = row;
-        const int size = groups > 1 ? unit * quotient(count + unit * groups - 1, unit * groups) : count;
+        const int size = groups > 1 ? multiple * quotient(count + multiple * groups - 1, multiple * groups) : count;
         for (int i = 0; i < groups && blockIdx.x == 0; ++i)
             sorted.groups[group + i] = {
                 .expert = expert, .first = row + i * size, .count = min(size, count - i * size), .alone = groups == 1};
@@ -119,7 +119,10 @@ __device__ __forceinline__ void put_in_order(float (&sums)[4]) {
     for (int i = 0; i < 4; ++i) own[8 * i] = sums[i];
     __syncwarp(0xffU << lane() / 8 * 8);
     const float4 quad = columns[threadIdx.x];
-    sums[0] = quad.x, sums[1] = quad.y, sums[2] = quad.z, sums[3] = quad.w;
+    sums[0] = quad.x;
+    sums[1] = quad.y;
+    sums[2] = quad.z;
+    sums[3] = quad.w;
 }
 
 // A thread takes four columns of a token. The routing is several kernels old, so it can be read before the wait.
@@ -142,7 +145,10 @@ __global__ void __launch_bounds__(kCombineThreads, Packed ? 6 : 4)
     };
     float sums[4] = {};
     const auto add = [&](float weight, const float4& y) {
-        sums[0] += weight * y.x, sums[1] += weight * y.y, sums[2] += weight * y.z, sums[3] += weight * y.w;
+        sums[0] += weight * y.x;
+        sums[1] += weight * y.y;
+        sums[2] += weight * y.z;
+        sums[3] += weight * y.w;
     };
     const float gate = sigmoid(load_if(args.shared_gate, args.shared_gate + token));
     const float4 shared = results.shared && col < width ? load(results.shared, token) : float4{};

@@ -3,7 +3,7 @@
 //
 // Every block routes all tokens, while its other warps prepare them. The tensor cores take eight tokens anyway, so each
 // chosen expert is read once and multiplies them all, and only the results of those that chose it are kept.
-// A unit is one row tile of an expert's gate and up, for two warps. Blocks take equal stretches of the list of units.
+// Two warps take a tile pair: one row tile of an expert's gate and of its up. Blocks take equal numbers of them.
 #include "ggml/cuda/gemv/segments.cuh"
 #include "ggml/cuda/gemv/tile_stream.cuh"
 #include "ggml/cuda/moe/top_k.cuh"
@@ -17,7 +17,7 @@ constexpr int kChosenWords = kMostRoutedInBlock / 32;
 struct Routing {
     uint32_t chosen[kChosenWords];  // a bit for each expert
     int16_t experts[kGemvTokens][kGemvMaxMatrices];
-    float4 gates[kMostUpWarps / 2][2][32];  // from a unit's first warp to its second, in even and in odd turns
+    float4 gates[kMostUpWarps / 2][2][32];  // from a tile pair's first warp to its second, in even and in odd turns
 };
 static_assert(sizeof(Routing) == kFewTokensUpBytes);
 
@@ -70,15 +70,15 @@ __device__ __forceinline__ void route_token(const ExpertArgs& args, int token, R
         asm volatile("bar.arrive %0, %1;" ::"n"(kRoutedBarrier), "r"(32 * (args.tokens + 1)) : "memory");
 }
 
-// The list of units, as a warp holds it: the shared expert's, and then those of the chosen ones by their numbers.
-class Units {
+// The list of tile pairs, as a warp holds it: the shared expert's, and then those of the chosen ones by their numbers.
+class TilePairs {
 public:
-    struct Unit {
+    struct TilePair {
         int expert, tile;
         bool is_shared;
     };
 
-    __device__ __forceinline__ Units(const ExpertArgs& args, const Routing& routing)
+    __device__ __forceinline__ TilePairs(const ExpertArgs& args, const Routing& routing)
         : tiles_(blocks_for(args.routed_hidden, kTileRows)), shared_tiles_(blocks_for(args.shared_hidden, kTileRows)) {
         word_ = lane() < kChosenWords ? routing.chosen[lane()] : 0;
         through_ = sum_through_lane<kChosenWords>(__popc(word_));
@@ -88,7 +88,7 @@ public:
         return shared_tiles_ + tiles_ * __shfl_sync(kWholeWarp, through_, kChosenWords - 1);
     }
 
-    __device__ __forceinline__ Unit operator[](int number) const {
+    __device__ __forceinline__ TilePair operator[](int number) const {
         if (number < shared_tiles_) return {.tile = number, .is_shared = true};
         const int place = quotient(number - shared_tiles_, tiles_);
         const int holder = __ffs(__ballot_sync(kWholeWarp, through_ > place)) - 1;
@@ -104,24 +104,26 @@ private:
     int through_;  // the chosen experts in this lane's word and those before it
 };
 
-// Which of a token's choices the unit's expert is, or -1. Four lanes search for each token g.
-__device__ __forceinline__ int choice_of(const ExpertArgs& args, const Routing& routing, const Units::Unit& unit) {
+// Which of a token's choices the tile pair's expert is, or -1. Four lanes search for each token g.
+__device__ __forceinline__ int choice_of(const ExpertArgs& args, const Routing& routing,
+                                         const TilePairs::TilePair& tile_pair) {
     static_assert(kGemvMaxMatrices == 16);
     const int token = lane() / 4, first = lane() % 4 * 4;
-    int choice = unit.is_shared ? args.route.count : -1;
+    int choice = tile_pair.is_shared ? args.route.count : -1;
 #pragma unroll
     for (int i = first; i < first + 4; ++i)
-        if (!unit.is_shared && routing.experts[token][i] == unit.expert) choice = i;
+        if (!tile_pair.is_shared && routing.experts[token][i] == tile_pair.expert) choice = i;
     for (const int offset : {1, 2}) choice = max(choice, __shfl_xor_sync(kWholeWarp, choice, offset));
     return token < args.tokens ? choice : -1;
 }
 
 // By a warp that has read its last weights. experts_down's first blocks are already loading, and its last ones start
-// only when this kernel has ended. So it asks for some of the last rows of its unit's down projection.
-__device__ __forceinline__ void prefetch_down(const ExpertArgs& args, const Units::Unit& unit, int role, int warps) {
-    const Matrix matrix = args.matrices.of(unit.expert, unit.is_shared, kDown);
+// only when this kernel has ended. So it asks for some of the last rows of its tile pair's down projection.
+__device__ __forceinline__ void prefetch_down(const ExpertArgs& args, const TilePairs::TilePair& tile_pair, int role,
+                                              int warps) {
+    const Matrix matrix = args.matrices.of(tile_pair.expert, tile_pair.is_shared, kDown);
     const int share = 128 * quotient(args.prefetch_bytes / 128, warps * gridDim.x);
-    const int first = matrix.tile_count() * matrix.tile_bytes - (2 * unit.tile + role + 1) * share;
+    const int first = matrix.tile_count() * matrix.tile_bytes - (2 * tile_pair.tile + role + 1) * share;
     if (first >= 0 && share > 0) prefetch_range(matrix.tiles + first, share);
 }
 
@@ -131,18 +133,20 @@ __device__ __forceinline__ void multiply_units(const ExpertArgs& args, const Gem
     const Segment* const segments = shared_at<Segment>(block.segments_at);
     const bool scouts = is_scout(block);
     const int own_warp = scouts ? kUp : uniform(warp());
-    const Units units(args, routing);
-    const unsigned total = scouts ? gridDim.x : units.count();  // the scout takes one unit
+    const TilePairs tile_pairs(args, routing);
+    const unsigned total = scouts ? gridDim.x : tile_pairs.count();  // the scout takes one tile pair
     const int block_first = blockIdx.x * total / gridDim.x, end = (blockIdx.x + 1) * total / gridDim.x;
     const int role = own_warp % 2, pair = own_warp / 2, pairs = even_workers(end - block_first, block.warps / 2);
     if (pair >= pairs) return;
-    const auto matrix_of = [&](const Units::Unit& unit) { return args.matrices.of(unit.expert, unit.is_shared, role); };
+    const auto matrix_of = [&](const TilePairs::TilePair& tile_pair) {
+        return args.matrices.of(tile_pair.expert, tile_pair.is_shared, role);
+    };
     TileStream stream(
         block, pipeline,
         [&, number = block_first + pair - pairs]() mutable KERF_INLINE_LAMBDA {
             if ((number += pairs) >= end) return TileSource{};
-            const Units::Unit unit = units[number];
-            return TileSource::of(matrix_of(unit), unit.tile);
+            const TilePairs::TilePair tile_pair = tile_pairs[number];
+            return TileSource::of(matrix_of(tile_pair), tile_pair.tile);
         },
         scouts);
     stream.start();
@@ -154,11 +158,11 @@ __device__ __forceinline__ void multiply_units(const ExpertArgs& args, const Gem
     const float norm = norm_scale(args.input, warp_sum<4>(squares));
 #pragma unroll 1
     for (int number = block_first + pair, turn = 0; number < end; number += pairs, turn ^= 1) {
-        Units::Unit unit = units[number];
-        if (scouts) unit = {};
-        const Matrix matrix = matrix_of(unit);
+        TilePairs::TilePair tile_pair = tile_pairs[number];
+        if (scouts) tile_pair = {};
+        const Matrix matrix = matrix_of(tile_pair);
         const Format format = uniform(matrix.format);
-        const int row = unit.tile * kTileRows + g, rows = matrix.rows;
+        const int row = tile_pair.tile * kTileRows + g, rows = matrix.rows;
         float biases[2], sums[4] = {};
         for (int r = 0; r < 2; ++r) biases[r] = load_if(matrix.bias && row + 8 * r < rows, matrix.bias + row + 8 * r);
         const float2 factors =
@@ -166,14 +170,14 @@ __device__ __forceinline__ void multiply_units(const ExpertArgs& args, const Gem
                                  [&]<class D>(const D& dequantizer, int panel, auto await) KERF_INLINE_LAMBDA {
                                      ByTokens<D>{dequantizer, segments, args.tokens}.add(format, await(), panel, sums);
                                  });
-        if (!scouts && number + pairs >= end) prefetch_down(args, unit, role, 2 * pairs);
+        if (!scouts && number + pairs >= end) prefetch_down(args, tile_pair, role, 2 * pairs);
 #pragma unroll
         for (int i = 0; i < 4; ++i)
             sums[i] = sums[i] * (i / 2 ? factors.y : factors.x) * __shfl_sync(kWholeWarp, norm, 4 * (2 * t + i % 2)) +
                       biases[i / 2];
         float4& posted = routing.gates[pair][turn][lane()];
         if (role == kGate) posted = {sums[0], sums[1], sums[2], sums[3]};
-        const int choices = choice_of(args, routing, unit);
+        const int choices = choice_of(args, routing, tile_pair);
         if (!scouts) asm volatile("bar.sync %0, 64;" ::"r"(1 + pair) : "memory");
         if (role == kGate) continue;
         const float gates[4] = {posted.x, posted.y, posted.z, posted.w};

@@ -18,10 +18,10 @@ namespace {
 // The code below spells out a chunk's two squares of 16 tokens.
 constexpr int kChunk = 32, kWarps = kChunkedColumns / 16, kThreads = 32 * kWarps;
 
-// A matrix of f16 as `Terms` planes whose sum is its value. The padding puts neighbouring rows in different banks.
-template <int Terms, int Cols>
+// A matrix of f16 as `Summands` planes whose sum is its value. The padding puts neighbouring rows in different banks.
+template <int Summands, int Cols>
 struct alignas(16) Planes {
-    uint16_t plane[Terms][kChunk][Cols + 8];
+    uint16_t plane[Summands][kChunk][Cols + 8];
 
     __device__ __forceinline__ void set(int row, int col, float value) {
 #pragma unroll
@@ -33,35 +33,35 @@ struct alignas(16) Planes {
     }
 };
 
-template <int Terms>
+template <int Summands>
 struct KeyHeadChunk {
-    Planes<Terms, kDeltaKeyDim> q, k;  // of unit length
+    Planes<Summands, kDeltaKeyDim> q, k;  // of unit length
 };
 
-template <int Terms>
+template <int Summands>
 struct ValueHeadChunk {
-    Planes<Terms, kChunk> t, p;
+    Planes<Summands, kChunk> t, p;
     float since_start[kChunk], until_end[kChunk];  // c(i) and d(31, j)
 };
 
 // The first kernel's results: [chunk number][head] of each kind.
-template <int Terms>
+template <int Summands>
 struct Prepared {
-    KeyHeadChunk<Terms>* keys;
-    ValueHeadChunk<Terms>* values;
+    KeyHeadChunk<Summands>* keys;
+    ValueHeadChunk<Summands>* values;
 };
 
-// A 16 x 16 operand of mma, in `Terms` terms.
-template <int Terms>
+// A 16 x 16 operand of mma, as a sum.
+template <int Summands>
 struct Square {
-    uint4 term[Terms];
+    uint4 summand[Summands];
 
     // As the left operand, from two neighbouring accumulators.
     static __device__ __forceinline__ Square of(const float (&left)[4], const float (&right)[4]) {
         float rest[8] = {left[0], left[1], left[2], left[3], right[0], right[1], right[2], right[3]};
         Square square;
 #pragma unroll
-        for (uint4& own : square.term) {
+        for (uint4& own : square.summand) {
             Half2 pairs[4];
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
@@ -78,28 +78,28 @@ struct Square {
 
     // Rows [16 row, 16 row + 16) and likewise columns. kRight multiplies by that square's transpose, as mma does.
     template <Side As, int Cols>
-    static __device__ __forceinline__ Square load(const Planes<Terms, Cols>& planes, int row, int col) {
+    static __device__ __forceinline__ Square load(const Planes<Summands, Cols>& planes, int row, int col) {
         const int own_row = As == kRight ? lane() / 16 * 8 + lane() % 8 : lane() % 16;
         const int own_col = (As == kRight ? lane() / 8 % 2 : lane() / 16) * 8;
         Square square;
 #pragma unroll
-        for (int i = 0; i < Terms; ++i)
-            square.term[i] = load_matrices<As == kRightTransposed>(
+        for (int i = 0; i < Summands; ++i)
+            square.summand[i] = load_matrices<As == kRightTransposed>(
                 reinterpret_cast<const uint4*>(&planes.plane[i][16 * row + own_row][16 * col + own_col]));
         return square;
     }
 };
 
-// Adds a b[n] to the n-th pair of `sums`, less the product of the two small terms. Going term by term keeps products
-// that depend on each other far apart.
-template <int Terms, int Count>
-__device__ __forceinline__ void add_products(float (*sums)[4], const Square<Terms>& a,
-                                             const Square<Terms> (&b)[Count]) {
+// Adds a b[n] to the n-th pair of `sums`, less the product of the two small summands. Going summand by summand keeps
+// products that depend on each other far apart.
+template <int Summands, int Count>
+__device__ __forceinline__ void add_products(float (*sums)[4], const Square<Summands>& a,
+                                             const Square<Summands> (&b)[Count]) {
 #pragma unroll
-    for (int i = 0; i < 2 * Terms - 1; ++i) {
+    for (int i = 0; i < 2 * Summands - 1; ++i) {
 #pragma unroll
         for (int n = 0; n < Count; ++n) {
-            const uint4 &x = a.term[i / 2], &y = b[n].term[i % 2];
+            const uint4 &x = a.summand[i / 2], &y = b[n].summand[i % 2];
             mma(sums[2 * n], x.x, x.y, x.z, x.w, y.x, y.y);
             mma(sums[2 * n + 1], x.x, x.y, x.z, x.w, y.z, y.w);
         }
@@ -112,9 +112,9 @@ struct alignas(16) Overlaps {
 
 // By one warp, whose lane j works out column j of T and P. The decays factor out of the inverse, so the forward
 // substitution needs none.
-template <int Terms>
+template <int Summands>
 __device__ __forceinline__ void solve(const Overlaps& keys, const Overlaps& queries, float beta, float decay,
-                                      ValueHeadChunk<Terms>& out) {
+                                      ValueHeadChunk<Summands>& out) {
     const int j = lane();
     float column[kChunk], since_j = 1, since_start = 1;
 #pragma unroll
@@ -133,12 +133,12 @@ __device__ __forceinline__ void solve(const Overlaps& keys, const Overlaps& quer
 }
 
 // Tokens past a run's end have zeros for q, k and beta, and do not decay. Grid: (chunk number, key head).
-template <int Terms>
+template <int Summands>
 __global__ void __launch_bounds__(kThreads)
-    prepare_chunks(const __grid_constant__ DeltaArgs args, const Prepared<Terms> out) {
-    __shared__ KeyHeadChunk<Terms> heads;
+    prepare_chunks(const __grid_constant__ DeltaArgs args, const Prepared<Summands> out) {
+    __shared__ KeyHeadChunk<Summands> heads;
     __shared__ Overlaps overlaps[2];  // of the keys with keys, and with queries
-    using Operand = Square<Terms>;
+    using Operand = Square<Summands>;
     release_next_kernel();
     const Chunk chunk(args.runs, blockIdx.x, kChunk);
     const int key_head = blockIdx.y, tokens = min(kChunk, chunk.run->length - chunk.begin);
@@ -198,10 +198,10 @@ __global__ void __launch_bounds__(kThreads)
     }
 }
 
-template <int Terms>
+template <int Summands>
 struct ChunkStage {
-    KeyHeadChunk<Terms> key;
-    ValueHeadChunk<Terms> value;
+    KeyHeadChunk<Summands> key;
+    ValueHeadChunk<Summands> value;
 };
 
 // Element i of a lane's share of 16 columns by a chunk's tokens, in the layout of accumulators.
@@ -210,12 +210,12 @@ __device__ __forceinline__ int token_of(int i) { return i / 4 * 8 + lane() % 4 *
 
 // One chunk, for 16 columns of a head's state. Everything is transposed, so that each product's accumulators are the
 // next one's left operand. `v` becomes the output.
-template <int Terms>
-__device__ __forceinline__ void advance(float (&state)[kDeltaKeyDim / 8][4], const ChunkStage<Terms>& stage,
+template <int Summands>
+__device__ __forceinline__ void advance(float (&state)[kDeltaKeyDim / 8][4], const ChunkStage<Summands>& stage,
                                         ByToken& v) {
-    using Operand = Square<Terms>;
-    const KeyHeadChunk<Terms>& key = stage.key;
-    const ValueHeadChunk<Terms>& value = stage.value;
+    using Operand = Square<Summands>;
+    const KeyHeadChunk<Summands>& key = stage.key;
+    const ValueHeadChunk<Summands>& value = stage.value;
     const auto right = [](const auto& planes, int row, int col) {
         return Operand::template load<Operand::kRight>(planes, row, col);
     };
@@ -231,7 +231,7 @@ __device__ __forceinline__ void advance(float (&state)[kDeltaKeyDim / 8][4], con
         v[i / 4][i % 4] -= decay * read[i / 4][i % 4];
         out[i / 4][i % 4] *= decay;
     }
-    const auto add_triangular = [&](float(*sums)[4], const ByToken& x, const Planes<Terms, kChunk>& lower) {
+    const auto add_triangular = [&](float(*sums)[4], const ByToken& x, const Planes<Summands, kChunk>& lower) {
         add_products(sums, Operand::of(x[0], x[1]), {right(lower, 0, 0), right(lower, 1, 0)});
         add_products(sums + 2, Operand::of(x[2], x[3]), {right(lower, 1, 1)});
     };
@@ -259,7 +259,7 @@ __device__ __forceinline__ void advance(float (&state)[kDeltaKeyDim / 8][4], con
 
 // Two stages, which the block fills in turn. A warp that issues this many copies itself stands still for a third of
 // the chunk's time, so the copy engine does it where there is one.
-template <int Terms>
+template <int Summands>
 class ChunkStages {
 public:
     // The first load comes after a barrier.
@@ -269,8 +269,8 @@ public:
 #endif
     }
 
-    __device__ __forceinline__ void load(int chunk, const KeyHeadChunk<Terms>& key,
-                                         const ValueHeadChunk<Terms>& value) {
+    __device__ __forceinline__ void load(int chunk, const KeyHeadChunk<Summands>& key,
+                                         const ValueHeadChunk<Summands>& value) {
 #if __CUDA_ARCH__ >= 900
         if (uniform(warp()) != 0 || !elected()) return;
         arrive_expecting(barrier(chunk), sizeof key + sizeof value);
@@ -284,7 +284,7 @@ public:
     }
 
     // After this, the other stage is free.
-    __device__ __forceinline__ const ChunkStage<Terms>& await(int chunk) {
+    __device__ __forceinline__ const ChunkStage<Summands>& await(int chunk) {
 #if __CUDA_ARCH__ >= 900
         await_barrier(barrier(chunk), chunk / 2 % 2);
 #else
@@ -295,8 +295,8 @@ public:
     }
 
 private:
-    static __device__ __forceinline__ ChunkStage<Terms>& stage(int chunk) {
-        return shared_at<ChunkStage<Terms>>(0)[chunk % 2];
+    static __device__ __forceinline__ ChunkStage<Summands>& stage(int chunk) {
+        return shared_at<ChunkStage<Summands>>(0)[chunk % 2];
     }
 
 #if __CUDA_ARCH__ >= 900
@@ -319,9 +319,9 @@ private:
 };
 
 // A warp keeps 16 columns of a head's state in its accumulators for a whole run. Grid: (columns, value head, run).
-template <int Terms>
+template <int Summands>
 __global__ void __launch_bounds__(kThreads)
-    walk_chunks(const __grid_constant__ DeltaArgs args, const Prepared<Terms> prepared) {
+    walk_chunks(const __grid_constant__ DeltaArgs args, const Prepared<Summands> prepared) {
     release_next_kernel();
     const RunInfo& run = args.runs.runs[blockIdx.z];
     const int length = run.length, head = blockIdx.y, width = args.value_heads * args.value_dim;
@@ -348,13 +348,13 @@ __global__ void __launch_bounds__(kThreads)
         }
     }
     const int64_t first_chunk = first_chunk_of(args.runs, blockIdx.z, kChunk);
-    const KeyHeadChunk<Terms>* keys = prepared.keys + first_chunk * args.key_heads + args.key_head(head);
-    const ValueHeadChunk<Terms>* values = prepared.values + first_chunk * args.value_heads + head;
+    const KeyHeadChunk<Summands>* keys = prepared.keys + first_chunk * args.key_heads + args.key_head(head);
+    const ValueHeadChunk<Summands>* values = prepared.values + first_chunk * args.value_heads + head;
     const int qkv_width = args.qkv_width();
     const float* v = args.qkv + int64_t{run.first_token + 1} * qkv_width - width;
     float* out = args.out + int64_t{run.first_token} * width;
     const float scale = rsqrtf(args.key_dim);
-    ChunkStages<Terms> stages;
+    ChunkStages<Summands> stages;
     __syncthreads();
     await_inputs();
 
@@ -374,7 +374,7 @@ __global__ void __launch_bounds__(kThreads)
         ByToken own;
 #pragma unroll
         for (int i = 0; i < kChunk / 2; ++i) own[i / 4][i % 4] = next[i / 4][i % 4];
-        const ChunkStage<Terms>& stage = stages.await(begin / kChunk);
+        const ChunkStage<Summands>& stage = stages.await(begin / kChunk);
         if (begin + kChunk < length) load(begin + kChunk);
         advance(state, stage, own);
 #pragma unroll
@@ -389,35 +389,35 @@ __global__ void __launch_bounds__(kThreads)
         if (real[i / 2 % 2]) *stored_at(i) = {state[i / 4][i % 4], state[i / 4][i % 4 + 1]};
 }
 
-template <int Terms>
+template <int Summands>
 uint64_t scratch_bytes(const DeltaArgs& args) {
     return args.runs.chunk_numbers(kChunk) *
-           (args.key_heads * sizeof(KeyHeadChunk<Terms>) + args.value_heads * sizeof(ValueHeadChunk<Terms>));
+           (args.key_heads * sizeof(KeyHeadChunk<Summands>) + args.value_heads * sizeof(ValueHeadChunk<Summands>));
 }
 
-template <int Terms>
+template <int Summands>
 void launch_both(const Stream& stream, const DeltaArgs& args, uint8_t* scratch, int least_shared_bytes) {
-    static_assert(2 * sizeof(ChunkStage<Terms>) <= 99 * 1024);
+    static_assert(2 * sizeof(ChunkStage<Summands>) <= 99 * 1024);
     const int chunks = args.runs.chunk_numbers(kChunk);
-    auto* const keys = reinterpret_cast<KeyHeadChunk<Terms>*>(scratch);
-    const Prepared<Terms> prepared{keys,
-                                   reinterpret_cast<ValueHeadChunk<Terms>*>(keys + int64_t{chunks} * args.key_heads)};
-    launch<prepare_chunks<Terms>>(stream, dim3(chunks, args.key_heads), kThreads, 0, args, prepared);
+    auto* const keys = reinterpret_cast<KeyHeadChunk<Summands>*>(scratch);
+    const Prepared<Summands> prepared{
+        keys, reinterpret_cast<ValueHeadChunk<Summands>*>(keys + int64_t{chunks} * args.key_heads)};
+    launch<prepare_chunks<Summands>>(stream, dim3(chunks, args.key_heads), kThreads, 0, args, prepared);
     const dim3 grid(blocks_for(args.value_dim, kChunkedColumns), args.value_heads, args.runs.count);
-    launch<walk_chunks<Terms>>(stream, grid, kThreads, std::max<int>(2 * sizeof(ChunkStage<Terms>), least_shared_bytes),
-                               args, prepared);
+    launch<walk_chunks<Summands>>(stream, grid, kThreads,
+                                  std::max<int>(2 * sizeof(ChunkStage<Summands>), least_shared_bytes), args, prepared);
 }
 
 }  // namespace
 
-uint64_t chunked_delta_scratch_bytes(const DeltaArgs& args, int terms) {
-    return terms == 1 ? scratch_bytes<1>(args) : scratch_bytes<2>(args);
+uint64_t chunked_delta_scratch_bytes(const DeltaArgs& args, int summands) {
+    return summands == 1 ? scratch_bytes<1>(args) : scratch_bytes<2>(args);
 }
 
-void launch_chunked_delta_rule(const Stream& stream, const DeltaArgs& args, int terms, uint8_t* scratch,
+void launch_chunked_delta_rule(const Stream& stream, const DeltaArgs& args, int summands, uint8_t* scratch,
                                int least_shared_bytes) {
-    terms == 1 ? launch_both<1>(stream, args, scratch, least_shared_bytes)
-               : launch_both<2>(stream, args, scratch, least_shared_bytes);
+    summands == 1 ? launch_both<1>(stream, args, scratch, least_shared_bytes)
+                  : launch_both<2>(stream, args, scratch, least_shared_bytes);
 }
 
 }  // namespace kerf::cuda

@@ -30,9 +30,9 @@ void run(Pass& pass, const op::GatedDelta& op) {
                    .tiled = shape.tiled};
     if (args.runs.longest <= kLongestSequentialRun) return launch_sequential_delta_rule(pass.stream, args);
 
-    // Beside products in 8 bits, the rounding of one f16 term does not show.
-    const int terms = pass.device().int8_activations ? 1 : 2;
-    auto* const scratch = pass.scratch<uint8_t>(chunked_delta_scratch_bytes(args, terms));
+    // Beside products in 8 bits, the rounding of one f16 summand does not show.
+    const int summands = pass.device().int8_activations ? 1 : 2;
+    auto* const scratch = pass.scratch<uint8_t>(chunked_delta_scratch_bytes(args, summands));
     if (!pass.step) return;
 
     // Each kernel is launched for the stretch of runs that holds all of its own.
@@ -52,7 +52,7 @@ void run(Pass& pass, const op::GatedDelta& op) {
     args.runs = stretch_of(true);
     const int blocks = args.runs.count * shape.value_heads * ceil_div(shape.value_dim, kChunkedColumns);
     const bool few = blocks <= pass.device().multiprocessors;
-    launch_chunked_delta_rule(pass.stream, args, terms, scratch, few ? shared_memory_to_limit(pass.device(), 1) : 0);
+    launch_chunked_delta_rule(pass.stream, args, summands, scratch, few ? shared_memory_to_limit(pass.device(), 1) : 0);
 }
 
 }  // namespace kerf::cuda

@@ -60,11 +60,11 @@ struct DeltaArgs {
 // For the runs of up to kLongestSequentialRun tokens.
 void launch_sequential_delta_rule(const Stream& stream, const DeltaArgs& args);
 
-// For the others. With `terms` = 2 each operand of the tensor cores is the sum of two f16, which is nearly f32; with 1
-// it is rounded to f16.
+// For the others. With `summands` = 2 each operand of the tensor cores is the sum of two f16, which is nearly f32; with
+// 1 it is rounded to f16.
 constexpr int kChunkedColumns = 64;  // of a head's state, in one block
-uint64_t chunked_delta_scratch_bytes(const DeltaArgs& args, int terms);
-void launch_chunked_delta_rule(const Stream& stream, const DeltaArgs& args, int terms, uint8_t* scratch,
+uint64_t chunked_delta_scratch_bytes(const DeltaArgs& args, int summands);
+void launch_chunked_delta_rule(const Stream& stream, const DeltaArgs& args, int summands, uint8_t* scratch,
                                int least_shared_bytes);
 
 // Program::keep_drafts for some recurrent states and some runs, in one launch.

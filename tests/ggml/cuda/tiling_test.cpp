@@ -71,7 +71,7 @@ TEST(CudaTiling, TheReductionFindsEachPartialSumWhereItsBlockLeftIt) {
                 ASSERT_EQ(tile_of_partial.emplace(grid.partial_of(index, tile), tile).first->second, tile);
             }
         }
-        EXPECT_EQ(grid.first_unit(grid.split_blocks), (grid.tiles - grid.whole_tiles) * grid.units);
+        EXPECT_EQ(grid.first_unit(grid.split_blocks), (grid.output_tiles - grid.whole_tiles) * grid.units);
     }
     EXPECT_GT(split, 150);
 }
