@@ -172,15 +172,16 @@ struct GridCoder {
     }
 };
 
-template <class T>
+// A row's `Columns` neighbouring codes stay together, as one T.
+template <class T, int Columns = 1>
 struct ColumnCoder {
-    static constexpr int kCodeBytes = sizeof(T);
+    static constexpr int kCodeBytes = sizeof(T) / Columns;
 
     static void encode(const uint8_t* codes, uint8_t* block, int lane) {
-        for (int col = 0; col < kBlockCols; ++col) put(block, col * kStripRows + lane, get<T>(codes, col));
+        for (int col = 0; col < kBlockCols / Columns; ++col) put(block, col * kStripRows + lane, get<T>(codes, col));
     }
     static void decode(const uint8_t* block, int lane, uint8_t* codes) {
-        for (int col = 0; col < kBlockCols; ++col) put(codes, col, get<T>(block, col * kStripRows + lane));
+        for (int col = 0; col < kBlockCols / Columns; ++col) put(codes, col, get<T>(block, col * kStripRows + lane));
     }
 };
 
@@ -188,8 +189,8 @@ template <class Action>
 void with_coder(Codes codes, Action action) {
     switch (codes) {
         case Codes::f32: return action(ColumnCoder<uint32_t>{});
-        case Codes::f16:
-        case Codes::bf16: return action(ColumnCoder<uint16_t>{});
+        case Codes::f16: return action(ColumnCoder<uint16_t>{});
+        case Codes::bf16: return action(ColumnCoder<uint32_t, 2>{});
         case Codes::e4m3: return action(ColumnCoder<uint8_t>{});
         case Codes::int2: return action(PlaneCoder<Codes::int2>{});
         case Codes::int3: return action(PlaneCoder<Codes::int3>{});

@@ -44,7 +44,8 @@ constexpr int block_bytes(Codes codes) {
 // A packed matrix is a list of strips, and every field of a strip holds a value for each of its 16 rows:
 //   strip   f32 row scale, then a chunk per 256 columns (the last may be short)
 //   chunk   with two_level scales, f16 scale [, f16 minimum]; for each group, scale [, zero point or minimum]; blocks
-//   block   floats and e4m3: 32 columns, one after another
+//   block   floats and e4m3: 32 columns, one after another. In bf16 two share a row's word, which spares
+//           widening them
 //           ternary: a line of bytes that each hold a column of quads 0 to 4, as the digits in base 3 of a fraction
 //           of 256, with 128 added; then a narrow line for each other quad
 //           grids: the low bytes of the indices, a line for vectors of 8 columns and two for those of 4, of which the

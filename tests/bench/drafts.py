@@ -5,6 +5,7 @@ Times are the process's CPU time from the reply's first token to its last, so ot
 """
 
 import argparse
+import os
 import re
 import subprocess
 import sys
@@ -71,7 +72,8 @@ class Reply:
 
 
 def cpu_seconds(process: int) -> float:
-    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process}/task").glob("*/schedstat")) / 1e9
+    user, system = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def reply_to(prompt: str, command: list[str]) -> Reply:

@@ -100,9 +100,13 @@ struct FloatDecoder {
     static constexpr float kUnit = Kind == Codes::e4m3 ? kE4m3Unit : 1;
 
     KERF_INLINE static Floats column(const uint8_t* columns, int col, int vector) {
+        if constexpr (Kind == Codes::bf16) {
+            const Words pair =
+                load<Words>(columns + static_cast<ptrdiff_t>(col / 2) * kLineBytes + vector * sizeof(Words));
+            return Floats(col % 2 ? pair & 0xffff0000 : pair << 16);
+        }
         const uint8_t* from = columns + static_cast<ptrdiff_t>(col) * kColumnBytes + vector * kLanes * kCodeBytes;
         if constexpr (Kind == Codes::f16) return widen_f16(from);
-        if constexpr (Kind == Codes::bf16) return widen_bf16(from);
         if constexpr (Kind == Codes::e4m3) return widen_e4m3(from);
         return load<Floats>(from);
     }

@@ -32,11 +32,14 @@ template <class Decoder>
 void unpack_floats(const Matrix& matrix, const uint8_t* columns, int first, int cols, Piece& piece) {
     uint8_t* out = piece.weights + first * kStripRows * sizeof(float);
     const int group_shift = matrix.group_shift;
-    for (int col = 0; col < cols; ++col) {
-        const GroupScales& group = piece.scales[(first + col) >> group_shift];
+    for (int col = 0; col < cols; col += kMinGroup, columns += kMinGroup * Decoder::kColumnBytes) {
+        const GroupScales group = piece.scales[(first + col) >> group_shift];
         KERF_UNROLL
-        for (int v = 0; v < kStripVectors; ++v, out += sizeof(Floats))
-            store(out, Decoder::column(columns, col, v) * group.scale[v]);
+        for (int i = 0; i < kMinGroup; ++i) {
+            KERF_UNROLL
+            for (int v = 0; v < kStripVectors; ++v, out += sizeof(Floats))
+                store(out, Decoder::column(columns, i, v) * group.scale[v]);
+        }
     }
 }
 

@@ -167,7 +167,6 @@ template <class Decoder, int Tokens>
     KERF_UNROLL
     for (int t = 0; t < Tokens; ++t) inputs[t] = static_cast<const float*>(product.inputs[t]);
     const auto add = [&](const Segment& columns, Sums<Tokens>& sums) {
-        prefetch(columns.codes, columns.ahead, kMinGroup * Decoder::kColumnBytes / kLineBytes);
         const float* x[Tokens];
         KERF_UNROLL
         for (int t = 0; t < Tokens; ++t) {
@@ -176,8 +175,16 @@ template <class Decoder, int Tokens>
             asm("" : "+r"(x[t]));
         }
         Sums<Tokens> group{};  // short chains of additions, which overlap
+        uintptr_t ahead = reinterpret_cast<uintptr_t>(columns.codes) + columns.ahead;
         KERF_UNROLL
-        for (int i = 0; i < kMinGroup; ++i) add_columns<Decoder>(columns.codes, i, i + 1, x, group);
+        for (int i = 0; i < kMinGroup; ++i) {
+            if (const int at = i * Decoder::kColumnBytes; at % kLineBytes == 0) {
+                // Keeps each prefetch among the products. In a burst they would stall the loads behind them.
+                asm("" : "+r"(ahead) : "X"(group.rows[0][0]));
+                __builtin_prefetch(reinterpret_cast<const void*>(ahead + at));
+            }
+            add_columns<Decoder>(columns.codes, i, i + 1, x, group);
+        }
         KERF_UNROLL
         for (int t = 0; t < Tokens; ++t) {
             KERF_UNROLL
