@@ -10,7 +10,8 @@ namespace kerf {
 namespace {
 
 // docs/speculation.md has the measurements that these are fitted to.
-constexpr double kCpuBandwidth = 50e9, kCoreBandwidth = 12.5e9;  // two channels of DDR4 or DDR5; what one core draws
+constexpr double kCpuBandwidth = 50e9;                                // two channels of DDR4 or DDR5
+constexpr double kCoreBandwidth = 20e9, kXeonCoreBandwidth = 12.5e9;  // what one core draws
 constexpr double kFloatProducts = 36e9,
                  kIntegerProducts = 80e9;  // of a weight and an activation, on a core in a second
 constexpr double kCardOpSeconds = 2e-6;    // for which a card's memory rests between two ops
@@ -71,8 +72,9 @@ void StepCost::add(const Program& program, OpRange ops) {
         }
     }
     const int threads = std::max(device.threads, 1);
+    const double of_core = device.model.find("Xeon") == std::string::npos ? kCoreBandwidth : kXeonCoreBandwidth;
     const double bandwidth =
-        on_card && device.bandwidth > 0 ? device.bandwidth : std::min(kCpuBandwidth, threads * kCoreBandwidth);
+        on_card && device.bandwidth > 0 ? device.bandwidth : std::min(kCpuBandwidth, threads * of_core);
     Reading& reading = on_card ? on_cards_ : on_cpu_;
     reading.dense += dense.bytes / bandwidth;
     reading.routed += routed.bytes / bandwidth;
