@@ -100,7 +100,7 @@ std::string time_devices(const std::vector<Device>& devices) {
     for (const Device& device : in_each_mode(devices)) {
         std::vector<int> steps = {1, 4, 16, 64};
         if (device.kind == Device::cuda) steps.insert(steps.end(), {256, 2048});
-        if (device.int8_activations) std::erase_if(steps, [](int tokens) { return tokens <= 16; });
+        if (device.int8_activations) std::erase_if(steps, [](int tokens) { return tokens <= kMostUnroundedTokens; });
         try {
             for (const StepSpeed& speed : time_products(device, steps))
                 rows.push_back({name_with_bits(device), std::to_string(speed.tokens),

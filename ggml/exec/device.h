@@ -15,6 +15,10 @@ struct Speeds {
     bool timed = false;
 };
 
+// Up to this many tokens for each weight, rounding them to 8 bits gains nothing: a GeForce card's f16 products then
+// take about as long as the int8 kernel takes to unpack and scale the weights, or as the memory takes to deliver them.
+constexpr int kMostUnroundedTokens = 32;
+
 struct Device {
     enum Kind : uint8_t {
         scalar,  // the CPU with plain f32 kernels: the reference for the others

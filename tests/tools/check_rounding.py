@@ -15,7 +15,7 @@ import numpy as np
 
 LIMIT = 0.005
 TEXT = Path(__file__).parent.parent / "data" / "perplexity.txt"
-WAYS = ["--activations 16", "--activations 8", "--activations 16 --chunk 16", "--activations 8 --chunk 32"]
+WAYS = ["--activations 16", "--activations 8", "--activations 16 --chunk 16", "--activations 8 --chunk 48"]
 
 
 def log_probabilities(kerf: Path, model: str, tokens: str, flags: list[str]) -> np.ndarray:

@@ -48,10 +48,12 @@ __device__ __forceinline__ int quotient(int a, int b) {
     return __float2int_rz((static_cast<float>(a) + 0.5F) * inverse);
 }
 
-// Failures are left for cudaGetLastError.
+// CUDA's failures are left for cudaGetLastError.
 template <auto Kernel, class... Args>
 void launch(const Stream& stream, dim3 grid, int threads, int shared_bytes, const Args&... args) {
-    if (stream.dry || grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+    if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+    check_shared_memory(stream, shared_bytes);
+    if (stream.dry) return;
     static std::atomic<uint64_t> configured;  // a bit for each device
     if (const uint64_t bit = uint64_t{1} << stream.device % 64; !(configured & bit)) {
         cudaFuncAttributes attributes{};

@@ -14,4 +14,7 @@ struct Stream {
     bool dry = false;      // launch nothing: the step is only being planned
 };
 
+// Throws unless a block may have that much. It holds a card that imitates another to that one's limit, and a plan too.
+void check_shared_memory(const Stream& stream, int bytes);
+
 }  // namespace kerf::cuda

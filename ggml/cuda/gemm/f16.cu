@@ -84,10 +84,12 @@ __global__ void __launch_bounds__(32 * most_gemm_warps(Tokens), 1) f16_gemm(cons
 }  // namespace
 
 void launch_f16_gemm(const Stream& stream, const GemmArgs& args) {
-    with_kernel_tokens(args.block, [&](auto tokens) {
-        launch<f16_gemm<tokens()>>(stream, args.grid.whole_tiles + args.grid.split_blocks, 32 * args.block.warps,
-                                   args.block.shared_bytes, args);
-    });
+    switch (kernel_tokens(args.block.tokens, false)) {
+        case 16: return launch_grid<f16_gemm<16>>(stream, args);
+        case 32: return launch_grid<f16_gemm<32>>(stream, args);
+        case 64: return launch_grid<f16_gemm<64>>(stream, args);
+        default: return launch_grid<f16_gemm<128>>(stream, args);
+    }
 }
 
 }  // namespace kerf::cuda

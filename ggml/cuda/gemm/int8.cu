@@ -93,7 +93,7 @@ struct Int8Fragment {
 template <int Tokens, int Groups, class D>
 __device__ __forceinline__ void multiply_k_tile(const Int8Fragment<Groups, D> (&w)[2], const uint8_t* x, int tokens,
                                                 Sums<Tokens>& sums) {
-    constexpr int kEights = Tokens / 8, kProducts = 4 * kEights, kAhead = Groups == 1 && Tokens > 32 ? 3 : 2 / Groups;
+    constexpr int kEights = Tokens / 8, kProducts = 4 * kEights, kAhead = Groups == 1 ? 3 : 1;
     const uint8_t* codes_at = x + lane() % 8 * kTokenBytes + lane() / 8 * 16;
     const uint8_t* scales_at = x + lane() % 4 * 2 * kTokenBytes + offsetof(Int8KTile, scales);
     uint4 codes[kEights];
@@ -203,11 +203,8 @@ __global__ void __launch_bounds__(32 * most_gemm_warps(Tokens), 1) int8_gemm(con
 }  // namespace
 
 void launch_int8_gemm(const Stream& stream, const GemmArgs& args) {
-    with_kernel_tokens(args.block, [&](auto tokens) {
-        constexpr int kTokens = tokens() < 32 ? 32 : tokens();  // blocks of 16 tokens stay in f16
-        launch<int8_gemm<kTokens>>(stream, args.grid.whole_tiles + args.grid.split_blocks, 32 * args.block.warps,
-                                   args.block.shared_bytes, args);
-    });
+    if (kernel_tokens(args.block.tokens, true) == 64) return launch_grid<int8_gemm<64>>(stream, args);
+    launch_grid<int8_gemm<128>>(stream, args);
 }
 
 }  // namespace kerf::cuda

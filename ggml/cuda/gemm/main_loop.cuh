@@ -102,15 +102,10 @@ __device__ __forceinline__ void run_gemm_block(const GemmArgs& args, Multiply mu
     }
 }
 
-// Calls launch_for(the most tokens of the kernel that serves this block, as a constant).
-template <class Launch>
-void with_kernel_tokens(const GemmBlock& block, Launch launch_for) {
-    switch (kernel_tokens(block.tokens)) {
-        case 16: return launch_for(std::integral_constant<int, 16>{});
-        case 32: return launch_for(std::integral_constant<int, 32>{});
-        case 64: return launch_for(std::integral_constant<int, 64>{});
-        default: return launch_for(std::integral_constant<int, 128>{});
-    }
+template <auto Kernel>
+void launch_grid(const Stream& stream, const GemmArgs& args) {
+    launch<Kernel>(stream, args.grid.whole_tiles + args.grid.split_blocks, 32 * args.block.warps,
+                   args.block.shared_bytes, args);
 }
 
 }  // namespace kerf::cuda

@@ -8,9 +8,6 @@
 
 namespace kerf::cuda {
 
-// Up to this many tokens for each weight, f16 products are bound by memory on every card, so rounding gains nothing.
-constexpr int kMostUnroundedTokens = 16;
-
 // From this many tokens on, unpacking a matrix for cuBLAS pays on this card.
 int cublas_tokens(const Device& device);
 

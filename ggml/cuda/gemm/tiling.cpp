@@ -11,8 +11,9 @@ namespace {
 
 GemmBlock lay_out(const GemmNeeds& needs, int warps, int tokens, int stages) {
     GemmBlock block{.int8 = needs.int8, .warps = warps, .tokens = tokens, .stages = stages};
+    const int kernel = kernel_tokens(tokens, needs.int8);
     for (const Format& format : needs.formats) {
-        const int k_tiles = stage_k_tiles(kernel_tokens(tokens), needs.int8, format.panel_k_tiles);
+        const int k_tiles = stage_k_tiles(kernel, needs.int8, format.panel_k_tiles);
         block.token_bytes = std::max(block.token_bytes, tokens * token_stage_bytes(k_tiles, needs.int8));
         block.weight_bytes = std::max(block.weight_bytes, k_tiles * format.k_tile_bytes);
         block.header_bytes =
@@ -24,7 +25,7 @@ GemmBlock lay_out(const GemmNeeds& needs, int warps, int tokens, int stages) {
     block.transposes_at = block.headers_at + 2 * warps * block.header_bytes;
     // The kernel reads 16 tokens ahead, past the last stage, and its results later take the place of the stages.
     const int read_ahead = block.headers_at - 2 * warps * block.weight_bytes + 16 * block.token_bytes / tokens;
-    const int results = block.stages_at + warps * std::min(kernel_tokens(tokens), kResultTokens) * kResultStride * 4;
+    const int results = block.stages_at + warps * std::min(kernel, kResultTokens) * kResultStride * 4;
     block.shared_bytes =
         std::max({block.transposes_at + (needs.int8 ? warps * kWeightTransposeBytes : 0), read_ahead, results});
     return block;

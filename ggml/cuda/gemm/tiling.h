@@ -46,8 +46,10 @@ constexpr bool has_int8_gemm(const Format& format) {
     return groups.of_16 || (groups.of_32 && format.group_shift >= 5);
 }
 
-// There is a kernel for each of 16, 32, 64 and 128 tokens, which takes any number up to that.
-constexpr int kernel_tokens(int tokens) { return tokens <= 16 ? 16 : tokens <= 32 ? 32 : tokens <= 64 ? 64 : 128; }
+// There are kernels for 64 and 128 tokens, and in f16 for 16 and 32 too. Each takes any number up to that.
+constexpr int kernel_tokens(int tokens, bool int8) {
+    return tokens > 64 ? 128 : tokens > 32 || int8 ? 64 : tokens > 16 ? 32 : 16;
+}
 
 // What the registers of a multiprocessor hold.
 constexpr int most_gemm_warps(int tokens) { return tokens <= 32 ? 16 : 8; }

@@ -65,13 +65,13 @@ private:
 
     // What a block of the GEMM should have room for, so that few experts need a second group and read their weights
     // twice.
-    int wanted_group() const { return kernel_tokens(usual_group() + usual_group() / 4); }
+    int wanted_group() const { return kernel_tokens(usual_group() + usual_group() / 4, false); }
 
     // The gates and ups share an operand, and so decide together.
     bool rounds(Role role) const {
         const auto all_round = [&](Role own) {
             return std::ranges::all_of(table_.routed[own].formats, [&](const Format& format) {
-                return rounds_to_int8(pass_.device(), format, wanted_group());
+                return rounds_to_int8(pass_.device(), format, usual_group());
             });
         };
         return !gemv_ && (role == kDown ? all_round(kDown) : all_round(kGate) && all_round(kUp));
@@ -143,7 +143,11 @@ private:
                   product_bytes = block_products * GroupedGemvArgs::kProductBytes;
         const int room = std::min(kGemvTokens * args.held_row_bytes(), pass_.device().shared_memory / 2);
         needs.extra_bytes = product_bytes + room;
-        args.block = fit_tile_streams(pass_.device(), needs, 1).value();
+        const auto block = fit_tile_streams(pass_.device(), needs, 1);
+        if (!block)
+            throw Error(Status::unsupported, "{} has too little shared memory for these experts",
+                        pass_.device().name());
+        args.block = *block;
         args.block.has_scout = false;
         args.rows_at = args.block.segments_at + product_bytes;
         args.held_rows =
