@@ -12,11 +12,23 @@ void tell(const std::function<void(const std::string&)>& listener, const std::ve
     for (const std::string& line : lines) listener(line);
 }
 
+std::string draft_choices() { return setting(Setting::draft) + " takes auto, off, lookup, mtp or a model"; }
+
+// Its own adapters would change only how well it guesses.
+std::unique_ptr<Checkpoint> open_drafter(const std::string& name, Checkpoint::Contents contents, const LoadLog& log,
+                                         const HubSettings& settings) {
+    try {
+        return open_model(name, {}, contents, log.on_download, settings).checkpoint;
+    } catch (const Error& error) {
+        if (error.status() != Status::not_found) throw;
+        throw Error(error.status(), "{}, and {}", draft_choices(), error.what());
+    }
+}
+
 }  // namespace
 
 void LoadOptions::set_draft(const std::string& choice) {
-    if (choice.empty())
-        throw Error(Status::invalid_argument, "{} takes auto, off, lookup, mtp or a model", setting(Setting::draft));
+    if (choice.empty()) throw Error(Status::invalid_argument, "{}", draft_choices());
     const bool is_name = choice != "auto" && choice != "off" && choice != "lookup" && choice != "mtp";
     drafter = is_name ? choice : "";
     plan.draft = {.lookup = choice != "off" && choice != "mtp",
@@ -45,9 +57,7 @@ DescribedModel DescribedModel::open(const std::string& name, const LoadOptions& 
     DescribedModel model(std::move(opened.checkpoint), adapted);
     model.text_folder_ = std::move(opened.text_folder);
     model.header_folders_ = std::move(opened.header_folders);
-    // A drafter's own adapters would change only how well it guesses.
-    if (!options.drafter.empty())
-        model.add_drafter(open_model(options.drafter, {}, contents, log.on_download, settings).checkpoint);
+    if (!options.drafter.empty()) model.add_drafter(open_drafter(options.drafter, contents, log, settings));
     return model;
 }
 
@@ -96,11 +106,13 @@ void DescribedModel::add_drafter(std::unique_ptr<Checkpoint> files) {
                     info().vocabulary);
 }
 
-// Models of one family may differ in a few added tokens.
+// Models of one family may differ in a few added tokens. A plan and a benchmark need no tokenizers.
 void DescribedModel::check_drafter_tokens() const {
-    if (!drafter_ || !language_) return;
+    const auto has_tokenizer = [](const Checkpoint& of) { return of.has_data() && tokenizer_warning(of).empty(); };
+    if (!drafter_ || (!language_ && !(has_tokenizer(*checkpoint_) && has_tokenizer(drafter_->checkpoint())))) return;
+    const auto unread = language_ ? nullptr : std::make_unique<const Language>(*checkpoint_, "", text_folder_);
     const Language language(drafter_->checkpoint());
-    const Tokenizer &own = language_->tokenizer(), &other = language.tokenizer();
+    const Tokenizer &own = (language_ ? language_ : unread)->tokenizer(), &other = language.tokenizer();
     int differing = 0;
     for (int id = 0; id < own.size(); ++id) differing += id >= other.size() || own.bytes(id) != other.bytes(id);
     if (differing > own.size() / 100)
@@ -109,6 +121,7 @@ void DescribedModel::check_drafter_tokens() const {
 }
 
 Plan DescribedModel::plan(const LoadOptions& options) const {
+    check_drafter_tokens();
     PlanOptions wanted = options.plan;
     if (options_.draft_head) wanted.draft.head = true;
     if (drafter_) wanted.draft.model = drafter_->model_.get();
@@ -149,7 +162,6 @@ std::unique_ptr<LoadedModel> LoadedModel::open(const std::string& name, const Lo
 
 std::unique_ptr<LoadedModel> LoadedModel::open(DescribedModel model, const LoadOptions& options, const LoadLog& log) {
     throw_if_cancelled(log.cancel);
-    model.check_drafter_tokens();
     Plan plan = model.plan(options);
     if (options.needs_images && !plan.images) ImageReader(plan.no_images).check_usable();
     tell(log.on_note, model.info().notes);

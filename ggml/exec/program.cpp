@@ -163,9 +163,9 @@ void Program::blank_unused(StateOf owner, int tokens, std::span<uint8_t> state) 
 
 std::string Program::state_layout() const {
     const char* backend = device_.kind == Device::cuda ? "cuda" : device_.kind == Device::cpu ? "cpu" : "scalar";
-    return text("{}, {} cache, {} bytes per slot, {} per page", backend,
+    return text("{}, {} cache, {} bytes per slot, {} per page{}", backend,
                 capacity_.cache == CacheType::fp8 ? "fp8" : "f16", state_bytes(StateOf::slot),
-                state_bytes(StateOf::page));
+                state_bytes(StateOf::page), graph_.trunk_ops() < graph_.ops.size() ? " with a draft head" : "");
 }
 
 void Program::throw_if_cancelled() const { kerf::throw_if_cancelled(cancel_); }

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/setting.h"
 #include "ggml/multi/link.h"
 #include "ggml/multi/mailbox.h"
 #include "models/plan/weight_bytes.h"
@@ -69,8 +70,10 @@ std::vector<ValueId> build_to_outputs(const Decoder& decoder, const BuiltInDraft
     const auto* mtp = std::get_if<DraftHead>(head);
     const auto* blocks = std::get_if<BlockDrafter>(head);
     if (blocks && blocks->taps.begin()->first < decoder.first_layer)
-        throw Error(Status::unsupported, "a DFlash drafter needs layer {} and those after it on the same devices",
-                    blocks->taps.begin()->first);
+        throw Error(
+            Status::unsupported,
+            "a DFlash drafter needs layer {} and those after it on the same devices; use {}, or another drafter",
+            blocks->taps.begin()->first, setting(Setting::split_mode, "tensor"));
     Tensor features;
     x = decoder.apply_layers(x, carried, [&](int layer, Tensor result) {
         if (blocks) blocks->tap(layer, result, features);

@@ -273,7 +273,7 @@ void Scheduler::plan_step() {
 // Drafts take only pages that no running request holds, so nobody is pre-empted to make room for them.
 void Scheduler::plan_replies() {
     const Capacity& capacity = stepper_.program().capacity();
-    const int most_tokens = capacity.tokens / parallel_;
+    const int most_tokens = capacity.tokens / std::max(static_cast<int>(running_.size()), 1);
     rounds_.clear();
     for (Job& job : running_) {
         Generation& generation = job.generation;

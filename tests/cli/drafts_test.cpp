@@ -34,8 +34,27 @@ TEST_F(DraftFlags, ARunDraftsByDefaultAndCountsThat) {
 TEST_F(DraftFlags, MistakesAreNamed) {
     EXPECT_TRUE(refused(repeat({"--draft", "mtp"}), 1, {"--draft mtp needs an MTP head", "a llama model has none"}));
     EXPECT_TRUE(refused(repeat({"--draft", "./nowhere"}), 1, {"nowhere"}));
+    EXPECT_TRUE(refused(repeat({"--draft", "none"}), 1, {"--draft takes auto, off,", "no file or folder", "none"}));
     EXPECT_TRUE(refused(repeat({"--draft", "off", "--draft-tokens", "2"}), 2, {"--draft-tokens", "--draft off"}));
     EXPECT_TRUE(refused(repeat({"--draft-tokens", "16"}), 2, {"from 1 to 15"}));
+}
+
+TEST_F(DraftFlags, ALoneReplyGetsAllItsDraftsHoweverManyMightRun) {
+    const Outcome outcome = repeat({"--draft", "lookup", "--draft-tokens", "15", "--parallel", "256"});
+    EXPECT_TRUE(mentions(outcome.err, {"(30 of 30 drafts accepted)"}));
+}
+
+TEST_F(DraftFlags, APlanAndTheBenchRefuseADrafterWithOtherTokensAsARunDoes) {
+    const ScriptedModel richer({"xx", "yy", "zz", "ww", "vv", "uu"});
+    for (const char* verb : {"plan", "bench"})
+        EXPECT_TRUE(refused(run(on(richer, verb, {"--draft", endless_.path()})), 1, {"cannot draft for", "differ"}));
+}
+
+TEST_F(DraftFlags, LogitsRefusesADrafterWhoseRowsItWouldNotWrite) {
+    for (const std::string& drafter : {std::string("lookup"), std::string(endless_.path())}) {
+        const Arguments flags = {"--tokens", "1,2", "-o", home_.path() / "out.npy", "--draft", drafter};
+        EXPECT_TRUE(refused(run(on(endless_, "logits", flags)), 2, {"--draft takes mtp or a file with an MTP head"}));
+    }
 }
 
 TEST_F(DraftFlags, TheBenchCountsRounds) {

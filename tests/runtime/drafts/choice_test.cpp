@@ -55,6 +55,14 @@ TEST(DraftCount, FallsToNextToNothingWhereNoneIs) {
     EXPECT_LE(stats.drafted, 10);
 }
 
+TEST(DraftCount, TheHeadIsTriedEverMoreSeldomWhereItIsWrong) {
+    const Sampling never_repeating{.presence_penalty = 1000, .frequency_penalty = 1000};
+    const GenerationStats stats =
+        stats_of(*Fixture("qwen3_5").describe(), {.lookup = true, .head = true}, never_repeating, 90);
+    EXPECT_GE(stats.drafted, 3);
+    EXPECT_LE(stats.drafted, 15);
+}
+
 TEST(DraftCount, FollowsTheAcceptanceAndTheLoad) {
     const Plan plan =
         make_plan(*Fixture("llama").describe(), {.devices = "cpu", .threads = 1, .draft = {.lookup = true}});

@@ -122,6 +122,34 @@ TEST(Drafts, SoDoTheHeadAndASmallerModel) {
     }
 }
 
+// At this temperature the noise alone decides a draw, so a drafter is right just if it has the model's noise.
+TEST_P(EveryBackend, DraftersDrawWithTheModelsNoise) {
+    const std::unique_ptr<Model> model = Fixture("qwen3_5").describe(), small = Fixture("llama").describe();
+    for (const DraftOptions& drafts : {DraftOptions{.head = true, .tokens = 3}, {.model = small.get(), .tokens = 3}}) {
+        Engine engine(plan_of(*model, whole(*model, device()), drafts), {});
+        const GenerationStats stats = speak(engine, {{.temperature = 1e4F, .vocabulary = 100, .seed = 1}})[0].stats;
+        EXPECT_GE(stats.accepted, kReply / 2) << "head " << drafts.head;
+        EXPECT_GE(stats.accepted, stats.drafted - 3) << "head " << drafts.head;
+    }
+}
+
+// As by default: the head and lookup, and a number of drafts that follows their acceptance. The draws are mostly noise,
+// so the head earns more drafts than lookup.
+TEST_P(TunedBackend, TheDefaultDraftsGiveThePlainText) {
+    const std::unique_ptr<Model> model = Fixture("qwen3_5").describe();
+    const Sampling hot{.temperature = 30, .vocabulary = kChoices, .seed = 2};
+    const auto reply = [&](const DraftOptions& drafts) {
+        Plan plan = plan_of(*model, whole(*model, device()), drafts);
+        plan.drafting.step_cost =
+            make_plan(*model, {.devices = "cpu", .threads = 1, .draft = drafts}).drafting.step_cost;
+        Engine engine(std::move(plan), {});
+        return speak(engine, {hot})[0];
+    };
+    const Spoken drafted = reply({.lookup = true, .head = true});
+    EXPECT_EQ(drafted.tokens, reply({}).tokens);
+    EXPECT_GT(drafted.stats.accepted, drafted.stats.rounds);
+}
+
 TEST(Drafts, SoDoesAHeadOverSeveralStreamsInEverySplit) {
     const std::unique_ptr<Model> model = Fixture("qwen4_exp").describe();
     const Device device = scalar_device(1);
