@@ -144,12 +144,13 @@ __device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& t
     format.panel_k_tiles = D::kPanelKTiles;  // the same values, but as constants
     format.k_tile_bytes = dequantizer.k_tile_bytes();
     auto* const transposing = shared_at<uint4>(args.block.transposes_at + uniform(warp()) * kWeightTransposeBytes);
-    // The scales are decoded once for each unit, and the last one is completed.
+    // The scales are decoded once for each unit.
     Affine affine[2 * Groups] = {};  // [row tile][group], of this lane's 32 columns
     // A product of offsets takes eight groups: a unit's groups of 16, or the groups of 32 of an even and an odd unit.
     Half2 even_unit[2] = {};
     int next_k_tile = first;
-    Pipeline(args, tile, format, first, end + end % 2).run([&](const Stage& stage) KERF_INLINE_LAMBDA {
+    constexpr bool kWholeUnits = D::kHasOffset && Groups == 2;  // whose second K-tile adds the offsets
+    Pipeline(args, tile, format, first, kWholeUnits ? end + end % 2 : end).run([&](const Stage& stage) KERF_INLINE_LAMBDA {
         const int k_tile_in_unit = stage.k_tile % 2;
         if (k_tile_in_unit == 0)
             D::template scales_at<2>(format, stage.headers, stage.k_tile * kTileCols + lane() % 4 * 32, 16, lane(),
