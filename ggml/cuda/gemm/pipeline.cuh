@@ -46,8 +46,12 @@ __device__ __forceinline__ void await_operand(const GemmArgs& args, const WarpTi
         copy_float_async(&tile_tokens().scales[token], args.x.scales + tile.x_row(args, token), true);
 }
 
-// Warps reach it from different places, which __syncthreads does not allow.
-__device__ __forceinline__ void stage_barrier() { asm volatile("bar.sync 1, %0;" ::"r"(blockDim.x) : "memory"); }
+// Warps reach it from different places, which __syncthreads does not allow. A count that is no constant would take a
+// register, and the widest kernels have none to spare.
+template <int Warps>
+__device__ __forceinline__ void stage_barrier() {
+    asm volatile("bar.sync 1, %0;" ::"n"(32 * Warps) : "memory");
+}
 
 // The stage that a warp is to multiply. The second row tile's weights and header follow the first's.
 struct Stage {
@@ -57,7 +61,7 @@ struct Stage {
 
     // Once for each stage, as late as can be before `tokens` is read.
     __device__ __forceinline__ void await_tokens() const {
-        if (!leads) stage_barrier();
+        if (!leads) stage_barrier<2 * kLeadingWarps>();
     }
 };
 
@@ -84,8 +88,9 @@ public:
           weight_bytes_(KTiles * (FixedSize ? KTileBytes : format.k_tile_bytes)),
           weights_to_(per_lane(shared_address(weights_of(0)) + 16 * lane())),
           tokens_from_(reinterpret_cast<const uint4*>(args.x.values) + first / KTiles * kPieces + lane() % 8) {
-#pragma unroll
-        for (int i = 0; i < 2; ++i) weights_from_[i] = tile.first_panel(i, first / format.panel_k_tiles) + 16 * lane();
+        const uint8_t* const panel = tile.first_panel(0, first / format.panel_k_tiles);
+        weights_from_ = panel + 16 * lane();
+        to_second_ = uniform(tile.first_panel(1, first / format.panel_k_tiles) - panel);
         if (within_panel(first) && !tile.idle) load_header(within_panel(first));
             // The first weights are asked for while the previous kernel still runs, and the tokens once it has ended.
 #pragma unroll 1
@@ -110,7 +115,7 @@ public:
             const int at = wrapped(loading_at + block_.stage_bytes, ring_bytes());
             await_stage();
             if (leads()) {
-                stage_barrier();
+                block_.warps == kLeadingWarps ? stage_barrier<kLeadingWarps>() : stage_barrier<2 * kLeadingWarps>();
                 load_tokens(k_tile + ahead, loading_at);
             }
             __syncwarp();
@@ -178,10 +183,11 @@ private:
         for (int at = 0; at < bytes; at += 512) {
 #pragma unroll
             for (int i = 0; i < 2; ++i)
-                copy_async_if(at + 16 * lane() < bytes, per_lane(to + i * bytes + at), weights_from_[i] + at, policy_);
+                copy_async_if(at + 16 * lane() < bytes, per_lane(to + i * bytes + at),
+                              weights_from_ + i * to_second_ + at, policy_);
         }
         loading_header_ = next_header(loading_header_);
-        for (const uint8_t*& from : weights_from_) from += format_.header_bytes + k_tile * format_.k_tile_bytes;
+        weights_from_ += format_.header_bytes + k_tile * format_.k_tile_bytes;
     }
 
     __device__ __forceinline__ void load_weights(int k_tile) {
@@ -193,9 +199,10 @@ private:
         for (int at = 0; at < KTiles * KTileBytes; at += 512) {
 #pragma unroll
             for (int i = 0; i < 2; ++i)
-                copy_async_if(wanted && at + 16 * lane() < weight_bytes_, to[i] + at, weights_from_[i] + at, policy_);
+                copy_async_if(wanted && at + 16 * lane() < weight_bytes_, to[i] + at,
+                              weights_from_ + i * to_second_ + at, policy_);
         }
-        for (const uint8_t*& from : weights_from_) from += weight_bytes_;
+        weights_from_ += weight_bytes_;
         weights_to_ += block_.stage_bytes;
         if (weights_to_ >= shared_address(shared_at<uint8_t>(block_.headers_at))) weights_to_ -= ring_bytes();
     }
@@ -216,7 +223,8 @@ private:
     // Where loading stands. The addresses are this lane's.
     int loading_header_ = 0;
     uint32_t weights_to_;
-    const uint8_t* weights_from_[2];
+    const uint8_t* weights_from_;
+    ptrdiff_t to_second_;  // row tile
     const uint4* tokens_from_;
 };
 

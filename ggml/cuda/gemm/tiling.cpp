@@ -51,7 +51,8 @@ GemmBlock fit_gemm_block(const Device& device, const GemmNeeds& needs) {
     const int wanted = round_up(std::min(needs.tokens, kMostGemmTokens), 16);
     // Wide blocks read the tokens least often. Experts' blocks are short, so two hide each other's start and end. A
     // second block of a dense product would only double the partial sums.
-    constexpr int kDenseWarps = 8;
+    constexpr int kDenseWarps = 2 * kLeadingWarps;
+    static_assert(most_gemm_warps(1) / 2 == kDenseWarps);
     for (int warps = most_gemm_warps(wanted) / 2; needs.grouped && warps >= kLeadingWarps; warps /= 2)
         if (const GemmBlock block = deepest(device, needs, warps, wanted, 2); block.stages) return block;
     for (int warps = kDenseWarps; warps >= kLeadingWarps; warps /= 2)

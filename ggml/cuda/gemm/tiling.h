@@ -15,7 +15,7 @@ namespace kerf::cuda {
 
 constexpr int kWarpRows = 2 * kTileRows;
 constexpr int kMostGemmTokens = 128, kMostGemmStages = 4;
-constexpr int kLeadingWarps = 4;  // that copy the tokens, and so the fewest in a block
+constexpr int kLeadingWarps = 4;  // that copy the tokens. A block has just these, or as many more
 
 // K is split, and activations are padded, in units of two K-tiles.
 constexpr int kUnitCols = 2 * kTileCols;
