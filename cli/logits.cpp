@@ -61,12 +61,9 @@ void logits(Flags& flags) {
     loader.options().set_draft("off");
     loader.add_options(flags);
     flags.parse();
-    const bool of_head = loader.options().plan.draft.any();
-    const bool names_head = loader.options().drafter.empty()
-                                ? !loader.options().plan.draft.lookup
-                                : !loader.model().drafts_with_model() && !loader.model().info().draft_block;
-    if (of_head && !names_head)
-        throw UsageError("here --draft takes mtp or a file with an MTP head, whose logits are then written");
+    const bool of_head = loader.options().drafter.empty()
+                             ? loader.options().plan.draft.head && !loader.options().plan.draft.optional
+                             : loader.model().has_named_mtp_head();
     if (of_head && !image_files.empty()) throw UsageError("--draft mtp does not go with --image");
     loader.options().plan.all_logits = !of_head;
     loader.options().engine = {.snapshot_memory = 0, .interruptible = false};

@@ -47,7 +47,7 @@ public:
 
     const Checkpoint& checkpoint() const { return *checkpoint_; }
     const ModelInfo& info() const { return model_->info(); }
-    bool drafts_with_model() const { return drafter_ != nullptr; }  // a whole one, as opposed to a head
+    bool has_named_mtp_head() const { return options_.draft_head && !info().draft_block; }
     ModelFacts facts(const LoadOptions& options) const;
 
     // Throws Status::unsupported, naming the model, if it was not made for that.

@@ -50,11 +50,19 @@ TEST_F(DraftFlags, APlanAndTheBenchRefuseADrafterWithOtherTokensAsARunDoes) {
         EXPECT_TRUE(refused(run(on(richer, verb, {"--draft", endless_.path()})), 1, {"cannot draft for", "differ"}));
 }
 
-TEST_F(DraftFlags, LogitsRefusesADrafterWhoseRowsItWouldNotWrite) {
-    for (const std::string& drafter : {std::string("lookup"), std::string(endless_.path())}) {
-        const Arguments flags = {"--tokens", "1,2", "-o", home_.path() / "out.npy", "--draft", drafter};
-        EXPECT_TRUE(refused(run(on(endless_, "logits", flags)), 2, {"--draft takes mtp or a file with an MTP head"}));
-    }
+TEST_F(DraftFlags, LogitsWritesTheRowsOfAHeadInAFileOfItsOwnAndOtherwiseTheModels) {
+    const std::string model = Fixture("qwen3_5").folder / "model.gguf", output = home_.path() / "out.npy";
+    std::string head = read_file(model);
+    head.at(head.find("blk.0.attn_norm")) = 'x';  // which leaves a head without its model
+    const auto logits_with = [&](const std::string& drafter) {
+        const Outcome outcome =
+            run(command({"logits", model, "--tokens", "1,2,3", "--draft", drafter, "--precise", "-o", output}));
+        EXPECT_EQ(outcome.status, 0) << outcome;
+        return read_file(output);
+    };
+    EXPECT_TRUE(logits_with(home_.write("head.gguf", head)) == logits_with("mtp"));
+    EXPECT_TRUE(logits_with("auto") == logits_with("off"));
+    EXPECT_LT(logits_with("mtp").size(), logits_with("off").size());
 }
 
 TEST_F(DraftFlags, TheBenchCountsRounds) {
