@@ -150,7 +150,8 @@ __device__ __forceinline__ void multiply(const GemmArgs& args, const WarpTile& t
     Half2 even_unit[2] = {};
     int next_k_tile = first;
     constexpr bool kWholeUnits = D::kHasOffset && Groups == 2;  // whose second K-tile adds the offsets
-    Pipeline(args, tile, format, first, kWholeUnits ? end + end % 2 : end).run([&](const Stage& stage) KERF_INLINE_LAMBDA {
+    const int padded_end = kWholeUnits ? end + end % 2 : end;
+    Pipeline(args, tile, format, first, padded_end).run([&](const Stage& stage) KERF_INLINE_LAMBDA {
         const int k_tile_in_unit = stage.k_tile % 2;
         if (k_tile_in_unit == 0)
             D::template scales_at<2>(format, stage.headers, stage.k_tile * kTileCols + lane() % 4 * 32, 16, lane(),
