@@ -108,11 +108,20 @@ void DescribedModel::add_drafter(std::unique_ptr<Checkpoint> files) {
 
 // Models of one family may differ in a few added tokens. A plan and a benchmark need no tokenizers.
 void DescribedModel::check_drafter_tokens() const {
-    const auto has_tokenizer = [](const Checkpoint& of) { return of.has_data() && tokenizer_warning(of).empty(); };
-    if (!drafter_ || (!language_ && !(has_tokenizer(*checkpoint_) && has_tokenizer(drafter_->checkpoint())))) return;
-    const auto unread = language_ ? nullptr : std::make_unique<const Language>(*checkpoint_, "", text_folder_);
-    const Language language(drafter_->checkpoint());
-    const Tokenizer &own = (language_ ? language_ : unread)->tokenizer(), &other = language.tokenizer();
+    if (!drafter_) return;
+    const auto read = [&](const DescribedModel& model) -> std::unique_ptr<const Language> {
+        if (!language_ && !model.checkpoint().has_data()) return nullptr;
+        try {
+            return std::make_unique<const Language>(model.checkpoint(), "", model.text_folder_);
+        } catch (const Error&) {
+            if (language_) throw;
+            return nullptr;
+        }
+    };
+    const auto just_read = language_ ? nullptr : read(*this), theirs = read(*drafter_);
+    const Language* const ours = language_ ? language_.get() : just_read.get();
+    if (!ours || !theirs) return;
+    const Tokenizer &own = ours->tokenizer(), &other = theirs->tokenizer();
     int differing = 0;
     for (int id = 0; id < own.size(); ++id) differing += id >= other.size() || own.bytes(id) != other.bytes(id);
     if (differing > own.size() / 100)
